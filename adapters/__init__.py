@@ -1,0 +1,1 @@
+"""The outside world: stores, Redis, model providers, WDK, speech and HTTP."""

@@ -1,0 +1,1 @@
+"""The log, leases and read models in SQL."""

@@ -1,0 +1,1 @@
+"""The wiring and the public verbs of each feature."""

@@ -1,0 +1,1 @@
+"""The write side: use cases, and the ports that they need."""

@@ -1,0 +1,1 @@
+"""What the write side needs from the outside world."""

@@ -1,0 +1,126 @@
+"""What the turn loop needs from a model provider."""
+
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Protocol, runtime_checkable
+
+from turnlog.domain.content import Message, Part
+from turnlog.domain.errors import TurnlogError
+from turnlog.domain.events.base import Event
+from turnlog.domain.events.internal import Match, Purpose
+from turnlog.domain.options import TurnOptions
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    """A JSON Schema of an object."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    """One model call, in no provider's format. Each tool call in `messages` has its result in the next message."""
+
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    options: TurnOptions = field(default_factory=TurnOptions)
+    purpose: Purpose = "answer"
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    """A request in its provider's format, ready to be logged and then sent."""
+
+    request: ModelRequest
+    body: dict[str, Any]
+    """The JSON body exactly as it will leave the SDK."""
+    notices: Sequence[str] = ()
+    """A sentence for each option that this model can't take."""
+    binding: str | None = None
+    """Kept with the reply, and given back as its `Message.binding`."""
+
+
+@dataclass(frozen=True, slots=True)
+class TokenCounts:
+    """An attempt's totals so far; later counts replace earlier ones. `input_tokens` includes cached ones."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_usd: Decimal | None = None
+    """Only where the provider itself says."""
+    final: bool = True
+    """False while the output count is still to come."""
+
+
+@dataclass(frozen=True, slots=True)
+class Handoff:
+    """The request left the SDK. `body` is what it really held, if that could be seen."""
+
+    match: Match
+    body: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ModelReply:
+    """The last item of a stream that ended properly."""
+
+    parts: Sequence[Part]
+    stop_reason: str | None = "end_turn"
+    """`end_turn`, `tool_use`, `max_tokens`, `refusal`, `pause_turn` (call again as it is), or the provider's word."""
+
+
+ModelItem = str | Event | TokenCounts | Handoff | ModelReply
+"""A `str` is a piece of the answer's text. Events are thinking and tool call deltas, notices and extensions."""
+
+
+class ModelError(TurnlogError):
+    """An attempt failed. The message reaches clients, so it holds no key."""
+
+    code = "model_error"
+
+    def __init__(self, message: str, *, retryable: bool = False, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class RequestRejectedError(ModelError):
+    """The provider or model won't take this request's content, so the turn is left out of later history."""
+
+    code = "request_rejected"
+
+
+class ContextOverflowError(RequestRejectedError):
+    """The prompt is longer than the model takes."""
+
+    code = "context_overflow"
+
+
+@runtime_checkable
+class Model(Protocol):
+    @property
+    def id(self) -> str:
+        """`provider/name`, or one word such as `mock`."""
+
+    @property
+    def context_window(self) -> int: ...
+
+    def sibling(self, name: str) -> "Model":
+        """Another model of the same provider, reached with the same client and key."""
+
+    def prepare(self, request: ModelRequest) -> Prepared:
+        """Do no I/O."""
+
+    def stream(self, prepared: Prepared) -> AsyncGenerator[ModelItem, None]:
+        """Make one attempt, with no retries. Closing the generator closes the provider's connection."""
+
+    def price(self, counts: TokenCounts) -> Decimal | None: ...
+
+    async def aclose(self) -> None:
+        """Close a client that this model made itself."""

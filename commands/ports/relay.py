@@ -1,0 +1,21 @@
+"""A quicker way than polling for news to reach other processes. It is never the truth: the log fills its gaps."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Protocol
+
+from turnlog.domain.events.base import Recorded
+
+
+class Relay(Protocol):
+    def publish(self, events: Sequence[Recorded]) -> None:
+        """Pass on one commit. Never blocks and never raises."""
+
+    async def listen(self, deliver: Callable[[Sequence[Recorded]], None], wake: Callable[[], None]) -> None:
+        """Until cancelled: `deliver` other processes' commits, or `wake` when the log should be looked at."""
+
+    async def forget(self, aggregate_ids: Collection[str]) -> None:
+        """Drop whatever is held of these aggregates. Raises `UnavailableError` if that could not be done."""
+
+    async def reachable(self) -> bool: ...
+
+    async def aclose(self) -> None: ...

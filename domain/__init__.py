@@ -1,0 +1,1 @@
+"""Events, aggregates and pure rules. No I/O and no clock."""

@@ -1,0 +1,93 @@
+"""What users, models and tools say, as typed parts that belong to no provider."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Outcome = Literal["ok", "error", "denied", "unknown"]
+
+
+class Value(BaseModel):
+    """An immutable value. It ignores fields that a later release added, and builds its schema on first use."""
+
+    model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True, protected_namespaces=())
+
+
+class TextPart(Value):
+    type: Literal["text"] = "text"
+    text: str
+    extra: dict[str, Any] | None = None
+    """The provider's further fields, such as citations."""
+
+
+class ThinkingPart(Value):
+    type: Literal["thinking"] = "thinking"
+    text: str
+    signature: str | None = None
+    extra: dict[str, Any] | None = None
+
+
+class ToolCallPart(Value):
+    type: Literal["tool_call"] = "tool_call"
+    id: str
+    name: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    error: str | None = None
+    """Why the arguments are unusable (cut off, or not a JSON object). Such a call is never run."""
+    extra: dict[str, Any] | None = None
+
+
+class ToolResultPart(Value):
+    type: Literal["tool_result"] = "tool_result"
+    tool_call_id: str
+    result: str
+    outcome: Outcome = "ok"
+
+
+class RawPart(Value):
+    """A block that only its provider understands. It goes back to that provider unchanged, and to no other."""
+
+    type: Literal["raw"] = "raw"
+    block: dict[str, Any]
+
+
+class AttachmentPart(Value):
+    type: Literal["attachment"] = "attachment"
+    attachment_id: str
+    media_type: str
+    name: str | None = None
+    size: int = 0
+    data: str | None = None
+    """Base64, filled in on the way to a model. Events hold only the reference."""
+
+
+Part = Annotated[
+    TextPart | ThinkingPart | ToolCallPart | ToolResultPart | RawPart | AttachmentPart, Field(discriminator="type")
+]
+
+
+class Message(Value):
+    """One message of a transcript. A `tool` message holds the results of all the calls in the message before it."""
+
+    role: Literal["user", "assistant", "tool"]
+    parts: tuple[Part, ...]
+    model: str | None = None
+    """The id of the model that wrote it."""
+    binding: str | None = None
+    """The provider adapter's digest of all that came before, to which signed thinking is tied."""
+
+    @property
+    def text(self) -> str:
+        """The text parts, or the results of a `tool` message."""
+        if self.role == "tool":
+            return "\n".join(part.result for part in self.parts if isinstance(part, ToolResultPart))
+        separator = "\n\n" if self.role == "user" else ""
+        return separator.join(part.text for part in self.parts if isinstance(part, TextPart))
+
+    @property
+    def tool_calls(self) -> list[ToolCallPart]:
+        return [part for part in self.parts if isinstance(part, ToolCallPart)]
+
+
+def text_message(role: Literal["user", "assistant"], text: str) -> Message:
+    return Message(role=role, parts=(TextPart(text=text),))

@@ -1,0 +1,119 @@
+"""The errors that callers see. Each has a stable `code`; its base class says what kind of trouble it is."""
+
+from typing import ClassVar
+
+
+class TurnlogError(Exception):
+    """The base of all turnlog's errors. Its message is safe to show: it holds no key, password or traceback."""
+
+    code: ClassVar[str] = "internal_error"
+
+
+class InvalidInputError(TurnlogError, ValueError):
+    """The call is wrong, and nothing was stored."""
+
+    code = "invalid_input"
+
+
+class LimitError(InvalidInputError):
+    """The input is past a limit, which the message names."""
+
+    code = "limit_exceeded"
+
+
+class ConfigurationError(TurnlogError):
+    """A setting, model, domain or tool is set up wrongly."""
+
+    code = "configuration_error"
+
+
+class MissingExtraError(ConfigurationError):
+    """A feature needs a package that is not installed."""
+
+    code = "missing_extra"
+
+    def __init__(self, feature: str, *packages: str) -> None:
+        names = " ".join(f"'{name}'" if "[" in name else name for name in packages)
+        super().__init__(f"{feature} needs a package that is not installed. Run: pip install {names}")
+
+
+class NotFoundError(TurnlogError, LookupError):
+    """There is no such thing, or it is someone else's."""
+
+    code = "not_found"
+
+
+class ForbiddenError(TurnlogError):
+    """Only an operator may do this."""
+
+    code = "forbidden"
+
+
+class ConflictError(TurnlogError):
+    """The call does not fit the present state."""
+
+    code = "conflict"
+
+
+class ConversationBusyError(ConflictError):
+    """A turn is unfinished, and the caller chose not to wait."""
+
+    code = "conversation_busy"
+
+
+class VersionConflictError(ConflictError):
+    """Someone else wrote first. `stale` names the aggregates that had moved on."""
+
+    code = "version_conflict"
+
+    def __init__(self, stale: frozenset[str] = frozenset()) -> None:
+        super().__init__("Another writer changed the same thing at the same time. Try again.")
+        self.stale = stale
+
+
+class RuleError(TurnlogError):
+    """An event would break one of a turn's rules, such as a second result for one tool call."""
+
+    code = "rule_violation"
+
+
+class UnavailableError(TurnlogError):
+    """Trying again later may work."""
+
+    code = "unavailable"
+
+
+class StoreUnavailableError(UnavailableError):
+    """The database can't be reached."""
+
+    code = "store_unavailable"
+
+
+class StoreFullError(UnavailableError):
+    """The database has no room to write."""
+
+    code = "store_full"
+
+
+class ProjectionLagError(UnavailableError):
+    """A read model did not catch up with the log in time."""
+
+    code = "projection_lag"
+
+
+class StoreError(TurnlogError):
+    """The database is damaged, read-only, not turnlog's, or of a newer format."""
+
+    code = "store_error"
+
+
+class ToolError(TurnlogError):
+    """Raise this in a tool to give the model and the client its text. Other exceptions are kept for operators."""
+
+    code = "tool_error"
+
+
+class Refused(TurnlogError):
+    """Raise this in a callback, such as `before_model_call`, to fail the turn with this text."""
+
+    code = "refused"

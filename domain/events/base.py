@@ -1,0 +1,112 @@
+"""What all events share, and the envelope that places one in the log."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from turnlog.domain.content import Value
+
+if TYPE_CHECKING:
+    from turnlog.domain.aggregate import Aggregate
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+Upcaster = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+class Owner(NamedTuple):
+    """Whom a command or query runs as."""
+
+    tenant_id: str
+    user_id: str
+
+
+class Identity(NamedTuple):
+    """An aggregate's row in the index: what it is, whose it is, and the key by which its owner finds it."""
+
+    kind: str
+    tenant_id: str
+    user_id: str
+    conversation_id: str | None = None
+    """Erasing or exporting this conversation takes the aggregate along."""
+    key: str | None = None
+    """Unique among the owner's aggregates of this kind."""
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.tenant_id, self.user_id)
+
+
+class Event(Value):
+    """A fact. Its `type` is its stored name, and never changes."""
+
+    type: ClassVar[str]
+    internal: ClassVar[bool] = False
+    """For operators alone: clients' subscriptions skip it."""
+    schema_version: ClassVar[int] = 1
+    upcasters: ClassVar[Mapping[int, Upcaster]] = {}
+    """For each older schema version, the function that lifts its stored fields to the next."""
+
+    def identity(self, aggregate_id: str) -> Identity | None:
+        """The index row, which only an aggregate's first event gives."""
+        return None
+
+
+class UnknownEvent(Event):
+    """Stands in for an internal event of a later release. A public one is read as an `ExtensionEvent`."""
+
+    type: ClassVar[str] = "unknown"
+    internal: ClassVar[bool] = True
+    name: str
+    payload: Any = None
+
+
+def to_datetime(microseconds: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=microseconds)
+
+
+def to_microseconds(moment: datetime) -> int:
+    """A naive time counts as UTC."""
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // timedelta(microseconds=1)
+
+
+@dataclass(slots=True)
+class Recorded:
+    """An event in its envelope. The first two names are those that the `eventsourcing` library asks for."""
+
+    originator_id: str
+    originator_version: int
+    at: int
+    """Microseconds since 1970, UTC. Zero until the write side stamps it, as the domain has no clock."""
+    event: Event
+
+    @property
+    def timestamp(self) -> datetime:
+        return to_datetime(self.at)
+
+    @property
+    def reference(self) -> str:
+        return reference(self.originator_id, self.originator_version)
+
+    def mutate(self, aggregate: "Aggregate") -> "Aggregate":
+        aggregate.apply(self)
+        return aggregate
+
+
+@dataclass(slots=True)
+class Logged(Recorded):
+    """An event as the whole log gives it: with its position, and its aggregate's row of the index."""
+
+    position: int
+    identity: Identity
+
+
+def reference(aggregate_id: str, version: int) -> str:
+    """How one event points at another."""
+    return f"{aggregate_id}@{version}"
+
+
+def parse_reference(text: str) -> tuple[str, int]:
+    aggregate_id, _, version = text.rpartition("@")
+    return aggregate_id, int(version)
