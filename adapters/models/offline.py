@@ -1,0 +1,56 @@
+"""What the models that need no provider share."""
+
+import copy
+from decimal import Decimal
+from typing import Any, Self
+
+from turnlog.commands.ports.model import ModelRequest, Prepared, TokenCounts
+from turnlog.domain.content import Message, Part, TextPart
+
+
+class OfflineModel:
+    """A model that sends nothing. Its request body is a plain JSON view of the call."""
+
+    def __init__(self, id: str, context_window: int) -> None:
+        self.id = id
+        self.context_window = context_window
+
+    def sibling(self, name: str) -> Self:
+        provider = self.id.partition("/")[0]
+        other = copy.copy(self)
+        other.id = provider if name == provider else f"{provider}/{name}"
+        return other
+
+    def prepare(self, request: ModelRequest) -> Prepared:
+        body: dict[str, Any] = {
+            "model": self.id,
+            "system": request.system,
+            "messages": [_message_view(message) for message in request.messages],
+            "tools": [
+                {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+                for tool in request.tools
+            ],
+        }
+        return Prepared(request, body | sampling_options(request))
+
+    def price(self, counts: TokenCounts) -> Decimal | None:
+        return None
+
+    async def aclose(self) -> None:
+        """There is no client to close."""
+
+
+def sampling_options(request: ModelRequest) -> dict[str, Any]:
+    """The turn's options that are a model's to obey."""
+    names = ("reasoning_effort", "reasoning_budget", "temperature", "seed", "response_tokens")
+    return {name: value for name in names if (value := getattr(request.options, name)) is not None}
+
+
+def _message_view(message: Message) -> dict[str, Any]:
+    return {"role": message.role, "content": [_part_view(part) for part in message.parts]}
+
+
+def _part_view(part: Part) -> dict[str, Any]:
+    if isinstance(part, TextPart):
+        return {"type": "text", "text": part.text}
+    return part.model_dump(mode="json", exclude_none=True)
