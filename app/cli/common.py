@@ -1,0 +1,122 @@
+"""What the commands share: their options, logging, running a coroutine, and opening an application."""
+
+import gc
+import importlib
+import os
+import sys
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from turnlog.domain.errors import ConfigurationError, InvalidInputError, TurnlogError
+
+if TYPE_CHECKING:
+    from turnlog import Turnlog
+
+T = TypeVar("T")
+
+DsnOption = Annotated[
+    str | None,
+    typer.Option("--dsn", metavar="DSN", help="The database: a URL or a file's path. Else TURNLOG_DSN, or turnlog.db."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ModelOption = Annotated[
+    str | None,
+    typer.Option("--model", metavar="MODEL", help="mock, anthropic, anthropic/MODEL or openai/MODEL."),
+]
+AppOption = Annotated[
+    str | None,
+    typer.Option("--app", metavar="MODULE:ATTR", help="Your own Turnlog, imported from the current folder."),
+]
+
+_LOG_LEVELS = ("debug", "info", "warning", "error", "critical")
+
+
+def run(work: Coroutine[Any, Any, T], *, service: bool = False) -> T:
+    """Run a command's coroutine. Ctrl-C cancels it. A service logs as it goes; other commands just report."""
+    import asyncio
+
+    try:
+        configure_logging("info" if service else "critical")
+    except TurnlogError:
+        work.close()
+        raise
+    return asyncio.run(work)
+
+
+def started() -> None:
+    """Call this once a long-lived command is up, so that the collector no longer walks all that was imported."""
+    gc.collect()
+    gc.freeze()
+
+
+def configure_logging(default_level: str) -> None:
+    """Send logs to stderr: as text on a terminal, else as JSON lines."""
+    import logging
+
+    import structlog
+
+    level = (os.environ.get("TURNLOG_LOG_LEVEL") or default_level).lower()
+    if level not in _LOG_LEVELS:
+        raise ConfigurationError(f"TURNLOG_LOG_LEVEL is {level!r}. Use one of: {', '.join(_LOG_LEVELS)}.")
+    processors: list[structlog.typing.Processor] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso", utc=True),
+        # Plain tracebacks, because the pretty ones print local variables, and so keys and messages.
+        structlog.processors.format_exc_info,
+        structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
+        if sys.stderr.isatty()
+        else structlog.processors.JSONRenderer(),
+    ]
+    structlog.configure(
+        processors=processors,
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    # Below warnings, the SDKs log whole requests.
+    logging.basicConfig(level=max(logging.getLevelNamesMapping()[level.upper()], logging.WARNING))
+
+
+def load_app(reference: str) -> "Turnlog":
+    """Import the `Turnlog` that MODULE:ATTR names, looking in the current folder first."""
+    from turnlog import Turnlog
+
+    module_name, _, attribute = reference.partition(":")
+    if not module_name or not attribute or module_name.startswith("."):
+        raise InvalidInputError(f"--app takes MODULE:ATTR, such as myapp:app, not {reference!r}.")
+    sys.path.insert(0, os.getcwd())
+    try:
+        found: object = importlib.import_module(module_name)
+    except TurnlogError:
+        raise
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+            raise ConfigurationError(f"--app: there is no module {module_name} in {os.getcwd()}.") from error
+        raise ConfigurationError(f"--app: importing {module_name} raised {type(error).__name__}: {error}") from error
+    for name in attribute.split("."):
+        if not hasattr(found, name):
+            raise ConfigurationError(f"--app: the module {module_name} has no {attribute}.")
+        found = getattr(found, name)
+    if not isinstance(found, Turnlog):
+        raise ConfigurationError(f"--app: {reference} is a {type(found).__name__}, not a Turnlog.")
+    return found
+
+
+def build_app(app: str | None = None, **changes: Any) -> "Turnlog":
+    """The user's `--app`, or a plain application, with `Turnlog`'s arguments changed. None leaves one as it is."""
+    from turnlog import Turnlog
+
+    given = {name: value for name, value in changes.items() if value is not None}
+    if app is None:
+        return Turnlog(**given)
+    loaded = load_app(app)
+    return loaded.derive(**given) if given else loaded
+
+
+def reading_app(dsn: str | None) -> "Turnlog":
+    """An application that never takes a turn, and refuses a database that isn't there instead of making one."""
+    from turnlog import Turnlog
+
+    return Turnlog(dsn, worker=False, create=False)

@@ -1,0 +1,103 @@
+"""Builds the command line, and turns whatever goes wrong into one line and an exit code."""
+
+import contextlib
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from turnlog.cli.terminal import complain, prepare_streams
+from turnlog.domain.errors import ConfigurationError, InvalidInputError, MissingExtraError, TurnlogError
+
+FAILED = 1
+WRONG_CALL = 2
+INTERRUPTED = 130
+
+# Each has `register(cli)`, and imports the application only when its command runs, so that --help is quick.
+COMMAND_MODULES = (
+    *("chat", "repl", "serve", "worker", "status", "cancel", "log", "usage", "memory"),
+    *("replay", "request", "rerun", "rebuild", "verify", "export", "import_", "erase"),
+)
+
+
+def build_cli() -> typer.Typer:
+    cli = typer.Typer(
+        name="turnlog",
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    cli.callback(invoke_without_command=True)(_root)
+    for name in COMMAND_MODULES:
+        if importlib.util.find_spec(f"turnlog.cli.{name}"):
+            importlib.import_module(f"turnlog.cli.{name}").register(cli)
+    return cli
+
+
+def _root(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+) -> None:
+    """An event-sourced backend for LLM chat: durable streams, replay and rebuildable read models."""
+    if version:
+        from importlib.metadata import version as version_of
+
+        print(f"turnlog {version_of('turnlog')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help(), file=sys.stderr)
+        raise typer.Exit(WRONG_CALL)
+
+
+def main(args: Sequence[str] | None = None) -> NoReturn:
+    prepare_streams()
+    try:
+        code = typer.main.get_command(build_cli()).main(args, prog_name="turnlog", standalone_mode=False)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        code = INTERRUPTED
+    except BrokenPipeError:
+        code = FAILED
+    except Exception as error:
+        if os.environ.get("TURNLOG_DEBUG"):
+            raise
+        line, code = _explain(error)
+        with contextlib.suppress(OSError):
+            complain(line)
+    _drop_unwritable_output()
+    sys.exit(code or 0)
+
+
+def _explain(error: BaseException) -> tuple[str, int]:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, TurnlogError):
+        return str(error), _exit_code(error)
+    if isinstance(error, typer.Abort):
+        return "Stopped.", FAILED
+    if isinstance(error, typer.TyperException):
+        context = getattr(error, "ctx", None)
+        return error.format_message() + (f" See: {context.command_path} --help" if context else ""), error.exit_code
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else f"{error.strerror}.", FAILED
+    return f"Unexpected {type(error).__name__}: {error} (TURNLOG_DEBUG=1 shows the traceback)", FAILED
+
+
+def _exit_code(error: TurnlogError) -> int:
+    # `turnlog.chat` wraps every error in a ChatError, whose cause says what kind it is.
+    kind = error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error
+    wrong_call = isinstance(kind, InvalidInputError | ConfigurationError) and not isinstance(kind, MissingExtraError)
+    return WRONG_CALL if wrong_call else FAILED
+
+
+def _drop_unwritable_output() -> None:
+    """Python flushes once more as it exits, and would report a closed pipe or a full disk in its own words."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
