@@ -1,0 +1,1 @@
+"""Speech engines, and places for their clips to go."""

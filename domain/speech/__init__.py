@@ -1,0 +1,1 @@
+"""Rules for turning a streamed answer into pieces that can be spoken."""

@@ -1,0 +1,63 @@
+import socket
+
+import pytest
+
+from tests.support.speech import speech_server, wav_of
+from turnlog.adapters.speech.server import SpeechServer
+from turnlog.commands.ports.speech import SpeechError, SpeechTimeoutError
+from turnlog.domain.errors import ConfigurationError
+
+
+@pytest.fixture
+def server():
+    with speech_server() as server:
+        yield server
+
+
+@pytest.mark.parametrize("path", ["", "/", "/v1/tts"])
+async def test_supertonics_route(server, path):
+    assert await SpeechServer(server.url + path).synthesize("Grüß", "F2", 1.5) == wav_of("Grüß")
+    body = {"text": "Grüß", "voice": "F2", "lang": "en", "speed": 1.5, "response_format": "wav"}
+    assert server.requests == [("/v1/tts", body, None)]
+
+
+@pytest.mark.parametrize("path", ["/v1", "/v1/audio/speech"])
+async def test_openais_route(server, path):
+    assert await SpeechServer(server.url + path, model="m", key="k").synthesize("Hi", None, 1) == wav_of("Hi")
+    body = {"model": "m", "input": "Hi", "voice": "alloy", "speed": 1, "response_format": "wav"}
+    assert server.requests == [("/v1/audio/speech", body, "Bearer k")]
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        (None, "400: unknown voice Z9"),
+        ((503, b'{"error":{"message":"loading","code":"not_ready"}}'), "503: loading"),
+        ((401, b'{"error":{"message":"bad key sesame"}}'), r"401: bad key \*\*\*"),
+        ((500, b"<html>"), "500: Internal Server Error"),
+        ((200, b"<html>"), "other than a WAV"),
+    ],
+)
+async def test_a_failure_names_its_cause(server, answer, message):
+    server.answer = answer
+    with pytest.raises(SpeechError, match=message):
+        await SpeechServer(server.url, key="sesame").synthesize("Hi", "Z9", 1)
+
+
+async def test_a_server_that_hangs_times_out(server):
+    server.proceed.clear()
+    with pytest.raises(SpeechTimeoutError):
+        await SpeechServer(server.url, timeout=0.05).synthesize("Hi", None, 1)
+
+
+async def test_a_server_that_is_down():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(SpeechError, match="can't be reached"):
+            await SpeechServer(f"http://127.0.0.1:{unused.getsockname()[1]}").synthesize("Hi", None, 1)
+
+
+@pytest.mark.parametrize("url", ["pipr", "ftp://127.0.0.1", "http://", "http://127.0.0.1:x", "http://a:b@127.0.0.1"])
+def test_a_bad_address_is_refused(url):
+    with pytest.raises(ConfigurationError):
+        SpeechServer(url)
