@@ -1,0 +1,187 @@
+"""The protocol's events that follow from a tool's result."""
+
+import ast
+import inspect
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol
+
+Result = Mapping[str, Any]
+ProtocolEvent = dict[str, Any]
+GetGraph = Callable[[str | None], Any]
+"""From a graph's id to its snapshot, or to any object with `steps`; None if there is no such graph."""
+
+_OPENS_AN_OBJECT = re.compile(r"\s*\{")
+_LONGEST_PYTHON_LITERAL = 256 * 1024
+
+
+class EventExtractor(Protocol):
+    """Gives one `{"type", "data"}` event for a tool's result, or None. It may leave `get_graph` out."""
+
+    def __call__(self, result: Result, /, *, get_graph: GetGraph | None = None) -> ProtocolEvent | None: ...
+
+
+AnyExtractor = EventExtractor | Callable[[Result], ProtocolEvent | None]
+
+
+def tool_result_to_events(
+    result: Any, *, get_graph: GetGraph | None = None, extractors: Iterable[AnyExtractor] = ()
+) -> list[ProtocolEvent]:
+    """The events for a result, which is an object or its text: the built-in ones, then those of `extractors`.
+
+    A result that failed gives none of the built-in events that would change a client's graph.
+    """
+    parsed = parse_result(result)
+    if parsed is None:
+        return []
+    failed = has_failed(parsed)
+    events = [
+        {"type": name, "data": data}
+        for name, rule, changes_graph in _RULES
+        if not (failed and changes_graph) and (data := rule(parsed, get_graph)) is not None
+    ]
+    return events + [event for extractor in extractors if (event := run_extractor(extractor, parsed, get_graph))]
+
+
+def run_extractor(extractor: AnyExtractor, result: Result, get_graph: GetGraph | None) -> ProtocolEvent | None:
+    function: Callable[..., ProtocolEvent | None] = extractor
+    try:
+        inspect.signature(function).bind(result, get_graph=get_graph)
+    except (TypeError, ValueError):
+        return function(result)
+    return function(result, get_graph=get_graph)
+
+
+def parse_result(result: Any) -> Result | None:
+    """The object that a result is, as JSON or as a Python literal."""
+    if isinstance(result, Mapping):
+        return result
+    if not isinstance(result, str) or not _OPENS_AN_OBJECT.match(result):
+        return None
+    try:
+        parsed = json.loads(result, parse_constant=lambda _: None)
+    except (ValueError, RecursionError):
+        parsed = _python_literal(result)
+    return parsed if isinstance(parsed, dict) else None
+
+
+def has_failed(result: Result) -> bool:
+    return result.get("ok") is False or (bool(result.get("error")) and result.get("ok") is not True)
+
+
+def has_built_in_events(result: Result) -> bool:
+    """A quick test, since most results are of no interest."""
+    return any(key in result for key in _TRIGGERS)
+
+
+def _python_literal(text: str) -> Any:
+    if len(text) > _LONGEST_PYTHON_LITERAL:
+        return None
+    try:
+        return json.loads(json.dumps(ast.literal_eval(text.strip())), parse_constant=lambda _: None)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return None
+
+
+def _pick(result: Result, *keys: str) -> dict[str, Any]:
+    return {key: result.get(key) for key in keys}
+
+
+def _has_text(value: Any) -> bool:
+    return isinstance(value, str) and bool(value.strip())
+
+
+def _citations(result: Result, _: GetGraph | None) -> Any:
+    return _pick(result, "citations") if isinstance(result.get("citations"), list) and result["citations"] else None
+
+
+def _planning_artifact(result: Result, _: GetGraph | None) -> Any:
+    return _pick(result, "planningArtifact") if result.get("planningArtifact") else None
+
+
+def _reasoning(result: Result, _: GetGraph | None) -> Any:
+    return _pick(result, "reasoning") if _has_text(result.get("reasoning")) else None
+
+
+def _title(result: Result, _: GetGraph | None) -> Any:
+    return {"name": result["conversationTitle"].strip()} if _has_text(result.get("conversationTitle")) else None
+
+
+def _build_request(result: Result, _: GetGraph | None) -> Any:
+    return _pick(result, "executorBuildRequest") if isinstance(result.get("executorBuildRequest"), Mapping) else None
+
+
+def _step_update(result: Result, get_graph: GetGraph | None) -> Any:
+    if "stepId" not in result:
+        return None
+    graph_id = result["graphId"] if isinstance(result.get("graphId"), str) else None
+    steps = _field(get_graph(graph_id) if get_graph else None, "steps") or ()
+    pairs = steps.items() if isinstance(steps, Mapping) else ((_field(step, "id", "stepId"), step) for step in steps)
+    all_steps = [
+        {
+            "stepId": step_id,
+            "kind": _field(step, "kind"),
+            "displayName": _field(step, "displayName", "display_name", "label"),
+        }
+        for step_id, step in pairs
+    ]
+    return {"graphId": graph_id, "step": result, "allSteps": all_steps}
+
+
+def _field(item: Any, *names: str) -> Any:
+    values = (item.get(name) if isinstance(item, Mapping) else getattr(item, name, None) for name in names)
+    return next(filter(None, values), None)
+
+
+def _snapshot(result: Result, _: GetGraph | None) -> Any:
+    snapshot = result.get("graphSnapshot")
+    if not snapshot or _field(result.get("autoBuild"), "ok") is True:
+        return None
+    return {"graphId": _field(snapshot, "graphId") or result.get("graphId"), "graphSnapshot": snapshot}
+
+
+def _plan(result: Result, _: GetGraph | None) -> Any:
+    return _pick(result, "graphId", "plan", "name", "recordType", "description") if result.get("plan") else None
+
+
+def _meta(result: Result, _: GetGraph | None) -> Any:
+    if not result.get("graphId") or not any(key in result for key in ("name", "description", "recordType")):
+        return None
+    name = result.get("name") or result.get("graphName")
+    return {**_pick(result, "graphId", "graphName"), "name": name, **_pick(result, "description", "recordType")}
+
+
+def _cleared(result: Result, _: GetGraph | None) -> Any:
+    return _pick(result, "graphId") if result.get("cleared") else None
+
+
+def _gene_set(result: Result, _: GetGraph | None) -> Any:
+    return {"geneSet": result["geneSetCreated"]} if isinstance(result.get("geneSetCreated"), Mapping) else None
+
+
+def _link(result: Result, _: GetGraph | None) -> Any:
+    if result.get("wdkStrategyId") is None:
+        return None
+    return _pick(result, "graphId", "wdkStrategyId", "wdkUrl", "name", "description", "isSaved")
+
+
+# The event, the rule that gives its data, and whether it changes the client's graph.
+_RULES: tuple[tuple[str, Callable[[Result, GetGraph | None], Any], bool], ...] = (
+    ("citations", _citations, False),
+    ("planning_artifact", _planning_artifact, False),
+    ("reasoning", _reasoning, False),
+    ("strategy_meta", _title, True),
+    ("executor_build_request", _build_request, False),
+    ("strategy_update", _step_update, True),
+    ("graph_snapshot", _snapshot, True),
+    ("graph_plan", _plan, True),
+    ("strategy_meta", _meta, True),
+    ("graph_cleared", _cleared, True),
+    ("workbench_gene_set", _gene_set, False),
+    ("strategy_link", _link, True),
+)
+_TRIGGERS = (
+    *("citations", "planningArtifact", "reasoning", "conversationTitle", "executorBuildRequest", "stepId"),
+    *("graphSnapshot", "plan", "graphId", "cleared", "geneSetCreated", "wdkStrategyId"),
+)

@@ -1,0 +1,256 @@
+"""The strategy of one conversation."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from turnlog.domain.aggregate import Aggregate
+from turnlog.domain.errors import LimitError
+from turnlog.domain.events.base import Event, Owner
+from turnlog.domain.events.erasure import TombstoneEvent
+from turnlog.domain.strategy import events
+from turnlog.domain.strategy.errors import InvalidEditError
+from turnlog.domain.strategy.events import Change, Heading, Link
+from turnlog.domain.strategy.graph import LONGEST_NAME, Graph, Step
+from turnlog.domain.strategy.operators import Colocation, Operator
+from turnlog.domain.strategy.state import StrategyState
+
+MOST_STEPS = 500
+MOST_UNDOS = 1_000
+_MOST_STEPS_KEPT_FOR_UNDO = 5_000
+_UNDOS_IN_A_FORK = 50
+_NAMESPACE = uuid.UUID("8b0c4c1e-52a7-4f0b-9a55-6d1f3c0e7a41")
+
+
+def strategy_id_of(conversation_id: str) -> str:
+    """Derived, so that two writers who both open a conversation's strategy conflict."""
+    return str(uuid.uuid5(_NAMESPACE, conversation_id))
+
+
+class Strategy(Aggregate):
+    """An edit that would change nothing emits nothing."""
+
+    kind = "strategy"
+
+    @classmethod
+    def open(cls, conversation_id: str, owner: Owner, stream_id: str, site_id: str | None = None) -> Self:
+        # Steps count up from here, so their ids sort by age and seldom match those of a mentioned strategy.
+        serial = int(strategy_id_of(conversation_id)[:7], 16) * 8
+        return cls._opened(conversation_id, owner, stream_id, serial=serial, heading=Heading(site_id=site_id))
+
+    def fork(self, conversation_id: str, owner: Owner, stream_id: str) -> Self:
+        """A copy without the WDK link, since building it would otherwise overwrite the parent's tree."""
+        state = self.state
+        fork = self._opened(
+            conversation_id,
+            owner,
+            stream_id,
+            serial=self.serial,
+            heading=state.heading,
+            steps=tuple(state.graph),
+            counts=state.counts,
+            undo=tuple(self.undos[-_UNDOS_IN_A_FORK:]),
+        )
+        fork.mark(title=state.title)
+        return fork
+
+    @classmethod
+    def _opened(cls, conversation_id: str, owner: Owner, stream_id: str, **content: Any) -> Self:
+        strategy = cls.blank(strategy_id_of(conversation_id))
+        strategy.emit(
+            events.StrategyOpenedEvent(
+                **owner._asdict(), conversation_id=conversation_id, stream_id=stream_id, **content
+            )
+        )
+        return strategy
+
+    def reset(self) -> None:
+        self.state = StrategyState()
+        self.serial = 0
+        self.undos: list[Change] = []
+        """What takes back each of the latest edits, oldest first."""
+        self.erased = False
+
+    def add_step(self, draft: Step, *, site_id: str | None, most_steps: int = MOST_STEPS) -> Step:
+        """Give the draft an id and add it. The first step settles the site."""
+        self.state.graph.check_inputs(draft.primary, draft.secondary, has_operator=draft.operator is not None)
+        [step] = self._numbered([draft])
+        heading = None if self.state.steps else self.state.heading.model_copy(update={"site_id": site_id})
+        self._edit(events.StepsAddedEvent, put=[step], heading=heading, most_steps=most_steps)
+        return step
+
+    def join_roots(self, operator: Operator, name: str = "", *, most_steps: int = MOST_STEPS) -> str:
+        """Fold the roots into one, from the left in the order of their ids, as a single edit."""
+        graph = self.state.graph
+        if len(graph.roots) < 2:
+            return graph.output()
+        left, *others = sorted(graph.roots)
+        draft = Step(
+            id="",
+            operator=operator,
+            record_type=graph[left].record_type,
+            colocation=Colocation() if operator == "COLOCATE" else None,
+        )
+        joins = []
+        for step, right in zip(self._numbered([draft] * len(others)), others, strict=True):
+            label = name.strip() if right == others[-1] else ""
+            joins.append(step.model_copy(update={"primary": left, "secondary": right, "display_name": label}))
+            left = step.id
+        self._edit(events.StepsAddedEvent, put=joins, most_steps=most_steps)
+        return left
+
+    def update_step(self, step_id: str, **fields: Any) -> None:
+        self._edit(events.StepUpdatedEvent, put=[self.state.graph[step_id].model_copy(update=fields)])
+
+    def rename_step(self, step_id: str, name: str) -> None:
+        step = self.state.graph[step_id].model_copy(update={"display_name": checked_name(name)})
+        self._edit(events.StepRenamedEvent, put=[step])
+
+    def delete_step(self, step_id: str) -> list[str]:
+        """Delete a step and all that depend on it. Their other inputs become roots."""
+        graph = self.state.graph
+        doomed = graph.downstream([graph[step_id].id])
+        if len(doomed) == len(graph):
+            raise InvalidEditError(
+                "That would delete every step. If the user wants that, call clear_strategy with confirm=true.",
+                requiresConfirmation=True,
+            )
+        self._edit(events.StepsDeletedEvent, removed=doomed)
+        return doomed
+
+    def rename(self, name: str | None = None, description: str | None = None) -> None:
+        self._edit(events.StrategyRenamedEvent, heading=self._headed(name, description))
+
+    def clear(self) -> None:
+        heading = Heading(site_id=self.state.heading.site_id)
+        self._edit(events.StrategyClearedEvent, removed=list(self.state.steps), heading=heading)
+
+    def replace(
+        self,
+        steps: Sequence[Step],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        most_steps: int = MOST_STEPS,
+    ) -> None:
+        """Take a whole graph from outside. Only its difference from the present one is logged."""
+        known, new_ranks = self.state.steps, iter(range(self.serial, self.serial + len(steps)))
+        put = [
+            step.model_copy(update={"rank": known[step.id].rank if step.id in known else next(new_ranks)})
+            for step in steps
+        ]
+        kept = {step.id for step in steps}
+        removed = [step_id for step_id in known if step_id not in kept]
+        # A name that was only shown, and has come back unchanged, stays derived.
+        heading = self._headed(None if name == self.state.name else name, description)
+        self._edit(events.GraphReplacedEvent, put=put, removed=removed, heading=heading, most_steps=most_steps)
+
+    def undo(self) -> None:
+        if not self.undos:
+            raise InvalidEditError("There is nothing to undo.")
+        self.emit(events.ChangeUndoneEvent(change=self.undos[-1]))
+
+    def record_counts(self, counts: Mapping[str, int], problems: Mapping[str, str]) -> None:
+        new_counts = {key: count for key, count in counts.items() if self.state.counts.get(key) != count}
+        new_problems = {key: text for key, text in problems.items() if self.state.problems.get(key) != text}
+        if new_counts or new_problems:
+            self.emit(events.StepsCountedEvent(counts=new_counts, problems=new_problems))
+
+    def record_link(self, link: Link | None) -> None:
+        old = self.state.link
+        if link == old:
+            return
+        if link and old and old.steps.keys() <= link.steps.keys():
+            sent = {key: remote for key, remote in link.steps.items() if old.steps.get(key) != remote}
+            self.emit(events.StrategyLinkedEvent(link=link.model_copy(update={"steps": sent}), merge=True))
+        else:
+            self.emit(events.StrategyLinkedEvent(link=link))
+
+    def mark(self, *, title: str | None = None, is_saved: bool | None = None, dismissed: bool | None = None) -> None:
+        event = events.StrategyMarkedEvent(title=title, is_saved=is_saved, dismissed=dismissed)
+        if self.state.after(event) != self.state:
+            self.emit(event)
+
+    def _numbered(self, drafts: Sequence[Step]) -> list[Step]:
+        steps, serial = [], self.serial
+        for draft in drafts:
+            while f"step_{serial:08x}" in self.state.steps:
+                serial += 1
+            steps.append(draft.model_copy(update={"id": f"step_{serial:08x}", "rank": serial}))
+            serial += 1
+        return steps
+
+    def _headed(self, name: str | None, description: str | None) -> Heading:
+        heading = self.state.heading
+        return Heading(
+            name=heading.name if name is None else checked_name(name),
+            description=heading.description if description is None else description.strip() or None,
+            site_id=heading.site_id,
+        )
+
+    def _edit(
+        self,
+        kind: type[events.EditEvent],
+        *,
+        put: Sequence[Step] = (),
+        removed: Sequence[str] = (),
+        heading: Heading | None = None,
+        most_steps: int | None = None,
+    ) -> None:
+        change = Change(
+            put=tuple(step for step in put if step != self.state.steps.get(step.id)),
+            removed=tuple(removed),
+            heading=None if heading == self.state.heading else heading,
+        )
+        if change == Change():
+            return
+        event = kind(change=change)
+        steps = self.state.after(event).steps
+        if most_steps is not None and len(steps) > most_steps:
+            raise LimitError(f"A strategy holds at most {most_steps} steps (the setting max_steps). Delete some first.")
+        for step in change.put:
+            checked_name(step.label)
+        Graph(steps).check()
+        self.emit(event)
+
+    def evolve(self, event: Event) -> None:
+        match event:
+            case events.StrategyOpenedEvent():
+                self.serial, self.undos = event.serial, list(event.undo)
+            case events.ChangeUndoneEvent():
+                del self.undos[-1:]
+            case events.EditEvent(change=change):
+                self.serial = max([self.serial, *(step.rank + 1 for step in change.put)])
+                self._keep_for_undo(self.state.inverse(change))
+            case TombstoneEvent():
+                self.reset()
+                self.erased = True
+        self.state = self.state.after(event)
+
+    def _keep_for_undo(self, inverse: Change) -> None:
+        self.undos.append(inverse)
+        del self.undos[:-MOST_UNDOS]
+        if inverse.put:
+            kept = sum(len(change.put) for change in self.undos)
+            while kept > _MOST_STEPS_KEPT_FOR_UNDO and len(self.undos) > 1:
+                kept -= len(self.undos.pop(0).put)
+
+    def snapshot(self) -> dict[str, Any] | None:
+        if self.erased:
+            return None
+        return {
+            "state": self.state.model_dump(mode="json", exclude_defaults=True),
+            "serial": self.serial,
+            "undos": [change.model_dump(mode="json", exclude_defaults=True) for change in self.undos],
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.state, self.serial = StrategyState.model_validate(state["state"]), state["serial"]
+        self.undos = [Change.model_validate(change) for change in state["undos"]]
+
+
+def checked_name(name: str) -> str:
+    name = name.strip()
+    if not 0 < len(name) <= LONGEST_NAME:
+        raise InvalidEditError(f"A name has 1 to {LONGEST_NAME} characters, and this one has {len(name)}.")
+    return name
