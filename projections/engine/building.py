@@ -1,0 +1,79 @@
+"""Filling new generations beside the live ones, for a rebuild or a check."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+
+from turnlog.domain.errors import ConflictError, TurnlogError
+from turnlog.projections.engine import generations
+from turnlog.projections.engine.folding import Fold, step
+from turnlog.projections.engine.live import ProjectionEngine
+from turnlog.projections.engine.sweeping import BEAT_SECONDS
+from turnlog.projections.ports import Database, Projector
+
+Progress = Callable[[int, int], object]
+"""Told the position reached, and the position to reach."""
+
+LANE = "building"
+_MOST_RESTARTS = 5
+
+
+class Builder:
+    def __init__(self, engine: ProjectionEngine) -> None:
+        self._engine = engine
+        self._database: Database = engine.database
+        self._restarts = 0
+        self.folds: list[Fold] = []
+
+    async def fill(self, folds: Collection[Fold], until: int, progress: Progress | None = None) -> None:
+        """Bring each to `until`, or to the event on which it fails."""
+        more = True
+        while more:
+            more = await self._engine.call(self._step, folds, until, lane=LANE)
+            if progress:
+                progress(min((fold.position for fold in folds if fold.going), default=until), until)
+
+    def begin(self, projectors: Sequence[Projector]) -> None:
+        for projector in projectors:
+            self.folds.append(Fold(self._database, projector, generations.begin(self._database, projector)))
+
+    def recover(self, fold: Fold) -> None:
+        """Go on after the database lost a commit, or start again if the generation was taken for dead and dropped."""
+        self._restarts += 1
+        if self._restarts > _MOST_RESTARTS * len(self.folds):
+            raise ConflictError(f"Other processes kept dropping the new tables of {fold.projector.name}. Try again.")
+        with self._database.reading() as sql:
+            stored = generations.by_id(sql, fold.generation.id)
+        fold.resume(stored or generations.begin(self._database, fold.projector))
+
+    def discard(self) -> None:
+        """Drop what was not swapped in, and what was swapped out."""
+        for fold in self.folds:
+            generations.retire(self._database, fold.generation)
+        generations.drop_retired(self._database)
+
+    async def show_life(self) -> None:
+        while True:
+            await asyncio.sleep(BEAT_SECONDS)
+            ids = [fold.generation.id for fold in self.folds]
+            with contextlib.suppress(TurnlogError):  # The work itself will meet the same trouble, and report it.
+                await self._engine.call(generations.show_life, self._database, ids, lane="beat")
+
+    def _step(self, folds: Collection[Fold], until: int) -> bool:
+        for fold in folds:
+            if fold.overtaken:
+                self.recover(fold)
+        return step(folds, until) or any(fold.overtaken for fold in folds)
+
+
+@contextlib.asynccontextmanager
+async def building(engine: ProjectionEngine, projectors: Sequence[Projector]) -> AsyncIterator[Builder]:
+    builder = Builder(engine)
+    beating = asyncio.create_task(builder.show_life())
+    try:
+        await engine.call(builder.begin, projectors, lane=LANE)
+        yield builder
+    finally:
+        beating.cancel()
+        with contextlib.suppress(TurnlogError):  # A later sweep drops them.
+            await engine.call(builder.discard, lane=LANE)

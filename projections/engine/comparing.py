@@ -1,0 +1,59 @@
+"""Comparing two generations' tables in constant memory, though they are read at different moments."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from turnlog.projections.engine.generations import Generation
+from turnlog.projections.ports import Row, Sql
+
+_BUCKETS = 4_096
+_ROWS_A_READ = 200
+
+
+@dataclass
+class Digest:
+    """A table's rows, in any order. Each goes by its hash into one of many sums, to help find one that differs."""
+
+    rows: int = 0
+    sums: list[int] = field(default_factory=lambda: [0] * _BUCKETS)
+
+
+def digests(sql: Sql, generation: Generation) -> dict[str, Digest]:
+    found = {}
+    for table in generation.table_names:
+        digest = found[table] = Digest()
+        for row in _rows(generation.view(sql), table):
+            number = _hash(row)
+            digest.rows += 1
+            digest.sums[number % _BUCKETS] += number
+    return found
+
+
+def odd_row(sql: Sql, table: str, *sides: tuple[Generation, Digest]) -> Row | None:
+    """A row that only one of two generations has."""
+    (first, one), (second, other) = sides
+    bucket = next(index for index in range(_BUCKETS) if one.sums[index] != other.sums[index])
+    left, right = (
+        [row for row in _rows(side.view(sql), table) if _hash(row) % _BUCKETS == bucket] for side in (first, second)
+    )
+    counts = Counter(map(repr, left)), Counter(map(repr, right))
+    return next((row for row in (*right, *left) if counts[0][repr(row)] != counts[1][repr(row)]), None)
+
+
+def _hash(row: Row) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(row).encode(), digest_size=16).digest())
+
+
+def _rows(sql: Sql, table: str) -> Iterator[Row]:
+    if sql.dialect == "postgresql":
+        sql.execute(f"DECLARE turnlog_rows NO SCROLL CURSOR FOR SELECT * FROM {{{table}}}")
+        while rows := sql.rows(f"FETCH {_ROWS_A_READ} FROM turnlog_rows"):
+            yield from rows
+        sql.execute("CLOSE turnlog_rows")
+        return
+    statement, after = f"SELECT rowid, * FROM {{{table}}} WHERE rowid > ? ORDER BY 1 LIMIT {_ROWS_A_READ}", -(2**63)
+    while rows := sql.rows(statement, [after]):
+        yield from (row[1:] for row in rows)
+        after = rows[-1][0]

@@ -1,0 +1,235 @@
+"""The catalog of read models. A *generation* is one set of a projector's tables, with its position in the log.
+
+Queries read the `live` one. A rebuild fills a `building` one, and what it replaces is `retired` until it is dropped.
+Each *shape* of a projector has its own live generation, so releases that overlap in a deploy leave each other alone.
+"""
+
+import hashlib
+import json
+import re
+import secrets
+import time
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from turnlog.domain.errors import ConfigurationError
+from turnlog.projections.ports import Database, Projector, Sql, Table
+
+State = Literal["live", "building", "retired"]
+
+# With its prefix and suffixes, an index's name must fit PostgreSQL's 63 bytes.
+_NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")
+_CATALOG_LOCK = 0x7475726E6C6F6750
+_ROWS_A_DELETE = 2_000
+_CATALOG = """CREATE TABLE IF NOT EXISTS {projections} (
+    id TEXT PRIMARY KEY, name TEXT NOT NULL, version BIGINT NOT NULL, shape TEXT NOT NULL, state TEXT NOT NULL,
+    tables TEXT NOT NULL, types TEXT NOT NULL, position BIGINT NOT NULL, worker TEXT, beat BIGINT NOT NULL,
+    error TEXT, failed_at BIGINT)"""
+
+
+class Generation(NamedTuple):
+    id: str
+    name: str
+    version: int
+    shape: str
+    state: State
+    tables: str
+    types: str
+    """Like `tables`, JSON: kept so that a process without the projector's code can report on it and clean up."""
+    position: int
+    worker: str | None
+    beat: int
+    """When it last showed life, in microseconds."""
+    error: str | None
+    failed_at: int | None
+
+    @property
+    def table_names(self) -> dict[str, str]:
+        return {name: f"{name}_{self.id}" for name in json.loads(self.tables)}
+
+    @property
+    def event_types(self) -> list[str] | None:
+        types: list[str] | None = json.loads(self.types)
+        return types
+
+    def view(self, sql: Sql) -> Sql:
+        return sql.renamed(self.table_names)
+
+
+_SELECT = f"SELECT {', '.join(Generation._fields)} FROM {{projections}}"
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def check(projector: Projector) -> None:
+    if not isinstance(projector, Projector):
+        raise ConfigurationError(f"A projector is an instance of a subclass of Projector, and {projector!r} is not.")
+    label, tables = type(projector).__name__, getattr(projector, "tables", None)
+    if not isinstance(getattr(projector, "name", None), str) or not projector.name.strip():
+        raise ConfigurationError(f"The projector {label} needs a `name`.")
+    if not isinstance(projector.version, int):
+        raise ConfigurationError(f"The `version` of the projector {label} must be an integer.")
+    types: object = projector.types
+    if types is not None and not (isinstance(types, set | frozenset | list | tuple) and _all_text(types)):
+        raise ConfigurationError(f"The `types` of the projector {label} must be a set of event type names, or None.")
+    if not hasattr(tables, "items") or not all(isinstance(table, Table) for table in projector.tables.values()):
+        raise ConfigurationError(f"The projector {label} needs `tables`: a Table for each name.")
+    for name in projector.tables:
+        if not _NAME.fullmatch(name):
+            raise ConfigurationError(
+                f"The projector {label} has a table {name!r}. Use up to 40 lower-case letters, digits and underscores."
+            )
+
+
+def _all_text(items: Collection[object]) -> bool:
+    return all(isinstance(item, str) for item in items)
+
+
+def shape_of(projector: Projector) -> str:
+    """Changes with the version, and with the tables or types of a projector whose version was forgotten."""
+    tables = sorted((name, table.columns.split(), table.indexes) for name, table in projector.tables.items())
+    return hashlib.sha256(json.dumps([projector.version, tables, _types(projector)]).encode()).hexdigest()[:16]
+
+
+def _types(projector: Projector) -> list[str] | None:
+    return None if projector.types is None else sorted(projector.types)
+
+
+def every(sql: Sql) -> list[Generation]:
+    return [Generation(*row) for row in sql.rows(f"{_SELECT} ORDER BY name, version, id")]
+
+
+def by_id(sql: Sql, generation_id: str) -> Generation | None:
+    rows = sql.rows(f"{_SELECT} WHERE id = ? AND state != 'retired'", [generation_id])
+    return Generation(*rows[0]) if rows else None
+
+
+def live(sql: Sql, name: str, shape: str) -> Generation | None:
+    rows = sql.rows(f"{_SELECT} WHERE name = ? AND shape = ? AND state = 'live'", [name, shape])
+    return Generation(*rows[0]) if rows else None
+
+
+def survey(database: Database) -> list[Generation]:
+    """All generations, without making the catalog where there is none."""
+    with database.reading() as sql:
+        return every(sql) if _exists(sql, "projections") else []
+
+
+def ensure_live(database: Database, projector: Projector) -> Generation:
+    """The live generation, made empty where there is none or where someone has dropped its tables."""
+
+    def whole(sql: Sql) -> Generation | None:
+        found = live(sql, projector.name, shape_of(projector)) if _exists(sql, "projections") else None
+        return found if found and all(_exists(sql, table) for table in found.table_names.values()) else None
+
+    with database.reading() as sql:
+        found = whole(sql)
+    if found:
+        return found
+    with database.writing(durable=False) as sql:
+        _lock(sql)
+        return whole(sql) or _promote(sql, _create(sql, projector))
+
+
+def begin(database: Database, projector: Projector) -> Generation:
+    with database.writing(durable=False) as sql:
+        _lock(sql)
+        return _create(sql, projector)
+
+
+def swap(database: Database, generation_id: str) -> bool:
+    """Make a building generation the live one. False where it has been taken for dead."""
+    with database.writing() as sql:
+        _lock(sql)
+        found = by_id(sql, generation_id)
+        if found:
+            _promote(sql, found)
+        return found is not None
+
+
+def show_life(database: Database, generation_ids: Collection[str]) -> None:
+    for generation_id in generation_ids:
+        with database.writing(durable=False) as sql:
+            sql.execute("UPDATE {projections} SET beat = ? WHERE id = ?", [now(), generation_id])
+
+
+def retire(database: Database, generation: Generation, *, if_still: bool = False) -> None:
+    """With `if_still`, only where it has shown no life since `generation` was read."""
+    with database.writing(durable=False) as sql:
+        _lock(sql)
+        sql.execute(
+            "UPDATE {projections} SET state = 'retired' WHERE id = ? AND state = ?" + " AND beat = ?" * if_still,
+            [generation.id, generation.state, *[generation.beat] * if_still],
+        )
+
+
+def drop_retired(database: Database) -> None:
+    for generation in survey(database):
+        if generation.state != "retired":
+            continue
+        for table in generation.table_names.values():
+            while _delete_some(database, table):
+                time.sleep(0.005)  # Writers in other processes poll for the lock.
+        with database.writing(durable=False) as sql:
+            _lock(sql)
+            for table in reversed(generation.table_names.values()):
+                sql.execute(f"DROP TABLE IF EXISTS {{{table}}}")
+            sql.execute("DELETE FROM {projections} WHERE id = ?", [generation.id])
+
+
+def _delete_some(database: Database, table: str) -> bool:
+    """SQLite has one writer, and dropping a large table at once would hold up every turn."""
+    with database.writing(durable=False) as sql:
+        if sql.dialect != "sqlite" or not _exists(sql, table):
+            return False
+        statement = f"DELETE FROM {{{table}}} WHERE rowid IN (SELECT rowid FROM {{{table}}} LIMIT {_ROWS_A_DELETE})"
+        return sql.execute(statement) == _ROWS_A_DELETE
+
+
+def _exists(sql: Sql, table: str) -> bool:
+    if sql.dialect == "sqlite":
+        return bool(sql.rows("SELECT 1 FROM sqlite_master WHERE name = ?", [sql.table(table).strip('"')]))
+    return bool(sql.rows("SELECT to_regclass(?) IS NOT NULL", [sql.table(table)])[0][0])
+
+
+def _lock(sql: Sql) -> None:
+    """One change to the catalog at a time. On SQLite every writing transaction is alone already."""
+    if sql.dialect == "postgresql":
+        sql.rows(f"SELECT pg_advisory_xact_lock({_CATALOG_LOCK})")
+    sql.execute(_CATALOG)
+
+
+def _create(sql: Sql, projector: Projector) -> Generation:
+    generation = Generation(
+        id=secrets.token_hex(4),
+        name=projector.name,
+        version=projector.version,
+        shape=shape_of(projector),
+        state="building",
+        tables=json.dumps(list(projector.tables)),
+        types=json.dumps(_types(projector)),
+        position=0,
+        worker=None,
+        beat=now(),
+        error=None,
+        failed_at=None,
+    )
+    sql.insert("projections", Generation._fields, [generation])
+    view = generation.view(sql)
+    for name, table in projector.tables.items():
+        view.execute(f"CREATE TABLE {{{name}}} ({table.columns})")
+        for number, index in enumerate(table.indexes):
+            columns = index if index.lstrip().startswith("(") else f"({index})"
+            view.execute(f"CREATE INDEX turnlog_{name}_{generation.id}_{number} ON {{{name}}} {columns}")
+    return generation
+
+
+def _promote(sql: Sql, generation: Generation) -> Generation:
+    sql.execute(
+        "UPDATE {projections} SET state = CASE WHEN id = ? THEN 'live' ELSE 'retired' END"
+        " WHERE id = ? OR (name = ? AND shape = ? AND state = 'live')",
+        [generation.id, generation.id, generation.name, generation.shape],
+    )
+    return generation._replace(state="live")

@@ -1,0 +1,181 @@
+"""The engine: it answers queries, and keeps each projector up with the log in the background."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol, TypeVar
+
+from turnlog.domain.errors import ConfigurationError, InvalidInputError, ProjectionLagError
+from turnlog.projections.engine import generations, sweeping
+from turnlog.projections.engine.folding import ProjectorError
+from turnlog.projections.engine.follower import Follower
+from turnlog.projections.engine.status import ProjectorStatus, measure
+from turnlog.projections.ports import Database, Projector, Sql
+
+T = TypeVar("T")
+
+TICK_SECONDS = 0.5
+"""Queries never wait for a tick, so a long one costs nothing and makes large batches."""
+_SWEEP_SECONDS = 60.0
+_QUERY_THREADS = 4
+
+
+class Log(Protocol):
+    def warning(self, event: str, /, **fields: Any) -> object: ...
+
+
+class ProjectionEngine:
+    def __init__(self, database: Database, *, lag_seconds: float = 5.0, log: Log | None = None) -> None:
+        self.database = database
+        self._lag_seconds = lag_seconds
+        self._log = log
+        self._worker = secrets.token_hex(6)
+        self._followers: dict[str, Follower] = {}
+        self._advances: dict[str, asyncio.Task[Exception | None]] = {}
+        self._reported: dict[str, object] = {}
+        self._threads: dict[str, ThreadPoolExecutor] = {}
+
+    def add(self, projector: Projector) -> None:
+        generations.check(projector)
+        if projector.name in self._followers:
+            raise ConfigurationError(f"Two projectors are named {projector.name}.")
+        self._followers[projector.name] = Follower(self.database, projector)
+
+    def projectors(self, names: Iterable[str] = ()) -> list[Projector]:
+        """Those that are named, or all."""
+        return [self._follower(name).projector for name in dict.fromkeys(names) or self._followers]
+
+    async def query(self, name: str, read: Callable[[Sql], T]) -> T:
+        follower = self._follower(name)
+        deadline = time.monotonic() + self._lag_seconds
+
+        def first_try() -> tuple[int, tuple[T] | None]:
+            head = self.database.head()
+            return head, follower.read(head, read)
+
+        head, found = await self.call(first_try)
+        while found is None:
+            joined = name in self._advances
+            advance = self._advance(follower, head)
+            if not (await asyncio.wait([advance], timeout=max(deadline - time.monotonic(), 0)))[0]:
+                raise ProjectionLagError(
+                    f"The read model {name} did not catch up with the log in {self._lag_seconds:g} seconds. Try again."
+                )
+            found = await self.call(follower.read, head, read)
+            error = advance.result()
+            if found is None and error is not None and not joined:
+                if isinstance(error, ProjectorError):
+                    # The projector's own message may quote any user's event.
+                    raise ProjectionLagError(f"The read model {name} has stopped. See why with: turnlog status")
+                raise error
+        return found[0]
+
+    async def catch_up(self, *names: str) -> None:
+        """Fold all that the log now holds, however long it takes. Raises the first failure after doing the rest."""
+        head = await self.call(self.database.head)
+
+        async def one(follower: Follower) -> Exception | None:
+            while earlier := self._advances.get(follower.projector.name):
+                await asyncio.shield(earlier)
+            return await asyncio.shield(self._advance(follower, head))
+
+        for error in await asyncio.gather(*(one(self._followers[found.name]) for found in self.projectors(names))):
+            if error is not None:
+                raise error
+
+    async def obey_erasure(self) -> None:
+        """Leave erased content in no table, except those of a rebuild that is running and will come to the erasure."""
+        head = await self.call(self.database.head)
+        stored = await self.call(generations.survey, self.database)
+        begun = {generation.name for generation in stored if generation.state == "live"} & self._followers.keys()
+        for outcome in await asyncio.gather(*(self.catch_up(name) for name in begun), return_exceptions=True):
+            if outcome is not None and not isinstance(outcome, ProjectorError):
+                raise outcome
+        await self.call(sweeping.drop_unerased, self.database, head, lane="sweep")
+
+    async def status(self) -> list[ProjectorStatus]:
+        return await self.call(measure, self.database, self.projectors())
+
+    async def run(self) -> None:
+        """Follow the log until cancelled."""
+        await asyncio.gather(
+            self._repeat("follow", self._tick, TICK_SECONDS, TICK_SECONDS),
+            self._repeat("sweep", self._sweep, 10 * TICK_SECONDS, _SWEEP_SECONDS),
+        )
+
+    async def aclose(self) -> None:
+        """Wait for the pages in hand, after which the database may be closed."""
+        advances = list(self._advances.values())
+        for task in advances:
+            task.cancel()
+        await asyncio.gather(*advances, return_exceptions=True)
+        self._advances.clear()
+        threads, self._threads = self._threads, {}
+        for pool in threads.values():
+            await asyncio.to_thread(pool.shutdown, cancel_futures=True)
+
+    async def call(self, function: Callable[..., T], *arguments: Any, lane: str = "") -> T:
+        """Run a blocking call. Each lane is one thread, so slow work holds up neither queries nor another lane."""
+        if lane not in self._threads:
+            self._threads[lane] = ThreadPoolExecutor(1 if lane else _QUERY_THREADS, "turnlog-reads")
+        return await asyncio.get_running_loop().run_in_executor(self._threads[lane], function, *arguments)
+
+    def _follower(self, name: str) -> Follower:
+        if name not in self._followers:
+            raise InvalidInputError(f"No read model is named {name}. There are: {', '.join(sorted(self._followers))}.")
+        return self._followers[name]
+
+    def _advance(self, follower: Follower, head: int, worker: str | None = None) -> asyncio.Task[Exception | None]:
+        """The one task that advances this projector. It outlives a query that gives up, so the next has less to do."""
+        name = follower.projector.name
+        if name not in self._advances:
+            self._advances[name] = asyncio.create_task(self._fold(follower, head, worker))
+        return self._advances[name]
+
+    async def _fold(self, follower: Follower, head: int, worker: str | None) -> Exception | None:
+        name = follower.projector.name
+        try:
+            while await self.call(follower.advance, head, worker, lane=f"projector {name}"):
+                pass
+        except Exception as error:
+            self._report(name, "projector_interrupted", projector=name, error=type(error).__name__)
+            return error
+        finally:
+            self._advances.pop(name, None)
+        fold = follower.fold
+        if fold is None or fold.failure is None:
+            self._reported.pop(name, None)
+            return None
+        cause = type(fold.failure).__name__
+        self._report(name, "projector_stopped", projector=name, position=fold.generation.failed_at, error=cause)
+        stopped = ProjectorError(fold.trouble)
+        stopped.__cause__ = fold.failure
+        return stopped
+
+    async def _tick(self) -> None:
+        head, stored = await self.call(lambda: (self.database.head(), generations.survey(self.database)))
+        live = {(found.name, found.shape): found for found in stored if found.state == "live"}
+        for name, follower in self._followers.items():
+            if follower.is_due(live.get((name, follower.shape)), head, self._worker):
+                self._advance(follower, head, self._worker)
+
+    async def _sweep(self) -> None:
+        await self.call(sweeping.sweep, self.database, self.projectors(), lane="sweep")
+
+    async def _repeat(self, job: str, work: Callable[[], Any], first: float, every: float) -> None:
+        await asyncio.sleep(first)
+        while True:
+            try:
+                await work()
+                self._reported.pop(f" {job}", None)
+            except Exception as error:
+                self._report(f" {job}", "projections_interrupted", job=job, error=type(error).__name__)
+            await asyncio.sleep(every)
+
+    def _report(self, subject: str, event: str, **fields: object) -> None:
+        """Log each trouble once, however often it is met again."""
+        if self._log is not None and self._reported.get(subject) != (event, fields):
+            self._reported[subject] = (event, fields)
+            self._log.warning(event, **fields)

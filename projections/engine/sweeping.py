@@ -1,0 +1,67 @@
+"""Dropping the tables that nobody keeps up any more."""
+
+import time
+from collections.abc import Callable, Collection
+
+from turnlog.domain.events.erasure import ErasedEvent
+from turnlog.projections.engine import generations
+from turnlog.projections.engine.generations import Generation
+from turnlog.projections.ports import Database, Projector
+
+BEAT_SECONDS = 0.5
+"""How often a rebuild shows life."""
+STILL_SECONDS = 2.5
+"""How long a generation is watched before it is taken for dead. If that was wrong, its owner starts it again."""
+_DEAD_REBUILD = 60 * 10**6
+_DEAD_RELEASE = 3600 * 10**6
+
+
+def sweep(database: Database, projectors: Collection[Projector]) -> None:
+    """Drop killed rebuilds, and other versions of these projectors that have ignored the log for an hour."""
+    shapes = {projector.name: generations.shape_of(projector) for projector in projectors}
+    for generation in generations.survey(database):
+        if generation.state == "building":
+            dead = generation.beat < generations.now() - _DEAD_REBUILD
+        else:
+            other = generation.state == "live" and shapes.get(generation.name, generation.shape) != generation.shape
+            dead = other and _ignores_the_log(database, generation)
+        if dead:
+            generations.retire(database, generation, if_still=True)
+    generations.drop_retired(database)
+
+
+def drop_killed_rebuilds(database: Database) -> None:
+    _drop_unless_moving(database, lambda generation: generation.state == "building")
+
+
+def drop_unerased(database: Database, head: int) -> None:
+    """Drop what may still hold content that was erased by `head`, and is not on its way there."""
+
+    def unerased(generation: Generation) -> bool:
+        types = generation.event_types
+        if types is not None and ErasedEvent.type not in types and generation.error is None:
+            return False
+        return generation.position < head and bool(
+            database.page(generation.position, head, limit=1, types={ErasedEvent.type})
+        )
+
+    _drop_unless_moving(database, unerased)
+
+
+def _ignores_the_log(database: Database, generation: Generation) -> bool:
+    long_ago = generations.now() - _DEAD_RELEASE
+    if generation.beat > long_ago:
+        return False
+    waiting = database.page(generation.position, database.head(), limit=1)
+    return bool(waiting) and waiting[0].at < long_ago
+
+
+def _drop_unless_moving(database: Database, suspect: Callable[[Generation], bool]) -> None:
+    still = {found for found in generations.survey(database) if found.state != "retired" and suspect(found)}
+    deadline = time.monotonic() + STILL_SECONDS
+    while any(found.error is None for found in still) and time.monotonic() < deadline:
+        time.sleep(0.1)
+        still &= set(generations.survey(database))
+    for generation in still:
+        generations.retire(database, generation, if_still=True)
+    generations.drop_retired(database)
