@@ -21,6 +21,9 @@ class OfflineModel:
         other.id = provider if name == provider else f"{provider}/{name}"
         return other
 
+    async def load(self) -> None:
+        """There is nothing to import."""
+
     def prepare(self, request: ModelRequest) -> Prepared:
         body: dict[str, Any] = {
             "model": self.id,

@@ -1,0 +1,96 @@
+"""A transcript as the `messages` of a Messages request."""
+
+from collections.abc import Sequence
+
+from turnlog.adapters.models.transcript import (
+    PDF,
+    CallIds,
+    Json,
+    Prefix,
+    Reader,
+    newest_user_index,
+    result_text,
+    results_of,
+    wire_name,
+)
+from turnlog.domain.content import AttachmentPart, Message, RawPart, TextPart, ThinkingPart, ToolCallPart
+
+_THINKING = ("thinking", "redacted_thinking")
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+
+
+def write_history(messages: Sequence[Message], reader: Reader, prefix: Prefix) -> None:
+    ids = CallIds(r"[a-zA-Z0-9_-]{1,64}")
+    newest = newest_user_index(messages)
+    unpaired = _unpaired_server_calls(messages, newest)
+    for index, message in enumerate(messages):
+        if message.role == "user":
+            blocks = [_user_block(part) for part in reader.user_parts(message, index == newest)]
+        elif message.role == "tool":
+            blocks = [
+                {"type": "tool_result", "tool_use_id": ids.of_result(result), "content": result_text(result)}
+                | ({} if result.outcome == "ok" else {"is_error": True})
+                for result in results_of(message)
+            ]
+        else:
+            blocks = _assistant_blocks(message, ids, unpaired, prefix)
+            if blocks and index == len(messages) - 1 and blocks[-1]["type"] == "text":
+                # A paused turn goes back as the last message, which may not end in white space.
+                blocks[-1]["text"] = blocks[-1]["text"].rstrip()
+        if blocks:
+            prefix.append({"role": "assistant" if message.role == "assistant" else "user", "content": blocks})
+
+
+def _user_block(part: TextPart | AttachmentPart) -> Json:
+    if isinstance(part, TextPart):
+        return {"type": "text", "text": part.text}
+    source = {"type": "base64", "media_type": part.media_type, "data": part.data}
+    if part.media_type == PDF:
+        return {"type": "document", "source": source} | ({"title": part.name} if part.name else {})
+    return {"type": "image", "source": source}
+
+
+def _assistant_blocks(message: Message, ids: CallIds, unpaired: set[str], prefix: Prefix) -> list[Json]:
+    own = _is_own(message)
+    thinking_holds = own and prefix.admits_thinking_of(message)
+    blocks: list[Json] = []
+    for part in message.parts:
+        extra = (getattr(part, "extra", None) or {}) if own else {}
+        if isinstance(part, TextPart) and part.text.strip():
+            blocks.append({"type": "text", "text": part.text, **extra})
+        elif isinstance(part, ToolCallPart):
+            call = {"type": "tool_use", "id": ids.of_call(part), "name": wire_name(part), "input": part.arguments}
+            blocks.append(call | extra)
+        elif isinstance(part, ThinkingPart) and part.signature and thinking_holds:
+            blocks.append({"type": "thinking", "thinking": part.text, "signature": part.signature, **extra})
+        elif isinstance(part, RawPart) and own:
+            if _server_call_id(part.block) in unpaired:
+                thinking_holds = False
+            elif thinking_holds or part.block.get("type") not in _THINKING:
+                blocks.append(part.block)
+    while blocks and blocks[-1].get("type") in _THINKING:  # The API refuses a message that ends in thinking.
+        blocks.pop()
+    return blocks
+
+
+def _is_own(message: Message) -> bool:
+    return (message.model or "").startswith("anthropic/")
+
+
+def _server_call_id(block: Json) -> str | None:
+    return block.get("id") if block.get("type") in _SERVER_CALLS else block.get("tool_use_id")
+
+
+def _unpaired_server_calls(messages: Sequence[Message], newest: int) -> set[str]:
+    """A paused turn that never went on leaves a server tool's call without its result, which the API refuses."""
+    calls: set[str] = set()
+    results: set[str] = set()
+    may_still_run: set[str] = set()
+    for index, message in enumerate(messages):
+        for part in message.parts:
+            if isinstance(part, RawPart) and (call_id := _server_call_id(part.block)):
+                is_call = part.block.get("type") in _SERVER_CALLS
+                (calls if is_call else results).add(call_id)
+                if is_call and index > newest:
+                    may_still_run.add(call_id)
+    return (calls ^ results) - may_still_run

@@ -1,0 +1,173 @@
+"""Reads a Messages stream."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from turnlog.adapters.models.errors import ProviderFault
+from turnlog.adapters.models.prices import Listing
+from turnlog.adapters.models.transcript import Json, count, tool_call
+from turnlog.commands.ports.model import ModelError, ModelItem, ModelReply, TokenCounts
+from turnlog.domain.content import Part, RawPart, TextPart, ThinkingPart, ToolCallPart
+from turnlog.domain.events.turn import ExtensionEvent, NoticeEvent, ThinkingDeltaEvent, ToolCallDeltaEvent
+from turnlog.domain.text import scrub_deep
+
+_OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")
+_CITATION_FIELDS = ("url", "title", "cited_text", "document_title", "source")
+
+
+class _Block:
+    def __init__(self, start: Json) -> None:
+        self.start = start
+        self.type: str = start["type"]
+        self.pieces: defaultdict[str, list[str]] = defaultdict(list)
+        self.citations: list[Json] = list(start.get("citations") or ())
+        self.closed = False
+
+    def whole(self) -> Json:
+        """The block as a reply without streaming would hold it, apart from a tool's input."""
+        block = {key: value for key, value in self.start.items() if key != "citations"}
+        for key, pieces in self.pieces.items():
+            if key != "partial_json":
+                block[key] = (block.get(key) or "") + "".join(pieces)
+        if self.citations:
+            block["citations"] = self.citations
+        whole: Json = scrub_deep(block)
+        return whole
+
+    def arguments(self) -> str:
+        given = self.start.get("input")
+        return "".join(self.pieces["partial_json"]) or (json.dumps(given) if given else "")
+
+    def part(self, cut: bool) -> Part | None:
+        block = self.whole()
+        if self.type == "text":
+            return TextPart(text=block.get("text") or "", extra=_rest(block, "text"))
+        if self.type == "thinking":
+            signature, extra = block.get("signature") or None, _rest(block, "thinking", "signature")
+            return ThinkingPart(text=block.get("thinking") or "", signature=signature, extra=extra)
+        if self.type == "tool_use":
+            extra = _rest(block, "id", "name", "input")
+            return tool_call(block["id"], block["name"], self.arguments(), cut=cut or not self.closed, extra=extra)
+        if "input" in block or self.pieces["partial_json"]:
+            call = tool_call("", "", self.arguments(), cut=not self.closed)
+            return None if call.error else RawPart(block=block | {"input": call.arguments})
+        return RawPart(block=block)
+
+
+class MessageFold:
+    def __init__(self, listing: Listing) -> None:
+        self._listing = listing
+        self._blocks: dict[int, _Block] = {}
+        self._usage: Json = {}
+        self._stop_reason: str | None = None
+        self._stop_details: Json = {}
+
+    @property
+    def complete(self) -> bool:
+        return self._stop_reason is not None
+
+    def feed(self, event: Json) -> Iterator[ModelItem]:
+        match event.get("type"):
+            case "content_block_delta":
+                yield from self._extend(self._blocks[event["index"]], event["delta"])
+            case "content_block_start":
+                yield from self._open(event["index"], _Block(event["content_block"]))
+            case "content_block_stop":
+                if block := self._blocks.get(event["index"]):
+                    yield from self._close(block)
+            case "message_start":
+                message = event["message"]
+                for index, given in enumerate(message.get("content") or ()):
+                    yield from self._open(index, _Block(given))
+                    yield from self._close(self._blocks[index])
+                self._stop_reason = message.get("stop_reason")
+                yield from self._count(message.get("usage"))
+            case "message_delta":
+                self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
+                self._stop_details = event["delta"].get("stop_details") or {}
+                yield from self._count(event.get("usage"))
+            case "message_stop":
+                if self._blocks and all(block.closed for block in self._blocks.values()):
+                    self._stop_reason = self._stop_reason or "end_turn"
+            case "error":
+                raise ProviderFault(event)
+            case "ping":
+                pass
+            case unknown:
+                yield ExtensionEvent(name=f"anthropic.{unknown}", payload=scrub_deep(event))
+
+    def finish(self) -> Iterator[ModelItem]:
+        reason = self._stop_reason
+        if reason == "schema_enforcement_failed":
+            raise ModelError("The model's reply did not fit the required schema.", retryable=True)
+        blocks = list(self._blocks.values())
+        made = (block.part(cut=reason in _OUT_OF_ROOM and block is blocks[-1]) for block in blocks)
+        parts = [part for part in made if part is not None]
+        if reason == "refusal":
+            yield NoticeEvent(
+                code="refusal", message=self._stop_details.get("explanation") or "The model declined to answer."
+            )
+            parts = [part for part in parts if not isinstance(part, ToolCallPart)]
+        yield ModelReply(parts, reason)
+
+    def _open(self, index: int, block: _Block) -> Iterator[ModelItem]:
+        self._blocks[index] = block
+        if block.type == "text" and block.start.get("text"):
+            yield block.start["text"]
+        elif block.type == "thinking" and block.start.get("thinking"):
+            yield ThinkingDeltaEvent(text=block.start["thinking"])
+
+    def _extend(self, block: _Block, delta: Json) -> Iterator[ModelItem]:
+        # Every kind of delta, known or not, adds text to the block's fields of the same names.
+        for key, piece in delta.items():
+            if key == "citation":
+                block.citations.append(piece)
+            elif key != "type" and isinstance(piece, str) and piece:
+                block.pieces[key].append(piece)
+                if key == "text" and block.type == "text":
+                    yield piece
+                elif key == "thinking":
+                    yield ThinkingDeltaEvent(text=piece)
+                elif key == "partial_json" and block.type == "tool_use":
+                    yield ToolCallDeltaEvent(
+                        tool_call_id=block.start["id"], tool_name=block.start["name"], args_delta=piece
+                    )
+
+    def _close(self, block: _Block) -> Iterator[ModelItem]:
+        block.closed = True
+        if block.citations:
+            sources = [{key: cited[key] for key in _CITATION_FIELDS if cited.get(key)} for cited in block.citations]
+            yield ExtensionEvent(
+                name="citations", payload={"text": block.whole().get("text"), "sources": scrub_deep(sources)}
+            )
+        elif block.type == "server_tool_use" and isinstance(part := block.part(cut=False), RawPart):
+            yield ExtensionEvent(
+                name="server_tool_use", payload={key: part.block.get(key) for key in ("id", "name", "input")}
+            )
+
+    def _count(self, usage: Json | None) -> Iterator[ModelItem]:
+        """Counts are totals so far, and one that is left out keeps its earlier value."""
+        if not usage:
+            return
+        self._usage |= {key: value for key, value in usage.items() if value is not None}
+        # The top-level counts leave out a compaction pass, which is billed all the same.
+        passes = [self._usage, *(it for it in self._usage.get("iterations", ()) if it.get("type") == "compaction")]
+        fresh, output, read, written = (
+            sum(count(one.get(key)) for one in passes)
+            for key in ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+        )
+        counts = TokenCounts(fresh + read + written, output, read, written, final=self.complete)
+        billed_apart = {
+            "web_searches": count(self._usage.get("server_tool_use", {}).get("web_search_requests")),
+            "cache_write_1h_tokens": count(self._usage.get("cache_creation", {}).get("ephemeral_1h_input_tokens")),
+        }
+        if self.complete and any(billed_apart.values()):
+            counts = replace(counts, cost_usd=self._listing.price(counts, **billed_apart))
+        yield counts
+
+
+def _rest(block: Json, *known: str) -> dict[str, Any] | None:
+    return {key: value for key, value in block.items() if key not in ("type", *known) and value is not None} or None

@@ -1,0 +1,139 @@
+"""Watches a model request at the moment it leaves the SDK.
+
+What it reports is agreement at handoff, never proof of delivery: a transport or proxy may still change or lose it.
+"""
+
+import functools
+import inspect
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from enum import StrEnum
+from typing import Any, TypeVar
+
+from turnlog.commands.ports.model import Handoff
+
+_Client = TypeVar("_Client")
+_TRANSCRIPT_KEYS = ("system", "instructions", "messages", "input")
+_NOT_TEXT = frozenset({"type", "cache_control"})
+
+
+class OpenAIPayloadMatch(StrEnum):
+    """Whether the text that left the SDK, of either provider, was the transcript that the turn meant to send."""
+
+    MATCHED = "matched"
+    MISMATCHED = "mismatched"
+    UNKNOWN = "unknown"
+
+
+class RequestObserver:
+    """One attempt's view of its request."""
+
+    def __init__(self, intended: Mapping[str, Any]) -> None:
+        self._intended = intended
+        self.match = OpenAIPayloadMatch.UNKNOWN
+        self.body: dict[str, Any] | None = None
+
+    def see(self, payload: object) -> None:
+        self.body = _as_object(payload)
+        if self.body is None or not self.body.keys() & _TRANSCRIPT_KEYS:
+            self.match = OpenAIPayloadMatch.UNKNOWN
+        elif self.body == self._intended or _transcript(self.body) == _transcript(self._intended):
+            self.match = OpenAIPayloadMatch.MATCHED
+        else:
+            self.match = OpenAIPayloadMatch.MISMATCHED
+
+    def handoff(self) -> Handoff:
+        return Handoff(self.match.value, self.body)
+
+
+_observer: ContextVar[RequestObserver | None] = ContextVar("turnlog_request_observer", default=None)
+
+
+@contextmanager
+def bind_observer(observer: RequestObserver | None) -> Iterator[None]:
+    """Never `yield` from a generator inside this block, or its consumer would run in the observer's scope."""
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
+
+
+def suspend_request_boundary() -> AbstractContextManager[None]:
+    """Requests made inside this block are not taken for the current attempt's."""
+    return bind_observer(None)
+
+
+def mark_request_boundary(payload: Mapping[str, Any] | bytes | str | None = None) -> None:
+    """Tell the current attempt that this JSON body is leaving. Outside an attempt it does nothing."""
+    observer = _observer.get()
+    if observer is not None:
+        observer.see(payload)
+
+
+def install_openai_request_observer(client: _Client) -> _Client:
+    """Make an OpenAI or Anthropic SDK client, and its copies, mark each request. Anything else passes through.
+
+    The client is returned. Its HTTP client is never touched.
+    """
+    if is_sdk_client(client) and not hasattr(client, "_marks_request_boundary"):
+        base: Any = type(client)
+        client.__class__ = _observed_class(base)
+    return client
+
+
+def is_sdk_client(client: object) -> bool:
+    # Asked of the class, because a mock instance claims to have every attribute.
+    return inspect.isfunction(getattr(type(client), "_prepare_request", None))
+
+
+@functools.cache
+def _observed_class(base: Any) -> Any:
+    # `_prepare_request` is private, but no public hook of both SDKs sees the final bytes. A test fails if it moves.
+    async def prepare_async(self: Any, request: Any) -> None:
+        with suspend_request_boundary():  # Fetching a credential may make requests of its own.
+            await base._prepare_request(self, request)
+        _mark(request)
+
+    def prepare_sync(self: Any, request: Any) -> None:
+        with suspend_request_boundary():
+            base._prepare_request(self, request)
+        _mark(request)
+
+    hook = prepare_async if inspect.iscoroutinefunction(base._prepare_request) else prepare_sync
+    return type(base.__name__, (base,), {"_prepare_request": hook, "_marks_request_boundary": True})
+
+
+def _mark(request: Any) -> None:
+    try:
+        content = request.content
+    except RuntimeError:  # A streamed upload can't be read twice.
+        content = None
+    mark_request_boundary(content)
+
+
+def _as_object(payload: object) -> dict[str, Any] | None:
+    if isinstance(payload, bytes | str):
+        try:
+            payload = json.loads(payload)
+        except (ValueError, RecursionError):
+            return None
+    return dict(payload) if isinstance(payload, Mapping) else None
+
+
+def _transcript(body: Mapping[str, Any]) -> list[object]:
+    return [leaf for key in _TRANSCRIPT_KEYS for leaf in _leaves(body.get(key))]
+
+
+def _leaves(value: object) -> Iterator[object]:
+    """Roles and what was said, in order, whether content is a string or a list of blocks."""
+    if isinstance(value, Mapping):
+        for key in sorted(value.keys() - _NOT_TEXT):
+            yield from _leaves(value[key])
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _leaves(item)
+    elif value is not None:
+        yield value

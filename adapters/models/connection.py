@@ -1,0 +1,170 @@
+"""An SDK client that makes one observed attempt a call, and gives a stream's events as plain JSON."""
+
+import asyncio
+import importlib
+import importlib.util
+import inspect
+import operator
+import threading
+from collections.abc import AsyncGenerator, AsyncIterable, Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from turnlog.adapters.models.boundary import (
+    RequestObserver,
+    bind_observer,
+    install_openai_request_observer,
+    is_sdk_client,
+)
+from turnlog.adapters.models.errors import ProviderFault, one_line
+from turnlog.commands.ports.model import Handoff, ModelError
+from turnlog.domain.errors import ConfigurationError, MissingExtraError
+
+
+@dataclass(frozen=True)
+class Sdk:
+    package: str
+    client_class: str
+    resources: tuple[str, ...]
+    """The attributes of a client that are used. The SDK imports each one's code on first access."""
+
+
+class Connection:
+    """Shared by a model and its siblings. A client of the user's is used through a copy, and never closed."""
+
+    def __init__(self, sdk: Sdk, base_url: str, *, client: Any = None, **credentials: str) -> None:
+        if client is None:
+            _check_setup(sdk, base_url, credentials)
+        elif is_sdk_client(client):
+            _check_client(sdk, client)
+            base_url = str(client.base_url)
+        elif not hasattr(client, sdk.resources[0].partition(".")[0]):
+            raise ConfigurationError(f"client must be {sdk.package}.{sdk.client_class}, not {type(client).__name__}.")
+        self.base_url = base_url
+        self.host = urlsplit(base_url).hostname or ""
+        self._sdk = sdk
+        self._given = client
+        self._credentials = credentials
+        self._client: Any = None
+        self._opening = threading.Lock()
+
+    @property
+    def is_open(self) -> bool:
+        return self._client is not None
+
+    @property
+    def secrets(self) -> list[str]:
+        known = (getattr(self._client, name, None) for name in ("api_key", "auth_token"))
+        return [secret for secret in (*known, urlsplit(self.base_url).password) if isinstance(secret, str)]
+
+    def open(self) -> Any:
+        """Blocks for as long as the SDK takes to import, so call it in a thread."""
+        with self._opening:
+            if self._client is None:
+                self._client = self._make_client()
+            return self._client
+
+    async def aclose(self) -> None:
+        client, self._client = self._client, None
+        if client is not None and self._given is None:
+            await client.close()
+
+    async def events(
+        self, resource: str, body: Mapping[str, Any], required: tuple[str, ...]
+    ) -> AsyncGenerator[Handoff | Any, None]:
+        """The `Handoff`, then each event. Raises `ProviderFault`, or `ModelError` where the provider said nothing."""
+        client = self._client or await asyncio.to_thread(self.open)
+        observer = RequestObserver(body)
+        async with AsyncExitStack() as stack:
+            try:
+                with bind_observer(observer):
+                    stream = await self._send(stack, client, resource, body, required)
+            except Exception as error:
+                yield observer.handoff()
+                raise self._failure(error, "could not be reached") from None
+            yield observer.handoff()
+            try:
+                async for event in stream:
+                    yield event if type(event) is dict else _as_json(event)
+            except Exception as error:
+                raise self._failure(error, "broke off its stream") from None
+
+    async def _send(
+        self, stack: AsyncExitStack, client: Any, resource: str, body: Mapping[str, Any], required: tuple[str, ...]
+    ) -> AsyncIterable[Any]:
+        endpoint = operator.attrgetter(resource)(client)
+        if not is_sdk_client(client):
+            mocked: AsyncIterable[Any] = await endpoint.create(**body)
+            return mocked
+        # What goes as `extra_body` needs no parameter of that name in the SDK.
+        named = {key: body[key] for key in required}
+        rest = {key: value for key, value in body.items() if key not in named}
+        response = await stack.enter_async_context(endpoint.with_streaming_response.create(**named, extra_body=rest))
+        # Plain JSON keeps the fields and shapes that the SDK's types don't know, and costs far less to build.
+        plain_stream = importlib.import_module(self._sdk.package).AsyncStream[object]
+        stream: AsyncIterable[Any] = await stack.enter_async_context(await response.parse(to=plain_stream))
+        return stream
+
+    def _make_client(self) -> Any:
+        if self._given is None:
+            client_class = getattr(importlib.import_module(self._sdk.package), self._sdk.client_class)
+            client = client_class(base_url=self.base_url, max_retries=0, **self._credentials)
+        elif is_sdk_client(self._given):
+            client = self._given.with_options(max_retries=0)
+        else:
+            return self._given
+        operator.attrgetter(*self._sdk.resources)(client)
+        return install_openai_request_observer(client)
+
+    def _failure(self, error: Exception, trouble: str) -> Exception:
+        """The SDK's own exception is dropped, as it may hold the key."""
+        response, body = getattr(error, "response", None), getattr(error, "body", None)
+        if response is not None and isinstance(getattr(error, "status_code", None), int):
+            return ProviderFault(body, response.status_code, response.headers)
+        if body is not None:
+            return ProviderFault(body)
+        cause = error.__cause__ or error
+        reason = one_line(f"{type(cause).__name__}: {cause}".removesuffix(": "), self.secrets)
+        address = urlsplit(self.base_url).netloc.rpartition("@")[2]
+        return ModelError(
+            f"The provider at {address} {trouble} ({reason}).", retryable=not isinstance(error, TypeError)
+        )
+
+
+def _as_json(event: Any) -> Any:
+    return event.model_dump(exclude_unset=True, warnings=False) if hasattr(event, "model_dump") else event
+
+
+def _check_setup(sdk: Sdk, base_url: str, credentials: Mapping[str, str]) -> None:
+    require_sdk(sdk)
+    try:
+        address = urlsplit(base_url)
+        usable = address.scheme in ("http", "https") and bool(address.hostname) and address.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ConfigurationError(f"The base URL for {sdk.package} must look like https://HOST[:PORT][/PATH].")
+    if not all(key.isascii() and key.isprintable() for key in credentials.values()):
+        raise ConfigurationError(f"The API key for {sdk.package} holds a character that no key has. Copy it again.")
+
+
+def require_sdk(sdk: Sdk) -> None:
+    try:
+        found = importlib.util.find_spec(sdk.package) is not None
+    except ImportError:
+        found = False
+    if not found:
+        raise MissingExtraError(f"The {sdk.package} provider", sdk.package)
+
+
+def _check_client(sdk: Sdk, client: Any) -> None:
+    packages = {base.__module__.partition(".")[0] for base in type(client).__mro__}
+    if sdk.package not in packages:
+        raise ConfigurationError(f"client must be {sdk.package}.{sdk.client_class}, not {type(client).__name__}.")
+    if not inspect.iscoroutinefunction(type(client)._prepare_request):
+        raise ConfigurationError(
+            f"{type(client).__name__} is a sync client, which would block every turn. "
+            f"Pass an async one, such as {sdk.package}.{sdk.client_class}."
+        )

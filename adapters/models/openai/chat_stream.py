@@ -1,0 +1,134 @@
+"""Reads a Chat Completions stream of any vendor."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from turnlog.adapters.models.errors import ProviderFault
+from turnlog.adapters.models.openai.chat_calls import CallFragments
+from turnlog.adapters.models.openai.think_tags import Piece, ThinkTags
+from turnlog.adapters.models.openai.usage import read_usage
+from turnlog.adapters.models.transcript import Json
+from turnlog.commands.ports.model import ModelItem, ModelReply
+from turnlog.domain.content import Part, TextPart, ThinkingPart
+from turnlog.domain.events.turn import ExtensionEvent, NoticeEvent, ThinkingDeltaEvent
+from turnlog.domain.text import scrub, scrub_deep
+
+_STOP_REASONS = {
+    "stop": "end_turn",
+    "eos": "end_turn",
+    "tool_calls": "tool_use",
+    "length": "max_tokens",
+    "model_length": "max_tokens",
+    "content_filter": "refusal",
+}
+_FAILURES = ("error", "abort", "insufficient_system_resource", "network_error")
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+
+
+class ChatFold:
+    def __init__(self) -> None:
+        self._tags = ThinkTags()
+        self._calls = CallFragments()
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._reasoning_field: str | None = None
+        self._details: list[Json] = []
+        self._refusal: list[str] = []
+        self._finish_reason: str | None = None
+        self._has_spoken = False
+        self._ended_in_usage = False
+
+    @property
+    def complete(self) -> bool:
+        """Some vendors give no finish reason, and end with a chunk that only has the usage."""
+        return self._finish_reason is not None or self._ended_in_usage
+
+    def feed(self, chunk: Json) -> Iterator[ModelItem]:
+        if chunk.get("error"):
+            raise ProviderFault(chunk)
+        choice: Json = next((choice for choice in chunk.get("choices") or () if not choice.get("index")), {})
+        delta = choice.get("delta") or {}
+        yield from self._read(delta)
+        self._finish_reason = choice.get("finish_reason") or self._finish_reason
+        usage = chunk.get("usage") or choice.get("usage") or (chunk.get("x_groq") or {}).get("usage")
+        if any(value for key, value in delta.items() if key != "role"):
+            self._has_spoken, self._ended_in_usage = True, False
+        elif usage:
+            self._ended_in_usage = self._has_spoken
+        if usage:
+            yield read_usage(usage, final=self.complete)
+        if choice.get("error") or choice.get("finish_reason") in _FAILURES:
+            raise ProviderFault(choice.get("error") or f"finish_reason {self._finish_reason}")
+
+    def finish(self) -> Iterator[ModelItem]:
+        yield from self._say(self._tags.flush())
+        reason = _STOP_REASONS.get(self._finish_reason or "stop", self._finish_reason)
+        parts: list[Part] = []
+        if self._reasoning or self._details or self._reasoning_field:
+            extra = {"field": self._reasoning_field, "reasoning_details": scrub_deep(self._details)}
+            kept = {key: value for key, value in extra.items() if value}
+            parts.append(ThinkingPart(text=scrub("".join(self._reasoning)), extra=kept or None))
+        if self._text:
+            parts.append(TextPart(text=scrub("".join(self._text))))
+        if self._refusal or reason == "refusal":
+            reason = "refusal"
+            said = scrub("".join(self._refusal)) or "The provider's content filter stopped the answer."
+            yield NoticeEvent(code="refusal", message=said)
+        elif calls := self._calls.parts(cut=reason == "max_tokens"):
+            parts += calls
+            reason = "tool_use" if reason == "end_turn" else reason
+        yield ModelReply(parts, reason)
+
+    def _read(self, delta: Json) -> Iterator[ModelItem]:
+        for field in _REASONING_FIELDS:
+            # Only the first, as some servers send the same reasoning under two names.
+            if (reasoning := delta.get(field)) and isinstance(reasoning, str):
+                self._reasoning_field = field
+                yield from self._say([Piece(reasoning, True)])
+                break
+        for detail in delta.get("reasoning_details") or ():
+            self._add_detail(detail)
+            if self._reasoning_field is None and (said := detail.get("text") or detail.get("summary")):
+                yield from self._say([Piece(said, True)])
+        yield from self._read_content(delta.get("content"))
+        if delta.get("refusal"):
+            self._refusal.append(delta["refusal"])
+        for fragment in delta.get("tool_calls") or ():
+            if event := self._calls.feed(fragment):
+                yield event
+        if delta.get("annotations"):
+            yield ExtensionEvent(name="annotations", payload=scrub_deep(delta["annotations"]))
+
+    def _read_content(self, content: Any) -> Iterator[ModelItem]:
+        if isinstance(content, str):
+            yield from self._say(self._tags.feed(content))
+            return
+        for block in content or ():
+            if isinstance(block, str):
+                yield from self._read_content(block)
+            elif block.get("type") == "text":
+                yield from self._read_content(block.get("text"))
+            elif block.get("type") == "thinking":
+                thought = block.get("thinking") or ""
+                text = thought if isinstance(thought, str) else "".join(piece.get("text") or "" for piece in thought)
+                yield from self._say([Piece(text, True)] if text else [])
+            else:
+                yield ExtensionEvent(name=f"openai.{block.get('type')}", payload=scrub_deep(block))
+
+    def _say(self, pieces: Iterable[Piece]) -> Iterator[ModelItem]:
+        for text, is_reasoning in pieces:
+            (self._reasoning if is_reasoning else self._text).append(text)
+            yield ThinkingDeltaEvent(text=text) if is_reasoning else text
+
+    def _add_detail(self, detail: Json) -> None:
+        """OpenRouter streams each block of reasoning in pieces, and takes it back whole."""
+        last = self._details[-1] if self._details else {}
+        same_block = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+        if not (last and same_block) or "data" in detail or (last.get("signature") and detail.get("text")):
+            self._details.append(dict(detail))
+            return
+        for key, value in detail.items():
+            if key in ("text", "summary"):
+                last[key] = (last.get(key) or "") + (value or "")
+            elif value:
+                last[key] = value

@@ -1,0 +1,110 @@
+"""Reads a Responses stream."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from turnlog.adapters.models.errors import ProviderFault
+from turnlog.adapters.models.openai.usage import read_usage
+from turnlog.adapters.models.transcript import Json, tool_call
+from turnlog.commands.ports.model import ModelItem, ModelReply
+from turnlog.domain.content import Part, RawPart, TextPart, ThinkingPart, ToolCallPart
+from turnlog.domain.events.turn import ExtensionEvent, NoticeEvent, ThinkingDeltaEvent, ToolCallDeltaEvent
+from turnlog.domain.text import scrub, scrub_deep
+
+_STOP_REASONS = {"max_output_tokens": "max_tokens", "max_tokens": "max_tokens", "content_filter": "refusal"}
+
+
+class ResponseFold:
+    def __init__(self) -> None:
+        self._items: dict[int, Json] = {}
+        self._streamed: defaultdict[int, list[str]] = defaultdict(list)
+        self._stop_reason: str | None = None
+
+    @property
+    def complete(self) -> bool:
+        return self._stop_reason is not None
+
+    def feed(self, event: Json) -> Iterator[ModelItem]:
+        index = event.get("output_index", 0)
+        match event.get("type"):
+            case "response.output_text.delta":
+                yield from self._say(index, "message", event["delta"])
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                yield from self._say(index, "reasoning", event["delta"])
+            case "response.reasoning_summary_part.added" if self._streamed[index]:
+                yield from self._say(index, "reasoning", "\n\n")
+            case "response.function_call_arguments.delta":
+                yield from self._say(index, "function_call", event["delta"])
+            case "response.output_item.added":
+                self._items[index] = event["item"]
+            case "response.output_item.done":
+                yield from self._close(index, event["item"])
+            case "response.output_text.annotation.added":
+                yield ExtensionEvent(name="annotations", payload=[scrub_deep(event.get("annotation"))])
+            case "response.completed" | "response.incomplete" | "response.failed":
+                yield from self._end(event["response"], event["type"])
+            case "error":
+                raise ProviderFault(event)
+            case other if not str(other).startswith(("response.", "keepalive")):
+                yield ExtensionEvent(name=f"openai.{other}", payload=scrub_deep(event))
+
+    def finish(self) -> Iterator[ModelItem]:
+        reason = self._stop_reason
+        parts = [self._part(index, scrub_deep(item)) for index, item in sorted(self._items.items())]
+        refusal = "".join(_texts(item.get("content"), "refusal") for item in self._items.values())
+        if refusal or reason == "refusal":
+            reason, parts = "refusal", [part for part in parts if not isinstance(part, ToolCallPart)]
+            yield NoticeEvent(
+                code="refusal", message=scrub(refusal) or "The provider's content filter stopped the answer."
+            )
+        elif reason == "end_turn" and any(isinstance(part, ToolCallPart) for part in parts):
+            reason = "tool_use"
+        yield ModelReply(parts, reason)
+
+    def _say(self, index: int, kind: str, text: str) -> Iterator[ModelItem]:
+        if not text:
+            return
+        item = self._items.setdefault(index, {"type": kind})
+        self._streamed[index].append(text)
+        if kind == "message":
+            yield text
+        elif kind == "reasoning":
+            yield ThinkingDeltaEvent(text=text)
+        elif kind == "function_call":
+            yield ToolCallDeltaEvent(tool_call_id=item["call_id"], tool_name=item["name"], args_delta=text)
+
+    def _close(self, index: int, item: Json) -> Iterator[ModelItem]:
+        self._items[index] = item
+        if not self._streamed[index]:
+            whole = item.get("arguments") or _texts(item.get("summary"), "text") or _texts(item.get("content"), "text")
+            yield from self._say(index, item["type"], whole)
+
+    def _end(self, response: Json, kind: str) -> Iterator[ModelItem]:
+        if response.get("usage"):
+            yield read_usage(response["usage"])
+        if kind == "response.failed" or response.get("error"):
+            raise ProviderFault(response.get("error"))
+        if not self._items:
+            for index, item in enumerate(response.get("output") or ()):
+                yield from self._close(index, item)
+        reason = (response.get("incomplete_details") or {}).get("reason")
+        self._stop_reason = _STOP_REASONS.get(reason or "", reason) or (
+            "end_turn" if kind == "response.completed" else "incomplete"
+        )
+
+    def _part(self, index: int, item: Json) -> Part:
+        text = scrub("".join(self._streamed[index]))
+        match item["type"]:
+            case "message":
+                return TextPart(text=text, extra={"phase": item["phase"]} if item.get("phase") else None)
+            case "reasoning":
+                extra = {"id": item.get("id"), "summary": item.get("summary") or []}
+                return ThinkingPart(text=text, signature=item.get("encrypted_content"), extra=extra)
+            case "function_call":
+                cut = self._stop_reason != "end_turn" and item.get("status") != "completed"
+                return tool_call(item["call_id"], item["name"], item.get("arguments") or text, cut=cut)
+        return RawPart(block=item)
+
+
+def _texts(blocks: object, key: str) -> str:
+    return "".join(block.get(key) or "" for block in blocks) if isinstance(blocks, list) else ""

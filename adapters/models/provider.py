@@ -1,0 +1,188 @@
+"""What the models behind an SDK share: one attempt, from a prepared body to a reply or a clear error."""
+
+import asyncio
+import copy
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Collection, Iterable, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, ClassVar, Protocol, Self
+
+from turnlog.adapters.models.connection import Connection
+from turnlog.adapters.models.errors import ProviderFault, model_error
+from turnlog.adapters.models.prices import Listing
+from turnlog.adapters.models.transcript import Json, Reader, newest_user_index
+from turnlog.commands.ports.model import (
+    Handoff,
+    ModelError,
+    ModelItem,
+    ModelRequest,
+    Prepared,
+    RequestRejectedError,
+    TokenCounts,
+)
+from turnlog.domain.content import AttachmentPart
+from turnlog.domain.errors import ConfigurationError
+
+_OWN_KEYS = frozenset({"model", "system", "instructions", "messages", "input", "tools", "stream"})
+_STALE_THINKING = re.compile(r"signature|different conversation|encrypted.content|`(redacted_)?thinking` block", re.I)
+_UNREADABLE_MEDIA = re.compile(r"image|vision|multi-?modal|pdf|document|\bfile", re.I)
+_MOST_REFUSALS = 10_000
+
+
+class Fold(Protocol):
+    """Reads one stream."""
+
+    def feed(self, event: Json) -> Iterable[ModelItem]: ...
+
+    @property
+    def complete(self) -> bool:
+        """The SDKs take a stream that stops half way for a finished one, so each format must tell for itself."""
+
+    def finish(self) -> Iterable[ModelItem]:
+        """What was held back, and last the reply."""
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    resource: str
+    required: tuple[str, ...]
+    fold: Fold
+
+
+class ProviderModel(ABC):
+    default_window: ClassVar[int]
+
+    def __init__(
+        self,
+        provider: str,
+        name: str,
+        connection: Connection,
+        context_window: int | None,
+        media_types: Collection[str] | None,
+        extra_body: Mapping[str, Any] | None,
+    ) -> None:
+        if context_window is not None and context_window <= 0:
+            raise ConfigurationError("context_window must be a positive number of tokens.")
+        self._provider = provider
+        self._connection = connection
+        self._window = context_window
+        self._media_types = media_types
+        self._extra_body: Json = plain_json("extra_body", dict(extra_body or {}))
+        if clashes := sorted(self._extra_body.keys() & _OWN_KEYS):
+            raise ConfigurationError(f"extra_body can't set {', '.join(clashes)}: turnlog writes that itself.")
+        self._refused: set[str] = set()
+        self._rename(name)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._name!r})"
+
+    @property
+    def id(self) -> str:
+        return f"{self._provider}/{self._name}"
+
+    @property
+    def context_window(self) -> int:
+        return self._window or self._listing.context_window or self.default_window
+
+    def sibling(self, name: str) -> Self:
+        if name == self._name:
+            return self
+        other = copy.copy(self)
+        other._window = other._media_types = None
+        other._rename(name)
+        return other
+
+    async def load(self) -> None:
+        if not (self._listing.is_loaded and self._connection.is_open):
+            await asyncio.to_thread(lambda: (self._connection.open(), self._listing.entry))
+
+    @abstractmethod
+    def prepare(self, request: ModelRequest) -> Prepared: ...
+
+    async def stream(self, prepared: Prepared) -> AsyncGenerator[ModelItem, None]:
+        await self.load()
+        endpoint = self._endpoint(prepared)
+        fold, heard = endpoint.fold, False
+        try:
+            async with aclosing(self._connection.events(endpoint.resource, prepared.body, endpoint.required)) as events:
+                async for event in events:
+                    if isinstance(event, Handoff):
+                        yield event
+                        continue
+                    heard = True
+                    for item in fold.feed(event):
+                        yield item
+            if not fold.complete:
+                trouble = "ended before the answer was complete" if heard else "was empty, so check the base URL"
+                raise ModelError(f"{self.id}: the provider's stream {trouble}.", retryable=True)
+            for item in fold.finish():
+                yield item
+        except ProviderFault as fault:
+            raise self._failure(prepared, fault) from None
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise ModelError(f"{self.id}: the provider's stream is malformed.", retryable=True) from error
+
+    def price(self, counts: TokenCounts) -> Decimal | None:
+        return self._listing.price(counts)
+
+    async def aclose(self) -> None:
+        await self._connection.aclose()
+
+    @abstractmethod
+    def _endpoint(self, prepared: Prepared) -> Endpoint: ...
+
+    @abstractmethod
+    def _usual_media_types(self) -> Collection[str]: ...
+
+    def _reader(self) -> Reader:
+        media_types = self._usual_media_types() if self._media_types is None else self._media_types
+        return Reader(self.id, media_types, self._refused)
+
+    def _rename(self, name: str) -> None:
+        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+            raise ConfigurationError(f"{name!r} is not the name of a model.")
+        self._name = name.strip()
+        self._listing = Listing(self._name, self._connection.base_url)
+
+    def _failure(self, prepared: Prepared, fault: ProviderFault) -> ModelError:
+        error = model_error(self.id, fault, self._connection.secrets)
+        if type(error) is RequestRejectedError and self._drop_refused_history(prepared.request, fault.detail):
+            return ModelError(str(error), retryable=True, retry_after=0)
+        return error
+
+    def _drop_refused_history(self, request: ModelRequest, said: str) -> bool:
+        """Old thinking or attachments that the provider won't take would otherwise fail every later turn."""
+        blamed: set[str] = set()
+        if _STALE_THINKING.search(said):
+            blamed = {message.binding for message in request.messages if message.binding}
+        elif _UNREADABLE_MEDIA.search(said):
+            newest = newest_user_index(request.messages)
+            if not _attachment_ids(request, slice(newest, None)):
+                blamed = _attachment_ids(request, slice(newest))
+        if blamed <= self._refused:
+            return False
+        if len(self._refused) > _MOST_REFUSALS:
+            self._refused.clear()
+        self._refused |= blamed
+        return True
+
+
+def plain_json(name: str, value: Any) -> Any:
+    """A private copy of a setting that goes into request bodies, and so into the log."""
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise ConfigurationError(f"{name} must be plain JSON: {error}") from error
+
+
+def left_out(model: str, option: str, reason: str = "") -> str:
+    return f"{model} does not take {option}{reason}, so it was left out."
+
+
+def _attachment_ids(request: ModelRequest, span: slice) -> set[str]:
+    parts = (part for message in request.messages[span] for part in message.parts)
+    return {part.attachment_id for part in parts if isinstance(part, AttachmentPart)}

@@ -1,0 +1,149 @@
+"""What every wire format needs in order to send a history that may have been written by other models."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Collection, Container, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from turnlog.commands.ports.model import RequestRejectedError
+from turnlog.domain.content import AttachmentPart, Message, TextPart, ToolCallPart, ToolResultPart
+from turnlog.domain.text import canonical_json, nests_deeper_than, scrub, scrub_deep
+
+Json = dict[str, Any]
+
+IMAGES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+PDF = "application/pdf"
+CUT_OFF = "The arguments were cut off before they were complete, so the tool was not run."
+_DEEPEST_ARGUMENTS = 64
+
+
+@dataclass(frozen=True)
+class Reader:
+    """The model that a history is being written out for."""
+
+    id: str
+    media_types: Collection[str]
+    refused: Container[str]
+    """The bindings and attachment ids of history that the provider has turned down."""
+
+    def user_parts(self, message: Message, newest: bool) -> list[TextPart | AttachmentPart]:
+        """An attachment that the model can't take fails its own turn, and in later ones is only named."""
+        parts: list[TextPart | AttachmentPart] = []
+        for part in message.parts:
+            if isinstance(part, TextPart) and part.text.strip():
+                parts.append(part)
+            elif isinstance(part, AttachmentPart):
+                taken = part.media_type in self.media_types
+                if newest and not taken:
+                    takes = ", ".join(sorted(self.media_types)) or "text only"
+                    raise RequestRejectedError(
+                        f"{self.id} can't take an attachment of {part.media_type}: it takes {takes}."
+                    )
+                if taken and part.data and (newest or part.attachment_id not in self.refused):
+                    parts.append(part)
+                else:
+                    parts.append(TextPart(text=f"[Attachment not shown: {part.name or part.media_type}]"))
+        return parts
+
+
+class Prefix:
+    """The items of a request so far, with their running digest. Signed thinking holds only after the same prefix."""
+
+    def __init__(self, reader: Reader, *preamble: object) -> None:
+        self.items: list[Json] = []
+        self._reader = reader
+        self._digest = hashlib.sha256(canonical_json([reader.id, *preamble]).encode())
+
+    def append(self, item: Json) -> None:
+        self.items.append(item)
+        self._digest.update(canonical_json(item).encode())
+
+    @property
+    def binding(self) -> str:
+        return self._digest.hexdigest()[:32]
+
+    def admits_thinking_of(self, message: Message) -> bool:
+        return message.binding == self.binding and self.binding not in self._reader.refused
+
+
+class CallIds:
+    """Gives each tool call an id that the provider takes and that no earlier call has, the same in every request."""
+
+    def __init__(self, allowed: str) -> None:
+        self._allowed = re.compile(allowed)
+        self._taken: set[str] = set()
+        self._latest: dict[str, str] = {}
+
+    def of_call(self, call: ToolCallPart, *, own: bool = False) -> str:
+        """`own` says that this very model made the id, so it suits whatever its shape."""
+        wire_id = call.id
+        if wire_id in self._taken or not (own or self._allowed.fullmatch(wire_id)):
+            # Nine letters and digits is the one shape that every vendor takes.
+            wire_id = hashlib.sha256(scrub(f"{len(self._taken)}:{call.id}").encode()).hexdigest()[:9]
+        self._taken.add(wire_id)
+        self._latest[call.id] = wire_id
+        return wire_id
+
+    def of_result(self, result: ToolResultPart) -> str:
+        return self._latest.get(result.tool_call_id, result.tool_call_id)
+
+
+def newest_user_index(messages: Sequence[Message]) -> int:
+    return next((index for index in reversed(range(len(messages))) if messages[index].role == "user"), -1)
+
+
+def results_of(message: Message) -> list[ToolResultPart]:
+    return [part for part in message.parts if isinstance(part, ToolResultPart)]
+
+
+def result_text(result: ToolResultPart) -> str:
+    """Providers refuse blank content."""
+    return result.result if result.result.strip() else "(no output)"
+
+
+def wire_name(call: ToolCallPart) -> str:
+    """A model may call a tool by a name that no provider takes back."""
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", call.name)[:64] or "unnamed"
+
+
+def arguments_json(call: ToolCallPart) -> str:
+    return json.dumps(call.arguments, ensure_ascii=False, separators=(",", ":"))
+
+
+def data_url(attachment: AttachmentPart) -> str:
+    return f"data:{attachment.media_type};base64,{attachment.data}"
+
+
+def tool_call(call_id: str, name: str, arguments: str, *, cut: bool, extra: Json | None = None) -> ToolCallPart:
+    """Parse streamed arguments. `cut` says that the reply ended while they may still have been coming."""
+    parsed, error = _parse_arguments(arguments, cut)
+    return ToolCallPart(id=scrub(call_id), name=scrub(name), arguments=parsed, error=error, extra=extra or None)
+
+
+def _parse_arguments(text: str, cut: bool) -> tuple[Json, str | None]:
+    if text.strip() in ("", "null"):
+        return {}, CUT_OFF if cut else None
+    try:
+        value = json.loads(text, parse_float=_finite, parse_constant=_finite)
+    except (ValueError, RecursionError):
+        return {}, CUT_OFF if cut else "The arguments were cut off or are not valid JSON, so the tool was not run."
+    if not isinstance(value, dict):
+        return {}, "The arguments are not a JSON object, so the tool was not run."
+    if nests_deeper_than(value, _DEEPEST_ARGUMENTS):
+        return {}, f"The arguments nest more than {_DEEPEST_ARGUMENTS} deep, so the tool was not run."
+    return scrub_deep(value), None
+
+
+def _finite(number: str) -> float:
+    value = float(number)
+    if not math.isfinite(value):
+        raise ValueError(number)
+    return value
+
+
+def count(value: object) -> int:
+    """A token count as a provider gave it, which may be null or nonsense."""
+    return int(value) if isinstance(value, int | float) and 0 <= value < 2**38 else 0

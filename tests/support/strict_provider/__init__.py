@@ -1,0 +1,40 @@
+"""A provider on loopback that speaks Messages, Chat Completions and Responses, and refuses what the real ones do."""
+
+from tests.support.strict_provider.server import MODEL_NAMES, WIRES, Received, StrictProvider
+from tests.support.strict_provider.steps import (
+    Block,
+    Call,
+    Cut,
+    Fail,
+    HttpError,
+    Interleaved,
+    Raw,
+    Redacted,
+    Reset,
+    Stall,
+    Stop,
+    Text,
+    Thinking,
+    Usage,
+)
+
+__all__ = [
+    "MODEL_NAMES",
+    "WIRES",
+    "Block",
+    "Call",
+    "Cut",
+    "Fail",
+    "HttpError",
+    "Interleaved",
+    "Raw",
+    "Received",
+    "Redacted",
+    "Reset",
+    "Stall",
+    "Stop",
+    "StrictProvider",
+    "Text",
+    "Thinking",
+    "Usage",
+]
