@@ -1,0 +1,170 @@
+"""One owner's memory, as `client.memory` and `app.shared_memory(...)` give it."""
+
+import asyncio
+import builtins
+from collections.abc import Sequence
+from datetime import date, datetime
+
+from turnlog.commands.clock import now
+from turnlog.commands.memory.service import MemoryService
+from turnlog.domain.errors import ForbiddenError, InvalidInputError, LimitError, NotFoundError
+from turnlog.domain.events.base import Owner, to_datetime
+from turnlog.domain.memory.consolidation import echoes
+from turnlog.domain.memory.dates import parse_time
+from turnlog.domain.memory.entry import MemoryEntry, MemoryGraph, MemoryHit, MemorySource
+from turnlog.domain.memory.events import GraphEdgeCreatedEvent, GraphNodeCreatedEvent, MemoryForgottenEvent
+from turnlog.domain.memory.node import digest
+from turnlog.domain.memory.ops import LAYERS
+from turnlog.domain.memory.ranking import FOLLOWS
+from turnlog.domain.memory.secrets import redact
+from turnlog.domain.memory.statements import from_text
+from turnlog.domain.text import scrub
+from turnlog.projections.memory.graph import Graph, OwnNodes
+from turnlog.projections.memory.search import search
+
+MOST_AT_ONCE = 10_000
+_LONG_TEXT = 2_000
+
+
+class Memory:
+    """A user reads their own entries and their tenant's shared ones, and changes only their own."""
+
+    def __init__(self, service: MemoryService, owner: Owner) -> None:
+        self._service, self._owner = service, owner
+        self._is_shared = not owner.user_id
+
+    async def remember(
+        self,
+        text: str,
+        layer: str = "semantic",
+        at: datetime | date | str | None = None,
+        follows: str | None = None,
+        *,
+        importance: int | None = None,
+    ) -> str:
+        """Add an entry, and give its id. The same call again gives the same entry.
+
+        `at` is when it happened, or when a `prospective` entry is due. `follows` is the id of the entry said just
+        before. What looks like a password or key is stored as `[secret]`.
+        """
+        text, moment = self._text(text, "An entry"), _moment(at)
+        if not text.strip():
+            raise InvalidInputError("An entry needs some text.")
+        _check_layer(layer)
+        if importance is not None:
+            _check_number(importance, "importance", 1, 10)
+        links = []
+        if follows is not None:
+            follows = (await self._changeable(follows)).id
+        meanings = self._service.meanings
+
+        def state() -> GraphNodeCreatedEvent:
+            said = from_text(
+                redact(text),
+                layer,
+                to_datetime(now()),
+                at=moment,
+                follows=follows,
+                importance=importance,
+                shared=self._is_shared,
+            )
+            return meanings.embedded(said) if meanings else said
+
+        said = await asyncio.to_thread(state) if meanings or len(text) > _LONG_TEXT else state()
+        if follows is not None:
+            links.append(GraphEdgeCreatedEvent(source=said.node_id, target=follows, relationship=FOLLOWS))
+        await self._service.write(self._owner, [said, *links])
+        return said.node_id
+
+    async def recall(self, query: str, k: int = 10) -> builtins.list[MemoryHit]:
+        """The `k` entries that best fit the query, best first. Unlike a turn's recall, it strengthens nothing."""
+        query = self._text(query, "A query")
+        _check_number(k, "k", 0, MOST_AT_ONCE)
+        return await self._service.read(self._owner, lambda graph: search(graph, query, k, self._service.near))
+
+    async def list(
+        self, *, layer: str | None = None, limit: int = 100, before: str | None = None
+    ) -> builtins.list[MemoryEntry]:
+        """Live entries, the last stated first. For the next page, give the last one's id as `before`."""
+        if layer is not None:
+            _check_layer(layer)
+        _check_number(limit, "limit", 1, MOST_AT_ONCE)
+
+        def read(graph: Graph) -> builtins.list[MemoryEntry]:
+            start = None if before is None else _key(graph, before)
+            return [*graph.newest(limit, layer=layer, before=start).values()]
+
+        return await self._service.read(self._owner, read)
+
+    async def get(self, entry_id: str) -> MemoryEntry:
+        """One entry, even if it was retracted."""
+        return await self._service.read(self._owner, lambda graph: _entry(graph, entry_id))
+
+    async def history(self, entry_id: str) -> builtins.list[MemorySource]:
+        """Each time that the entry was stated, corrected or retracted, and by which turn, oldest first."""
+        return await self._service.read(self._owner, lambda graph: graph.sources(_key(graph, entry_id)))
+
+    async def forget(self, entry_id: str) -> bool:
+        """Drop an entry, its history and the exchanges that repeat it. False if there is no such entry."""
+        try:
+            entry = await self._changeable(entry_id)
+        except NotFoundError:
+            return False
+
+        def repeating(graph: Graph) -> builtins.list[str]:
+            known = OwnNodes(graph.sql, self._owner)
+            node = known.node(entry.id)
+            return [episode.id for episode in echoes(node, (), known)] if node else []
+
+        ids = [entry.id, *await self._service.read(self._owner, repeating)]
+        await self._service.write(self._owner, [MemoryForgottenEvent(digests=tuple(map(digest, ids)))])
+        return True
+
+    async def graph(self, *, limit: int = 200, including: Sequence[str] = ()) -> MemoryGraph:
+        """At most `limit` nodes, first those named in `including` and then the newest, and the edges between them."""
+        _check_number(limit, "limit", 1, MOST_AT_ONCE)
+        return await self._service.read(self._owner, lambda graph: graph.picture(limit, including[:limit]))
+
+    async def _changeable(self, entry_id: str) -> MemoryEntry:
+        entry = await self.get(entry_id)
+        if entry.shared and not self._is_shared:
+            raise ForbiddenError(f"The entry {entry_id} is shared by the tenant, and only an operator can change it.")
+        return entry
+
+    def _text(self, text: object, what: str) -> str:
+        if not isinstance(text, str):
+            raise InvalidInputError(f"{what} is a string, not {type(text).__name__}.")
+        if len(text) > (most := self._service.longest_text):
+            raise LimitError(f"{what} has {len(text)} characters, and max_message_chars is {most}.")
+        return scrub(text)
+
+
+def _key(graph: Graph, entry_id: object) -> int:
+    if not isinstance(entry_id, str):
+        raise InvalidInputError(f"An entry's id is a string, not {type(entry_id).__name__}.")
+    key = graph.key(entry_id)
+    if key is None:
+        raise NotFoundError(f"No memory entry {entry_id[:120]!r}.")
+    return key
+
+
+def _entry(graph: Graph, entry_id: str) -> MemoryEntry:
+    key = _key(graph, entry_id)
+    return graph.entries([key])[key]
+
+
+def _moment(at: object) -> datetime | None:
+    moment = parse_time(at.isoformat() if isinstance(at, date) else at)
+    if moment is None and at is not None:
+        raise InvalidInputError(f"`at` is a datetime, or an ISO 8601 string such as 2025-03-01T09:00, not {at!r:.60}.")
+    return moment
+
+
+def _check_layer(layer: object) -> None:
+    if layer not in LAYERS:
+        raise InvalidInputError(f"There is no layer {layer!r:.60}. Use one of: {', '.join(LAYERS)}.")
+
+
+def _check_number(value: object, name: str, least: int, most: int) -> None:
+    if type(value) is not int or not least <= value <= most:
+        raise InvalidInputError(f"`{name}` is a whole number from {least} to {most}, not {value!r:.60}.")

@@ -1,0 +1,52 @@
+"""What all of an application's uses of memory share."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from turnlog.commands.clock import new_id, now
+from turnlog.commands.log import Log
+from turnlog.commands.memory.consolidator import Consolidator
+from turnlog.commands.memory.meaning import Meanings
+from turnlog.domain.errors import ProjectionLagError
+from turnlog.domain.events.base import Event, Owner
+from turnlog.domain.memory.change import MemoryChange
+from turnlog.projections.memory.graph import Graph, pending_jobs
+from turnlog.projections.memory.tables import NAME
+from turnlog.projections.ports import ReadModels, Sql
+
+T = TypeVar("T")
+
+_WRITES_AHEAD = 512
+
+
+class MemoryService:
+    def __init__(self, log: Log, read_models: ReadModels, meanings: Meanings | None, longest_text: int) -> None:
+        self.meanings = meanings
+        self.near = meanings.near if meanings else None
+        self.longest_text = longest_text
+        self.consolidator = Consolidator(log, read_models, meanings)
+        self._log, self._read_models = log, read_models
+        self._pace = asyncio.Lock()
+        self._writes = 0
+
+    async def read(self, owner: Owner, read: Callable[[Graph], T]) -> T:
+        """Read a graph that holds what every finished turn taught, even one whose process died before its job ran."""
+
+        def unless_pending(sql: Sql) -> tuple[T] | None:
+            return None if pending_jobs(sql, owner, 1) else (read(Graph(sql, owner, now())),)
+
+        if found := await self._read_models.query(NAME, unless_pending):
+            return found[0]
+        await self.consolidator.settle(owner)
+        return await self._read_models.query(NAME, lambda sql: read(Graph(sql, owner, now())))
+
+    async def write(self, owner: Owner, events: Sequence[Event]) -> None:
+        # The log takes entries faster than the index does, and a bulk load must not leave every reader waiting.
+        async with self._pace:
+            self._writes += 1
+            if self._writes % _WRITES_AHEAD == 0:
+                with contextlib.suppress(ProjectionLagError):
+                    await self._read_models.query(NAME, lambda sql: None)
+        await self._log.save(MemoryChange.direct(new_id("mem", 32), owner, events))

@@ -1,0 +1,174 @@
+"""Takes hidden extraction blocks out of a model's text as it streams."""
+
+import re
+
+from turnlog.domain.events.base import Event
+from turnlog.domain.events.internal import DiagnosticEvent
+from turnlog.domain.memory.events import MemoryExtractedEvent
+from turnlog.domain.memory.ops import Op, parse_block
+from turnlog.domain.memory.secrets import without_secrets
+from turnlog.domain.text import utf8_size
+
+MAX_BLOCK_BYTES = 256 * 1024
+
+_OPENERS = ("<MEMORY_EXTRACT>", "<GRAPH_OPERATIONS>")
+_CLOSERS = ("</MEMORY_EXTRACT>", "</GRAPH_OPERATIONS>")
+_OPENER = re.compile("|".join(_OPENERS))
+_CLOSER = re.compile("|".join(_CLOSERS))
+_BODY_TOKEN = re.compile(r'\\[\\"]|"|' + _CLOSER.pattern)
+_FENCE = r"(?:[`~]{3,8}[A-Za-z0-9]{0,8}+\s*+)"
+# After an opener comes JSON, or at once a closer. "[see below]" is not JSON, so a list's first item decides.
+_BLOCK_START = re.compile(rf"\s*+{_FENCE}?(?:\{{|\[\s*+(?:[^\sA-Za-z]|null|true|false)|{_CLOSER.pattern})")
+_UNDECIDED = re.compile(rf"\s*+(?:[`~]{{1,2}}|{_FENCE}?(?:\[\s*+[a-z]{{0,4}}|<(?:/[A-Z_]{{0,16}})?)?)\Z")
+_BEGUN = re.compile(r"\s*+(?:[`~]{3}|\[|</)")
+_MOST_RESCANS = 8
+_MOST_PROBLEMS = 20
+
+
+class ExtractionFilter:
+    """Gives the text that a user may see, and keeps the ops of the blocks that it hides.
+
+    Neither depends on how the text is cut into chunks, the time taken is linear, and no input makes it raise.
+    """
+
+    def __init__(self, max_block_bytes: int = MAX_BLOCK_BYTES) -> None:
+        self._limit = max_block_bytes
+        self._ops: list[Op] = []
+        self._problems: list[str] = []
+        self._held = ""
+        """The end of the input, which may turn out to be part of a tag or an escape."""
+        self._opener: list[str] = []
+        """An opener and what followed it, while it may still be prose."""
+        self._body: list[str] | None = None
+        self._size = 0
+        self._in_string = False
+        self._rescans = 0
+
+    def feed(self, text: str) -> str:
+        """The part of the text so far that is now known to be visible."""
+        shown: list[str] = []
+        text, self._held, start = self._held + text, "", 0
+        while start < len(text):
+            if self._body is not None:
+                text, start = self._read_body(self._body, text, start)
+            elif self._opener:
+                text, start = self._decide(text, start, shown)
+            else:
+                start = self._read_prose(text, start, shown)
+        return "".join(shown)
+
+    def flush(self) -> str:
+        """The rest, at the end of the text."""
+        shown = ""
+        while self._body is not None:
+            # What is held is at most half a closer, which is no part of the body.
+            held, self._held = self._held, ""
+            if after := self._close(self._body, ""):
+                shown += self.feed(after + held)
+        if self._opener and _BEGUN.match("".join(self._opener[1:])):
+            self._report("The block was cut off.")
+        else:
+            shown += "".join(self._opener) + self._held
+        self._opener, self._held = [], ""
+        return shown
+
+    def get_extracted_ops(self) -> list[Op]:
+        """The valid ops so far, each with its `type` and `payload` under those names."""
+        return list(self._ops)
+
+    @property
+    def malformed(self) -> list[str]:
+        """What was wrong with each block or op that was dropped. It never quotes them."""
+        return list(self._problems)
+
+    def events(self) -> list[Event]:
+        """What to log: the ops, less any secrets, and the problems."""
+        events: list[Event] = [DiagnosticEvent(source="memory", detail=f"Malformed: {p}") for p in self._problems]
+        if self._ops:
+            events.append(MemoryExtractedEvent(ops=[without_secrets(op) for op in self._ops]))
+        return events
+
+    def _read_prose(self, text: str, start: int, shown: list[str]) -> int:
+        if opener := _OPENER.search(text, start):
+            shown.append(text[start : opener.start()])
+            self._opener = [opener[0]]
+            return opener.end()
+        end = _start_of_partial(text, start, _OPENERS)
+        shown.append(text[start:end])
+        self._held = text[end:]
+        return len(text)
+
+    def _decide(self, text: str, start: int, shown: list[str]) -> tuple[str, int]:
+        if len(self._opener) > 1:
+            if text.isspace() and self._opener[-1][-1].isspace():  # More space decides nothing, so don't look again.
+                self._opener.append(text)
+                return "", 0
+            text, start = "".join(self._opener[1:]) + text[start:], 0
+            del self._opener[1:]
+        if _BLOCK_START.match(text, start):
+            self._body, self._size, self._in_string = [], 0, False
+        elif _UNDECIDED.match(text, start):
+            self._opener.append(text[start:])
+            return "", 0
+        else:
+            shown.append(self._opener[0])
+        self._opener = []
+        return text, start
+
+    def _read_body(self, body: list[str], text: str, start: int) -> tuple[str, int]:
+        scanned = start
+        for token in _BODY_TOKEN.finditer(text, start):
+            scanned = token.end()
+            if token[0] == '"':
+                self._in_string = not self._in_string
+            elif token[0][0] == "<" and not self._in_string:
+                self._keep(body, text[start : token.start()])
+                after = self._close(body, token[0])
+                return (after + text[scanned:], 0) if after else (text, scanned)
+        end = len(text) - 1 if text.endswith("\\", scanned) else _start_of_partial(text, scanned, _CLOSERS)
+        self._keep(body, text[start:end])
+        self._held = text[end:]
+        return "", 0
+
+    def _keep(self, body: list[str], text: str) -> None:
+        self._size += utf8_size(text)
+        if self._size <= self._limit:
+            body.append(text)
+
+    def _close(self, pieces: list[str], closer: str) -> str:
+        """End the block, and give any text that proves to have come after it."""
+        self._body = None
+        if self._size > self._limit:
+            self._report(f"The block is larger than max_extraction_bytes ({self._limit}).")
+            return ""
+        body = "".join(pieces)
+        try:
+            ops, problems = parse_block(body)
+        except ValueError as error:
+            self._report(f"The block is not JSON: {error}." if closer else "The block was cut off.")
+            return self._after_missed_closer(body, closer)
+        self._ops += ops
+        for problem in problems:
+            self._report(problem)
+        return ""
+
+    def _after_missed_closer(self, body: str, closer: str) -> str:
+        """A lost quote makes the real closer look like part of a string. It is the one where the brackets balance."""
+        self._rescans += 1
+        depth = start = 0
+        for missed in _CLOSER.finditer(body) if self._rescans <= _MOST_RESCANS else ():
+            piece, start = body[start : missed.start()], missed.end()
+            depth += piece.count("{") + piece.count("[") - piece.count("}") - piece.count("]")
+            if depth <= 0:
+                return body[start:] + closer
+        return ""
+
+    def _report(self, problem: str) -> None:
+        if len(self._problems) < _MOST_PROBLEMS:
+            self._problems.append(problem)
+
+
+def _start_of_partial(text: str, start: int, tags: tuple[str, str]) -> int:
+    """Where an unfinished tag begins at the end of the text; else the text's length."""
+    index = text.rfind("<", max(start, len(text) - len(tags[1])))
+    return index if index >= 0 and any(tag.startswith(text[index:]) for tag in tags) else len(text)

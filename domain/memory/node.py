@@ -1,0 +1,73 @@
+"""A node of the graph is the fold of all that was stated about it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from turnlog.domain.memory.entry import EXCHANGE
+from turnlog.domain.memory.events import NodeStatement
+
+USUAL_IMPORTANCE = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    id: str
+    layer: str
+    label: str
+    text: str
+    name: str | None
+    properties: dict[str, Any] | None
+    importance: int
+
+    @property
+    def is_exchange(self) -> bool:
+        return self.layer == "episodic" and self.label == EXCHANGE
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for nodes that may be the same thing."""
+        return digest(self.layer, plain(f"{self.label} {self.name}" if self.name else self.text))
+
+
+def restate(node: Node | None, said: NodeStatement) -> Node:
+    """The node after one more statement. A fact that keeps its name keeps its properties; all else is replaced."""
+    name, properties, text = said.name, said.properties, said.text
+    if node and properties is not None and node.properties is not None and _keeps_name(node, said):
+        name = name or node.name
+        properties = {**node.properties, **properties}
+        text = describe(said.label, name, properties)
+    importance = said.importance or (node.importance if node else USUAL_IMPORTANCE)
+    return Node(said.node_id, said.layer, said.label, text, name, properties, importance)
+
+
+def describe(label: str, name: str | None, properties: dict[str, Any]) -> str:
+    """A node as a line of text: `Dog: Rex; breed: pug`."""
+    details = [f"{key}: {spell(value)}" for key, value in sorted(properties.items()) if spell(value)]
+    body = "; ".join([name, *details] if name else details)
+    return f"{label}: {body}" if body and label and label != name else body or label
+
+
+def spell(value: Any) -> str:
+    """A JSON value in words."""
+    if isinstance(value, dict):
+        return "(" + ", ".join(f"{key}: {spell(item)}" for key, item in sorted(value.items())) + ")" if value else ""
+    if isinstance(value, list):
+        return ", ".join(filter(None, map(spell, value)))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "" if value is None else str(value).strip()
+
+
+def plain(text: str) -> str:
+    """The text less the differences that don't make it another."""
+    return " ".join(text.casefold().split()).rstrip(".!。")
+
+
+def digest(*parts: str) -> str:
+    return hashlib.blake2b(json.dumps(parts).encode(), digest_size=8).hexdigest()
+
+
+def _keeps_name(node: Node, said: NodeStatement) -> bool:
+    return not said.name or not node.name or plain(said.name) == plain(node.name)

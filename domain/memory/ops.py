@@ -1,0 +1,83 @@
+"""The ops that a model writes in an extraction block: which are valid, under which names."""
+
+import json
+import math
+import re
+from typing import Any, Literal, get_args
+
+from turnlog.domain.text import nests_deeper_than, scrub_deep
+
+Layer = Literal["working", "episodic", "semantic", "prospective", "procedural"]
+Op = dict[str, Any]
+
+LAYERS: tuple[str, ...] = get_args(Layer)
+NODE_OPS = {
+    "upsert_node": "semantic",
+    "create_event": "episodic",
+    "set_trigger": "prospective",
+    "register_skill": "procedural",
+}
+"""The ops that write a node, each with its usual layer."""
+
+_DEEPEST = 64
+_ALIASES = {"operation_type": "type", "data": "payload"}
+_FENCE = re.compile(r"(?:`{3,}|~{3,})[A-Za-z0-9]*")
+
+
+def parse_block(body: str) -> tuple[list[Op], list[str]]:
+    """A block's valid ops, and what is wrong with the rest. Raises `ValueError` if it is not JSON at all."""
+    body = body.strip()
+    if fence := _FENCE.match(body):
+        body = body[fence.end() :]
+    try:
+        # Not strict, because models put raw line breaks in strings.
+        value = json.loads(body.rstrip("`~"), strict=False, parse_constant=_finite, parse_float=_finite)
+    except RecursionError:
+        raise ValueError("it nests too deeply") from None
+    if nests_deeper_than(value, _DEEPEST):
+        return [], [f"The block nests more than {_DEEPEST} deep."]
+    items = value.get("ops", value.get("operations", [value])) if isinstance(value, dict) else value
+    if not isinstance(items, list):
+        return [], ["The block's ops are not a list."]
+    ops, problems = [], []
+    for number, item in enumerate(scrub_deep(items), 1):
+        try:
+            ops.append(checked(item))
+        except ValueError as error:
+            problems.append(f"Op {number} was dropped: {error}.")
+    return ops, problems
+
+
+def checked(item: Any) -> Op:
+    """The op with `type` and `payload` under those names. Raises `ValueError` if it is not valid."""
+    if not isinstance(item, dict):
+        raise ValueError("it is not an object")
+    renamed = {alias: name for alias, name in _ALIASES.items() if name not in item}
+    op: Op = {renamed.get(key, key): value for key, value in item.items()}
+    kind, payload, layer = op.get("type"), op.get("payload"), op.get("layer")
+    if kind not in (*NODE_OPS, "retract_node", "create_edge"):
+        raise ValueError("its type is unknown")
+    if not isinstance(payload, dict):
+        raise ValueError("its payload is not an object")
+    if layer is not None and str(layer).lower() not in (*LAYERS, "any"):
+        raise ValueError("its layer is unknown")
+    if not isinstance(op.get("label"), str | None):
+        raise ValueError("its label is not a string")
+    needed: tuple[str, ...]
+    if kind in NODE_OPS:
+        if not payload and not op.get("label"):
+            raise ValueError("it says nothing")
+        needed = () if payload.get("id") in (None, "") else ("id",)
+    else:
+        needed = ("id",) if kind == "retract_node" else ("source", "target")
+    for name in needed:
+        if type(payload.get(name)) not in (str, int) or not str(payload[name]).strip():
+            raise ValueError(f"its payload needs {name} as a string")
+    return op
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
+        raise ValueError("a number is not finite")
+    return number

@@ -1,0 +1,149 @@
+"""Works out nodes, and their place in the search index, from their statements."""
+
+import json
+import struct
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import fields
+from itertools import groupby
+from typing import NamedTuple
+
+from turnlog.domain.events.base import to_datetime, to_microseconds
+from turnlog.domain.memory import events as ev
+from turnlog.domain.memory.dates import date_terms
+from turnlog.domain.memory.node import Node, restate
+from turnlog.domain.memory.ranking import DAY
+from turnlog.domain.memory.terms import terms
+from turnlog.projections.columns import pack, to_json
+from turnlog.projections.memory.tables import scoped_key, term_key
+from turnlog.projections.ports import Row, Sql
+
+STATEMENTS: dict[str, type[ev.NodeStatement | ev.GraphNodeRetractedEvent]] = {
+    event.type: event for event in (ev.GraphNodeCreatedEvent, ev.GraphNodeConfirmedEvent, ev.GraphNodeRetractedEvent)
+}
+_POSTING_COLUMNS = ("scope", "term", "node", "times", "length", "subject", "day")
+_WORKING_LIFE = DAY
+_LONGEST_SUBJECT = 60
+_NODES_AT_ONCE = 1_000
+
+
+class _NodeRow(NamedTuple):
+    node: int
+    scope: int
+    live: int
+    position: int
+    layer: str
+    importance: int
+    at: int
+    due: int | None
+    expires: int | None
+    length: int
+    asks: int
+    fingerprint: int
+    said_in: str | None
+    """The conversation, if this is an exchange."""
+    stated_whole: int
+    """The newest statement has all of the text, so its embedding is the node's."""
+    operation_id: str | None
+    stream_id: str | None
+    body: str
+    terms: bytes
+    """The keys of its postings, so that they can be removed even after the stemmer has changed."""
+
+
+def load_node(body: str) -> Node:
+    return Node(**json.loads(body))
+
+
+def refresh_nodes(sql: Sql, keys: Collection[int]) -> None:
+    ordered = sorted(keys)
+    for start in range(0, len(ordered), _NODES_AT_ONCE):
+        _refresh(sql, ordered[start : start + _NODES_AT_ONCE])
+
+
+def _refresh(sql: Sql, keys: list[int]) -> None:
+    totals: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    stale: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+    for key, scope, live, position, length, packed in sql.rows_in(
+        "DELETE FROM {memory_nodes} WHERE node IN (...) RETURNING node, scope, live, position, length, terms", keys
+    ):
+        if live:
+            totals[scope].update(entries=-1, length=-length, checksum=-position)
+            stale[scope, key] += (term for (term,) in struct.iter_unpack("<q", packed))
+    for where, term_keys in stale.items():
+        # With the terms last, each row is found by its key.
+        statement = "DELETE FROM {memory_postings} WHERE scope = ? AND node = ? AND term IN (...) RETURNING 1"
+        sql.rows_in(statement, term_keys, where)
+
+    statements = sql.rows_in(
+        """SELECT node, scope, position, at, conversation_id, type, body FROM {memory_statements}
+        WHERE node IN (...) ORDER BY node, scope, position""",
+        keys,
+    )
+    rows: list[_NodeRow] = []
+    postings: list[Row] = []
+    for _, history in groupby(statements, lambda row: row[:2]):
+        if row := _fold(history, postings):
+            rows.append(row)
+            if row.live:
+                totals[row.scope].update(entries=1, length=row.length, checksum=row.position)
+    sql.insert("memory_nodes", _NodeRow._fields, rows)
+    sql.insert("memory_postings", _POSTING_COLUMNS, sorted(postings))
+    columns = ("entries", "length", "checksum")
+    sql.insert(
+        "memory_scopes",
+        ("scope", *columns),
+        [(scope, *(total[column] for column in columns)) for scope, total in totals.items()],
+        "ON CONFLICT (scope) DO UPDATE SET "
+        + ", ".join(f"{c} = {{memory_scopes}}.{c} + excluded.{c}" for c in columns),
+    )
+    if emptied := [scope for scope, total in totals.items() if total["entries"] < 0]:
+        sql.rows_in("DELETE FROM {memory_scopes} WHERE entries = 0 AND scope IN (...) RETURNING 1", emptied)
+
+
+def _fold(history: Iterable[Row], postings: list[Row]) -> _NodeRow | None:
+    """The node's row, if any statement is left of it. A live node's postings are added to `postings`."""
+    node, live, newest = None, False, None
+    for row in history:
+        event = STATEMENTS[row[5]].model_validate_json(row[6])
+        if isinstance(event, ev.NodeStatement):
+            node, newest = restate(node if live else None, event), (row, event)
+        live = isinstance(event, ev.NodeStatement)
+    if node is None or newest is None:
+        return None
+    (key, scope, position, recorded_at, conversation_id, *_), said = newest
+    at = to_microseconds(said.at) if said.at else recorded_at
+    found = terms(node.text)
+    length, times = len(found), Counter(found)
+    # A model's id, such as `home-city`, often has the word that a later question will use.
+    named = terms(node.id) if said.operation_id and not node.is_exchange else []
+    times.update({term for term in (*named, *date_terms(to_datetime(at).date())) if term not in times})
+    subject = _subject(node.text)
+    keyed = {term_key(term): (count, int(term in subject)) for term, count in sorted(times.items())} if live else {}
+    postings += ((scope, term, key, count, length, leads, at // DAY) for term, (count, leads) in keyed.items())
+    return _NodeRow(
+        node=key,
+        scope=scope,
+        live=int(live),
+        position=position,
+        layer=node.layer,
+        importance=node.importance,
+        at=at,
+        due=to_microseconds(said.due) if said.due and live else None,
+        expires=at + _WORKING_LIFE if node.layer == "working" else None,
+        length=length,
+        asks=int("?" in node.text or "？" in node.text),
+        fingerprint=scoped_key(scope, node.fingerprint),
+        said_in=conversation_id if node.is_exchange else None,
+        stated_whole=int(node.text == said.text),
+        operation_id=said.operation_id,
+        stream_id=said.stream_id and pack(said.stream_id),
+        body=to_json({field.name: getattr(node, field.name) for field in fields(node)}),
+        terms=struct.pack(f"<{len(keyed)}q", *keyed),
+    )
+
+
+def _subject(text: str) -> set[str]:
+    """What a text is about: its label or speaker, before a colon, or else a capitalised first word."""
+    head, colon, _ = text[:_LONGEST_SUBJECT].partition(": ")
+    return set(terms(head if colon else head.partition(" ")[0] if head[:1].isupper() else ""))

@@ -1,0 +1,84 @@
+"""The tables of memory, and the numbers that key them.
+
+Statements, edges and uses each keep the aggregate that they came from. All else is worked out from those three, so
+dropping an erased aggregate's rows and working it out again gives what a rebuild gives.
+"""
+
+import hashlib
+import json
+
+from turnlog.domain.events.base import Owner
+from turnlog.domain.memory.node import digest
+from turnlog.projections.ports import Table
+
+NAME = "memory"
+STANDING = "layer = 'semantic' AND live = 1"
+"""Written the same in the index and in its query, or the index is not used."""
+
+TABLES = {
+    "memory_statements": Table(
+        """position BIGINT PRIMARY KEY, scope BIGINT NOT NULL, node BIGINT NOT NULL, aggregate_id TEXT NOT NULL,
+        conversation_id TEXT, type TEXT NOT NULL, at BIGINT NOT NULL, alias BIGINT, body TEXT NOT NULL,
+        embedding_model TEXT, embedding BYTEA""",
+        ("(node, position)", "(aggregate_id)", "(alias) WHERE alias IS NOT NULL"),
+    ),
+    "memory_edges": Table(
+        """position BIGINT PRIMARY KEY, scope BIGINT NOT NULL, source BIGINT NOT NULL, target BIGINT NOT NULL,
+        relationship TEXT NOT NULL, aggregate_id TEXT NOT NULL""",
+        ("(source)", "(target)", "(aggregate_id)"),
+    ),
+    "memory_uses": Table(
+        "node BIGINT NOT NULL, at BIGINT NOT NULL, aggregate_id TEXT NOT NULL, PRIMARY KEY (node, at, aggregate_id)",
+        ("(aggregate_id)",),
+    ),
+    "memory_nodes": Table(
+        """node BIGINT NOT NULL, scope BIGINT NOT NULL, live BIGINT NOT NULL, position BIGINT NOT NULL,
+        layer TEXT NOT NULL, importance BIGINT NOT NULL, at BIGINT NOT NULL, due BIGINT, expires BIGINT,
+        length BIGINT NOT NULL, asks BIGINT NOT NULL, fingerprint BIGINT NOT NULL, said_in TEXT,
+        stated_whole BIGINT NOT NULL, operation_id TEXT, stream_id TEXT, body TEXT NOT NULL, terms BYTEA NOT NULL,
+        PRIMARY KEY (node, scope)""",
+        (
+            "(scope, position)",
+            "(fingerprint)",
+            f"(scope, importance, position) WHERE {STANDING}",
+            "(scope, due) WHERE due IS NOT NULL",
+            "(said_in) WHERE said_in IS NOT NULL",
+        ),
+    ),
+    # An inverted index for each owner. All columns are in the key, so that a search reads nothing else.
+    "memory_postings": Table(
+        """scope BIGINT NOT NULL, term BIGINT NOT NULL, node BIGINT NOT NULL, times BIGINT NOT NULL,
+        length BIGINT NOT NULL, subject BIGINT NOT NULL, day BIGINT NOT NULL,
+        PRIMARY KEY (scope, term, node, times, length, subject, day)"""
+    ),
+    "memory_strengths": Table("node BIGINT PRIMARY KEY, uses BIGINT NOT NULL, used_at BIGINT NOT NULL"),
+    "memory_scopes": Table(
+        "scope BIGINT PRIMARY KEY, entries BIGINT NOT NULL, length BIGINT NOT NULL, checksum BIGINT NOT NULL"
+    ),
+    "memory_jobs": Table(
+        """aggregate_id TEXT PRIMARY KEY, position BIGINT NOT NULL, scope BIGINT NOT NULL, tenant_id TEXT NOT NULL,
+        user_id TEXT NOT NULL, operation_id TEXT NOT NULL""",
+        ("(scope, position)",),
+    ),
+}
+
+
+def scope_key(owner: Owner) -> int:
+    return _number(json.dumps(owner).encode())
+
+
+def node_key(scope: int, node_id: str) -> int:
+    return scoped_key(scope, digest(node_id))
+
+
+def scoped_key(scope: int, hashed: str) -> int:
+    """The key of one of an owner's digests. Two owners' keys differ, even for the same id."""
+    return _number(f"{scope}:{hashed}".encode())
+
+
+def term_key(term: str) -> int:
+    return _number(term.encode(), size=6)
+
+
+def _number(data: bytes, size: int = 8) -> int:
+    return int.from_bytes(hashlib.blake2b(data, digest_size=size).digest(), signed=True)
