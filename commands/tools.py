@@ -85,7 +85,8 @@ def tool(
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a tool of a typed function, sync or async. Its docstring is what the model reads.
 
-    `needs_approval` is true, or a callback `(ctx, arguments)` or `(arguments)` that says whether this call does.
+    `needs_approval` is true, or a callback that says whether this call does. It takes `(arguments)`,
+    `(ctx, arguments)`, or some of the tool's own parameters by name.
     """
     if function is None:
         return lambda function: _from_function(function, **options)

@@ -172,12 +172,20 @@ class Conversation(Aggregate):
     def remember(self, role: Literal["user", "assistant"], content: str) -> None:
         self.emit(events.MessageRememberedEvent(role=role, content=content))
 
-    def forget(self) -> bool:
-        """Drop the newest entry from the history."""
-        if not self.entries:
+    def forget(self, entry: str | None = None) -> bool:
+        """Drop an entry from the history: the newest, unless one is named."""
+        if not self.entries or (entry is not None and entry not in self.entries):
             return False
-        self.emit(events.EntryForgottenEvent(entry=self.entries[-1]))
+        self.emit(events.EntryForgottenEvent(entry=entry or self.entries[-1]))
         return True
+
+    def rewind(self, entry: str) -> None:
+        """Drop an entry and all later ones from the history, cancelling those that are unfinished."""
+        if entry not in self.entries:
+            raise ConflictError(f"Turn {entry} is no longer in the conversation's context. Fork there instead.")
+        for later in reversed(self.entries[self.entries.index(entry) :]):
+            self.cancel(later)
+            self.forget(later)
 
     def clear(self) -> None:
         if self.entries or self.summary:

@@ -9,6 +9,7 @@ from turnlog.domain.errors import RuleError
 from turnlog.domain.events import internal as private
 from turnlog.domain.events import turn as public
 from turnlog.domain.events.base import Event, Recorded, reference
+from turnlog.domain.options import TurnOptions
 
 TRANSCRIPT_TYPES = frozenset(
     {"user_message", "model_selected", "context_added", "model_request", "model_response"}
@@ -46,6 +47,9 @@ class Turn(Aggregate):
         self.attempt_open = False
         self.attempt_billed = True
         self.streamed: list[str] = []
+        self.has_deltas = False
+        self.kept_version = 0
+        """Deltas up to here stand, whatever becomes of the attempt."""
         # What earlier attempts said
         self.texts: list[str] = []
         self.replies: list[Message] = []
@@ -148,7 +152,8 @@ class Turn(Aggregate):
     def messages(self) -> list[Message]:
         """The turn as a model is to see it."""
         added: list[Part] = [TextPart(text=addition.user) for addition in self.additions if addition.user]
-        text = [TextPart(text=self.opening.text)] if self.opening.text.strip() else []
+        said = next((item.message for item in self.additions if item.message is not None), self.opening.text)
+        text = [TextPart(text=said)] if said.strip() else []
         messages = [Message(role="user", parts=(*added, *self.opening.attachments, *text))]
         for reply in self.replies:
             messages.append(reply)
@@ -176,12 +181,16 @@ class Turn(Aggregate):
             self.stop_reason = event.stop_reason
             self._keep_streamed()
 
+    def _streamed(self, event: public.TextDeltaEvent) -> None:
+        self.streamed.append(event.text)
+        self.has_deltas = True
+
     def _billed(self, event: public.UsageEvent) -> None:
         self.usage.append(event)
         self.attempt_billed = True
 
     def _superseded(self, event: public.AttemptSupersededEvent) -> None:
-        self.attempt_open = False
+        self.attempt_open = self.has_deltas = False
         self.streamed = []
 
     def _call_started(self, event: public.ToolCallStartEvent) -> None:
@@ -192,18 +201,21 @@ class Turn(Aggregate):
         self.status, self.stop_reason, self.worker = event.status, event.stop_reason, None
 
     def _keep_streamed(self) -> None:
+        self.kept_version = self.version
         if self.streamed:
             self.texts.append("".join(self.streamed))
             self.streamed = []
 
 
-_NO_MESSAGE = public.UserMessageEvent.model_construct(text="", options=None)
+_NO_MESSAGE = public.UserMessageEvent.model_construct(text="", options=TurnOptions.model_construct())
 _DELTAS = frozenset({public.TextDeltaEvent, public.ThinkingDeltaEvent, public.ToolCallDeltaEvent})
 _FOLDS: dict[type[Event], Callable[[Turn, Any], object]] = {
     public.UserMessageEvent: lambda turn, event: setattr(turn, "opening", event),
     public.ModelSelectedEvent: lambda turn, event: setattr(turn, "model", event.model),
     public.MessageStartEvent: lambda turn, event: setattr(turn, "started", True),
-    public.TextDeltaEvent: lambda turn, event: turn.streamed.append(event.text),
+    public.TextDeltaEvent: Turn._streamed,
+    public.ThinkingDeltaEvent: lambda turn, event: setattr(turn, "has_deltas", True),
+    public.ToolCallDeltaEvent: lambda turn, event: setattr(turn, "has_deltas", True),
     public.UsageEvent: Turn._billed,
     public.AttemptSupersededEvent: Turn._superseded,
     public.ToolCallStartEvent: Turn._call_started,

@@ -30,7 +30,7 @@ class Sql(Protocol):
         """Run a statement whose last parameter is `IN (...)`, written just so, for `values` in batches."""
 
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], conflict: str = "") -> None:
-        """Insert many rows in few statements. `conflict` is an `ON CONFLICT` clause; no key may come twice in `rows`."""
+        """Insert many rows in few statements. `conflict` is an `ON CONFLICT` clause; no key may come twice."""
 
     def table(self, name: str) -> str:
         """What `{name}` stands for: `turnlog_name`, unless `renamed` said otherwise."""

@@ -114,6 +114,9 @@ class Model(Protocol):
     def sibling(self, name: str) -> "Model":
         """Another model of the same provider, reached with the same client and key."""
 
+    async def load(self) -> None:
+        """Do any slow imports off the event loop. Awaited once a turn, before the rest is used."""
+
     def prepare(self, request: ModelRequest) -> Prepared:
         """Do no I/O."""
 

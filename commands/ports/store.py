@@ -30,6 +30,16 @@ class Lease(NamedTuple):
     cancelled: bool
 
 
+class Attention(NamedTuple):
+    """What a worker should look at."""
+
+    due: bool
+    due_and_cancelled: bool
+    """Such a turn only has to be ended, which even a full worker can do."""
+    cancelled: list[str]
+    """Of the worker's own turns."""
+
+
 class Leases(Protocol):
     """Who runs which turn. Appending a turn's events keeps its row; these calls only move its deadline."""
 
@@ -41,8 +51,7 @@ class Leases(Protocol):
     def renew(self, worker: str, operation_ids: Collection[str], seconds: float) -> set[str]:
         """Extend leases, and give those that were extended."""
 
-    def attention(self, app: str, worker: str) -> tuple[bool, list[str]]:
-        """Whether any turn is due, and which of this worker's have been cancelled."""
+    def attention(self, app: str, worker: str) -> Attention: ...
 
     def unfinished(self) -> list[Lease]: ...
 
@@ -69,6 +78,9 @@ class Store(Database, Protocol):
 
     def lock_log(self, sql: Sql) -> None:
         """Keep other writers from appending until this `writing` transaction ends."""
+
+    def holds(self, events: Sequence[Recorded]) -> bool:
+        """Whether a commit of just these events went through, though its reply was lost."""
 
     def encode(self, recorded: Recorded) -> StoredRow: ...
 
@@ -105,7 +117,10 @@ class Store(Database, Protocol):
     def save_snapshot(self, aggregate_id: str, version: int, state: dict[str, Any]) -> None:
         """Replace the aggregate's snapshot, unless it has been erased."""
 
-    def scrub_files(self) -> None:
-        """After an erasure, overwrite what the database's own files still hold of it, where the store can."""
+    def scrub_files(self, *, rewrite: bool = True) -> bool:
+        """After an erasure, overwrite what the database's own files still hold of it, and say whether that was done.
+
+        Only a `rewrite` of the whole file reaches every stale byte, and it holds up writers meanwhile.
+        """
 
     def close(self) -> None: ...

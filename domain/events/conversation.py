@@ -10,6 +10,14 @@ from turnlog.domain.events.base import Event, Identity
 from turnlog.domain.events.turn import Approver
 
 
+class Span(Value):
+    """A run of one conversation's entries, from `first` to `last`, that a fork shows as its own."""
+
+    conversation_id: str
+    first: str
+    last: str
+
+
 class ForkPoint(Value):
     """Where a fork leaves its parent, and the parent's context there. It holds references, never content."""
 
@@ -17,8 +25,8 @@ class ForkPoint(Value):
     operation_id: str
     inclusive: bool
     """Whether the fork has that turn, or only what came before it."""
-    position: int
-    """The log position up to which the parent's state counts."""
+    shared: tuple[Span, ...] = ()
+    """All the messages that it inherits, oldest first. It stays true when an ancestor is erased or imported."""
     entries: tuple[str, ...] = ()
     summary: str | None = None
     request_base: str | None = None

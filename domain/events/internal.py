@@ -38,6 +38,8 @@ class ContextAddedEvent(InternalEvent):
     """Appended to this turn's system prompt."""
     user: str | None = None
     """Put before the user's message, where it stays in later turns' history."""
+    message: str | None = None
+    """Stands for the user's own text, in this turn and in later history."""
 
 
 class ModelRequestEvent(InternalEvent):

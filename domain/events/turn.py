@@ -81,10 +81,11 @@ class UsageEvent(Event):
 
 
 class AttemptSupersededEvent(Event):
-    """Discard the deltas of this attempt: all those since the last tool call, or since the turn began."""
+    """Discard the deltas of this attempt: all those after `after_version` that earlier such events have left."""
 
     type: ClassVar[str] = "attempt_superseded"
     attempt: int
+    after_version: int = 0
     reason: str | None = None
 
 

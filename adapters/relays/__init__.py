@@ -1,0 +1,1 @@
+"""Ways for news of a commit to reach other processes sooner than polling would."""

@@ -1,0 +1,55 @@
+"""PostgreSQL's LISTEN, as a wake-up. Behind a pooler no notification comes, and polling does the same a little later."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Collection, Sequence
+from typing import cast
+
+import psycopg
+
+from turnlog.adapters.store.postgres import CHANNEL, PostgresBackend
+from turnlog.adapters.store.sql import Backend
+from turnlog.domain.events.base import Recorded
+
+_RETRY_SECONDS = 1
+
+
+class ListenRelay:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = cast(PostgresBackend, backend)
+        self._listening = False
+
+    def publish(self, events: Sequence[Recorded]) -> None:
+        """The commit itself has sent NOTIFY."""
+
+    async def listen(self, deliver: Callable[[Sequence[Recorded]], None], wake: Callable[[], None]) -> None:
+        while True:
+            with contextlib.suppress(psycopg.Error, OSError):
+                connection = await psycopg.AsyncConnection.connect(autocommit=True, **self._backend.options)
+                try:
+                    if not await _is_direct(connection):
+                        return
+                    await connection.execute(f"LISTEN {CHANNEL}")
+                    self._listening = True
+                    async for notification in connection.notifies():
+                        if notification.payload != self._backend.signature:
+                            wake()
+                finally:
+                    self._listening = False
+                    await connection.close()
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def forget(self, aggregate_ids: Collection[str]) -> None:
+        """Notifications hold no content."""
+
+    async def reachable(self) -> bool:
+        return self._listening
+
+    async def aclose(self) -> None:
+        """Cancelling `listen` has closed its connection."""
+
+
+async def _is_direct(connection: psycopg.AsyncConnection[tuple[object, ...]]) -> bool:
+    """A pooler makes up the process id that it tells its client. LISTEN would outlive us on its shared connection."""
+    cursor = await connection.execute("SELECT pg_backend_pid()")
+    return await cursor.fetchone() == (connection.info.backend_pid,)

@@ -1,0 +1,139 @@
+"""One Redis stream for each log, with an entry for each commit. Every process reads it on one connection."""
+
+import asyncio
+import contextlib
+import json
+import secrets
+import time
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisError
+
+from turnlog.adapters.store import mapper
+from turnlog.adapters.store.store import SqlStore
+from turnlog.commands.logs import get_logger
+from turnlog.domain.errors import ConfigurationError, StoreError, UnavailableError
+from turnlog.domain.events.base import Recorded
+
+_KEEP_ENTRIES = 1_000
+_KEEP_SECONDS = 60
+_MOST_UNSENT = 1_000
+_LARGEST_EVENT = 256 * 2**10
+"""Subscribers read a larger one from the log."""
+_SIGNALS = frozenset({"turn_queued", "turn_finished", "cancel_requested", "approval_answered", "turn_released"})
+_TROUBLE = (RedisError, OSError, TimeoutError)
+
+
+class RedisRelay:
+    def __init__(self, url: str, store: SqlStore) -> None:
+        try:
+            self._redis: Any = Redis.from_url(
+                url, socket_connect_timeout=1, socket_timeout=5, retry=Retry(NoBackoff(), 1), protocol=2
+            )
+        except ValueError:
+            raise ConfigurationError("The Redis URL is malformed. Its form is redis://HOST:PORT/0.") from None
+        with store.reading() as sql:
+            self._key = "turnlog:" + sql.rows("SELECT value FROM {meta} WHERE name = 'id'")[0][0]
+        self._signature = secrets.token_hex(4).encode()
+        self._unsent: list[Sequence[Recorded]] = []
+        self._sender: asyncio.Task[None] | None = None
+        self._down = False
+
+    def publish(self, events: Sequence[Recorded]) -> None:
+        if len(self._unsent) < _MOST_UNSENT:
+            self._unsent.append(events)
+        if self._sender is None or self._sender.done():
+            self._sender = asyncio.create_task(self._send())
+
+    async def listen(self, deliver: Callable[[Sequence[Recorded]], None], wake: Callable[[], None]) -> None:
+        cursor: bytes | str = "$"
+        while True:
+            try:
+                reply = await self._redis.xread({self._key: cursor}, count=100, block=2_000)
+            except _TROUBLE:
+                reply = None
+                wake()
+                await asyncio.sleep(0.05 if self._note(down=True) else 0.5)
+            if not reply:
+                cursor = "$"  # After a flush the ids may start lower. Whatever this skips comes from the log.
+                continue
+            for entry_id, fields in reply[0][1]:
+                cursor = entry_id
+                if fields.get(b"from") != self._signature:
+                    events, whole = _unpack(fields.get(b"events", b""))
+                    deliver(events)
+                    if not whole:
+                        wake()
+
+    async def forget(self, aggregate_ids: Collection[str]) -> None:
+        """Entries mix users, and nothing depends on them, so the whole stream goes."""
+        if self._sender:
+            await asyncio.wait([self._sender])
+        try:
+            await self._redis.delete(self._key)
+        except _TROUBLE:
+            message = f"Redis can't be reached. What it holds expires {_KEEP_SECONDS} s after its last write."
+            raise UnavailableError(message) from None
+
+    async def reachable(self) -> bool:
+        try:
+            return bool(await self._redis.ping())
+        except _TROUBLE:
+            return False
+
+    async def aclose(self) -> None:
+        if self._sender:
+            await asyncio.wait([self._sender], timeout=1)
+            self._sender.cancel()
+        with contextlib.suppress(*_TROUBLE):
+            await self._redis.aclose()
+
+    async def _send(self) -> None:
+        while self._unsent:
+            commits, self._unsent = self._unsent, []
+            pipeline = self._redis.pipeline(transaction=False)
+            for events in commits:
+                entry = {"from": self._signature, "events": _pack(events)}
+                pipeline.xadd(self._key, entry, maxlen=_KEEP_ENTRIES, approximate=True)
+            pipeline.xtrim(self._key, minid=int((time.time() - _KEEP_SECONDS) * 1000), approximate=False)
+            pipeline.expire(self._key, _KEEP_SECONDS)
+            try:
+                await pipeline.execute()
+                self._note(down=False)
+            except _TROUBLE:
+                self._note(down=True)
+                self._unsent.clear()
+
+    def _note(self, *, down: bool) -> bool:
+        changed, self._down = down != self._down, down
+        if changed and down:
+            get_logger().warning("redis_unavailable", effect="subscribers in other processes read the log instead")
+        return changed
+
+
+def _pack(events: Sequence[Recorded]) -> bytes:
+    """A line an event: id, version, topic and stored state. JSON has no raw newline."""
+    lines = []
+    for recorded in events:
+        if recorded.originator_id.startswith("op_") or recorded.event.type in _SIGNALS:
+            topic, state = mapper.encode(recorded)
+            head = json.dumps([recorded.originator_id, recorded.originator_version, topic]).encode()
+            lines.append(head + b"\t" + (state if len(state) <= _LARGEST_EVENT else b""))
+    return b"\n".join(lines)
+
+
+def _unpack(packed: bytes) -> tuple[list[Recorded], bool]:
+    """The events, and whether that is all of them."""
+    events, whole = [], True
+    for line in packed.split(b"\n") if packed else ():
+        head, _, state = line.partition(b"\t")
+        try:
+            aggregate_id, version, topic = json.loads(head)
+            events.append(Recorded(aggregate_id, version, *mapper.decode(aggregate_id, version, topic, state)))
+        except (ValueError, StoreError):
+            whole = False
+    return events, whole

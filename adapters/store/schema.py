@@ -1,0 +1,71 @@
+"""The store's own tables, and the number of their format."""
+
+import secrets
+from collections.abc import Sequence
+
+from eventsourcing.persistence import StoredEvent
+
+from turnlog.adapters.store.sql import Backend, Statement, Transaction, inserts
+from turnlog.domain.errors import StoreError
+from turnlog.domain.events.base import Recorded
+
+FORMAT = 1
+"""Rises only for a change that older code can't read."""
+
+
+def ensure_tables(backend: Backend, *, create: bool) -> None:
+    with backend.single() as sql:
+        if backend.has_tables(sql):
+            return _check_format(backend, sql)
+    if not create:
+        raise StoreError(f"{backend.location} is not a turnlog database. Name another with --dsn or TURNLOG_DSN.")
+    with backend.creating() as sql:
+        if not backend.has_tables(sql):
+            for statement in _definitions(sql.dialect == "sqlite"):
+                sql.execute(statement)
+            sql.execute("INSERT INTO {meta} (name, value) VALUES ('format', ?)", [str(FORMAT)])
+            # Tells this log's news from another's in a Redis that they share.
+            sql.execute("INSERT INTO {meta} (name, value) VALUES ('id', ?)", [secrets.token_hex(8)])
+        return _check_format(backend, sql)
+
+
+def _check_format(backend: Backend, sql: Transaction) -> None:
+    found = sql.rows("SELECT value FROM {meta} WHERE name = 'format'")
+    if found != [(str(FORMAT),)]:
+        number = found[0][0] if found else "missing"
+        raise StoreError(f"{backend.location} has format {number}, and this turnlog reads {FORMAT}. Upgrade turnlog.")
+
+
+def _definitions(sqlite: bool) -> list[str]:
+    # SQLite reuses the rowid of a deleted last row, which a projector would skip. So no event is ever deleted.
+    position = "INTEGER PRIMARY KEY" if sqlite else "BIGSERIAL PRIMARY KEY"
+    blob, compact, key = ("BLOB", " WITHOUT ROWID", "TEXT") if sqlite else ("BYTEA", "", 'TEXT COLLATE "C"')
+    return [
+        "CREATE TABLE {meta} (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+        f"""CREATE TABLE {{events}} (
+            originator_id {key} NOT NULL, originator_version BIGINT NOT NULL, topic TEXT NOT NULL,
+            state {blob} NOT NULL, notification_id {position}, UNIQUE (originator_id, originator_version))""",
+        f"""CREATE TABLE {{aggregates}} (
+            aggregate_id {key} PRIMARY KEY, kind TEXT NOT NULL, tenant_id {key} NOT NULL, user_id {key} NOT NULL,
+            conversation_id {key}, lookup_key {key}, UNIQUE (tenant_id, user_id, kind, lookup_key)){compact}""",
+        "CREATE INDEX {aggregates}_by_conversation ON {aggregates} (conversation_id)",
+        "CREATE TABLE {snapshots} (aggregate_id TEXT PRIMARY KEY, version BIGINT NOT NULL, state TEXT NOT NULL)",
+        f"""CREATE TABLE {{leases}} (
+            operation_id {key} PRIMARY KEY, app TEXT NOT NULL, tenant_id TEXT NOT NULL, state TEXT NOT NULL,
+            worker TEXT, due_at BIGINT, cancelled INTEGER NOT NULL DEFAULT 0){compact}""",
+    ]
+
+
+def event_inserts(events: Sequence[StoredEvent]) -> list[Statement]:
+    rows = [(event.originator_id, event.originator_version, event.topic, event.state) for event in events]
+    return list(inserts("events", ("originator_id", "originator_version", "topic", "state"), rows))
+
+
+def index_inserts(events: Sequence[Recorded]) -> list[Statement]:
+    rows = [
+        (recorded.originator_id, *identity)
+        for recorded in events
+        if recorded.originator_version == 1 and (identity := recorded.event.identity(recorded.originator_id))
+    ]
+    columns = ("aggregate_id", "kind", "tenant_id", "user_id", "conversation_id", "lookup_key")
+    return list(inserts("aggregates", columns, rows))

@@ -1,0 +1,120 @@
+"""The SQL port, as far as both stores share it, and what each must add."""
+
+import copy
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from itertools import chain
+from typing import Any, Literal, NamedTuple, Self
+
+from eventsourcing.persistence import ApplicationRecorder
+
+from turnlog.projections.ports import Row
+
+PREFIX = "turnlog_"
+PAGE_BYTES = 4 * 2**20
+_MOST_PARAMETERS = 4_000
+_PLACEHOLDER = re.compile(r"\{(\w+)\}(?=(_?))")
+
+
+class Statement(NamedTuple):
+    text: str
+    parameters: Sequence[Any] = ()
+
+
+def inserts(
+    table: str, columns: Sequence[str], rows: Sequence[Row], conflict: str = "", values: str | None = None
+) -> Iterator[Statement]:
+    """Multi-row inserts: each statement costs a round trip, or on SQLite a wait for the interpreter's lock."""
+    values = values or f"({','.join('?' * len(columns))})"
+    size = max(_MOST_PARAMETERS // len(columns), 1)
+    for start in range(0, len(rows), size):
+        batch = rows[start : start + size]
+        text = f"INSERT INTO {{{table}}} ({', '.join(columns)}) VALUES {','.join([values] * len(batch))} {conflict}"
+        yield Statement(text, list(chain.from_iterable(batch)))
+
+
+def in_batches(statement: str, values: Collection[Any], parameters: Sequence[Any] = ()) -> Iterator[Statement]:
+    listed = list(values)
+    for start in range(0, len(listed), _MOST_PARAMETERS):
+        batch = listed[start : start + _MOST_PARAMETERS]
+        yield Statement(statement.replace("IN (...)", f"IN ({','.join('?' * len(batch))})"), [*parameters, *batch])
+
+
+def without_nul(parameters: Sequence[Any]) -> list[Any]:
+    return [value.replace("\0", "\ufffd") if type(value) is str and "\0" in value else value for value in parameters]
+
+
+class Transaction(ABC):
+    dialect: Literal["sqlite", "postgresql"]
+    now: str
+    """What `{now}` stands for: milliseconds since 1970 by the database's clock."""
+    _tables: Mapping[str, str] = {}
+
+    @abstractmethod
+    def execute(self, statement: str, parameters: Sequence[Any] = ()) -> int: ...
+
+    @abstractmethod
+    def rows(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
+
+    @abstractmethod
+    def event_rows(self, statement: str, parameters: Sequence[Any]) -> list[Row]:
+        """Rows whose last column is `state`, up to the one that passes `PAGE_BYTES`."""
+
+    def rows_in(self, statement: str, values: Collection[Any], parameters: Sequence[Any] = ()) -> list[Row]:
+        return [row for batch in in_batches(statement, values, parameters) for row in self.rows(*batch)]
+
+    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], conflict: str = "") -> None:
+        for statement in inserts(table, columns, rows, conflict):
+            self.execute(*statement)
+
+    def table(self, name: str) -> str:
+        return PREFIX + self._tables.get(name, name)
+
+    def renamed(self, tables: Mapping[str, str]) -> Self:
+        other = copy.copy(self)
+        other._tables = tables
+        return other
+
+    def _named(self, statement: str) -> str:
+        return _PLACEHOLDER.sub(
+            lambda found: self.now if found[1] == "now" else self._placed(*found.groups()), statement
+        )
+
+    def _placed(self, name: str, followed_by: str) -> str:
+        return self.table(name)
+
+
+class Backend(ABC):
+    """One kind of database. It raises its driver's errors as ours."""
+
+    location: str
+    recorder: ApplicationRecorder
+    """The library's recorder. Its `insert_events` also takes `beside`, statements for the same transaction."""
+
+    @abstractmethod
+    def reading(self) -> AbstractContextManager[Transaction]: ...
+
+    @abstractmethod
+    def writing(self, *, durable: bool = True) -> AbstractContextManager[Transaction]: ...
+
+    @abstractmethod
+    def single(self, *, writes: bool = False) -> AbstractContextManager[Transaction]:
+        """For one statement, which needs no BEGIN or COMMIT. What it writes need not survive a power cut."""
+
+    @abstractmethod
+    def lock_log(self, sql: Transaction) -> None: ...
+
+    @abstractmethod
+    def has_tables(self, sql: Transaction) -> bool: ...
+
+    @abstractmethod
+    def creating(self) -> AbstractContextManager[Transaction]:
+        """A transaction for making the tables, which only one process has at a time."""
+
+    @abstractmethod
+    def scrub_files(self, *, rewrite: bool) -> bool: ...
+
+    @abstractmethod
+    def close(self) -> None: ...

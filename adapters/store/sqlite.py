@@ -1,0 +1,252 @@
+"""SQLite: one file in WAL mode, synced at each commit of events."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, Literal
+
+from eventsourcing.persistence import StoredEvent
+from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
+
+from turnlog.adapters.store.schema import event_inserts
+from turnlog.adapters.store.sql import PAGE_BYTES, PREFIX, Backend, Statement, Transaction, without_nul
+from turnlog.domain.errors import (
+    StoreError,
+    StoreFullError,
+    StoreUnavailableError,
+    TurnlogError,
+    VersionConflictError,
+)
+from turnlog.projections.ports import Row
+
+MEMORY = ":memory:"
+_BUSY_SECONDS = 60.0
+_OLDEST_VERSION = (3, 35)  # For RETURNING.
+
+
+class SqliteTransaction(Transaction):
+    dialect: Literal["sqlite"] = "sqlite"
+    now = "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)"
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+
+    def execute(self, statement: str, parameters: Sequence[Any] = ()) -> int:
+        return self._cursor(statement, parameters).rowcount
+
+    def rows(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        return self._cursor(statement, parameters).fetchall()
+
+    def event_rows(self, statement: str, parameters: Sequence[Any]) -> list[Row]:
+        rows, size = [], 0
+        cursor = self._cursor(statement, parameters)
+        for row in cursor:
+            rows.append(row)
+            size += len(row[-1])
+            if size > PAGE_BYTES:
+                break
+        cursor.close()
+        return rows
+
+    def _cursor(self, statement: str, parameters: Sequence[Any]) -> sqlite3.Cursor:
+        return self.connection.execute(self._named(statement), without_nul(parameters))
+
+
+class SqliteBackend(Backend):
+    def __init__(self, path: str, *, create: bool = True) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+            raise StoreError(f"turnlog needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}.")
+        self.location = path
+        self._in_memory = path == MEMORY
+        self._uri = MEMORY if self._in_memory else _file_uri(Path(path), create)
+        # Our own writers queue here, and are spared SQLite's busy handler, which sleeps for up to 100 ms.
+        self._write_lock = threading.RLock()
+        self._idle: dict[bool, list[sqlite3.Connection]] = {True: [], False: []}
+        self._only: sqlite3.Connection | None = None
+        self._closed = False
+        self.recorder = _Recorder(self)
+
+    def reading(self) -> AbstractContextManager[SqliteTransaction]:
+        return self._transaction("BEGIN", writes=False, durable=False)
+
+    def writing(self, *, durable: bool = True) -> AbstractContextManager[SqliteTransaction]:
+        # IMMEDIATE, since a deferred transaction that meets another writer fails without waiting.
+        return self._transaction("BEGIN IMMEDIATE", writes=True, durable=durable)
+
+    def single(self, *, writes: bool = False) -> AbstractContextManager[SqliteTransaction]:
+        return self._transaction(None, writes=writes, durable=False)
+
+    def creating(self) -> AbstractContextManager[SqliteTransaction]:
+        return self.writing()
+
+    def lock_log(self, sql: Transaction) -> None:
+        """A writing transaction already holds the whole file."""
+
+    def has_tables(self, sql: Transaction) -> bool:
+        return bool(sql.rows("SELECT 1 FROM sqlite_master WHERE name = ?", [sql.table("meta")]))
+
+    def scrub_files(self, *, rewrite: bool) -> bool:
+        if self._in_memory:
+            return True
+        with self._transaction(None, writes=True, durable=True) as sql:
+            if rewrite:
+                sql.execute("VACUUM")
+            # A checkpoint holds up writers while it waits for readers, so it does not wait for long.
+            sql.execute("PRAGMA busy_timeout = 500")
+            try:
+                emptied = any(_emptied_wal(sql) for _ in range(20 if rewrite else 1))
+            finally:
+                sql.execute(f"PRAGMA busy_timeout = {int(_BUSY_SECONDS * 1000)}")
+        return rewrite and emptied
+
+    def close(self) -> None:
+        with self._write_lock:
+            self._closed = True
+            for connections in self._idle.values():
+                while connections:
+                    connections.pop().close()
+            if self._only:
+                self._only.close()
+
+    @contextmanager
+    def _transaction(self, begin: str | None, *, writes: bool, durable: bool) -> Iterator[SqliteTransaction]:
+        try:
+            with self._write_lock if writes or self._in_memory else nullcontext():
+                connection = self._take(durable)
+                # In memory there is one connection, so a thread's inner transaction is part of its outer one.
+                begins = begin is not None and not connection.in_transaction
+                try:
+                    if begins and begin:
+                        connection.execute(begin)
+                    yield SqliteTransaction(connection)
+                    if begins:
+                        connection.execute("COMMIT")
+                finally:
+                    if begins and connection.in_transaction:
+                        connection.rollback()
+                    self._give_back(connection, durable)
+        except sqlite3.Error as error:
+            raise self._translate(error) from error
+
+    def _take(self, durable: bool) -> sqlite3.Connection:
+        if self._closed:
+            raise StoreError(f"{self.location} has been closed.")
+        if self._in_memory:
+            self._only = self._only or self._connect(durable)
+            return self._only
+        try:
+            return self._idle[durable].pop()
+        except IndexError:
+            return self._connect(durable)
+
+    def _give_back(self, connection: sqlite3.Connection, durable: bool) -> None:
+        if self._in_memory:
+            return
+        if self._closed:
+            connection.close()
+        else:
+            self._idle[durable].append(connection)
+
+    def _connect(self, durable: bool) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self._uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=256, uri=True
+        )
+        try:
+            connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            connection.execute("PRAGMA secure_delete = ON")
+            if self._in_memory:
+                connection.execute("PRAGMA temp_store = MEMORY")
+            elif durable:
+                connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
+                _use_wal(connection)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _translate(self, error: sqlite3.Error) -> TurnlogError:
+        name = getattr(error, "sqlite_errorname", "")
+        if name in ("SQLITE_CONSTRAINT_UNIQUE", "SQLITE_CONSTRAINT_PRIMARYKEY"):
+            return VersionConflictError()
+        if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_PROTOCOL")):
+            return StoreUnavailableError(f"Another program has kept {self.location} busy for too long.")
+        if name == "SQLITE_FULL":
+            return StoreFullError(f"The disk that holds {self.location} is full. Free some space and try again.")
+        if name in ("SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_SHMOPEN", "SQLITE_IOERR_FSYNC"):
+            return StoreFullError(f"Can't write to {self.location}: its disk is full, over quota or failing.")
+        if name == "SQLITE_NOTADB":
+            return StoreError(f"{self.location} is not a turnlog database: it is no SQLite file.")
+        return StoreError(f"Can't use {self.location}: {error}.")
+
+
+def _file_uri(path: Path, create: bool) -> str:
+    try:
+        if path.is_dir():
+            raise StoreError(f"{path} is a folder. Name a database file, such as {path / 'turnlog.db'}")
+        if not create and not path.exists():
+            raise StoreError(f"There is no database at {path}. Name one with --dsn or TURNLOG_DSN.")
+        if not path.parent.is_dir():
+            raise StoreError(f"Can't make {path}: the folder {path.parent} does not exist.")
+        # SQLite takes a file of one byte for an empty database, and would overwrite it.
+        if path.exists() and path.stat().st_size == 1 and path.read_bytes() != b"S":
+            raise StoreError(f"{path} is not a turnlog database: it is no SQLite file.")
+    except OSError as error:
+        raise StoreError(f"Can't use {path}: {error.strerror}.") from error
+    return f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
+
+
+def _use_wal(connection: sqlite3.Connection) -> None:
+    """Changing the journal mode ignores the busy timeout, so processes that open a new file together retry here."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _emptied_wal(sql: SqliteTransaction) -> bool:
+    if sql.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0] == 0:
+        return True
+    time.sleep(0.02)
+    return False
+
+
+class _Datastore(SQLiteDatastore):
+    """Lends our connections to the library's recorder, whose own pool sets neither `synchronous` nor IMMEDIATE."""
+
+    def __init__(self, backend: SqliteBackend) -> None:
+        self.backend = backend
+        self.originator_id_type = "text"
+
+    @contextmanager
+    def transaction(self, *, commit: bool) -> Iterator[Any]:
+        with self.backend.writing() if commit else self.backend.single() as sql:
+            cursor = sql.connection.cursor()
+            cursor.row_factory = sqlite3.Row
+            try:
+                yield cursor
+            finally:
+                cursor.close()
+
+    def close(self) -> None:
+        """The backend owns the connections."""
+
+
+class _Recorder(SQLiteApplicationRecorder):
+    def __init__(self, backend: SqliteBackend) -> None:
+        super().__init__(_Datastore(backend), f"{PREFIX}events")
+        self._backend = backend
+
+    def insert_events(
+        self, stored_events: Sequence[StoredEvent], *, beside: Sequence[Statement] = (), **_: Any
+    ) -> None:
+        with self._backend.writing() as sql:
+            for statement in (*event_inserts(stored_events), *beside):
+                sql.execute(*statement)

@@ -1,0 +1,56 @@
+"""What each feature's part of `Turnlog` and `Client` may rely on. All of it is internal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from turnlog.commands.models import Setup
+from turnlog.commands.services import Services
+from turnlog.commands.worker import Worker
+from turnlog.domain.errors import ConfigurationError
+from turnlog.domain.events.base import Owner
+from turnlog.projections.engine import ProjectionEngine
+from turnlog.projections.ports import Projector
+from turnlog.settings import Settings
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """The parts that exist while an application is open."""
+
+    services: Services
+    worker: Worker
+    read_models: ProjectionEngine
+
+
+class AppBase:
+    _settings: Settings
+    _setup: Setup
+    _projectors: Sequence[Projector]
+    _runtime: Runtime | None = None
+
+    def _install(self, runtime: Runtime) -> None:
+        """Add this feature's projectors, hooks and domains, at each opening. Overrides call this first."""
+
+    @property
+    def _open(self) -> Runtime:
+        if self._runtime is None:
+            raise ConfigurationError("The application is not open. Use it inside `async with app:`.")
+        return self._runtime
+
+
+class ClientBase:
+    def __init__(self, app: AppBase, owner: Owner) -> None:
+        self._app = app
+        self._owner = owner
+
+    @property
+    def tenant_id(self) -> str:
+        return self._owner.tenant_id
+
+    @property
+    def user_id(self) -> str:
+        return self._owner.user_id
+
+    @property
+    def _open(self) -> Runtime:
+        return self._app._open

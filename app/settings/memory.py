@@ -1,0 +1,7 @@
+"""The settings of this feature."""
+
+from pydantic import BaseModel
+
+
+class MemorySettings(BaseModel):
+    pass

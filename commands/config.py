@@ -1,0 +1,28 @@
+"""The settings that the write side goes by."""
+
+from pydantic import BaseModel, Field
+
+
+class Config(BaseModel):
+    name: str = Field("default", min_length=1, max_length=200)
+    """Only workers of this name run this application's turns."""
+    lease_seconds: float = Field(15, gt=0, le=86_400)
+    commit_window_ms: float = Field(50, ge=0, le=60_000)
+    max_running_turns: int = Field(1_000, gt=0)
+    drain_seconds: float = Field(5, ge=0, le=86_400)
+    """How long closing waits for running turns before it hands them over."""
+
+    model_retries: int = Field(3, ge=0, le=20)
+    retry_seconds: float = Field(0.5, ge=0, le=60)
+    """The first wait before a retry. Each further one is twice as long."""
+    tool_timeout_seconds: float = Field(600, gt=0)
+    approval_timeout_seconds: float = Field(86_400, gt=0, le=10 * 365 * 86_400)
+
+    max_message_chars: int = Field(200_000, gt=0)
+    max_json_depth: int = Field(64, gt=0, le=150)
+    max_metadata_bytes: int = Field(64 * 2**10, gt=0)
+    max_mentions: int = Field(50, ge=0)
+    max_model_calls: int = Field(50, gt=0)
+    max_tool_result_bytes: int = Field(8 * 2**20, gt=0)
+    max_attachments: int = Field(20, ge=0)
+    max_attachment_bytes: int = Field(5 * 2**20, gt=0)

@@ -1,0 +1,58 @@
+"""Our own log lines. They never hold a key or a message's text."""
+
+import logging
+import traceback
+from contextvars import ContextVar
+from typing import Any
+
+import structlog
+
+_bound: ContextVar[dict[str, str] | None] = ContextVar("turnlog_log_fields", default=None)
+
+
+class Logger:
+    """Writes through structlog as the host set it up, or else through `logging`, which is quiet below warnings."""
+
+    def __init__(self, **fields: Any) -> None:
+        self._fields = fields
+
+    def bind(self, **fields: Any) -> "Logger":
+        return Logger(**{**self._fields, **fields})
+
+    def debug(self, event: str, **fields: Any) -> None:
+        self._write(logging.DEBUG, event, fields)
+
+    def info(self, event: str, **fields: Any) -> None:
+        self._write(logging.INFO, event, fields)
+
+    def warning(self, event: str, **fields: Any) -> None:
+        self._write(logging.WARNING, event, fields)
+
+    def error(self, event: str, **fields: Any) -> None:
+        self._write(logging.ERROR, event, fields)
+
+    def _write(self, level: int, event: str, fields: dict[str, Any]) -> None:
+        if structlog.is_configured():
+            target = structlog.get_logger("turnlog")
+        elif (standard := logging.getLogger("turnlog")).isEnabledFor(level):
+            target = structlog.wrap_logger(standard, [structlog.processors.KeyValueRenderer(key_order=["event"])])
+        else:
+            return
+        getattr(target, logging.getLevelName(level).lower())(
+            event, **{**(_bound.get() or {}), **self._fields, **fields}
+        )
+
+
+def get_logger() -> Logger:
+    return Logger()
+
+
+def bind_turn(tenant_id: str, stream_id: str, operation_id: str) -> None:
+    """Name the turn in every line that this task and its children write."""
+    _bound.set({"tenant_id": tenant_id, "stream_id": stream_id, "operation_id": operation_id})
+
+
+def describe(error: BaseException) -> str:
+    """An exception's class and place. Its text may quote a message or a key, so it is left out."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return f"{type(error).__name__} at {frames[-1].filename}:{frames[-1].lineno}" if frames else type(error).__name__

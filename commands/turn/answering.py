@@ -1,0 +1,42 @@
+"""The agent loop: the model and the tools take turns until there is an answer."""
+
+from dataclasses import replace
+
+from turnlog.commands.turn.asking import Asker
+from turnlog.commands.turn.ending import Ending, failed
+from turnlog.commands.turn.own_agent import answer_with_own_agent
+from turnlog.commands.turn.preparing import (
+    choose_model,
+    history_of,
+    offered_tools,
+    open_message,
+)
+from turnlog.commands.turn.state import Running
+from turnlog.commands.turn.tool_calls import ToolCalls
+
+
+async def answer(running: Running) -> Ending | None:
+    """None means that the turn waits for an approval."""
+    if running.turn.opening.detached and running.given is None:
+        return failed("context_lost", "The process that held this detached turn's context has gone.")
+    running.context = replace(running.context, history=lambda: history_of(running))
+    if running.services.setup.create_agent and running.given is None:
+        return await answer_with_own_agent(running)
+    model, notice = await choose_model(running)
+    await model.load()
+    await open_message(running, model.id, notice)
+    tools = await offered_tools(running)
+    asker = Asker(running, model, [tool.spec for tool in tools.values()])
+    limit = running.services.config.max_model_calls
+    while True:
+        turn = running.turn
+        if turn.unanswered_calls:
+            await ToolCalls(running, tools).run()
+            if running.turn.unanswered_calls:
+                return None
+        elif turn.replies and not turn.replies[-1].tool_calls and turn.stop_reason != "pause_turn":
+            # A refused request would only be refused again in every later turn.
+            return Ending("completed", stop_reason=turn.stop_reason, in_history=turn.stop_reason != "refusal")
+        if len(running.turn.replies) >= limit:
+            return failed("model_call_limit", f"The turn reached its limit of {limit} model calls (max_model_calls).")
+        await asker.reply()

@@ -1,0 +1,98 @@
+"""Answering with an agent of the user's own."""
+
+import inspect
+from dataclasses import replace
+from typing import Any
+
+from turnlog.commands.calling import call
+from turnlog.commands.turn.ending import Ending, failed
+from turnlog.commands.turn.intake import take_event
+from turnlog.commands.turn.preparing import (
+    added_context,
+    opening_events,
+    set_prompt,
+    wanted_model,
+)
+from turnlog.commands.turn.state import Running
+from turnlog.domain.errors import ConfigurationError
+from turnlog.domain.events.internal import ContextAddedEvent
+from turnlog.domain.events.turn import (
+    ErrorEvent,
+    MessageEndEvent,
+    ResponseCompleteEvent,
+    TextDeltaEvent,
+    UsageEvent,
+)
+from turnlog.domain.text import scrub
+
+
+async def answer_with_own_agent(running: Running) -> Ending:
+    setup, turn = running.services.setup, running.turn
+    assert setup.create_agent is not None
+    if turn.calls:
+        message = "The worker stopped after the agent had called a tool, and running it again could repeat that."
+        return failed("agent_interrupted", message)
+    wanted = await wanted_model(running)
+    default = wanted or running.conversation.model or await running.services.models.default(setup, running.context)
+    running.context = replace(running.context, model_id=default if isinstance(default, str) else default.id)
+    added = [] if turn.started else await added_context(running)
+    additions = [event for event in (*turn.additions, *added) if isinstance(event, ContextAddedEvent)]
+    await set_prompt(running, additions)
+    agent = await call(setup.create_agent, running.context)
+    if not callable(getattr(agent, "run", None)):
+        raise ConfigurationError(f"create_agent_fn must give an object with run(ctx), not {type(agent).__name__}.")
+    if not turn.started:
+        own_id = getattr(agent, "model_id", None)
+        if isinstance(own_id, str) and own_id and not (setup.resolve_model_id and wanted):
+            running.context = replace(running.context, model_id=own_id)
+        await running.journal.commit([*opening_events(running.context.model_id), *added])
+    await running.journal.sync()  # The agent may act at once, so a stale owner must be fenced first.
+    events = agent.run(running.context)
+    if not hasattr(events, "__aiter__"):
+        if inspect.iscoroutine(events):
+            events.close()
+        raise ConfigurationError("An agent's run(ctx) must be an async generator of events.")
+    try:
+        return await _relay(running, events)
+    finally:
+        if hasattr(events, "aclose"):
+            await events.aclose()
+
+
+async def _relay(running: Running, events: Any) -> Ending:
+    journal, context = running.journal, running.context
+    makers = running.services.hooks.filters
+    filters = [found for make in makers if (found := make(context))]
+    ending = Ending("completed", stop_reason="end_turn")
+    try:
+        async for event in events:
+            if isinstance(event, str) or type(event) is TextDeltaEvent:
+                text = str(event) if isinstance(event, str) else event.text
+                for text_filter in filters:
+                    text = text_filter.feed(text)
+                journal.text(text)
+            elif isinstance(event, ResponseCompleteEvent):
+                text = event.text
+                for text_filter in (found for make in makers if (found := make(context))):
+                    text = text_filter.feed(text) + text_filter.flush()
+                ending = replace(ending, text=scrub(text))
+            elif isinstance(event, ErrorEvent):
+                return failed(event.code, event.message)
+            elif isinstance(event, MessageEndEvent):
+                ending = replace(ending, status=event.status, stop_reason=event.stop_reason)
+            elif isinstance(event, UsageEvent):
+                defaults = {"model": context.model_id, "attempt": len(running.turn.usage) + 1}
+                blank = {name: value for name, value in defaults.items() if not getattr(event, name)}
+                take_event(journal, event.model_copy(update=blank))
+            else:
+                take_event(journal, event)
+            if journal.crowded or getattr(event, "type", None) == "tool_call_start":
+                await journal.sync()
+    finally:
+        rest = ""
+        for text_filter in filters:
+            rest = text_filter.feed(rest) + text_filter.flush()
+        journal.text(rest)
+    for event in (event for text_filter in filters for event in text_filter.events()):
+        journal.add(event)
+    return ending

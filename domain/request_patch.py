@@ -1,0 +1,87 @@
+"""A request's body as a patch on an earlier one, so that the log grows with what is new and not with the prompt.
+
+A patch has a key for each top-level key that changed: `{"set": value}`, `{"drop": true}`, or for a list
+`{"list": [piece, ...]}`, where a piece is `[start, stop]` (these elements of the old list) or `{"add": [elements]}`.
+"""
+
+import hashlib
+import json
+from typing import Any
+
+from turnlog.domain.text import canonical_json
+
+Body = dict[str, str | list[str]]
+"""A JSON object with each value, or each element of a list, in canonical JSON. That tells `1` from `true`."""
+
+
+def split(body: dict[str, Any]) -> Body:
+    return {
+        key: [canonical_json(item) for item in value] if isinstance(value, list | tuple) else canonical_json(value)
+        for key, value in body.items()
+    }
+
+
+def join(body: Body) -> str:
+    """The canonical JSON of the whole."""
+    values = ((key, value if isinstance(value, str) else f"[{','.join(value)}]") for key, value in sorted(body.items()))
+    return "{" + ",".join(f"{canonical_json(key)}:{value}" for key, value in values) + "}"
+
+
+def digest(canonical: str) -> str:
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def diff(old: Body, new: Body) -> tuple[dict[str, Any], int]:
+    """The patch from `old` to `new`, and about how many characters it takes."""
+    patch: dict[str, Any] = {key: {"drop": True} for key in old if key not in new}
+    size = 0
+    for key, value in new.items():
+        before = old.get(key)
+        if value == before:
+            continue
+        if isinstance(value, str):
+            patch[key] = {"set": json.loads(value)}
+            size += len(value)
+        else:
+            pieces, added = _diff_lists(before if isinstance(before, list) else [], value)
+            patch[key] = {"list": pieces}
+            size += added
+    return patch, size
+
+
+def apply(old: Body, patch: dict[str, Any]) -> Body:
+    body = dict(old)
+    for key, change in patch.items():
+        if "set" in change:
+            body[key] = canonical_json(change["set"])
+        elif "list" in change:
+            elements: list[str] = []
+            for piece in change["list"]:
+                elements += map(canonical_json, piece["add"]) if isinstance(piece, dict) else old[key][slice(*piece)]
+            body[key] = elements
+        else:
+            del body[key]
+    return body
+
+
+def _diff_lists(old: list[str], new: list[str]) -> tuple[list[Any], int]:
+    if new[: len(old)] == old:
+        rest = new[len(old) :]
+        copied = [[0, len(old)]] if old else []
+        return [*copied, {"add": [json.loads(item) for item in rest]}], sum(map(len, rest))
+    places = {item: index for index, item in reversed(list(enumerate(old)))}
+    pieces: list[Any] = []
+    size = 0
+    for item in new:
+        last = pieces[-1] if pieces else None
+        if isinstance(last, list) and last[1] < len(old) and old[last[1]] == item:
+            last[1] += 1
+        elif item in places:
+            pieces.append([places[item], places[item] + 1])
+            size += 12
+        else:
+            if not isinstance(last, dict):
+                pieces.append({"add": []})
+            pieces[-1]["add"].append(json.loads(item))
+            size += len(item)
+    return pieces, size

@@ -1,0 +1,143 @@
+"""Fitting a conversation into a model's window. A tool call and its result always stay or go together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from turnlog.domain.content import (
+    AttachmentPart,
+    Message,
+    Part,
+    RawPart,
+    ToolCallPart,
+    ToolResultPart,
+    text_message,
+)
+from turnlog.domain.text import canonical_json, clip, estimate_tokens
+
+MOST_EXCHANGES = 2_000
+_SMALLEST_RESULT = 48
+_PER_PART = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    """One entry of the history, with its size worked out once."""
+
+    entry: str
+    messages: Sequence[Message]
+    fixed_tokens: int
+    result_tokens: Sequence[int]
+    """Tool results are the only thing that is clipped."""
+
+    @classmethod
+    def of(cls, entry: str, messages: Sequence[Message]) -> Self:
+        parts = [part for message in messages for part in message.parts]
+        results = [estimate_tokens(part.result) for part in parts if type(part) is ToolResultPart]
+        return cls(entry, messages, sum(_tokens(part) + _PER_PART for part in parts), results)
+
+    def tokens(self, result_limit: int) -> int:
+        return self.fixed_tokens + sum(min(size, result_limit) for size in self.result_tokens)
+
+    def clipped(self, result_limit: int) -> Sequence[Message]:
+        if all(size <= result_limit for size in self.result_tokens):
+            return self.messages
+        return [
+            _clip_results(message, result_limit) if message.role == "tool" else message for message in self.messages
+        ]
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """`room` tokens for a summary, the history after it, and the turn in hand."""
+
+    room: int
+    summary: str | None
+    history: Sequence[Exchange]
+    current: Exchange
+
+    @property
+    def result_limit(self) -> int:
+        """The same from turn to turn, so that requests stay append-only and the prompt cache hits."""
+        return max(1 << max(self.room // 3, 1).bit_length() - 1, _SMALLEST_RESULT)
+
+    def to_summarise(self) -> int:
+        """How many of the oldest exchanges should become a summary: none while all fits, else down to half."""
+        limit = self.result_limit
+        sizes = [exchange.tokens(limit) for exchange in self.history]
+        current = self.current.tokens(limit)
+        if sum(sizes) + current + self._summary().fixed_tokens <= self.room and len(sizes) <= MOST_EXCHANGES:
+            return 0
+        if Exchange.of("", self.current.messages[:1]).fixed_tokens > self.room:
+            return 0  # The new message is too long by itself, which must not cost the history.
+        return len(sizes) - min(_newest_within(sizes, self.room // 2 - current), MOST_EXCHANGES // 2)
+
+    def fit(self) -> tuple[list[Message], int]:
+        """The messages to send, and their tokens. The newest user message stays whole, even if it does not fit."""
+        limit, summary, current = self.result_limit, self._summary(), self.current
+        own_limit = limit
+        while current.tokens(own_limit) + summary.fixed_tokens > self.room and own_limit > _SMALLEST_RESULT:
+            own_limit = max(own_limit // 2, _SMALLEST_RESULT)
+        while current.tokens(own_limit) > self.room and (shorter := _without_oldest_step(current)):
+            current = shorter
+        left = self.room - current.tokens(own_limit)
+        head = [summary] if summary.fixed_tokens <= left else []
+        left -= summary.fixed_tokens if head else 0
+        sizes = [exchange.tokens(limit) for exchange in self.history]
+        start = len(sizes) - _newest_within(sizes, left)
+        messages = [message for exchange in (*head, *self.history[start:]) for message in exchange.clipped(limit)]
+        return [*messages, *current.clipped(own_limit)], self.room - left + sum(sizes[start:])
+
+    def _summary(self) -> Exchange:
+        return Exchange.of("", [summary_message(clip(self.summary, max(self.room // 4, 1)))] if self.summary else [])
+
+
+def summary_message(summary: str) -> Message:
+    return text_message("user", f"This is a summary of our conversation so far, not a new request:\n\n{summary}")
+
+
+def as_text(summary: str | None, history: Sequence[Exchange], tokens: int) -> str:
+    """The history as plain text of about `tokens`, for a model to summarise."""
+    lines = [f"Summary of what came before: {clip(summary, tokens // 3)}"] if summary else []
+    share = max(tokens // 8, _SMALLEST_RESULT)
+    for message in (message for exchange in history for message in exchange.messages):
+        if message.text.strip():
+            lines.append(f"{message.role}: {clip(message.text, share if message.role == 'tool' else 4 * share)}")
+        lines += [f"called {call.name}: {clip(canonical_json(call.arguments), share)}" for call in message.tool_calls]
+    return clip("\n".join(lines), tokens)
+
+
+def _newest_within(sizes: Sequence[int], tokens: int) -> int:
+    for count, size in enumerate(reversed(sizes)):
+        tokens -= size
+        if tokens < 0:
+            return count
+    return len(sizes)
+
+
+def _without_oldest_step(current: Exchange) -> Exchange | None:
+    """Drop the turn's first reply with its results, unless that is its last."""
+    user, *steps = current.messages
+    later = [index for index, message in enumerate(steps) if index and message.role == "assistant"]
+    return Exchange.of(current.entry, [user, *steps[later[0] :]]) if later else None
+
+
+def _clip_results(message: Message, limit: int) -> Message:
+    parts = (
+        part.model_copy(update={"result": clip(part.result, limit)}) if isinstance(part, ToolResultPart) else part
+        for part in message.parts
+    )
+    return message.model_copy(update={"parts": tuple(parts)})
+
+
+def _tokens(part: Part) -> int:
+    if part.type == "text" or part.type == "thinking":
+        return estimate_tokens(part.text)
+    if type(part) is ToolCallPart:
+        return estimate_tokens(part.name + canonical_json(part.arguments)) + _PER_PART
+    if type(part) is RawPart:
+        return estimate_tokens(canonical_json(part.block))
+    if type(part) is AttachmentPart:
+        # Providers scale an image down to about this; a PDF costs by the page, which its size hints at.
+        return 1_600 if part.media_type.startswith("image/") else 1_600 + part.size // 100
+    return 0

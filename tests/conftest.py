@@ -1,0 +1,82 @@
+import os
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.needs import missing, running
+from tests.support.servers import Postgres, Redis
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+OUTSIDE_SETTINGS = ("TURNLOG_", "ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_API_KEY", "OLLAMA_", "OTEL_")
+
+
+@pytest.fixture(autouse=True)
+def own_environment(monkeypatch):
+    """No test may pick up a developer's database or keys."""
+    for name in [name for name in os.environ if name.startswith(OUTSIDE_SETTINGS)]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        missing("the recordings in ../shared/data are absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """Shared by all tests. One that stops or restarts PostgreSQL starts its own."""
+    with running(Postgres()) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_server():
+    with running(Redis()) as server:
+        yield server
+
+
+@pytest.fixture
+def sqlite_dsn(tmp_path):
+    return f"sqlite:///{tmp_path / 'chat.db'}"
+
+
+@pytest.fixture
+def postgres_dsn(postgres):
+    dsn = postgres.new_database()
+    yield dsn
+    postgres.drop_database(dsn)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def dsn(request):
+    """An empty database, of each kind in turn."""
+    return request.getfixturevalue(f"{request.param}_dsn")
+
+
+@pytest.fixture
+async def open_app():
+    """`await open_app(dsn, **arguments)` gives an open application, which closes when the test ends."""
+    from turnlog import Turnlog
+
+    async with AsyncExitStack() as stack:
+
+        async def open_one(dsn, **arguments):
+            quick = {"retry_seconds": 0.01, "drain_seconds": 0}
+            return await stack.enter_async_context(Turnlog(dsn, **{**quick, **arguments}))
+
+        yield open_one
+
+
+@pytest.fixture
+def make_app(dsn, open_app):
+    """`await make_app(**arguments)` opens an application on `dsn`. A second one stands for another process."""
+    return lambda **arguments: open_app(dsn, **arguments)
