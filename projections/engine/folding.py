@@ -82,6 +82,7 @@ class Fold:
         try:
             self._commit(events, through)
         except UnavailableError:
+            self.page_size = _SMALLEST_PAGE  # PostgreSQL ends a transaction that keeps it waiting.
             raise
         except Exception as error:
             if len(events) == 1:

@@ -190,8 +190,8 @@ def _delete_some(database: Database, table: str) -> bool:
 
 def _exists(sql: Sql, table: str) -> bool:
     if sql.dialect == "sqlite":
-        return bool(sql.rows("SELECT 1 FROM sqlite_master WHERE name = ?", [sql.table(table).strip('"')]))
-    return bool(sql.rows("SELECT to_regclass(?) IS NOT NULL", [sql.table(table)])[0][0])
+        return bool(sql.rows("SELECT 1 FROM sqlite_master WHERE name = ?", [sql.table(table)]))
+    return bool(sql.rows(f"SELECT to_regclass($name${{{table}}}$name$) IS NOT NULL")[0][0])
 
 
 def _lock(sql: Sql) -> None:
@@ -222,7 +222,7 @@ def _create(sql: Sql, projector: Projector) -> Generation:
         view.execute(f"CREATE TABLE {{{name}}} ({table.columns})")
         for number, index in enumerate(table.indexes):
             columns = index if index.lstrip().startswith("(") else f"({index})"
-            view.execute(f"CREATE INDEX turnlog_{name}_{generation.id}_{number} ON {{{name}}} {columns}")
+            view.execute(f"CREATE INDEX {{{name}}}_{number} ON {{{name}}} {columns}")
     return generation
 
 

@@ -1,0 +1,97 @@
+"""`turnlog log`: find turns."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from turnlog.cli.common import DsnOption, JsonOption, reading_app, run
+from turnlog.cli.reading import SinceOption, TenantOption, UntilOption, UserOption, dollars, period
+from turnlog.cli.terminal import note, one_line, print_json, print_table
+from turnlog.domain.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from turnlog.projections.streams.views import OperationView
+
+_HEADERS = ("STARTED (UTC)", "OPERATION", "USER", "STREAM", "STATUS", "MODEL", "TOKENS", "COST", "MESSAGE")
+_LONGEST_MESSAGE = 60
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command("log")(log)
+
+
+def log(
+    tenant_id: TenantOption = None,
+    user_id: UserOption = None,
+    stream_id: Annotated[str | None, typer.Option(metavar="S", help="Only this conversation.")] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    status: Annotated[str | None, typer.Option(help="active, waiting, completed, failed or cancelled.")] = None,
+    model: Annotated[str | None, typer.Option(help="Only models whose id holds this text.")] = None,
+    tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only turns that called this tool.")] = None,
+    metadata: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only turns with this metadata. May be repeated.")
+    ] = None,
+    text: Annotated[
+        str | None, typer.Option(help="Look for this, in any case, in messages, answers, errors and tool calls.")
+    ] = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=0, help="The most turns to show; 0 for all.")] = 50,
+    before: Annotated[int | None, typer.Option(metavar="CURSOR", help="Go on from an earlier page.")] = None,
+    dsn: DsnOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find turns, newest first."""
+    start, end = period(since, until)
+    wanted = _pairs(metadata or [])
+
+    async def find() -> "list[OperationView]":
+        async with reading_app(dsn) as app:
+            await app._catch_up("streams")
+            return await app.log(
+                tenant_id=tenant_id,
+                user_id=user_id,
+                stream_id=stream_id,
+                since=start,
+                until=end,
+                status=status,
+                model=model,
+                tool=tool,
+                metadata=wanted,
+                text=text,
+                limit=limit + 1 if limit else None,
+                before=before,
+            )
+
+    found = run(find())
+    turns = found[: limit or None]
+    if as_json:
+        print_json(turns)
+    elif turns:
+        print_table(_HEADERS, map(_row, turns), right=("TOKENS", "COST"))
+    else:
+        note("No turn matches.")
+    if len(found) > len(turns):
+        note(f"There are more. Add: --before {turns[-1].cursor}")
+
+
+def _pairs(items: list[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for item in items:
+        key, equals, value = item.partition("=")
+        if not equals or pairs.setdefault(key, value) != value:
+            raise InvalidInputError(f"--metadata takes KEY=VALUE, with one value for each key, not {item!r}.")
+    return pairs
+
+
+def _row(turn: "OperationView") -> tuple[object, ...]:
+    return (
+        f"{turn.created_at:%Y-%m-%d %H:%M:%S}",
+        turn.operation_id,
+        f"{turn.tenant_id}/{turn.user_id}",
+        turn.stream_id,
+        turn.status,
+        turn.model,
+        f"{turn.usage.input_tokens + turn.usage.output_tokens:,}",
+        dollars(turn.usage),
+        one_line(turn.text[:4_000], _LONGEST_MESSAGE),
+    )

@@ -1,0 +1,86 @@
+"""What the commands that read the log share: filters, costs and a progress bar."""
+
+import contextlib
+import re
+import sys
+from collections.abc import Callable, Iterator
+from datetime import UTC, date, datetime, time, timedelta
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from turnlog.cli.common import build_app, reading_app
+from turnlog.cli.terminal import console
+from turnlog.domain.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from turnlog import Turnlog
+    from turnlog.projections.columns import Tokens
+
+TenantOption = Annotated[str | None, typer.Option("--tenant-id", metavar="T", help="Only this tenant.")]
+UserOption = Annotated[str | None, typer.Option("--user-id", metavar="U", help="Only this user.")]
+SinceOption = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="From this time: an ISO date or time (UTC), a weekday, yesterday, 90m, 2h, 7d."),
+]
+UntilOption = Annotated[str | None, typer.Option(metavar="TIME", help="Up to this time, or to the end of this day.")]
+
+_AGO = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])(?: ago)?")
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+
+
+def period(
+    since: str | None, until: str | None, now: datetime | None = None
+) -> tuple[datetime | None, datetime | None]:
+    """The start, and the first moment after the end."""
+    now = now or datetime.now(UTC)
+    start = None if since is None else _moment("--since", since, now, time.min)
+    end = None if until is None else _moment("--until", until, now, time.max)
+    if start and end and end < start:
+        raise InvalidInputError(f"--until {until} is before --since {since}.")
+    return start, end
+
+
+def _moment(option: str, text: str, now: datetime, time_of_day: time) -> datetime:
+    word = text.strip().lower()
+    days_ago = {"today": 0, "yesterday": 1} | {name: (now.weekday() - n) % 7 for n, name in enumerate(_WEEKDAYS)}
+    try:
+        if word in days_ago:
+            return datetime.combine(now.date() - timedelta(days_ago[word]), time_of_day, UTC)
+        if ago := _AGO.fullmatch(word):
+            return now - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
+        with contextlib.suppress(ValueError):
+            return datetime.combine(date.fromisoformat(word), time_of_day, UTC)
+        moment = datetime.fromisoformat(word.upper())
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise InvalidInputError(
+            f"{option} takes a time such as 2026-03-17, 2026-03-17T14:30, tuesday or 2h, not {text!r}."
+        ) from None
+
+
+def dollars(used: "Tokens") -> str:
+    """`?` stands for calls whose price is unknown."""
+    if used.cost_usd is None:
+        return "?" if used.calls else "-"
+    digits = 4 if used.cost_usd >= 0.01 or not used.cost_usd else 6
+    return f"${used.cost_usd:,.{digits}f}" + " + ?" * bool(used.unpriced_calls)
+
+
+def projecting_app(app: str | None, dsn: str | None) -> "Turnlog":
+    """An application that has the user's own projectors, and takes no turn."""
+    return build_app(app, dsn=dsn, worker=False, create=False) if app else reading_app(dsn)
+
+
+@contextlib.contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
+    """A bar on stderr, where that is a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.progress import Progress
+
+    with Progress(console=console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

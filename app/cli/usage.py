@@ -1,0 +1,68 @@
+"""`turnlog usage`: tokens and cost."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from turnlog.cli.common import DsnOption, JsonOption, reading_app, run
+from turnlog.cli.reading import SinceOption, TenantOption, UntilOption, UserOption, dollars, period
+from turnlog.cli.terminal import note, print_json, print_table
+
+if TYPE_CHECKING:
+    from turnlog.projections.columns import Tokens
+    from turnlog.projections.usage import UsageRow
+
+_NUMBERS = ("CALLS", "INPUT", "CACHE READ", "CACHE WRITE", "OUTPUT", "COST")
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command("usage")(usage)
+
+
+def usage(
+    tenant_id: TenantOption = None,
+    user_id: UserOption = None,
+    model: Annotated[str | None, typer.Option(help="Only the model with this id.")] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    by: Annotated[str, typer.Option(metavar="GROUPS", help="What to group by.")] = "tenant,user,model,day",
+    dsn: DsnOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show tokens and cost, for whole days in UTC."""
+    from turnlog.projections.usage import GROUPS, overall
+
+    start, end = period(since, until)
+    groups = by.lower().replace(",", " ").split()
+
+    async def read() -> "list[UsageRow]":
+        async with reading_app(dsn) as app:
+            await app._catch_up("usage")
+            return await app.usage(tenant_id=tenant_id, user_id=user_id, model=model, since=start, until=end, by=groups)
+
+    rows = run(read())
+    if as_json:
+        print_json(rows)
+        return
+    if not rows:
+        note("No usage matches.")
+        return
+    shown = [name for name in GROUPS if name in groups]
+    lines = [[*(_groups(row)[name] for name in shown), *_numbers(row)] for row in rows]
+    total = overall(rows)
+    if len(rows) > 1:
+        lines.append(["total", *[""] * (len(shown) - 1), *_numbers(total)])
+    print_table([*map(str.upper, shown), *_NUMBERS], lines, right=_NUMBERS)
+    if total.unpriced_calls:
+        note(f"? stands for calls whose price is unknown: {total.unpriced_calls:,}.")
+    if total.estimated_calls:
+        note(f"Calls whose tokens are estimated: {total.estimated_calls:,}.")
+
+
+def _groups(row: "UsageRow") -> dict[str, object]:
+    return {"tenant": row.tenant_id, "user": row.user_id or "(erased)", "model": row.model, "day": row.day}
+
+
+def _numbers(used: "Tokens") -> list[str]:
+    counts = (used.calls, used.input_tokens, used.cache_read_tokens, used.cache_write_tokens, used.output_tokens)
+    return [*(f"{count:,}" for count in counts), dollars(used)]

@@ -1,0 +1,112 @@
+"""Queries for conversations and their messages."""
+
+from collections.abc import Iterator
+
+from turnlog.domain.events.base import Owner, to_datetime
+from turnlog.domain.strategy.selection import parse_selected_nodes
+from turnlog.projections.columns import unpack
+from turnlog.projections.ports import Sql
+from turnlog.projections.streams.history import shown_entries
+from turnlog.projections.streams.operations import operation_views
+from turnlog.projections.streams.search import Where, check_page, limit_clause
+from turnlog.projections.streams.tables import ConversationRow, EntryRow, columns
+from turnlog.projections.streams.views import ConversationView, MessageView, OperationView
+
+_LONGEST_TITLE = 80
+_MENTIONS_IT = (
+    "(c.title MATCHES ? OR opening.text MATCHES ? OR EXISTS (SELECT 1 FROM {entries} e"
+    " WHERE e.conversation_id = c.id AND e.detached = 0 AND (e.text MATCHES ? OR e.answer MATCHES ?)))"
+)
+
+
+def conversations(
+    sql: Sql,
+    *,
+    tenant_id: str | None = None,
+    user_id: str | None = None,
+    stream_id: str | None = None,
+    site_id: str | None = None,
+    search: str | None = None,
+    limit: int | None = None,
+    before: int | None = None,
+) -> list[ConversationView]:
+    """The most recently active first."""
+    check_page(limit, before)
+    where = Where(sql)
+    where.equal("c", tenant_id=tenant_id, user_id=user_id, stream_id=stream_id, site_id=site_id)
+    where.add("c.position < ?", before)
+    where.matches(_MENTIONS_IT, search)
+    rows = sql.rows(
+        f"SELECT substr(opening.text, 1, 4000), {columns(ConversationRow, 'c')} FROM {{conversations}} c"
+        f" LEFT JOIN {{entries}} opening ON opening.id = c.first_entry WHERE {where}"
+        # Looking up one id, SQLite would rather take the index that spares it a sort.
+        + (f" ORDER BY c.position DESC{limit_clause(limit)}" if stream_id is None else ""),
+        where.parameters,
+    )
+    return [_conversation_view(ConversationRow(*row[1:]), row[0] or "") for row in rows]
+
+
+def _conversation_view(row: ConversationRow, opening: str) -> ConversationView:
+    return ConversationView(
+        stream_id=unpack(row.stream_id),
+        title=unpack(row.title) if row.title else _title(unpack(opening)),
+        site_id=row.site_id and unpack(row.site_id),
+        model=row.model and unpack(row.model),
+        created_at=to_datetime(row.created_at),
+        updated_at=to_datetime(row.updated_at),
+        turns=row.turns,
+        forked_from=row.forked_from,
+        tenant_id=unpack(row.tenant_id),
+        user_id=unpack(row.user_id),
+        conversation_id=row.id,
+        cursor=row.position,
+    )
+
+
+def _title(message: str) -> str:
+    line = " ".join(parse_selected_nodes(message)[1].split())
+    return line if len(line) <= _LONGEST_TITLE else line[: _LONGEST_TITLE - 1].rstrip() + "…"
+
+
+def messages(
+    sql: Sql, owner: Owner, stream_id: str, *, limit: int | None = None, before: int | None = None
+) -> list[MessageView]:
+    """Oldest first. `limit` counts turns from the end, so that no page parts a question from its answer."""
+    check_page(limit, before)
+    where = Where(sql)
+    where.equal("c", tenant_id=owner.tenant_id, user_id=owner.user_id, stream_id=stream_id or "")
+    found = sql.rows(f"SELECT id FROM {{conversations}} c WHERE {where}", where.parameters)
+    ids = shown_entries(sql, found[0][0], limit=limit, before=before) if found else []
+    stored = sql.rows_in(f"SELECT {columns(EntryRow)} FROM {{entries}} WHERE id IN (...)", ids) if ids else []
+    rows = sorted((EntryRow(*row) for row in stored), key=lambda row: row.position)
+    turns = operation_views(sql, rows)
+    return [message for row, turn in zip(rows, turns, strict=True) for message in _messages(row, turn)]
+
+
+def _messages(row: EntryRow, turn: OperationView) -> Iterator[MessageView]:
+    yield MessageView(
+        role="assistant" if row.role == "assistant" else "user",
+        text=turn.text,
+        status=turn.status,
+        operation_id=None if row.role else turn.operation_id,
+        created_at=turn.created_at,
+        cursor=turn.cursor,
+        mentions=turn.mentions,
+        attachments=turn.attachments,
+    )
+    if turn.ended_at and not row.role:
+        yield MessageView(
+            role="assistant",
+            text=turn.answer,
+            status=turn.status,
+            operation_id=turn.operation_id,
+            created_at=turn.ended_at,
+            cursor=turn.cursor,
+            model=turn.model,
+            reasoning=turn.reasoning,
+            tool_calls=turn.tool_calls,
+            usage=turn.usage,
+            stop_reason=turn.stop_reason,
+            error_code=turn.error_code,
+            error=turn.error,
+        )

@@ -1,0 +1,141 @@
+"""Queries for turns and the approvals that they wait for."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, get_args
+
+from turnlog.domain.errors import InvalidInputError
+from turnlog.domain.events.base import to_datetime, to_microseconds
+from turnlog.projections.columns import Tokens, unpack
+from turnlog.projections.ports import Sql
+from turnlog.projections.streams.projector import labels
+from turnlog.projections.streams.search import Where, check_page, limit_clause
+from turnlog.projections.streams.tables import CallRow, EntryRow, columns
+from turnlog.projections.streams.views import ApprovalView, OperationStatus, OperationView, ToolCallView
+
+STATUSES: tuple[str, ...] = get_args(OperationStatus)
+
+_TEXTS = ("stream_id", "tenant_id", "user_id", "model", "text", "answer", "reasoning")
+_ENDING = ("stop_reason", "error_code", "error")
+_SAYS_IT = (
+    "(e.text MATCHES ? OR e.answer MATCHES ? OR e.error MATCHES ? OR EXISTS (SELECT 1 FROM {tool_calls} t"
+    " WHERE t.operation_id = e.id AND (t.arguments MATCHES ? OR t.result MATCHES ?)))"
+)
+
+
+def operations(
+    sql: Sql,
+    *,
+    operation_id: str | None = None,
+    tenant_id: str | None = None,
+    user_id: str | None = None,
+    stream_id: str | None = None,
+    unfinished: bool = False,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    status: str | None = None,
+    model: str | None = None,
+    tool: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    text: str | None = None,
+    limit: int | None = None,
+    before: int | None = None,
+) -> list[OperationView]:
+    """The turns that pass every filter, newest first."""
+    check_page(limit, before)
+    if status is not None and status not in STATUSES:
+        raise InvalidInputError(f"No turn has the status {status!r}. Choose among: {', '.join(STATUSES)}.")
+    unfinished = unfinished or status in ("active", "waiting")
+    where = Where(sql, "e.role IS NULL", *["e.ended_at IS NULL"] * unfinished)
+    where.equal("e", id=operation_id, tenant_id=tenant_id, user_id=user_id, stream_id=stream_id, status=status)
+    where.add("e.position < ?", before)
+    where.add("e.created_at >= ?", to_microseconds(since) if since else None)
+    where.add("e.created_at < ?", to_microseconds(until) if until else None)
+    where.matches("e.model MATCHES ?", model)
+    where.add("EXISTS (SELECT 1 FROM {tool_calls} t WHERE t.operation_id = e.id AND t.name = ?)", tool)
+    for label in labels(metadata or {}):
+        where.holds("e.labels", f"\n{label}\n")
+    where.matches(_SAYS_IT, text)
+    # The sum keeps SQLite from walking a user's whole history to spare itself sorting a few unfinished turns.
+    order = "e.position + 0" if unfinished else "e.position"
+    statement = (
+        f"SELECT {columns(EntryRow)} FROM {{entries}} e WHERE {where} ORDER BY {order} DESC{limit_clause(limit)}"
+    )
+    return operation_views(sql, [EntryRow(*row) for row in sql.rows(statement, where.parameters)])
+
+
+def operation_views(sql: Sql, rows: Sequence[EntryRow]) -> list[OperationView]:
+    calls: dict[str, list[ToolCallView]] = defaultdict(list)
+    statement = f"SELECT {columns(CallRow)} FROM {{tool_calls}} WHERE operation_id IN (...)"
+    stored = sql.rows_in(statement, [row.id for row in rows]) if rows else []
+    for call in sorted((CallRow(*row) for row in stored), key=lambda call: call.position):
+        calls[call.operation_id].append(_call_view(call))
+    return [
+        OperationView.model_validate(
+            {
+                **json.loads(row.details or "{}"),
+                **{name: (text := getattr(row, name)) and unpack(text) for name in (*_TEXTS, *_ENDING)},
+                "operation_id": row.id,
+                "conversation_id": row.conversation_id,
+                "status": row.status,
+                "created_at": to_datetime(row.created_at),
+                "ended_at": _moment(row.ended_at),
+                "tool_calls": calls[row.id],
+                "usage": Tokens.model_validate(row, from_attributes=True),
+                "detached": row.detached,
+                "cursor": row.position,
+            }
+        )
+        for row in rows
+    ]
+
+
+def approvals(
+    sql: Sql, now: datetime, *, tenant_id: str | None = None, user_id: str | None = None
+) -> list[ApprovalView]:
+    """The calls that can still be decided, oldest first."""
+    where = Where(sql, "t.approval = 'pending'", "e.id = t.operation_id", "e.ended_at IS NULL")
+    where.equal("e", tenant_id=tenant_id, user_id=user_id)
+    where.add("(t.expires_at IS NULL OR t.expires_at > ?)", to_microseconds(now))
+    rows = sql.rows(
+        f"SELECT e.stream_id, e.tenant_id, e.user_id, {columns(CallRow, 't')}"
+        f" FROM {{tool_calls}} t CROSS JOIN {{entries}} e WHERE {where} ORDER BY t.position",
+        where.parameters,
+    )
+    return [_approval_view(*map(unpack, row[:3]), call=CallRow(*row[3:])) for row in rows]
+
+
+def _approval_view(stream_id: str, tenant_id: str, user_id: str, *, call: CallRow) -> ApprovalView:
+    view = _call_view(call)
+    return ApprovalView(
+        operation_id=call.operation_id,
+        tool_call_id=view.id,
+        tool_name=view.name,
+        arguments=view.arguments,
+        approver=view.approver or "user",
+        requested_at=to_datetime(call.requested_at or 0),
+        expires_at=_moment(call.expires_at),
+        stream_id=stream_id,
+        tenant_id=tenant_id,
+        user_id=user_id,
+    )
+
+
+def _call_view(call: CallRow) -> ToolCallView:
+    return ToolCallView.model_validate(
+        {
+            "id": unpack(call.id[len(call.operation_id) + 1 :]),
+            "name": unpack(call.name),
+            "arguments": json.loads(call.arguments),
+            "result": call.result and unpack(call.result),
+            "outcome": call.outcome,
+            "approval": call.approval,
+            "approver": call.approver,
+        }
+    )
+
+
+def _moment(microseconds: int | None) -> datetime | None:
+    return None if microseconds is None else to_datetime(microseconds)

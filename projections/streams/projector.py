@@ -1,0 +1,267 @@
+"""Folds conversations and turns into `streams`.
+
+A fork keeps turns whose conversation is erased, so a finished turn's rows depend on its own events alone.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+from turnlog.domain.events import conversation, turn
+from turnlog.domain.events.base import Event, Logged, to_microseconds
+from turnlog.domain.events.erasure import ErasedEvent
+from turnlog.domain.text import canonical_json
+from turnlog.projections.columns import add_costs, pack, to_json
+from turnlog.projections.ports import Projector, Row, Sql, Table
+from turnlog.projections.streams.tables import TABLES, CallRow, ConversationRow, Draft, EntryRow
+
+_DETAILS = {"site_id", "metadata", "mentions", "attachments"}
+_ERASE = (
+    "DELETE FROM {conversations} WHERE id IN (...)",
+    "DELETE FROM {entries} WHERE id IN (...)",
+    "DELETE FROM {entries} WHERE role IS NOT NULL AND conversation_id IN (...)",
+    "DELETE FROM {tool_calls} WHERE operation_id IN (...)",
+    "DELETE FROM {hidden_entries} WHERE conversation_id IN (...)",
+)
+
+
+def label(key: str, value: Any) -> str:
+    """One item of metadata, as it is searched for. The number 7 and the text "7" are alike, as on a command line."""
+    return to_json([key, value if isinstance(value, str) else canonical_json(value)])
+
+
+def labels(metadata: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in metadata.items():
+        if isinstance(value, Mapping) and value:
+            yield from labels(value, f"{prefix}{key}.")
+        else:
+            yield label(f"{prefix}{key}", value)
+
+
+def _call_key(operation_id: str, call_id: str) -> str:
+    return f"{operation_id} {pack(call_id)}"
+
+
+class _Page:
+    def __init__(self, sql: Sql, events: Sequence[Logged]) -> None:
+        conversations, entries, calls = _earlier_rows(events)
+        self.sql = sql
+        self.drafts = (
+            Draft(sql, "conversations", ConversationRow, conversations),
+            Draft(sql, "entries", EntryRow, entries),
+            Draft(sql, "tool_calls", CallRow, calls),
+        )
+        self.conversations, self.entries, self.calls = self.drafts[0].rows, self.drafts[1].rows, self.drafts[2].rows
+        self.hidden: list[Row] = []
+        self.erased: set[str] = set()
+
+    def write(self) -> None:
+        for draft in self.drafts:
+            draft.write()
+        if self.hidden:
+            self.sql.insert("hidden_entries", ("conversation_id", "position", "entry"), self.hidden)
+        # Nothing is appended to an erased aggregate, so its rows can go last.
+        for statement in _ERASE if self.erased else ():
+            self.sql.rows_in(f"{statement} RETURNING 1", self.erased)
+
+    def opened(self, logged: Logged, event: conversation.ConversationOpenedEvent) -> None:
+        owner = (pack(event.tenant_id), pack(event.user_id), pack(event.stream_id))
+        row = ConversationRow(logged.originator_id, *owner, logged.at, logged.at, logged.position)
+        row.site_id = event.site_id and pack(event.site_id)
+        if fork := event.fork:
+            row.forked_from, row.model = fork.operation_id, fork.model and pack(fork.model)
+            if fork.shared:
+                row.shared = to_json([(span.conversation_id, span.first, span.last) for span in fork.shared])
+                row.first_entry = fork.shared[0].first
+        self.conversations[row.id] = row
+
+    def renamed(self, logged: Logged, event: conversation.ConversationRenamedEvent) -> None:
+        if row := self.conversations.get(logged.originator_id):
+            row.title = pack(event.title)
+
+    def remembered(self, logged: Logged, event: conversation.MessageRememberedEvent) -> None:
+        if row := self._touch(logged, logged.originator_id):
+            owner = (row.tenant_id, row.user_id, row.stream_id)
+            entry = EntryRow(logged.reference, row.id, logged.position, *owner, logged.at, "completed")
+            entry.role, entry.text, entry.ended_at = event.role, pack(event.content), logged.at
+            self.entries[entry.id] = entry
+            row.first_entry = row.first_entry or entry.id
+
+    def forgotten(self, logged: Logged, event: conversation.EntryForgottenEvent) -> None:
+        self.hidden.append((logged.originator_id, logged.position, event.entry))
+        if (row := self.conversations.get(logged.originator_id)) and row.first_entry == event.entry:
+            row.first_entry = None
+
+    def cleared(self, logged: Logged, event: conversation.HistoryClearedEvent) -> None:
+        self.hidden.append((logged.originator_id, logged.position, None))
+        if row := self.conversations.get(logged.originator_id):
+            row.first_entry = None
+
+    def cancel_requested(self, logged: Logged, event: conversation.CancelRequestedEvent) -> None:
+        self._wake(event.operation_id)
+
+    def answered(self, logged: Logged, event: conversation.ApprovalAnsweredEvent) -> None:
+        """The turn's own event follows once a worker has it; the list of what waits must not wait for that."""
+        self._decide(event.operation_id, event.tool_call_id, event.approved)
+
+    def erase(self, logged: Logged, event: ErasedEvent) -> None:
+        self.erased.update(event.aggregate_ids)
+
+    def asked(self, logged: Logged, event: turn.UserMessageEvent) -> None:
+        owner = (pack(event.tenant_id), pack(event.user_id), pack(event.stream_id))
+        entry = EntryRow(logged.originator_id, event.conversation_id, logged.position, *owner, logged.at, "active")
+        entry.text, entry.detached = pack(event.text), int(event.detached)
+        if event.site_id or event.metadata or event.mentions or event.attachments:
+            entry.details = event.model_dump_json(include=_DETAILS, exclude_defaults=True)
+            entry.labels = "\n".join(["", *labels(event.metadata), ""]) if event.metadata else None
+        self.entries[entry.id] = entry
+        if not event.detached and (row := self._touch(logged, event.conversation_id)):
+            row.turns += 1
+            row.first_entry = row.first_entry or entry.id
+            row.site_id = row.site_id or (event.site_id and pack(event.site_id))
+
+    def selected(self, logged: Logged, event: turn.ModelSelectedEvent, entry: EntryRow) -> None:
+        entry.model = pack(event.model)
+        if not entry.detached and (row := self.conversations.get(entry.conversation_id)):
+            row.model = entry.model
+
+    def thought(self, logged: Logged, event: turn.ThinkingDeltaEvent, entry: EntryRow) -> None:
+        follows_a_call = entry.reasoning and not entry.thoughts
+        entry.thoughts += f" {logged.originator_version}:{len(entry.reasoning)}"
+        entry.reasoning += ("\n\n" if follows_a_call else "") + pack(event.text)
+
+    def superseded(self, logged: Logged, event: turn.AttemptSupersededEvent, entry: EntryRow) -> None:
+        thoughts = entry.thoughts.split()
+        while thoughts and int(thoughts[-1].partition(":")[0]) > event.after_version:
+            entry.reasoning = entry.reasoning[: int(thoughts.pop().partition(":")[2])]
+        entry.thoughts = " ".join(thoughts)
+
+    def billed(self, logged: Logged, event: turn.UsageEvent, entry: EntryRow) -> None:
+        entry.calls += 1
+        entry.input_tokens += event.input_tokens
+        entry.output_tokens += event.output_tokens
+        entry.cache_read_tokens += event.cache_read_tokens
+        entry.cache_write_tokens += event.cache_write_tokens
+        entry.estimated_calls += event.estimated
+        entry.unpriced_calls += event.cost_usd is None
+        entry.cost_usd = add_costs(entry.cost_usd, event.cost_usd)
+
+    def called(self, logged: Logged, event: turn.ToolCallStartEvent, entry: EntryRow) -> None:
+        self._call(logged, event, entry)
+
+    def gated(self, logged: Logged, event: turn.ApprovalRequestedEvent, entry: EntryRow) -> None:
+        call = self._call(logged, event, entry)
+        call.approval, call.approver, call.requested_at = "pending", event.approver, logged.at
+        call.expires_at = to_microseconds(event.expires_at) if event.expires_at else None
+
+    def decided(self, logged: Logged, event: turn.ApprovalDecidedEvent, entry: EntryRow) -> None:
+        self._decide(entry.id, event.tool_call_id, event.approved)
+
+    def waits(self, logged: Logged, event: turn.TurnWaitingEvent, entry: EntryRow) -> None:
+        entry.status = "waiting"
+
+    def returned(self, logged: Logged, event: turn.ToolResultEvent, entry: EntryRow) -> None:
+        if call := self.calls.get(_call_key(entry.id, event.tool_call_id)):
+            call.result, call.outcome = pack(event.result), event.outcome
+
+    def replied(self, logged: Logged, event: turn.ResponseCompleteEvent, entry: EntryRow) -> None:
+        entry.answer = pack(event.text)
+
+    def failed(self, logged: Logged, event: turn.ErrorEvent, entry: EntryRow) -> None:
+        entry.error_code, entry.error = pack(event.code), pack(event.message)
+
+    def ended(self, logged: Logged, event: turn.MessageEndEvent, entry: EntryRow) -> None:
+        entry.status, entry.ended_at, entry.thoughts = event.status, logged.at, ""
+        entry.stop_reason = event.stop_reason and pack(event.stop_reason)
+        if not entry.detached:
+            self._touch(logged, entry.conversation_id)
+
+    def _touch(self, logged: Logged, conversation_id: str) -> ConversationRow | None:
+        if row := self.conversations.get(conversation_id):
+            row.updated_at, row.position = logged.at, logged.position
+        return row
+
+    def _call(
+        self, logged: Logged, event: turn.ToolCallStartEvent | turn.ApprovalRequestedEvent, entry: EntryRow
+    ) -> CallRow:
+        entry.thoughts = ""
+        key = _call_key(entry.id, event.tool_call_id)
+        call = self.calls.setdefault(key, CallRow(key, entry.id, logged.position, ""))
+        call.name, call.arguments = pack(event.tool_name), to_json(event.arguments)
+        return call
+
+    def _decide(self, operation_id: str, call_id: str, approved: bool) -> None:
+        if call := self.calls.get(_call_key(operation_id, call_id)):
+            call.approval = "approved" if approved else "denied"
+        self._wake(operation_id)
+
+    def _wake(self, operation_id: str) -> None:
+        if (entry := self.entries.get(operation_id)) and entry.status == "waiting":
+            entry.status = "active"
+
+
+_FOLDS: dict[type[Event], Callable[[_Page, Logged, Any], None]] = {
+    conversation.ConversationOpenedEvent: _Page.opened,
+    conversation.ConversationRenamedEvent: _Page.renamed,
+    conversation.MessageRememberedEvent: _Page.remembered,
+    conversation.EntryForgottenEvent: _Page.forgotten,
+    conversation.HistoryClearedEvent: _Page.cleared,
+    conversation.CancelRequestedEvent: _Page.cancel_requested,
+    conversation.ApprovalAnsweredEvent: _Page.answered,
+    ErasedEvent: _Page.erase,
+    turn.UserMessageEvent: _Page.asked,
+}
+_TURN_FOLDS: dict[type[Event], Callable[[_Page, Logged, Any, EntryRow], None]] = {
+    turn.ModelSelectedEvent: _Page.selected,
+    turn.ThinkingDeltaEvent: _Page.thought,
+    turn.AttemptSupersededEvent: _Page.superseded,
+    turn.UsageEvent: _Page.billed,
+    turn.ToolCallStartEvent: _Page.called,
+    turn.ApprovalRequestedEvent: _Page.gated,
+    turn.ApprovalDecidedEvent: _Page.decided,
+    turn.TurnWaitingEvent: _Page.waits,
+    turn.ToolResultEvent: _Page.returned,
+    turn.ResponseCompleteEvent: _Page.replied,
+    turn.ErrorEvent: _Page.failed,
+    turn.MessageEndEvent: _Page.ended,
+}
+_OF_A_CALL = frozenset(
+    {turn.ToolCallStartEvent, turn.ToolResultEvent, turn.ApprovalRequestedEvent, turn.ApprovalDecidedEvent}
+)
+
+
+def _earlier_rows(events: Sequence[Logged]) -> tuple[set[str], set[str], set[str]]:
+    """The ids of the conversations, entries and calls that these events are about, and that began before them."""
+    begun = {logged.originator_id for logged in events if logged.originator_version == 1}
+    conversations = {logged.identity.conversation_id or "" for logged in events}
+    entries, calls = set(), set()
+    for logged in events:
+        event: Any = logged.event
+        kind = type(event)
+        if kind is conversation.CancelRequestedEvent or kind is conversation.ApprovalAnsweredEvent:
+            operation_id = event.operation_id
+        elif kind in _TURN_FOLDS:
+            operation_id = logged.originator_id
+        else:
+            continue
+        if operation_id not in begun:
+            entries.add(operation_id)
+            if kind in _OF_A_CALL or kind is conversation.ApprovalAnsweredEvent:
+                calls.add(_call_key(operation_id, event.tool_call_id))
+    return conversations - begun, entries, calls
+
+
+class StreamsProjector(Projector):
+    name = "streams"
+    types = frozenset(event_class.type for event_class in (*_FOLDS, *_TURN_FOLDS))
+    tables: ClassVar[Mapping[str, Table]] = TABLES
+
+    def apply(self, sql: Sql, events: Sequence[Logged]) -> None:
+        page = _Page(sql, events)
+        for logged in events:
+            event = logged.event
+            if turn_fold := _TURN_FOLDS.get(type(event)):
+                if entry := page.entries.get(logged.originator_id):
+                    turn_fold(page, logged, event, entry)
+            elif fold := _FOLDS.get(type(event)):
+                fold(page, logged, event)
+        page.write()

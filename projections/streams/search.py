@@ -1,0 +1,72 @@
+"""WHERE clauses that mean the same on both stores."""
+
+from typing import Any
+
+from turnlog.domain.errors import InvalidInputError, LimitError
+from turnlog.projections.columns import parameter
+from turnlog.projections.ports import Sql
+
+LONGEST_SEARCH = 1_000
+_LARGEST_NUMBER = 2**63 - 1
+
+
+class Where:
+    """Conditions, all of which must hold. One whose value is None is left out."""
+
+    def __init__(self, sql: Sql, *always: str) -> None:
+        self._sqlite = sql.dialect == "sqlite"
+        self._tests = ["1 = 1", *always]
+        self.parameters: list[Any] = []
+
+    def __str__(self) -> str:
+        return " AND ".join(self._tests)
+
+    def add(self, test: str, value: str | int | None) -> None:
+        if value is not None:
+            self._tests.append(test)
+            self.parameters += [parameter(value) if isinstance(value, str) else value] * test.count("?")
+
+    def equal(self, alias: str, **values: str | None) -> None:
+        for column, value in values.items():
+            if not isinstance(value, str | None):
+                raise InvalidInputError(f"{column} must be a string, not {type(value).__name__}.")
+            self.add(f"{alias}.{column} = ?", value)
+
+    def holds(self, column: str, text: str) -> None:
+        self.add(f"{'instr' if self._sqlite else 'strpos'}({column}, ?) > 0", text)
+
+    def matches(self, test: str, text: str | None) -> None:
+        """Each `MATCHES ?` in `test` looks for `text`, ignoring case in any script, as neither store's LIKE does."""
+        if not text:
+            return
+        if len(text) > LONGEST_SEARCH:
+            raise LimitError(f"A search has at most {LONGEST_SEARCH} characters, and this one has {len(text)}.")
+        letters = [_cases(character) for character in parameter(text)]
+        pattern = f"*{''.join(map(_glob, letters))}*" if self._sqlite else "".join(map(_regex, letters))
+        self._tests.append(test.replace("MATCHES", "GLOB" if self._sqlite else "~"))
+        self.parameters += [pattern] * test.count("?")
+
+
+def _cases(character: str) -> list[str]:
+    cases = {character, character.lower(), character.upper(), character.upper().lower()}
+    return sorted(case for case in cases | (set("σς") if "Σ" in cases else set()) if len(case) == 1)
+
+
+def _glob(cases: list[str]) -> str:
+    return f"[{''.join(cases)}]" if len(cases) > 1 or cases[0] in "*?[" else cases[0]
+
+
+def _regex(cases: list[str]) -> str:
+    if len(cases) > 1:
+        return f"(?:{'|'.join(cases)})"
+    return f"\\{cases[0]}" if cases[0] in "\\^$.|?*+()[]{}" else cases[0]
+
+
+def check_page(limit: int | None, before: int | None) -> None:
+    for name, value in (("limit", limit), ("before", before)):
+        if value is not None and (not isinstance(value, int) or not 0 <= value <= _LARGEST_NUMBER):
+            raise InvalidInputError(f"{name} must be a whole number from 0 to {_LARGEST_NUMBER}, not {value!r}.")
+
+
+def limit_clause(limit: int | None) -> str:
+    return "" if limit is None else f" LIMIT {int(limit)}"

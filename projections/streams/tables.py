@@ -1,0 +1,132 @@
+"""The rows of `streams`, each class being its table's columns. Users' text is packed; times are in microseconds."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
+
+from turnlog.projections.ports import Sql, Table
+
+
+@dataclass(slots=True)
+class ConversationRow:
+    id: str
+    tenant_id: str
+    user_id: str
+    stream_id: str
+    created_at: int
+    updated_at: int
+    position: int
+    """Of its last activity."""
+    site_id: str | None = None
+    title: str | None = None
+    first_entry: str | None = None
+    """Gives the title until there is one."""
+    model: str | None = None
+    turns: int = 0
+    forked_from: str | None = None
+    shared: str | None = None
+    """The fork's spans, as JSON."""
+
+
+@dataclass(slots=True)
+class EntryRow:
+    """A turn, or a remembered message, which has a `role`."""
+
+    id: str
+    conversation_id: str
+    position: int
+    tenant_id: str
+    user_id: str
+    stream_id: str
+    created_at: int
+    status: str
+    detached: int = 0
+    role: str | None = None
+    model: str | None = None
+    ended_at: int | None = None
+    stop_reason: str | None = None
+    error_code: str | None = None
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    unpriced_calls: int = 0
+    estimated_calls: int = 0
+    cost_usd: str | None = None
+    thoughts: str = ""
+    """`version:offset` of each delta of `reasoning` that could still be superseded."""
+    labels: str | None = None
+    """The metadata in a form to search."""
+    details: str | None = None
+    """The site, metadata, mentions and attachments, as JSON."""
+    error: str | None = None
+    text: str = ""
+    answer: str = ""
+    reasoning: str = ""
+
+
+@dataclass(slots=True)
+class CallRow:
+    id: str
+    """The operation's id, a space, and the call's."""
+    operation_id: str
+    position: int
+    name: str
+    approval: str | None = None
+    approver: str | None = None
+    requested_at: int | None = None
+    expires_at: int | None = None
+    outcome: str | None = None
+    arguments: str = "{}"
+    result: str | None = None
+
+
+AnyRow = TypeVar("AnyRow", ConversationRow, EntryRow, CallRow)
+
+_SQL_TYPES: dict[object, str] = {str: "TEXT NOT NULL", str | None: "TEXT", int: "BIGINT NOT NULL", int | None: "BIGINT"}
+
+
+def columns(row_class: type[AnyRow], alias: str = "") -> str:
+    return ", ".join(f"{alias}.{field.name}" if alias else field.name for field in fields(row_class))
+
+
+def _table(row_class: type[AnyRow], *indexes: str) -> Table:
+    definitions = ", ".join(f"{field.name} {_SQL_TYPES[field.type]}" for field in fields(row_class))
+    return Table(f"{definitions}, PRIMARY KEY (id)", indexes)
+
+
+TABLES: Mapping[str, Table] = {
+    "conversations": _table(ConversationRow, "(tenant_id, user_id, stream_id)", "(tenant_id, user_id, position)"),
+    "entries": _table(
+        EntryRow,
+        "(conversation_id, position)",
+        "(position)",
+        "(tenant_id, user_id, position)",
+        "(tenant_id, user_id) WHERE ended_at IS NULL",
+    ),
+    "tool_calls": _table(CallRow, "(operation_id)", "(position) WHERE approval = 'pending'"),
+    # An entry that a conversation forgot, or with none named, all that came before. A fork may hide what it inherited.
+    "hidden_entries": Table(
+        "conversation_id TEXT NOT NULL, position BIGINT NOT NULL, entry TEXT", ("(conversation_id)",)
+    ),
+}
+
+
+class Draft(Generic[AnyRow]):
+    """The rows of one table that a page changes: read in one go, changed in memory, and written in one go."""
+
+    def __init__(self, sql: Sql, table: str, row_class: type[AnyRow], ids: Collection[str]) -> None:
+        self._sql = sql
+        self._table = table
+        self._names = [field.name for field in fields(row_class)]
+        statement = f"SELECT {columns(row_class)} FROM {{{table}}} WHERE id IN (...)"
+        self._stored: dict[str, tuple[Any, ...]] = {row[0]: row for row in (sql.rows_in(statement, ids) if ids else ())}
+        self.rows: dict[str, AnyRow] = {key: row_class(*row) for key, row in self._stored.items()}
+
+    def write(self) -> None:
+        changed = [row for row in map(attrgetter(*self._names), self.rows.values()) if row != self._stored.get(row[0])]
+        if changed:
+            replace = ", ".join(f"{name} = excluded.{name}" for name in self._names[1:])
+            self._sql.insert(self._table, self._names, changed, f"ON CONFLICT (id) DO UPDATE SET {replace}")

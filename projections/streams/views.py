@@ -1,0 +1,112 @@
+"""What the queries of `streams` give."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from turnlog.domain.content import AttachmentPart, Outcome, Value
+from turnlog.domain.events.turn import Approver
+from turnlog.domain.options import Mention
+from turnlog.projections.columns import Tokens
+
+OperationStatus = Literal["active", "waiting", "completed", "failed", "cancelled"]
+
+
+class ConversationView(Value):
+    stream_id: str
+    title: str
+    """The name that it was given, else the start of its first message."""
+    site_id: str | None
+    model: str | None
+    created_at: datetime
+    updated_at: datetime
+    turns: int
+    """Its own: neither inherited nor detached ones."""
+    forked_from: str | None
+    """The operation at which it left its parent."""
+    tenant_id: str
+    user_id: str
+    conversation_id: str
+    cursor: int
+    """Pass it as `before` for the next page."""
+
+
+class ToolCallView(Value):
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    result: str | None
+    outcome: Outcome | None
+    approval: Literal["pending", "approved", "denied"] | None
+    approver: Approver | None
+
+
+class MessageView(Value):
+    role: Literal["user", "assistant"]
+    text: str
+    status: OperationStatus
+    """Its turn's."""
+    operation_id: str | None
+    """None for a message that was remembered without a turn."""
+    created_at: datetime
+    cursor: int
+    """Pass the first message's as `before` for the page before."""
+    mentions: list[Mention] = Field(default_factory=list)
+    attachments: list[AttachmentPart] = Field(default_factory=list)
+    model: str | None = None
+    reasoning: str = ""
+    tool_calls: list[ToolCallView] = Field(default_factory=list)
+    usage: Tokens | None = None
+    stop_reason: str | None = None
+    error_code: str | None = None
+    error: str | None = None
+
+    @property
+    def content(self) -> str:
+        return self.text
+
+
+class OperationView(Value):
+    """A turn. One that is queued behind another is `active`; `waiting` is for an approval."""
+
+    operation_id: str
+    stream_id: str
+    tenant_id: str
+    user_id: str
+    conversation_id: str
+    status: OperationStatus
+    created_at: datetime
+    ended_at: datetime | None
+    model: str | None
+    text: str
+    answer: str
+    """Empty until the turn ends."""
+    reasoning: str
+    tool_calls: list[ToolCallView]
+    usage: Tokens
+    stop_reason: str | None
+    error_code: str | None
+    error: str | None
+    detached: bool
+    site_id: str | None = None
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    mentions: list[Mention] = Field(default_factory=list)
+    attachments: list[AttachmentPart] = Field(default_factory=list)
+    cursor: int
+    """Pass it as `before` for the next page."""
+
+
+class ApprovalView(Value):
+    """A tool call that waits for a decision."""
+
+    operation_id: str
+    tool_call_id: str
+    tool_name: str
+    arguments: dict[str, Any]
+    approver: Approver
+    requested_at: datetime
+    expires_at: datetime | None
+    stream_id: str
+    tenant_id: str
+    user_id: str

@@ -1,0 +1,3 @@
+from tests.support.author import author, engine, engines, store
+
+__all__ = ["author", "engine", "engines", "store"]
