@@ -1,0 +1,144 @@
+"""A compiled LangGraph graph as a turn's agent."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from turnlog.adapters.langgraph.reading import field, text_of
+from turnlog.adapters.langgraph.transpiler import GraphRun
+from turnlog.adapters.models.prices import Listing
+from turnlog.commands.calling import call
+from turnlog.commands.context import TurnContext
+from turnlog.commands.ports.model import TokenCounts
+from turnlog.domain.errors import ConfigurationError
+from turnlog.domain.events import turn as events
+from turnlog.domain.events.base import Event
+
+_PROVIDERS = {"google_genai": "google", "google_vertexai": "google"}
+_STOP_REASONS = {"length": "max_tokens", "max_tokens": "max_tokens", "content_filter": "refusal", "refusal": "refusal"}
+
+
+class LangGraphAgent:
+    """`Turnlog(agent=LangGraphAgent(graph))`. The graph's state never enters the log.
+
+    `input(ctx, messages)` gives the graph's input where that is not `{"messages": messages}`. `config` is a
+    `RunnableConfig`, or a callback `(ctx)` that gives one. `nodes` names those whose models speak to the user.
+    """
+
+    def __init__(
+        self,
+        graph: Any,
+        *,
+        input: Callable[[TurnContext, list[Any]], Any] | None = None,
+        config: Mapping[str, Any] | Callable[[TurnContext], Any] | None = None,
+        nodes: Collection[str] | None = None,
+        model_id: str = "langgraph",
+    ) -> None:
+        if not callable(getattr(graph, "astream_events", None)):
+            hint = " Call its compile() first." if hasattr(graph, "compile") else ""
+            raise ConfigurationError(f"LangGraphAgent takes a compiled graph, not a {type(graph).__name__}.{hint}")
+        self.model_id = model_id
+        self._graph, self._input, self._config = graph, input, config
+        self._nodes = None if nodes is None else {nodes} if isinstance(nodes, str) else set(nodes)
+        self._listings: dict[str, Listing] = {}
+
+    async def run(self, ctx: TurnContext) -> AsyncIterator[Event]:
+        from turnlog.adapters.langgraph.thread import start_of
+
+        given = await call(self._config, ctx) if callable(self._config) else self._config
+        start = await start_of(self._graph, ctx, dict(given or {}))
+        if start.paused:
+            from langgraph.types import Command
+
+            graph_input: Any = Command(resume=dict.fromkeys(start.paused, ctx.message))
+        else:
+            graph_input = await call(self._input, ctx, start.messages) if self._input else {"messages": start.messages}
+        answer = _Answer(self._nodes)
+        async with aclosing(self._graph.astream_events(graph_input, start.config, version="v2")) as stream:
+            async for raw in stream:
+                for event in answer.feed(raw):
+                    yield await self._priced(event, raw) if isinstance(event, events.UsageEvent) else event
+        for event in answer.finish():
+            yield event
+
+    async def _priced(self, usage: events.UsageEvent, raw: Any) -> events.UsageEvent:
+        provider = field(raw, "metadata", "ls_provider")
+        listing = self._listings.setdefault(usage.model, Listing(usage.model, ""))
+        counts = TokenCounts(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
+        if provider == "ollama":  # The table has these models at their hosted prices.
+            cost = None
+        else:
+            cost = listing.price(counts) if listing.is_loaded else await asyncio.to_thread(listing.price, counts)
+        model = f"{_PROVIDERS.get(provider, provider)}/{usage.model}" if provider else usage.model
+        cost_usd = None if cost is None else f"{round(cost, 12).normalize():f}"
+        return usage.model_copy(update={"model": model, "cost_usd": cost_usd})
+
+
+class _Answer:
+    """The part of a graph's run that its user is to see."""
+
+    def __init__(self, nodes: set[str] | None) -> None:
+        self._nodes = nodes
+        self._run = GraphRun(self._heard)
+        self._tool_runs: set[str] = set()
+        self._speaker: str | None = None
+        """The model call that spoke last, unless a tool call came since."""
+        self._said: dict[str, list[str]] = {}
+        self._final: Any = None
+        self._questions: list[Any] = []
+
+    def feed(self, raw: Any) -> Iterator[Event]:
+        kind, run = raw["event"], raw["run_id"]
+        if kind == "on_tool_start":
+            self._tool_runs.add(run)
+        elif kind == "on_chain_end" and not raw.get("parent_ids"):
+            self._final = field(raw, "data", "output")
+        for event in self._run.feed(raw):
+            match event:
+                case events.ExtensionEvent() if event.name == kind:
+                    continue  # A step of the graph. Prompts, documents and state travel in these.
+                case events.ExtensionEvent(name="interrupt") if kind != "on_custom_event":
+                    self._questions.append(event.payload["value"])
+                case events.ToolCallStartEvent() | events.AttemptSupersededEvent():
+                    self._speaker = None
+                case events.TextDeltaEvent():
+                    self._said.setdefault(run, []).append(event.text)
+                    speaker = f"{kind == 'on_chat_model_start'}:{run}"  # At a start, earlier text is said again.
+                    yield from self._say(speaker, event.text)
+                    continue
+            yield event
+
+    def finish(self) -> Iterator[Event]:
+        """A node may write the answer with no model, or ask a question with `interrupt`."""
+        for number, question in enumerate(self._questions):
+            text = question if isinstance(question, str) else json.dumps(question, ensure_ascii=False)
+            yield from self._say(f"question:{number}", text)
+        if self._questions:
+            yield events.MessageEndEvent(stop_reason="interrupt")
+            return
+        text = _last_answer(self._final)
+        if text.strip() and not any(text.strip() in "".join(pieces) for pieces in self._said.values()):
+            yield from self._say("state", text)
+        yield events.MessageEndEvent(stop_reason=_STOP_REASONS.get(self._run.stop_reason or "", "end_turn"))
+
+    def _say(self, speaker: str, text: str) -> Iterator[Event]:
+        gap = "\n\n" if self._speaker not in (None, speaker) else ""
+        self._speaker = speaker
+        yield events.TextDeltaEvent(text=gap + text)
+
+    def _heard(self, raw: Any) -> bool:
+        if "nostream" in (raw.get("tags") or ()) or self._tool_runs.intersection(raw.get("parent_ids") or ()):
+            return False
+        # A node inside a subgraph counts under its own name, and under those of the nodes around it.
+        path = (field(raw, "metadata", "langgraph_checkpoint_ns") or "").split("|")
+        return self._nodes is None or any(step.partition(":")[0] in self._nodes for step in path)
+
+
+def _last_answer(state: Any) -> str:
+    messages = field(state, "messages")
+    last = messages[-1] if isinstance(messages, list) and messages else None
+    if isinstance(last, tuple) and len(last) == 2:
+        last = {"role": last[0], "content": last[1]}
+    return text_of(last) if (field(last, "role") or field(last, "type")) in ("ai", "assistant") else ""

@@ -1,0 +1,85 @@
+"""What a graph is given for a turn, with or without a checkpointer of its own."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+
+from turnlog.adapters.langgraph.reading import field
+from turnlog.commands.context import TurnContext
+from turnlog.domain.content import AttachmentPart, Message
+from turnlog.domain.text import canonical_json
+
+_MARK = "turnlog_history"
+_SYSTEM_ID = "turnlog-system"
+
+
+@dataclass(frozen=True)
+class Start:
+    config: dict[str, Any]
+    messages: list[BaseMessage]
+    paused: Sequence[str] = ()
+    """The ids of the interrupts that this turn's message answers."""
+
+
+async def start_of(graph: Any, ctx: TurnContext, given: dict[str, Any]) -> Start:
+    """Each checkpoint is marked with the history that led to it, so that a thread follows regenerates and edits."""
+    history = await ctx.history() or [
+        Message.model_validate({"role": "user", "parts": [{"type": "text", "text": ctx.message}]})
+    ]
+    # A stream's id is its owner's choice, so two users may share one. The conversation's id is unique.
+    thread = {"thread_id": ctx.conversation_id or ctx.operation_id, **given.get("configurable", {})}
+    config = {**given, "configurable": {**thread, "turnlog": ctx}}
+    system: list[BaseMessage] = [SystemMessage(ctx.system_prompt, id=_SYSTEM_ID)] if ctx.system_prompt else []
+    whole = [*system, *(converted for message in history if (converted := _convert(message)))]
+    if not hasattr(getattr(graph, "checkpointer", None), "alist"):
+        return Start(config, whole)
+    config["metadata"] = {**given.get("metadata", {}), _MARK: _mark(history)}
+    where = {"configurable": thread}
+    state = await graph.aget_state(where)
+    if state.metadata is None:
+        return Start(config, whole)
+    if state.metadata.get(_MARK) != _mark(history[:-1]):
+        earlier = await _newest(graph, where, {_MARK: _mark(history[:-1])})
+        state = earlier or await _newest(graph, where, {"step": -1}) or state  # The first step holds nothing yet.
+        config["configurable"]["checkpoint_id"] = state.config["configurable"]["checkpoint_id"]
+        if earlier is None:
+            return Start(config, whole)
+    kept = field(state.values, "messages") or []
+    # A memory block changes with each turn, and a message with a known id replaces the old one where it stands.
+    new_system = [message for message in system if kept and field(kept[0], "id") == _SYSTEM_ID and kept[0] != message]
+    return Start(config, [*new_system, *_unanswered(kept), whole[-1]], [pause.id for pause in state.interrupts])
+
+
+async def _newest(graph: Any, where: dict[str, Any], metadata: dict[str, Any]) -> Any:
+    return next(iter([state async for state in graph.aget_state_history(where, filter=metadata, limit=1)]), None)
+
+
+def _mark(history: Sequence[Message]) -> str:
+    said = [message.text for message in history if message.role == "user"]
+    return hashlib.sha256(canonical_json(said).encode()).hexdigest()
+
+
+def _unanswered(messages: Sequence[Any]) -> list[BaseMessage]:
+    """A cancel or a failure leaves calls with no result, and a provider refuses such a history."""
+    calls = field(messages[-1], "tool_calls") if messages else None
+    text = "The tool was interrupted, and may or may not have taken effect."
+    return [ToolMessage(text, tool_call_id=call["id"], status="error") for call in calls or ()]
+
+
+def _convert(message: Message) -> BaseMessage | None:
+    if message.role != "user":
+        return AIMessage(message.text) if message.role == "assistant" and message.text.strip() else None
+    files: list[str | dict[Any, Any]] = [_file(part) for part in message.parts if isinstance(part, AttachmentPart)]
+    if not files:
+        return HumanMessage(message.text)
+    return HumanMessage([*files, {"type": "text", "text": message.text}] if message.text else files)
+
+
+def _file(part: AttachmentPart) -> dict[str, Any]:
+    block = {"base64": part.data, "mime_type": part.media_type}
+    if part.media_type.startswith("image/"):
+        return {"type": "image", **block}
+    return {"type": "file", **block, "filename": part.name or "document.pdf"}
