@@ -1,0 +1,164 @@
+"""The tools of the MCP servers that an application names."""
+
+import asyncio
+import hashlib
+import json
+import re
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import mcp
+from mcp import types
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError, SessionNotFoundError
+
+from turnlog.adapters.mcp.config import McpServer
+from turnlog.adapters.mcp.connection import Connection
+from turnlog.commands.context import ToolContext
+from turnlog.commands.logs import get_logger
+from turnlog.commands.ports.model import ToolSpec
+from turnlog.commands.tools import Tool, ToolOutput
+
+RELIST_SECONDS = 60.0
+RETRY_SECONDS = 5.0
+
+
+class McpToolbox:
+    def __init__(self, servers: Mapping[str, McpServer]) -> None:
+        self._servers = [_Server(name, config) for name, config in servers.items() if not config.disabled]
+
+    async def tools(self) -> Sequence[Tool]:
+        listings = await asyncio.gather(*(server.listing() for server in self._servers))
+        tools: dict[str, Tool] = {}
+        for server, listing in zip(self._servers, listings, strict=True):
+            for remote in listing:
+                name = _legal(server.config.prefix + remote.name)
+                if name in tools:
+                    name = _legal(f"{server.name}_{remote.name}")
+                tools.setdefault(name, server.tool(name, remote))
+        return list(tools.values())
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(server.aclose() for server in self._servers))
+
+
+class _Server:
+    def __init__(self, name: str, config: McpServer) -> None:
+        self.name, self.config = name, config
+        self._connection: Connection | None = None
+        self._known: list[mcp.Tool] | None = None
+        self._check_at = 0.0
+        self._hangs = False
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def listing(self) -> list[mcp.Tool]:
+        """The last known tools stay on offer while the server is down, so a turn waits only for the first list."""
+        due = time.monotonic() >= self._check_at
+        if self._known is None and not self._hangs:
+            await self._connect()
+        elif due:
+            self._check_at = time.monotonic() + (RETRY_SECONDS if self._known is None else RELIST_SECONDS)
+            self._keep(asyncio.create_task(self._relist()))
+        return [tool for tool in self._known or () if self.config.tools is None or tool.name in self.config.tools]
+
+    def tool(self, name: str, remote: mcp.Tool) -> Tool:
+        async def run(context: ToolContext, arguments: dict[str, Any]) -> ToolOutput:
+            return await self._call(remote.name, arguments)
+
+        return Tool(
+            spec=ToolSpec(name, remote.description or remote.title or "", {"properties": {}, **remote.input_schema}),
+            run=run,
+            needs_approval=_covers(self.config.needs_approval, remote.name, name),
+            idempotent=_covers(self.config.idempotent, remote.name, name),
+        )
+
+    async def aclose(self) -> None:
+        if self._connection:
+            self._connection.close()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._connection, self._known, self._hangs = None, None, False
+
+    def _keep(self, task: asyncio.Task[None]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _connect(self) -> tuple[Connection, mcp.Client | None]:
+        if self._connection is None or self._connection.over:
+            self._connection = Connection(self.config)
+            self._keep(self._connection.task)
+        connection = self._connection
+        client = await connection.ready()
+        if client is None:
+            self._hangs = isinstance(connection.failure, TimeoutError)
+            # The error's text may quote a URL with a key in it.
+            get_logger().warning("mcp_server_unreachable", server=self.name, cause=type(connection.failure).__name__)
+        elif self._known is not connection.tools:
+            self._known, self._check_at = connection.tools, time.monotonic() + RELIST_SECONDS
+        return connection, client
+
+    async def _relist(self) -> None:
+        connection, client = await self._connect()
+        if client is None:
+            return
+        try:
+            async with asyncio.timeout(self.config.connect_timeout):
+                await connection.list_tools(client)
+            self._known = connection.tools
+        except SessionNotFoundError:
+            connection.close()
+        except Exception as error:
+            get_logger().warning("mcp_tools_not_listed", server=self.name, cause=type(error).__name__)
+
+    async def _call(self, name: str, arguments: dict[str, Any], *, again: bool = True) -> ToolOutput:
+        connection, client = await self._connect()
+        if client is None:
+            return ToolOutput(f"The MCP server {self.name} can't be reached, so {name} did not run.", "error")
+        try:
+            result = await client.call_tool(name, arguments, read_timeout_seconds=self.config.timeout)
+        except RequestTimeoutError:
+            return ToolOutput(
+                f"{name} gave no result in {self.config.timeout:g} s. It may have taken effect.", "unknown"
+            )
+        except ConnectionClosedError:
+            if self.config.command:  # Over HTTP, other calls on this client may still be well.
+                connection.close()
+            return ToolOutput(
+                f"The MCP server {self.name} went away during {name}, which may have taken effect.", "error"
+            )
+        except SessionNotFoundError:  # The server restarted, and turned the call away without running it.
+            connection.close()
+            if again:
+                return await self._call(name, arguments, again=False)
+            return ToolOutput(f"The MCP server {self.name} keeps no session, so {name} did not run.", "error")
+        except MCPError as error:
+            return ToolOutput(f"The MCP server {self.name} refused {name}: {error}", "error")
+        return ToolOutput(_text(result), "error" if result.is_error else "ok")
+
+
+def _covers(choice: bool | tuple[str, ...], *names: str) -> bool:
+    return choice if isinstance(choice, bool) else any(name in choice for name in names)
+
+
+def _legal(name: str) -> str:
+    """MCP allows dots and 128 characters in a name, and model providers don't."""
+    legal = re.sub(r"[^a-zA-Z0-9_-]", "_", name)
+    return legal if 0 < len(legal) <= 64 else f"{legal[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def _text(result: types.CallToolResult) -> str:
+    if not result.content and result.structured_content is not None:
+        return json.dumps(result.structured_content, ensure_ascii=False)
+    return "\n".join(map(_block_text, result.content))
+
+
+def _block_text(block: types.ContentBlock) -> str:
+    match block:
+        case types.TextContent():
+            return block.text
+        case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
+            return resource.text
+        case types.EmbeddedResource():
+            return f"[The file {block.resource.uri} was left out.]"
+        case types.ResourceLink():
+            return f"[{block.name}]({block.uri})"
+    return f"[A result of type {block.mime_type} was left out.]"

@@ -1,0 +1,1 @@
+"""Spans and metrics, built from the events that this process commits."""

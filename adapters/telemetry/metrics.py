@@ -1,0 +1,109 @@
+"""Prometheus metrics, in a registry of the application's own."""
+
+from collections import Counter as Tally
+from collections.abc import Callable, Iterator, Sequence
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, start_http_server
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from turnlog.adapters.telemetry.runs import Run
+from turnlog.commands.ports.store import Lease
+from turnlog.domain.errors import ConfigurationError, TurnlogError
+from turnlog.domain.events.base import Recorded
+from turnlog.domain.events.turn import MessageEndEvent
+from turnlog.projections.engine import ProjectorStatus
+
+_STATES = ("queued", "ready", "running", "waiting")
+_COMMIT_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_TOKEN_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2.5, 5, 10, 20, 60)
+
+
+class Metrics:
+    """`leases` and `projectors` read the store, and are called at each scrape, off the event loop."""
+
+    def __init__(
+        self, leases: Callable[[], Sequence[Lease]], projectors: Callable[[], Sequence[ProjectorStatus]]
+    ) -> None:
+        self._leases, self._projectors = leases, projectors
+        self._registry = registry = CollectorRegistry()
+        self._first_token = Histogram(
+            "turnlog_time_to_first_token_seconds",
+            "From accepting a message to the first text, reasoning or tool call of its answer.",
+            buckets=_TOKEN_BUCKETS,
+            registry=registry,
+        )
+        self._commit = Histogram(
+            "turnlog_commit_seconds", "One group commit.", buckets=_COMMIT_BUCKETS, registry=registry
+        )
+        self._events = Counter("turnlog_events", "Events that this process committed.", registry=registry)
+        self._turns = Counter("turnlog_turns", "Turns that this process ended.", ["status"], registry=registry)
+        for status in ("completed", "failed", "cancelled"):
+            self._turns.labels(status)
+        registry.register(self)
+
+    def on_commit(self, batch: Sequence[Recorded], seconds: float) -> None:
+        self._commit.observe(seconds)
+        self._events.inc(len(batch))
+        for recorded in batch:
+            if type(recorded.event) is MessageEndEvent:
+                self._turns.labels(recorded.event.status).inc()
+
+    def observe(self, run: Run) -> "_FirstToken":
+        return _FirstToken(self._first_token, None if run.resumed else run.submitted_at)
+
+    def text(self) -> str:
+        return generate_latest(self._registry).decode()
+
+    def serve(self, host: str, port: int) -> Callable[[], None]:
+        """Gives the function that stops the server."""
+        try:
+            server, _ = start_http_server(port, host, self._registry)
+        except OSError as error:
+            raise ConfigurationError(
+                f"Metrics can't be served on {host}:{port} (metrics_port): {error.strerror}."
+            ) from None
+
+        def stop() -> None:
+            server.shutdown()
+            server.server_close()
+
+        return stop
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            states, projectors = Tally(lease.state for lease in self._leases()), self._projectors()
+        except TurnlogError:  # The process's own metrics matter most when the store is down.
+            yield GaugeMetricFamily("turnlog_store_up", "Whether the store answered.", 0)
+            return
+        yield GaugeMetricFamily("turnlog_store_up", "Whether the store answered.", 1)
+        live = GaugeMetricFamily("turnlog_live_turns", "Unfinished turns in the store.", labels=["state"])
+        for state in _STATES:
+            live.add_metric([state], states[state])
+        yield live
+        measures: list[tuple[str, str, Callable[[ProjectorStatus], float]]] = [
+            ("lag_events", "Events that a read model has yet to take.", lambda status: status.lag_events),
+            ("lag_seconds", "The age of the oldest of those events.", lambda status: status.lag_seconds),
+            ("failed", "Whether a projector is stuck on an event.", lambda status: status.state == "failed"),
+        ]
+        for name, meaning, measure in measures:
+            gauge = GaugeMetricFamily(f"turnlog_projector_{name}", meaning, labels=["projector"])
+            for status in projectors:
+                gauge.add_metric([status.name], measure(status))
+            yield gauge
+
+
+class _FirstToken:
+    _OUTPUT = frozenset(
+        {"assistant_delta", "thinking_delta", "tool_call_delta", "tool_call_start", "approval_requested"}
+    )
+
+    def __init__(self, histogram: Histogram, since: int | None) -> None:
+        self._histogram, self._since = histogram, since
+
+    def see(self, recorded: Recorded) -> None:
+        if self._since is not None and recorded.event.type in self._OUTPUT:
+            self._histogram.observe(max(recorded.at - self._since, 0) / 1e6)
+            self._since = None
+
+    def close(self, at: int) -> None:
+        """A turn that said nothing has no first token."""

@@ -1,0 +1,120 @@
+"""Sorts committed events into runs: the stretches of a turn that this process works on."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from turnlog.commands.logs import get_logger
+from turnlog.domain.events.base import Recorded
+from turnlog.domain.events.turn import UserMessageEvent
+
+OPENING_TYPES = frozenset({"user_message", "model_selected", "turn_claimed"})
+_ENDS = frozenset({"message_end", "turn_waiting", "turn_released"})
+# A worker that lost its lease commits no ending, so its runs go when there are too many.
+_MOST_RUNS = 50_000
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    operation_id: str
+    opening: UserMessageEvent
+    submitted_at: int
+    claimed_at: int
+    resumed: bool
+    """An earlier run waited for an approval, was handed over, or crashed."""
+    model: str
+
+
+class RunObserver(Protocol):
+    def see(self, recorded: Recorded) -> None: ...
+
+    def close(self, at: int) -> None: ...
+
+
+@dataclass(slots=True)
+class _Followed:
+    at: int
+    observers: list[RunObserver] | None = None
+    held: list[Recorded] = field(default_factory=list)
+    """What came while the turn's opening was being read."""
+
+
+class RunFollower:
+    """`read_opening` gives a turn's events of `OPENING_TYPES`, since another process may have written them."""
+
+    def __init__(
+        self,
+        observe: Sequence[Callable[[Run], RunObserver]],
+        read_opening: Callable[[str], Awaitable[Sequence[Recorded]]],
+    ) -> None:
+        self._observe, self._read_opening = observe, read_opening
+        self._runs: dict[str, _Followed] = {}
+        self._reads: set[asyncio.Task[None]] = set()
+
+    def on_commit(self, batch: Sequence[Recorded], seconds: float) -> None:
+        openings: dict[str, Recorded] = {}
+        for recorded in batch:
+            operation_id, kind = recorded.originator_id, recorded.event.type
+            if kind == "user_message":
+                openings[operation_id] = recorded
+            elif kind == "turn_claimed":
+                self._claimed(recorded, openings.get(operation_id))
+            elif followed := self._runs.get(operation_id):
+                self._tell(followed, recorded)
+                if kind in _ENDS:
+                    self._drop(operation_id)
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*self._reads)
+        for operation_id in list(self._runs):
+            self._drop(operation_id)
+
+    def _claimed(self, claim: Recorded, opening: Recorded | None) -> None:
+        self._drop(claim.originator_id)
+        if len(self._runs) >= _MOST_RUNS:
+            self._drop(next(iter(self._runs)))
+        followed = self._runs[claim.originator_id] = _Followed(claim.at)
+        if opening:
+            self._begin(followed, claim, [opening])
+        else:
+            task = asyncio.create_task(self._begin_after_reading(followed, claim))
+            self._reads.add(task)
+            task.add_done_callback(self._reads.discard)
+
+    async def _begin_after_reading(self, followed: _Followed, claim: Recorded) -> None:
+        try:
+            events = await self._read_opening(claim.originator_id)
+            self._begin(followed, claim, [e for e in events if e.originator_version < claim.originator_version])
+        except Exception as error:
+            followed.observers = []
+            get_logger().warning("turn_not_traced", operation_id=claim.originator_id, cause=type(error).__name__)
+        held, followed.held = followed.held, []
+        for recorded in held:
+            self._tell(followed, recorded)
+        if self._runs.get(claim.originator_id) is not followed:
+            _close(followed)
+
+    def _begin(self, followed: _Followed, claim: Recorded, before: Sequence[Recorded]) -> None:
+        followed.observers = []
+        if before and isinstance(opening := before[0].event, UserMessageEvent):  # Not so once it is erased.
+            resumed = any(recorded.event.type == "turn_claimed" for recorded in before)
+            model = next((name for recorded in before if (name := getattr(recorded.event, "model", ""))), "")
+            run = Run(claim.originator_id, opening, before[0].at, claim.at, resumed, model)
+            followed.observers = [observe(run) for observe in self._observe]
+
+    def _tell(self, followed: _Followed, recorded: Recorded) -> None:
+        followed.at = recorded.at
+        if followed.observers is None:
+            followed.held.append(recorded)
+        for observer in followed.observers or ():
+            observer.see(recorded)
+
+    def _drop(self, operation_id: str) -> None:
+        if followed := self._runs.pop(operation_id, None):
+            _close(followed)
+
+
+def _close(followed: _Followed) -> None:
+    for observer in followed.observers or ():
+        observer.close(followed.at)
