@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+import signal
 import sys
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -49,6 +50,14 @@ def started() -> None:
     """Call this once a long-lived command is up, so that the collector no longer walks all that was imported."""
     gc.collect()
     gc.freeze()
+
+
+def on_termination(handler: Any) -> None:
+    """Handle `kill` and a closed terminal, unless something like nohup has asked to ignore them."""
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, handler)
 
 
 def configure_logging(default_level: str) -> None:
@@ -112,7 +121,7 @@ def build_app(app: str | None = None, **changes: Any) -> "Turnlog":
     if app is None:
         return Turnlog(**given)
     loaded = load_app(app)
-    return loaded.derive(**given) if given else loaded
+    return loaded._derive(**given) if given else loaded
 
 
 def reading_app(dsn: str | None) -> "Turnlog":

@@ -1,0 +1,97 @@
+"""`turnlog chat`."""
+
+import os
+import signal
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from turnlog.cli.common import AppOption, DsnOption, JsonOption, ModelOption, load_app, on_termination, run
+from turnlog.cli.terminal import note, print_json
+from turnlog.domain.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from turnlog import Turnlog
+    from turnlog.chat import ChatRequest
+    from turnlog.domain.events.turn import ApprovalRequestedEvent
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command("chat")(chat)
+
+
+def chat(
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="The message, or - to read it from stdin.")],
+    tenant_id: Annotated[str, typer.Option(metavar="T", help="The tenant that the turn belongs to.")],
+    user_id: Annotated[str, typer.Option(metavar="U", help="The user that the turn belongs to.")] = "local",
+    stream_id: Annotated[
+        str | None, typer.Option(metavar="S", help="The conversation to start or go on with, by any name.")
+    ] = None,
+    enable_hms: Annotated[bool, typer.Option("--enable-hms", help="Recall and keep long-term memories.")] = False,
+    domain: Annotated[str, typer.Option(metavar="D", help="A named prompt with tools.")] = "generic",
+    model: ModelOption = None,
+    dsn: DsnOption = None,
+    app: AppOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run one turn, and stream its answer.
+
+    The model is mock unless you name one. Nothing is stored unless you ask for a database, a stream id, memory or
+    another domain.
+    """
+    from turnlog.chat import ChatRequest
+
+    text = _read_stdin() if query == "-" else query
+    request = ChatRequest(
+        text, tenant_id, dsn, model or "mock", enable_hms, domain, user_id=user_id, stream_id=stream_id
+    )
+    run(_chat(request, model, None if app is None else load_app(app), as_json))
+
+
+async def _chat(request: "ChatRequest", model: str | None, app: "Turnlog | None", as_json: bool) -> None:
+    from turnlog.chat import ChatError, build_provider, run_chat
+    from turnlog.cli.chat_output import TurnPrinter
+
+    # As for Ctrl-C: no other process would finish the turn, and it would hold up its conversation.
+    on_termination(signal.getsignal(signal.SIGINT))
+    own = next((item for item in app._models if item.id == model), None) if app else None
+    provider = None if model is None else own or build_provider(model, request.query)
+    printer = TurnPrinter()
+    approve = _ask if sys.stdin and sys.stdin.isatty() else None
+    try:
+        outcome = await run_chat(
+            request, provider, app=app, on_event=None if as_json else printer.show, approve=approve
+        )
+    except ChatError as error:
+        if as_json and error.outcome:
+            print_json(error.outcome)
+        raise
+    finally:
+        printer.end_line()
+    if as_json:
+        print_json(outcome)
+    if outcome.status == "waiting":
+        raise ChatError(f"Turn {outcome.operation_id} waits for an approval, and there is no terminal to ask on.")
+    if outcome.status == "cancelled":
+        raise ChatError(f"Turn {outcome.operation_id} was cancelled.")
+    if outcome.runtime == "platform" and not as_json and sys.stderr.isatty():
+        note(f"Turn {outcome.operation_id}. Go on with: --stream-id {outcome.stream_id}")
+
+
+async def _ask(request: "ApprovalRequestedEvent") -> bool:
+    from turnlog.cli.chat_output import approval_question, is_yes
+    from turnlog.commands.host.threads import in_daemon_thread
+
+    print(approval_question(request), end="", file=sys.stderr, flush=True)
+    # Unbuffered, because a thread that still holds stdin's buffer makes Python abort as it exits.
+    return is_yes((await in_daemon_thread(lambda: os.read(sys.stdin.fileno(), 1024))).decode(errors="replace"))
+
+
+def _read_stdin() -> str:
+    from turnlog.commands.host.prompt_file import decode_text
+
+    try:
+        return decode_text(sys.stdin.buffer.read() if sys.stdin else b"").removesuffix("\n")
+    except UnicodeError as error:
+        raise InvalidInputError("The message on stdin is not UTF-8 text.") from error
