@@ -57,13 +57,17 @@ def parse_result(result: Any) -> Result | None:
     """The object that a result is, as JSON or as a Python literal."""
     if isinstance(result, Mapping):
         return result
-    if not isinstance(result, str) or not _OPENS_AN_OBJECT.match(result):
+    if not isinstance(result, str) or not opens_an_object(result):
         return None
     try:
         parsed = json.loads(result, parse_constant=lambda _: None)
     except (ValueError, RecursionError):
         parsed = _python_literal(result)
     return parsed if isinstance(parsed, dict) else None
+
+
+def opens_an_object(text: str) -> bool:
+    return bool(_OPENS_AN_OBJECT.match(text))
 
 
 def has_failed(result: Result) -> bool:

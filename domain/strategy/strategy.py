@@ -13,6 +13,7 @@ from turnlog.domain.strategy.errors import InvalidEditError
 from turnlog.domain.strategy.events import Change, Heading, Link
 from turnlog.domain.strategy.graph import LONGEST_NAME, Graph, Step
 from turnlog.domain.strategy.operators import Colocation, Operator
+from turnlog.domain.strategy.reading import Draft
 from turnlog.domain.strategy.state import StrategyState
 
 MOST_STEPS = 500
@@ -99,8 +100,9 @@ class Strategy(Aggregate):
         self._edit(events.StepsAddedEvent, put=joins, most_steps=most_steps)
         return left
 
-    def update_step(self, step_id: str, **fields: Any) -> None:
-        self._edit(events.StepUpdatedEvent, put=[self.state.graph[step_id].model_copy(update=fields)])
+    def update_step(self, step: Step) -> None:
+        old = self.state.graph[step.id]
+        self._edit(events.StepUpdatedEvent, put=[step.model_copy(update={"rank": old.rank})])
 
     def rename_step(self, step_id: str, name: str) -> None:
         step = self.state.graph[step_id].model_copy(update={"display_name": checked_name(name)})
@@ -125,15 +127,9 @@ class Strategy(Aggregate):
         heading = Heading(site_id=self.state.heading.site_id)
         self._edit(events.StrategyClearedEvent, removed=list(self.state.steps), heading=heading)
 
-    def replace(
-        self,
-        steps: Sequence[Step],
-        *,
-        name: str | None = None,
-        description: str | None = None,
-        most_steps: int = MOST_STEPS,
-    ) -> None:
+    def replace(self, draft: Draft, *, site_id: str | None, most_steps: int = MOST_STEPS) -> None:
         """Take a whole graph from outside. Only its difference from the present one is logged."""
+        steps, name, description = draft
         known, new_ranks = self.state.steps, iter(range(self.serial, self.serial + len(steps)))
         put = [
             step.model_copy(update={"rank": known[step.id].rank if step.id in known else next(new_ranks)})
@@ -143,6 +139,7 @@ class Strategy(Aggregate):
         removed = [step_id for step_id in known if step_id not in kept]
         # A name that was only shown, and has come back unchanged, stays derived.
         heading = self._headed(None if name == self.state.name else name, description)
+        heading = heading.model_copy(update={"site_id": site_id})
         self._edit(events.GraphReplacedEvent, put=put, removed=removed, heading=heading, most_steps=most_steps)
 
     def undo(self) -> None:

@@ -98,9 +98,10 @@ def _named_column(header: Row, body: Sequence[Row], delimiter: str) -> int | Non
         return None
     if any(_mostly(_is_id_cell, columns[index]) for index in named):
         named = {index: rank for index, rank in named.items() if not _counts_rows(columns[index])}
-    elif min(named.values()) > 0 and any(_mostly(look.is_systematic, cells) for cells in columns.values()):
-        if all(rank > 2 or _counts_rows(columns[index]) for index, rank in named.items()):
-            return None
+    elif any(_mostly(look.is_systematic, cells) for cells in columns.values()) and all(
+        rank > 2 or (rank > 0 and _counts_rows(columns[index])) for index, rank in named.items()
+    ):
+        return None  # The header names only symbols or row numbers, and serial ids stand beside them.
     surest = [index for index, rank in named.items() if rank == min(named.values())]
     if any(columns[index] != columns[surest[0]] for index in surest):
         surest = _without_transcripts(body, surest)

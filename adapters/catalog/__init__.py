@@ -1,0 +1,1 @@
+"""The embedded search back end: a folder of id lists."""

@@ -1,0 +1,1 @@
+"""The search back end for VEuPathDB's WDK sites."""

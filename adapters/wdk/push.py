@@ -1,0 +1,112 @@
+"""Making a site's strategy equal one of our trees."""
+
+import contextlib
+from typing import Any
+
+from turnlog.adapters.wdk.replies import expected_shape
+from turnlog.adapters.wdk.searches import SiteSearches
+from turnlog.adapters.wdk.sites import SiteAddress
+from turnlog.adapters.wdk.steps import create_step, digest, wiring
+from turnlog.adapters.wdk.transport import Transport, identifier
+from turnlog.domain.strategy.errors import StrategyError, WdkError
+from turnlog.domain.strategy.events import Link, RemoteStep
+from turnlog.domain.strategy.state import StrategyState
+
+_GONE = (403, 404)
+"""Deleted on the site, or made with the token of another account."""
+
+
+class Push:
+    """A changed step is made anew, never altered, and the whole tree is put in place last.
+
+    So a push that is cut short, or never logged, leaves no step that differs from what the log says of it.
+    """
+
+    def __init__(self, state: StrategyState, site: SiteAddress, transport: Transport, searches: SiteSearches) -> None:
+        self._state, self._site, self._transport, self._searches = state, site, transport, searches
+        link = state.link if state.link and state.link.site_id == site.id else Link(site_id=site.id)
+        self._strategy_id = link.strategy_id
+        self._steps = dict(link.steps)
+
+    @property
+    def link(self) -> Link | None:
+        """What the site holds so far. A token that is refused everywhere does not cost the old link."""
+        if self._strategy_id is None and not self._steps:
+            return self._state.link
+        url = None if self._strategy_id is None else self._site.page(self._strategy_id)
+        return Link(site_id=self._site.id, strategy_id=self._strategy_id, url=url, steps=self._steps)
+
+    async def run(self, root: str) -> None:
+        remote = await self._remote()
+        earlier = set(self._steps.values())
+        tree = await self._send_steps(root)
+        try:
+            await self._put_in_place(tree, remote)
+        except WdkError as error:
+            # A step that was sent earlier may since have been deleted, or have joined another strategy.
+            if error.status not in (*_GONE, 422) or not earlier & set(self._steps.values()):
+                raise
+            self._steps = {key: step for key, step in self._steps.items() if step not in earlier}
+            await self._put_in_place(await self._send_steps(root), remote)
+        if remote:
+            await self._send_names(remote)
+
+    async def _remote(self) -> dict[str, Any] | None:
+        if self._strategy_id is None:
+            return None
+        try:
+            remote = await self._transport.as_user("GET", f"/strategies/{self._strategy_id}")
+            with expected_shape():
+                return {**remote}
+        except WdkError as error:
+            if error.status not in _GONE:
+                raise
+        self._strategy_id, self._steps = None, {}
+        return None
+
+    async def _send_steps(self, root: str) -> dict[str, Any]:
+        nodes: dict[str, dict[str, Any]] = {}
+        for step in self._state.graph.upstream(root):
+            if step.id not in self._steps or self._steps[step.id].digest != digest(step):
+                try:
+                    remote_id = await create_step(step, self._transport, self._searches)
+                except StrategyError as error:
+                    error.details["stepId"] = step.id
+                    raise
+                self._steps[step.id] = RemoteStep(id=remote_id, digest=digest(step))
+            inputs = zip(("primaryInput", "secondaryInput"), step.inputs, strict=False)
+            nodes[step.id] = {"stepId": self._steps[step.id].id, **{side: nodes[source] for side, source in inputs}}
+        return nodes[root]
+
+    async def _put_in_place(self, tree: dict[str, Any], remote: dict[str, Any] | None) -> None:
+        if remote is None:
+            self._strategy_id = await self._create_strategy(tree)
+            return
+        with expected_shape():
+            unchanged = wiring(remote["stepTree"]) == wiring(tree)
+        if not unchanged:
+            await self._transport.as_user("PUT", f"/strategies/{self._strategy_id}/step-tree", {"stepTree": tree})
+
+    async def _create_strategy(self, tree: dict[str, Any]) -> int:
+        body = {"name": self._state.name, "isPublic": False, "isSaved": False, "stepTree": tree}
+        if description := self._state.heading.description:
+            body["description"] = description
+        try:
+            return identifier(await self._transport.as_user("POST", "/strategies", body))
+        except WdkError:
+            # The strategy may have been made and only the reply lost, in which case the root step is in it.
+            with contextlib.suppress(WdkError), expected_shape():
+                holder = (await self._transport.as_user("GET", f"/steps/{tree['stepId']}"))["strategyId"]
+                if isinstance(holder, int):
+                    return holder
+            raise
+
+    async def _send_names(self, remote: dict[str, Any]) -> None:
+        """Names change no result, so a site that refuses them does not fail the build."""
+        with contextlib.suppress(WdkError), expected_shape():
+            if remote["name"] != self._state.name:
+                await self._transport.as_user("PATCH", f"/strategies/{self._strategy_id}", {"name": self._state.name})
+            for step_id, sent in self._steps.items():
+                label = self._state.steps[step_id].label
+                if remote["steps"].get(str(sent.id), {}).get("customName", label) != label:
+                    await self._transport.as_user("PATCH", f"/steps/{sent.id}", {"customName": label})

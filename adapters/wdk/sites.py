@@ -1,0 +1,50 @@
+"""Where each site's service is."""
+
+import re
+from typing import NamedTuple
+
+from turnlog.domain.strategy.errors import SiteNotFoundError, quoted
+
+# A site's id is its host without ".org". Beside it: the application's path, and what the site covers.
+SITES = {
+    "plasmodb": ("plasmo", "Plasmodium"),
+    "toxodb": ("toxo", "Toxoplasma, Eimeria and related coccidia"),
+    "cryptodb": ("cryptodb", "Cryptosporidium"),
+    "piroplasmadb": ("piro", "Babesia and Theileria"),
+    "giardiadb": ("giardiadb", "Giardia"),
+    "amoebadb": ("amoeba", "Entamoeba and other amoebae"),
+    "microsporidiadb": ("micro", "Microsporidia"),
+    "tritrypdb": ("tritrypdb", "Trypanosoma and Leishmania"),
+    "trichdb": ("trichdb", "Trichomonas"),
+    "fungidb": ("fungidb", "Fungi and oomycetes"),
+    "hostdb": ("hostdb", "Hosts of pathogens"),
+    "vectorbase": ("vectorbase", "Mosquitoes and other vectors"),
+    "orthomcl": ("orthomcl", "Groups of orthologs"),
+    "veupathdb": ("veupathdb", "The portal, across all the sites"),
+}
+PORTAL = "veupathdb"
+_SITE_ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
+
+
+class SiteAddress(NamedTuple):
+    id: str
+    service: str
+
+    @property
+    def usual_record_type(self) -> str:
+        return "group" if self.id == "orthomcl" else "transcript"
+
+    def page(self, strategy_id: int) -> str:
+        return f"{self.service.removesuffix('/service')}/app/workspace/strategies/{strategy_id}"
+
+
+def address_of(site_id: str, url: str | None) -> SiteAddress:
+    """`url` is the operator's own service. It serves every site, and may hold `{site}`."""
+    if url and _SITE_ID.fullmatch(site_id) and (site_id in SITES or "{site}" not in url):
+        return SiteAddress(site_id, url.replace("{site}", site_id).rstrip("/"))
+    if site_id not in SITES:
+        raise SiteNotFoundError(
+            f"There is no site {quoted(site_id)}. The sites are {', '.join(SITES)}; with none, the local catalog serves.",
+            siteId=site_id,
+        )
+    return SiteAddress(site_id, f"https://{site_id}.org/{SITES[site_id][0]}/service")

@@ -1,0 +1,147 @@
+"""Requests to one WDK site as one user: the token, retries, delayed results and errors."""
+
+import asyncio
+import json
+import re
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any
+
+import httpx2
+
+from turnlog.domain.errors import ConfigurationError
+from turnlog.domain.strategy.errors import WdkError
+from turnlog.domain.text import scrub_deep
+
+_ATTEMPTS = 3
+_DELAYED = "WDK-DELAYED-RESULT"
+_LARGE_BODY = 256 * 1024
+_TOKEN = re.compile(r"[!-~]+")
+_GUEST_COOKIE = re.compile(r"Authorization=\"?([^;\" ]+)")
+_TOKEN_ADVICE = "It needs a registered user's token, which the operator sets with wdk_token. Don't try again."
+
+
+@dataclass(frozen=True)
+class Patience:
+    """In seconds."""
+
+    timeout: float
+    first_retry: float
+    delayed_result: float
+
+
+def new_client() -> httpx2.AsyncClient:
+    """Blocks while it loads certificates. All users share it, so it keeps no cookie."""
+    no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+    return httpx2.AsyncClient(cookies=no_cookies, follow_redirects=True, headers={"Accept": "application/json"})
+
+
+class Transport:
+    def __init__(
+        self,
+        client: Callable[[], Awaitable[httpx2.AsyncClient]],
+        service: str,
+        token: Callable[[], Awaitable[str | None]],
+        patience: Patience,
+    ) -> None:
+        self._client, self._service, self._ask_token, self._patience = client, service, token, patience
+        self._token: str | None = None
+        self._user_id: int | None = None
+
+    async def as_user(self, method: str, path: str, body: Any = None) -> Any:
+        """`request` under `/users/<id>`."""
+        if self._user_id is None:
+            self._user_id = identifier(await self.request("GET", "/users/current"))
+        return await self.request(method, f"/users/{self._user_id}{path}", body)
+
+    async def request(self, method: str, path: str, body: Any = None) -> Any:
+        """The reply's JSON, waited for if the site is still working on it."""
+        give_up, pause = time.monotonic() + self._patience.delayed_result, self._patience.first_retry / 2
+        while True:
+            response = await self._answered(method, path, body)
+            if response.is_error:
+                raise self._refusal(response)
+            reply = await _json(response)
+            if response.status_code != 202 and not (isinstance(reply, dict) and reply.get("message") == _DELAYED):
+                return reply
+            if time.monotonic() + pause > give_up:
+                raise WdkError("WDK is still working on the result. Try again in a minute.", status=202)
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, self._patience.first_retry * 5)
+
+    async def _answered(self, method: str, path: str, body: Any) -> httpx2.Response:
+        """A repeated POST may leave a spare step on the site, but only the step tree puts one in a strategy."""
+        client = await self._client()
+        if self._token is None:
+            self._token = _checked(await self._ask_token())
+        for attempt in range(1, _ATTEMPTS + 1):
+            headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
+            try:
+                response = await client.request(
+                    method, self._service + path, json=body, headers=headers, timeout=self._patience.timeout
+                )
+            except (httpx2.RequestError, httpx2.InvalidURL) as error:
+                if attempt == _ATTEMPTS:
+                    raise WdkError(f"WDK could not be reached ({type(error).__name__}). Try again later.") from None
+            else:
+                self._keep_guest(response)
+                if response.status_code < 500 or attempt == _ATTEMPTS:
+                    break
+            await asyncio.sleep(self._patience.first_retry * 2 ** (attempt - 1))
+        return response
+
+    def _keep_guest(self, response: httpx2.Response) -> None:
+        """With no token each request would be another guest, who can't see the last one's steps."""
+        for cookie in response.headers.get_list("set-cookie"):
+            if not self._token and (guest := _GUEST_COOKIE.match(cookie)):
+                self._token = guest[1]
+
+    def _refusal(self, response: httpx2.Response) -> WdkError:
+        status, text = response.status_code, response.text[:20_000]
+        if self._token and len(self._token) > 3:
+            text = text.replace(self._token, "[token]")
+        if status == 401:
+            return WdkError(f"WDK did not accept the user's token (401). {_TOKEN_ADVICE}", status=status)
+        general, by_key = _validation(text)
+        reasons = [*general, *(f"{name}: {' '.join(why)}" for name, why in by_key.items())]
+        said = " ".join((" ".join(reasons) or ("" if text.lstrip().startswith("<") else text)).split())[:600]
+        advice = _TOKEN_ADVICE if status == 403 else "Try again later, or change the step." if status >= 500 else ""
+        details = {"parameterErrors": by_key} if by_key else {}
+        return WdkError(
+            f"WDK answered {status}: {said.rstrip('.') or 'no reason'}. {advice}".strip(), status=status, **details
+        )
+
+
+def identifier(reply: Any) -> int:
+    if not isinstance(reply, dict) or not isinstance(reply.get("id"), int):
+        raise WdkError("WDK's reply has no id. Check TURNLOG_WDK_URL.")
+    return int(reply["id"])
+
+
+def _checked(token: str | None) -> str:
+    """A bad header's own error would quote the token."""
+    token = token.strip().removeprefix("Bearer ") if isinstance(token, str) else token or ""
+    if token and not (isinstance(token, str) and _TOKEN.fullmatch(token)):
+        raise ConfigurationError("A WDK token is ASCII text without spaces, and the one from wdk_token is not.")
+    return token
+
+
+async def _json(response: httpx2.Response) -> Any:
+    if response.status_code in (202, 204) or not response.content:
+        return None
+    try:
+        return await asyncio.to_thread(response.json) if len(response.content) > _LARGE_BODY else response.json()
+    except (ValueError, RecursionError):
+        raise WdkError("WDK's reply is not JSON. The site may be down, or TURNLOG_WDK_URL wrong.") from None
+
+
+def _validation(text: str) -> tuple[list[str], dict[str, list[str]]]:
+    """A 422's reasons, which come as JSON under the content type text/plain."""
+    try:
+        errors = scrub_deep(json.loads(text)["errors"])
+        by_key = {str(name): [str(item) for item in why] for name, why in errors.get("byKey", {}).items()}
+        return [str(item) for item in errors.get("general", [])], by_key
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return [], {}

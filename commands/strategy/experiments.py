@@ -1,0 +1,176 @@
+"""A user's experiments."""
+
+import asyncio
+import builtins
+import json
+import os
+import uuid
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from turnlog.commands.strategy.strategies import check_numbers
+from turnlog.commands.strategy.workbench import Workbench
+from turnlog.commands.strategy.workshop import Workshop
+from turnlog.domain.aggregate import Aggregate
+from turnlog.domain.errors import InvalidInputError, LimitError, NotFoundError
+from turnlog.domain.events.base import Owner
+from turnlog.domain.names import check_name
+from turnlog.domain.strategy.errors import IdListError, faults, quoted
+from turnlog.domain.strategy.events import ExperimentRecordedEvent
+from turnlog.domain.strategy.experiment import Experiment
+from turnlog.domain.strategy.id_lists import read_ids
+from turnlog.domain.strategy.id_lists.tokens import unique
+from turnlog.domain.text import nests_deeper_than, scrub, scrub_deep
+from turnlog.projections.ports import ReadModels
+from turnlog.projections.strategies import queries
+from turnlog.projections.strategies.views import ExperimentView
+
+Controls = Iterable[str] | str | bytes | os.PathLike[str]
+"""The ids themselves, or a saved list of them: its text, its bytes or its `Path`."""
+
+_DEEPEST = 16
+
+
+class Experiments:
+    def __init__(self, workshop: Workshop, read_models: ReadModels, owner: Owner) -> None:
+        self._workshop, self._read_models, self._owner = workshop, read_models, owner
+
+    async def evaluate(
+        self,
+        strategy_id: str,
+        positive_controls: Controls = (),
+        negative_controls: Controls = (),
+        *,
+        name: str = "",
+        step_id: str | None = None,
+        cross_validation: Mapping[str, Any] | None = None,
+        enrichment: Iterable[Mapping[str, Any]] = (),
+        optimization: Mapping[str, Any] | None = None,
+    ) -> ExperimentView:
+        """Score a strategy's result, or one step's, against ids that should and should not be in it."""
+        fields = {"cross_validation": cross_validation, "enrichment": enrichment, "optimization": optimization}
+        experiment = await asyncio.to_thread(_checked, positive_controls, negative_controls, name=name, **fields)
+        if not experiment.positive_controls and not experiment.negative_controls:
+            raise InvalidInputError("An evaluation needs at least one positive or negative control id.")
+
+        async def run(bench: Workbench) -> tuple[Experiment, str]:
+            evaluated, records = await bench.records(step_id, None)
+            step = bench.state.steps[evaluated]
+            subject = {
+                "name": experiment.name or bench.state.name,
+                "strategy_id": bench.state.stream_id,
+                "step_id": step.id,
+                "site_id": bench.site_id,
+                "search_name": step.search_name,
+                "record_type": step.record_type,
+                "parameters": step.parameters,
+            }
+            scored = await asyncio.to_thread(experiment.scored, (record["id"] for record in records))
+            return scored.model_copy(update=subject), bench.conversation_id
+
+        return await self._save(*await self._workshop.edit(self._owner, strategy_id, run))
+
+    async def record(
+        self,
+        name: str = "",
+        positive_controls: Controls = (),
+        negative_controls: Controls = (),
+        *,
+        result_ids: Controls | None = None,
+        metrics: Mapping[str, Any] | None = None,
+        status: str = "completed",
+        site_id: str | None = None,
+        search_name: str | None = None,
+        record_type: str | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        cross_validation: Mapping[str, Any] | None = None,
+        enrichment: Iterable[Mapping[str, Any]] = (),
+        optimization: Mapping[str, Any] | None = None,
+    ) -> ExperimentView:
+        """Keep an experiment that was run elsewhere. Its metrics are given, or follow from `result_ids`."""
+        if result_ids is not None and metrics is not None:
+            raise InvalidInputError("Give an experiment's metrics, or the result ids that they follow from, not both.")
+
+        def make() -> Experiment:
+            experiment = _checked(
+                positive_controls,
+                negative_controls,
+                name=name,
+                metrics=metrics,
+                status=status,
+                site_id=site_id,
+                search_name=search_name,
+                record_type=record_type,
+                parameters=parameters,
+                cross_validation=cross_validation,
+                enrichment=enrichment,
+                optimization=optimization,
+            )
+            return experiment if result_ids is None else experiment.scored(_ids(result_ids, "the result ids"))
+
+        return await self._save(await asyncio.to_thread(make), None)
+
+    async def get(self, experiment_id: str) -> ExperimentView:
+        check_name("experiment_id", experiment_id)
+        found = await self._read_models.query(
+            "strategies", lambda sql: queries.experiments(sql, self._owner, experiment_id=experiment_id)
+        )
+        if not found:
+            raise NotFoundError(f"No experiment {quoted(experiment_id)}.")
+        return found[0]
+
+    async def list(self, *, limit: int | None = None, before: int | None = None) -> builtins.list[ExperimentView]:
+        """Newest first. `before` is the last one's `cursor`."""
+        check_numbers(limit=limit, before=before)
+        return await self._read_models.query(
+            "strategies", lambda sql: queries.experiments(sql, self._owner, limit=limit, before=before)
+        )
+
+    async def _save(self, experiment: Experiment, conversation_id: str | None) -> ExperimentView:
+        if folds := experiment.cross_validation:
+            experiment = experiment.model_copy(update={"cross_validation": folds.against(experiment.metrics)})
+        # One event is its whole life, so it needs no aggregate class of its own.
+        aggregate = Aggregate.blank(experiment.id)
+        aggregate.emit(
+            ExperimentRecordedEvent(**self._owner._asdict(), conversation_id=conversation_id, experiment=experiment)
+        )
+        await self._workshop.log.save(aggregate)
+        return await self.get(experiment.id)
+
+
+def _checked(positives: Controls, negatives: Controls, **fields: Any) -> Experiment:
+    if nests_deeper_than(fields, _DEEPEST):
+        raise LimitError(f"An experiment's values nest more than {_DEEPEST} deep.")
+    controls = {
+        "positive_controls": _ids(positives, "the positive controls"),
+        "negative_controls": _ids(negatives, "the negative controls"),
+    }
+    given = scrub_deep({name: value for name, value in fields.items() if value is not None})
+    try:
+        experiment = Experiment.model_validate({**given, **controls, "id": str(uuid.uuid4())})
+        # Through JSON and back, so that it equals what the log will give.
+        experiment = Experiment.model_validate(json.loads(experiment.model_dump_json()))
+    except ValidationError as error:
+        raise InvalidInputError(f"The experiment is malformed: {faults(error)}.") from None
+    except ValueError:
+        raise InvalidInputError("The experiment holds a value that is not JSON.") from None
+    experiment.check_controls()
+    return experiment
+
+
+def _ids(given: Controls, what: str) -> list[str]:
+    if isinstance(given, os.PathLike):
+        path = Path(given)
+        try:
+            return read_ids(path.read_bytes(), path.name).ids
+        except OSError as error:
+            raise IdListError(f"Can't open {path}: {error.strerror}.") from None
+    if isinstance(given, str | bytes):
+        return read_ids(scrub(given) if isinstance(given, str) else given, what).ids
+    items = list(given) if isinstance(given, Iterable) else None
+    if items is None or not all(isinstance(item, str | int) for item in items):
+        raise IdListError(f"Give {what} as a list of ids, or as a saved list's text, bytes or Path.")
+    return unique(filter(None, (scrub(str(item)).strip("\ufeff\"' \t\r\n\xa0") for item in items)))

@@ -1,0 +1,104 @@
+"""Turning tools' results into the protocol's events, and a user's tool's snapshot into an edit."""
+
+import asyncio
+import json
+import traceback
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from turnlog.commands.context import ToolContext
+from turnlog.commands.strategy.workshop import Workshop
+from turnlog.commands.tools import ToolOutput
+from turnlog.domain.errors import InvalidInputError
+from turnlog.domain.events.base import Event
+from turnlog.domain.events.internal import DiagnosticEvent
+from turnlog.domain.events.turn import ExtensionEvent, NoticeEvent
+from turnlog.domain.strategy import extractors as registry
+from turnlog.domain.strategy.extractors import AnyExtractor, ProtocolEvent, Result
+from turnlog.domain.strategy.reading import read_snapshot
+from turnlog.domain.strategy.state import StrategyState
+from turnlog.domain.strategy.views import present, snapshot_view
+from turnlog.domain.text import nests_deeper_than, scrub_deep
+
+DEEPEST_PAYLOAD = 60
+_LARGE_RESULT = 64 * 2**10
+_OWN_EVENTS = ("graphSnapshot", "plan")
+
+
+class ExtractedOutput(ToolOutput):
+    """The output of a graph tool, which has its events already."""
+
+
+class Extraction:
+    def __init__(self, workshop: Workshop, extractors: Sequence[AnyExtractor]) -> None:
+        self._workshop, self._extractors = workshop, extractors
+
+    async def on_result(self, context: ToolContext, output: ToolOutput) -> ToolOutput:
+        if isinstance(output, ExtractedOutput) or not registry.opens_an_object(output.result):
+            return output
+        if len(output.result) > _LARGE_RESULT:
+            result = await asyncio.to_thread(registry.parse_result, output.result)
+        else:
+            result = registry.parse_result(output.result)
+        if result is None or not (self._extractors or registry.has_built_in_events(result)):
+            return output
+        if output.outcome != "ok":
+            result = {**result, "ok": False}
+        state = None
+        if not registry.has_failed(result) and result.get("graphSnapshot"):
+            output, result, state = await self._edit(context, output, result)
+        elif self._extractors or "stepId" in result:
+            state = (await self._workshop.bench(context)).state
+        return replace(output, events=[*output.events, *self.events(context, result, state)])
+
+    def events(
+        self, context: ToolContext, result: Result, state: StrategyState | None, *, own: bool = False
+    ) -> list[Event]:
+        def get_graph(graph_id: str | None) -> dict[str, Any] | None:
+            return snapshot_view(state) if state and graph_id in (None, state.stream_id) else None
+
+        found = registry.tool_result_to_events(result, get_graph=get_graph)
+        for event in found:
+            if own and event["type"] == "strategy_update":
+                # The snapshot and the plan follow in events of their own, and the client refuses nulls.
+                event["data"]["step"] = present(**{key: result[key] for key in result if key not in _OWN_EVENTS})
+        events = [_logged(event) for event in found]
+        for extractor in self._extractors:
+            try:
+                if extra := registry.run_extractor(extractor, result, get_graph):
+                    events.append(_logged({"type": extra["type"], "data": _as_json(extra.get("data", {}))}))
+            except Exception:  # The tool has run, and its result must not be lost to a faulty extractor.
+                detail = traceback.format_exc()
+                events.append(DiagnosticEvent(source="extractor", detail=detail, tool_call_id=context.tool_call_id))
+        return events
+
+    async def _edit(
+        self, context: ToolContext, output: ToolOutput, result: Result
+    ) -> tuple[ToolOutput, Result, StrategyState]:
+        bench = await self._workshop.bench(context)
+        try:
+            bench.replace(read_snapshot(result["graphSnapshot"], bench.most_steps))
+        except InvalidInputError as error:
+            message = f"The graphSnapshot of {context.tool_name} was not applied: {error}"
+            told = json.dumps({**result, "graphSnapshotError": message}, ensure_ascii=False)
+            notice = NoticeEvent(code="invalid_graph_snapshot", message=message)
+            return replace(output, result=told, events=[*output.events, notice]), {**result, "ok": False}, bench.state
+        await bench.recount()
+        # The client gets the graph as it was stored, whatever the tool says of having sent one itself.
+        shown = {**result, "graphSnapshot": snapshot_view(bench.state)}
+        shown.pop("autoBuild", None)
+        if "graphId" in result or "stepId" in result:
+            shown["graphId"] = bench.state.stream_id
+        return replace(output, aggregates=[*output.aggregates, bench.strategy]), shown, bench.state
+
+
+def _as_json(data: Any) -> Any:
+    return json.loads(json.dumps(data, default=str), parse_constant=lambda _: None)
+
+
+def _logged(event: ProtocolEvent) -> Event:
+    if nests_deeper_than(event["data"], DEEPEST_PAYLOAD):
+        message = f"A {event['type']} event was left out, as it nests more than {DEEPEST_PAYLOAD} deep."
+        return NoticeEvent(code="event_too_deep", message=message)
+    return ExtensionEvent(name=event["type"], payload=scrub_deep(event["data"]))

@@ -1,0 +1,100 @@
+"""What all the domain's tools share: a workbench going in, and a short result, events and an edit coming out."""
+
+import functools
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from turnlog.commands.context import ToolContext
+from turnlog.commands.strategy.extraction import DEEPEST_PAYLOAD, ExtractedOutput, Extraction
+from turnlog.commands.strategy.workshop import Workshop
+from turnlog.commands.tools import Tool, ToolOutput, tool
+from turnlog.domain.content import Outcome
+from turnlog.domain.errors import StoreUnavailableError, ToolError, TurnlogError
+from turnlog.domain.strategy.state import StrategyState
+from turnlog.domain.strategy.views import plan_view, present, snapshot_view
+from turnlog.domain.text import nests_deeper_than, scrub
+
+_NOT_NEWS = ("stepId", "graphId", "wdkStrategyId")
+_IDS_OF_THE_ONE_GRAPH = ("graph_id", "wdk_strategy_id")
+_PROTOCOL_CODES = {"invalid_input": "VALIDATION_ERROR"}
+
+
+@dataclass(frozen=True)
+class Reply:
+    for_model: Mapping[str, Any]
+    for_client: Mapping[str, Any] = field(default_factory=dict)
+    """What the extractors see. It may hold the whole graph, which would cost the model dearly."""
+
+
+ToolFunction = Callable[..., Awaitable[Reply]]
+"""Takes a `Workbench`, then the model's arguments."""
+
+
+def whole_graph(state: StrategyState) -> dict[str, Any]:
+    snapshot, plan = snapshot_view(state), plan_view(state)
+    return {
+        **{key: snapshot[key] for key in ("graphId", "graphName", "recordType", "name", "description")},
+        "plan": None if nests_deeper_than(plan, DEEPEST_PAYLOAD - 1) else plan,
+        "graphSnapshot": snapshot,
+    }
+
+
+def site_link(state: StrategyState) -> dict[str, Any]:
+    if state.link is None or state.link.strategy_id is None:
+        return {}
+    return {"wdkStrategyId": state.link.strategy_id, "wdkUrl": state.link.url}
+
+
+def as_tool(function: ToolFunction, workshop: Workshop, extraction: Extraction) -> Tool:
+    @functools.wraps(function)
+    async def run(context: ToolContext, **arguments: Any) -> ToolOutput:
+        bench = await workshop.bench(context)
+        before = bench.state
+        try:
+            reply = await function(bench, **arguments)
+        except StoreUnavailableError:
+            raise
+        except TurnlogError as error:
+            reply = Reply(_failure(error))
+        outcome: Outcome = "error" if reply.for_model.get("ok") is False else "ok"
+        changed = bench.state != before and (outcome == "ok" or bench.has_built)
+        shown = {**reply.for_client}
+        if changed and bench.has_built and outcome == "ok":
+            shown |= {**whole_graph(bench.state), **site_link(bench.state), "isSaved": bench.state.is_saved}
+        # Counts and errors name a step too, but the built-in rules must not take that for a changed step.
+        told = {key: value for key, value in reply.for_model.items() if key not in _NOT_NEWS}
+        events = extraction.events(context, {**told, **shown}, bench.state, own=True)
+        aggregates = [*bench.companions, *([bench.strategy] if changed else [])]
+        return ExtractedOutput(_text({"ok": True, **reply.for_model}), outcome, events, aggregates)
+
+    signature = inspect.signature(function)
+    context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=ToolContext)
+    run.__signature__ = signature.replace(parameters=[context, *list(signature.parameters.values())[1:]])  # type: ignore[attr-defined]
+    made = tool(idempotent=True, sequential=True)(run)
+
+    def parse(arguments: dict[str, Any]) -> dict[str, Any]:
+        # A conversation has one graph, so its id says nothing. Some models send null for what they leave out.
+        given = {
+            name: value for name, value in arguments.items() if name not in _IDS_OF_THE_ONE_GRAPH and value is not None
+        }
+        try:
+            return made.parse(given)
+        except ToolError as error:
+            known = list(made.spec.parameters.get("properties", {}))
+            failure = {"ok": False, "code": "VALIDATION_ERROR", "message": str(error), "arguments": known}
+            raise ToolError(_text(failure)) from None
+
+    return replace(made, parse=parse)
+
+
+def _failure(error: TurnlogError) -> dict[str, Any]:
+    details = present(**getattr(error, "details", {}))
+    code = _PROTOCOL_CODES.get(error.code, error.code.upper())
+    return {**details, "ok": False, "code": code, "message": str(error), "details": details}
+
+
+def _text(result: Mapping[str, Any]) -> str:
+    return scrub(json.dumps(result, ensure_ascii=False, separators=(",", ":")))

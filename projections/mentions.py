@@ -1,0 +1,73 @@
+"""The `mentions` read model: a Markdown block for each strategy and experiment."""
+
+from collections.abc import Collection, Sequence
+from types import MappingProxyType
+
+from turnlog.domain.events.base import Logged, Owner
+from turnlog.domain.events.erasure import ErasedEvent
+from turnlog.domain.strategy.blocks import experiment_block, strategy_block
+from turnlog.domain.strategy.events import EVENTS, ExperimentRecordedEvent, StrategyOpenedEvent
+from turnlog.domain.strategy.state import StrategyState
+from turnlog.projections.columns import pack, parameter, unpack
+from turnlog.projections.ports import Projector, Row, Sql, Table
+
+_COLUMNS = ("aggregate_id", "tenant_id", "user_id", "kind", "entity_id", "block", "state")
+_REPLACE = "ON CONFLICT (aggregate_id) DO UPDATE SET block = excluded.block, state = excluded.state"
+
+
+class MentionsProjector(Projector):
+    name = "mentions"
+    types = frozenset(event.type for event in (*EVENTS, ErasedEvent))
+    tables = MappingProxyType(
+        {
+            "mentions": Table(
+                "aggregate_id TEXT PRIMARY KEY, tenant_id TEXT, user_id TEXT, kind TEXT, entity_id TEXT, block TEXT, "
+                "state TEXT",
+                ("(tenant_id, user_id, entity_id)",),
+            )
+        }
+    )
+
+    def apply(self, sql: Sql, events: Sequence[Logged]) -> None:
+        edited = {logged.originator_id for logged in events if logged.identity.kind == "strategy"}
+        known = sql.rows_in("SELECT aggregate_id, state FROM {mentions} WHERE aggregate_id IN (...)", edited)
+        states = {key: StrategyState.model_validate_json(state) for key, state in known}
+        latest: dict[str, Logged] = {}
+        for logged in events:
+            key, event = logged.originator_id, logged.event
+            if isinstance(event, ErasedEvent):
+                sql.rows_in("DELETE FROM {mentions} WHERE aggregate_id IN (...) RETURNING 1", event.aggregate_ids)
+                for erased in event.aggregate_ids:
+                    states.pop(erased, None)
+                    latest.pop(erased, None)
+            elif isinstance(event, ExperimentRecordedEvent):
+                latest[key] = logged
+            elif key in states or isinstance(event, StrategyOpenedEvent):
+                states[key] = states.get(key, StrategyState()).after(event)
+                latest[key] = logged
+        if latest:
+            sql.insert("mentions", _COLUMNS, [_row(logged, states) for logged in latest.values()], _REPLACE)
+
+
+def _row(logged: Logged, states: dict[str, StrategyState]) -> Row:
+    start = (logged.originator_id, *map(pack, logged.identity.owner))
+    if isinstance(event := logged.event, ExperimentRecordedEvent):
+        return (*start, "experiment", event.experiment.id, experiment_block(event.experiment), None)
+    state = states[logged.originator_id]
+    return (
+        *start,
+        "strategy",
+        pack(state.stream_id),
+        strategy_block(state),
+        state.model_dump_json(exclude_defaults=True),
+    )
+
+
+def blocks(sql: Sql, owner: Owner, ids: Collection[str]) -> dict[tuple[str, str], str]:
+    """The owner's blocks, by their kind and id."""
+    rows = sql.rows_in(
+        "SELECT kind, entity_id, block FROM {mentions} WHERE tenant_id = ? AND user_id = ? AND entity_id IN (...)",
+        {parameter(entity_id) for entity_id in ids},
+        [parameter(part) for part in owner],
+    )
+    return {(kind, unpack(entity_id)): block for kind, entity_id, block in rows}

@@ -1,0 +1,158 @@
+"""Folds strategies and experiments into tables. Every conversation has a strategy, if only an empty one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+
+from turnlog.domain.content import Value
+from turnlog.domain.events.base import Logged
+from turnlog.domain.events.conversation import ConversationOpenedEvent, ConversationRenamedEvent, TurnQueuedEvent
+from turnlog.domain.events.erasure import ErasedEvent
+from turnlog.domain.strategy.events import EVENTS, ExperimentRecordedEvent, Heading
+from turnlog.domain.strategy.state import LOCAL_SITE, StrategyState, site_or_none
+from turnlog.projections.columns import pack
+from turnlog.projections.ports import Projector, Row, Sql, Table
+
+_CHECKPOINT_EVERY = 64
+_CONVERSATION_EVENTS = (ConversationOpenedEvent, ConversationRenamedEvent, TurnQueuedEvent)
+_OPENED = ("conversation_id", "tenant_id", "user_id", "forked_from", "created_at")
+_HISTORY = ("conversation_id", "position", "type", "event", "checkpoint")
+_EXPERIMENT = ("aggregate_id", "tenant_id", "user_id", "created_at", "position", "body")
+
+
+def stored(value: Value) -> str:
+    return value.model_dump_json(exclude_defaults=True)
+
+
+class StrategiesProjector(Projector):
+    name = "strategies"
+    types = frozenset(event.type for event in (*EVENTS, *_CONVERSATION_EVENTS, ErasedEvent))
+    tables = MappingProxyType(
+        {
+            "strategies": Table(
+                "conversation_id TEXT PRIMARY KEY, tenant_id TEXT, user_id TEXT, forked_from TEXT, created_at BIGINT, "
+                "updated_at BIGINT, position BIGINT, site_id TEXT, dismissed BIGINT, step_count BIGINT, "
+                "wdk_strategy_id BIGINT, state TEXT",
+                ("(tenant_id, user_id, position)",),
+            ),
+            # A past state is the checkpoint before it and the few events since.
+            "strategy_history": Table(
+                "conversation_id TEXT, position BIGINT, type TEXT, event TEXT, checkpoint TEXT, "
+                "PRIMARY KEY (conversation_id, position)"
+            ),
+            "experiments": Table(
+                "aggregate_id TEXT PRIMARY KEY, tenant_id TEXT, user_id TEXT, created_at BIGINT, position BIGINT, "
+                "body TEXT",
+                ("(tenant_id, user_id, position)",),
+            ),
+        }
+    )
+
+    def apply(self, sql: Sql, events: Sequence[Logged]) -> None:
+        start = 0
+        for index, logged in enumerate(events):
+            if isinstance(logged.event, ErasedEvent):
+                _Page(sql, events[start:index]).write()
+                _erase(sql, logged.event.aggregate_ids)
+                start = index + 1
+        _Page(sql, events[start:]).write()
+
+
+@dataclass
+class _Entry:
+    state: StrategyState | None = None
+    """Not even read where a page holds only new turns, as most do."""
+    latest: Logged | None = None
+
+
+class _Page:
+    def __init__(self, sql: Sql, events: Sequence[Logged]) -> None:
+        self._sql = sql
+        self._opened: list[Row] = []
+        self._history: list[Row] = []
+        self._experiments: list[Row] = []
+        self._entries = _read(sql, events)
+        for logged in events:
+            self._fold(logged)
+
+    def _fold(self, logged: Logged) -> None:
+        event, key = logged.event, logged.identity.conversation_id or ""
+        owner = tuple(map(pack, logged.identity.owner))
+        if isinstance(event, ExperimentRecordedEvent):
+            self._experiments.append(
+                (logged.originator_id, *owner, logged.at, logged.position, stored(event.experiment))
+            )
+            return
+        if isinstance(event, ConversationOpenedEvent):
+            heading = Heading(site_id=site_or_none(event.site_id))
+            self._entries[key] = _Entry(StrategyState(stream_id=event.stream_id, heading=heading))
+            self._opened.append((key, *owner, event.fork and event.fork.conversation_id, logged.at))
+        entry = self._entries.get(key)
+        if entry is None:
+            return
+        entry.latest = logged
+        if entry.state and isinstance(event, ConversationRenamedEvent):
+            entry.state = entry.state.model_copy(update={"title": event.title})
+        elif entry.state and not isinstance(event, _CONVERSATION_EVENTS):
+            entry.state = entry.state.after(event)
+            checkpoint = stored(entry.state) if logged.originator_version % _CHECKPOINT_EVERY == 1 else None
+            self._history.append((key, logged.position, event.type, None if checkpoint else stored(event), checkpoint))
+
+    def write(self) -> None:
+        self._upsert(_OPENED, self._opened)
+        touched: list[Row] = []
+        changed: list[Row] = []
+        for key, entry in self._entries.items():
+            if entry.latest is None:
+                continue
+            row = (key, entry.latest.at, entry.latest.position)
+            if state := entry.state:
+                site = pack(state.heading.site_id or LOCAL_SITE)
+                changed.append(
+                    (*row, site, int(state.dismissed), len(state.steps), state.wdk_strategy_id, stored(state))
+                )
+            else:
+                touched.append(row)
+        activity = ("conversation_id", "updated_at", "position")
+        self._upsert(activity, touched)
+        self._upsert((*activity, "site_id", "dismissed", "step_count", "wdk_strategy_id", "state"), changed)
+        for table, columns, rows in (
+            ("strategy_history", _HISTORY, self._history),
+            ("experiments", _EXPERIMENT, self._experiments),
+        ):
+            if rows:
+                self._sql.insert(table, columns, rows)
+
+    def _upsert(self, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        if rows:
+            updates = ", ".join(f"{column} = excluded.{column}" for column in columns[1:])
+            self._sql.insert("strategies", columns, rows, f"ON CONFLICT (conversation_id) DO UPDATE SET {updates}")
+
+
+def _read(sql: Sql, events: Sequence[Logged]) -> dict[str, _Entry]:
+    by_turn: set[str] = set()
+    by_edit: set[str] = set()
+    new: set[str] = set()
+    for logged in events:
+        if key := logged.identity.conversation_id:
+            match logged.event:
+                case ConversationOpenedEvent():
+                    new.add(key)
+                case TurnQueuedEvent():
+                    by_turn.add(key)
+                case event if not isinstance(event, ExperimentRecordedEvent):
+                    by_edit.add(key)
+    statement = "SELECT conversation_id{} FROM {{strategies}} WHERE conversation_id IN (...)"
+    entries = {key: _Entry() for (key,) in sql.rows_in(statement.format(""), by_turn - by_edit - new)}
+    for key, state in sql.rows_in(statement.format(", state"), by_edit - new):
+        entries[key] = _Entry(StrategyState.model_validate_json(state))
+    return entries
+
+
+def _erase(sql: Sql, aggregate_ids: Sequence[str]) -> None:
+    for table, column in (
+        ("strategies", "conversation_id"),
+        ("strategy_history", "conversation_id"),
+        ("experiments", "aggregate_id"),
+    ):
+        sql.rows_in(f"DELETE FROM {{{table}}} WHERE {column} IN (...) RETURNING 1", aggregate_ids)

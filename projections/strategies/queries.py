@@ -1,0 +1,93 @@
+"""Questions to the `strategies` read model. Each is about one owner's rows."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from turnlog.domain.errors import NotFoundError
+from turnlog.domain.events.base import Owner, to_datetime
+from turnlog.domain.strategy.events import STRATEGY_EVENTS, Heading
+from turnlog.domain.strategy.state import StrategyState
+from turnlog.projections.columns import parameter
+from turnlog.projections.ports import Row, Sql
+from turnlog.projections.strategies.views import ExperimentView, StrategyView
+
+_STRATEGY = "SELECT state, created_at, updated_at, position FROM {strategies}"
+_EXPERIMENT = "SELECT body, created_at, position FROM {experiments}"
+_CLASSES = {event.type: event for event in STRATEGY_EVENTS}
+
+
+def strategy(sql: Sql, owner: Owner, conversation_id: str) -> StrategyView | None:
+    rows = _select(sql, _STRATEGY, owner, {"conversation_id = ?": conversation_id})
+    return _strategy(rows[0]) if rows else None
+
+
+def strategy_as_of(sql: Sql, owner: Owner, conversation_id: str, holder: str, position: int) -> StrategyView | None:
+    """At a position in a turn of `holder`, which is this conversation or one that it was forked from."""
+    now = strategy(sql, owner, conversation_id)
+    if now is None:
+        return None
+    ancestor: str | None = conversation_id
+    while ancestor != holder:
+        rows = sql.rows("SELECT forked_from FROM {strategies} WHERE conversation_id = ?", (ancestor,))
+        if not rows or (ancestor := rows[0][0]) is None:
+            raise NotFoundError("That turn is not one of this strategy's conversation.")
+    past = "FROM {strategy_history} WHERE conversation_id = ? AND position <= ?"
+    rows = sql.rows(
+        f"SELECT type, event, checkpoint {past} "
+        f"AND position >= (SELECT MAX(position) {past} AND checkpoint IS NOT NULL) ORDER BY position",
+        (holder, position) * 2,
+    )
+    state = StrategyState(heading=Heading(site_id=now.site_id))
+    for kind, event, checkpoint in rows:
+        if checkpoint:
+            state = StrategyState.model_validate_json(checkpoint)
+        else:
+            state = state.after(_CLASSES[kind].model_validate_json(event))
+    return StrategyView.of(state.model_copy(update={"stream_id": now.id}), now.created_at, now.updated_at, now.cursor)
+
+
+def strategies(
+    sql: Sql,
+    owner: Owner,
+    *,
+    site_id: str | None = None,
+    dismissed: bool | None = None,
+    fewest_steps: int | None = None,
+    wdk_strategy_id: int | None = None,
+    limit: int | None = None,
+    before: int | None = None,
+) -> list[StrategyView]:
+    conditions = {
+        "site_id = ?": site_id and parameter(site_id),
+        "dismissed = ?": None if dismissed is None else int(dismissed),
+        "step_count >= ?": fewest_steps,
+        "wdk_strategy_id = ?": wdk_strategy_id,
+        "position < ?": before,
+    }
+    return [_strategy(row) for row in _select(sql, _STRATEGY, owner, conditions, limit)]
+
+
+def experiments(
+    sql: Sql, owner: Owner, *, experiment_id: str | None = None, limit: int | None = None, before: int | None = None
+) -> list[ExperimentView]:
+    conditions = {"aggregate_id = ?": experiment_id and parameter(experiment_id), "position < ?": before}
+    return [
+        ExperimentView.model_validate({**json.loads(body), "created_at": to_datetime(at), "cursor": position})
+        for body, at, position in _select(sql, _EXPERIMENT, owner, conditions, limit)
+    ]
+
+
+def _select(sql: Sql, select: str, owner: Owner, conditions: Mapping[str, Any], limit: int | None = None) -> list[Row]:
+    """Newest first. A condition whose value is None is left out."""
+    given = {"tenant_id = ?": parameter(owner.tenant_id), "user_id = ?": parameter(owner.user_id)}
+    given |= {condition: value for condition, value in conditions.items() if value is not None}
+    ending = "" if limit is None else f" LIMIT {int(limit)}"
+    return sql.rows(f"{select} WHERE {' AND '.join(given)} ORDER BY position DESC{ending}", list(given.values()))
+
+
+def _strategy(row: Row) -> StrategyView:
+    state, created_at, updated_at, position = row
+    return StrategyView.of(
+        StrategyState.model_validate_json(state), to_datetime(created_at), to_datetime(updated_at), position
+    )
