@@ -1,4 +1,4 @@
-"""PostgreSQL's LISTEN, as a wake-up. Behind a pooler no notification comes, and polling does the same a little later."""
+"""PostgreSQL's LISTEN, as a wake-up. Behind a pooler nothing comes, and polling does the same a little later."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""PostgreSQL. It keeps no state in a session and prepares no statement, so a pooler in transaction mode may front it."""
+"""PostgreSQL. No session state and no prepared statements, so a pooler in transaction mode may stand in front."""
 
 import re
 import secrets
