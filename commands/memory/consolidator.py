@@ -115,7 +115,10 @@ class Consolidator:
             return [ev.MemoryConsolidatedEvent()]
         events = await self._read_models.query(NAME, lambda sql: consolidate(lesson, OwnNodes(sql, job.owner)))
         if meanings := self._meanings:
-            return await asyncio.to_thread(lambda: [meanings.embedded(event) for event in events])
+            try:
+                return await asyncio.to_thread(lambda: [meanings.embedded(event) for event in events])
+            except Exception as error:  # What was learned is still found by its words.
+                get_logger().warning("embedding_failed", error=describe(error))
         return events
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import builtins
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date, datetime
 
 from turnlog.commands.clock import now
@@ -29,9 +29,13 @@ _LONG_TEXT = 2_000
 class Memory:
     """A user reads their own entries and their tenant's shared ones, and changes only their own."""
 
-    def __init__(self, service: MemoryService, owner: Owner) -> None:
-        self._service, self._owner = service, owner
+    def __init__(self, service: Callable[[], MemoryService], owner: Owner) -> None:
+        self._open_service, self._owner = service, owner
         self._is_shared = not owner.user_id
+
+    @property
+    def _service(self) -> MemoryService:
+        return self._open_service()
 
     async def remember(
         self,

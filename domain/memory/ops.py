@@ -52,8 +52,8 @@ def checked(item: Any) -> Op:
     """The op with `type` and `payload` under those names. Raises `ValueError` if it is not valid."""
     if not isinstance(item, dict):
         raise ValueError("it is not an object")
-    renamed = {alias: name for alias, name in _ALIASES.items() if name not in item}
-    op: Op = {renamed.get(key, key): value for key, value in item.items()}
+    renamed: dict[Any, str] = {alias: name for alias, name in _ALIASES.items() if name not in item}
+    op: Op = {renamed.get(key, str(key)): value for key, value in item.items()}
     kind, payload, layer = op.get("type"), op.get("payload"), op.get("layer")
     if kind not in (*NODE_OPS, "retract_node", "create_edge"):
         raise ValueError("its type is unknown")

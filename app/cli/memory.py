@@ -1,0 +1,159 @@
+"""`turnlog memory`: what is remembered, and where it came from."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from turnlog.cli.common import DsnOption, JsonOption, build_app, run
+from turnlog.cli.terminal import note, one_line, print_json, print_table, say
+from turnlog.domain.errors import InvalidInputError, NotFoundError
+
+if TYPE_CHECKING:
+    from turnlog.commands.memory.memory import Memory
+    from turnlog.domain.memory.entry import MemoryEntry
+
+_TEXT_WIDTH = 100
+
+
+class Action(StrEnum):
+    list = "list"
+    search = "search"
+    add = "add"
+    show = "show"
+    forget = "forget"
+
+
+@dataclass(frozen=True)
+class _Call:
+    text: str
+    layer: str | None
+    at: str | None
+    importance: int | None
+    limit: int | None
+    as_json: bool
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command("memory")(memory)
+
+
+def memory(
+    tenant_id: Annotated[str, typer.Option("--tenant-id", metavar="T", help="The tenant.")],
+    action: Annotated[Action, typer.Argument(help="What to do.")] = Action.list,
+    text: Annotated[str | None, typer.Argument(help="The query, the new entry, or an entry's id.")] = None,
+    user_id: Annotated[str | None, typer.Option("--user-id", metavar="U", help="The user. Default: local.")] = None,
+    shared: Annotated[bool, typer.Option("--shared", help="The part that all of the tenant's users recall.")] = False,
+    layer: Annotated[str | None, typer.Option("--layer", metavar="LAYER", help="For list and add.")] = None,
+    at: Annotated[
+        str | None, typer.Option("--at", metavar="TIME", help="For add: when it happened, or is due.")
+    ] = None,
+    importance: Annotated[int | None, typer.Option("--importance", metavar="N", help="For add: 1 to 10.")] = None,
+    limit: Annotated[int | None, typer.Option("--limit", metavar="N", help="Default: list 100, search 10.")] = None,
+    embeddings: Annotated[
+        str | None, typer.Option("--embeddings", metavar="MODEL", help="An embedding model's name or folder.")
+    ] = None,
+    dsn: DsnOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List, search, add, show or forget what is remembered.
+
+    `show ID` gives an entry's history, with the turn that each version came from.
+    """
+    if (text is None) != (action is Action.list):
+        wanted = {"list": "takes no text; try search", "search": "needs a query", "add": "needs the text to remember"}
+        raise InvalidInputError(f"turnlog memory {action} {wanted.get(action, 'needs the id of an entry')}.")
+    if shared and user_id is not None:
+        raise InvalidInputError("Give --user-id or --shared, not both.")
+    options = {"--layer": (layer, "list add"), "--at": (at, "add"), "--importance": (importance, "add")}
+    for flag, (value, actions) in options.items():
+        if value is not None and action not in actions.split():
+            raise InvalidInputError(f"turnlog memory {action} takes no {flag}.")
+
+    async def work() -> None:
+        async with build_app(dsn=dsn, worker=False, create=action is Action.add, embeddings=embeddings) as app:
+            user = "local" if user_id is None else user_id
+            entries = app.shared_memory(tenant_id) if shared else app.as_user(tenant_id, user).memory
+            await _ACTIONS[action](entries, _Call(text or "", layer, at, importance, limit, as_json))
+
+    run(work())
+
+
+async def _list(entries: "Memory", call: _Call) -> None:
+    limit = 100 if call.limit is None else call.limit
+    found = await entries.list(layer=call.layer, limit=limit)
+    _print(found, call)
+    if len(found) == limit and await entries.list(layer=call.layer, limit=1, before=found[-1].id):
+        note(f"These are the newest {limit}. See more with --limit.")
+
+
+async def _search(entries: "Memory", call: _Call) -> None:
+    hits = await entries.recall(call.text, 10 if call.limit is None else call.limit)
+    _print(hits, call, [f"{hit.score:.3f}" for hit in hits])
+
+
+async def _add(entries: "Memory", call: _Call) -> None:
+    entry_id = await entries.remember(call.text, call.layer or "semantic", call.at, importance=call.importance)
+    entry = await entries.get(entry_id)
+    if entry.text.count("[secret]") > call.text.count("[secret]"):
+        note("Part of it looks like a password or key, and was stored as [secret].")
+    if call.as_json:
+        print_json(entry)
+    else:
+        say(entry_id)
+
+
+async def _show(entries: "Memory", call: _Call) -> None:
+    entry, history = await entries.get(call.text), await entries.history(call.text)
+    if call.as_json:
+        print_json({**dict(entry), "history": history})
+        return
+    state = "retracted" if entry.retracted else f"importance {entry.importance}, recalled by {entry.uses} turns"
+    say(f"{entry.id} ({entry.layer}, {state})\n{entry.text}\n")
+    print_table(
+        ["when", "change", "stream", "turn", "text"],
+        [
+            [f"{step.at:%Y-%m-%d %H:%M}", step.change, step.stream_id, step.operation_id or "added", step.text]
+            for step in history
+        ],
+    )
+
+
+async def _forget(entries: "Memory", call: _Call) -> None:
+    if not await entries.forget(call.text):
+        raise NotFoundError(f"No memory entry {call.text!r}. List them with: turnlog memory list")
+    if call.as_json:
+        print_json({"id": call.text, "forgotten": True})
+    else:
+        say(f"Forgot {call.text}.")
+
+
+def _print(entries: Sequence["MemoryEntry"], call: _Call, scores: Sequence[str] = ()) -> None:
+    if call.as_json:
+        print_json(entries)
+    elif not entries:
+        note("No entries.")
+    else:
+        rows = [
+            [
+                *scores[place : place + 1],
+                entry.id,
+                entry.layer,
+                f"{entry.at:%Y-%m-%d}",
+                entry.operation_id or ("shared" if entry.shared else "added"),
+                one_line(entry.text, _TEXT_WIDTH),
+            ]
+            for place, entry in enumerate(entries)
+        ]
+        print_table([*(["score"] if scores else []), "id", "layer", "date", "from", "text"], rows)
+
+
+_ACTIONS: dict[Action, Callable[["Memory", _Call], Awaitable[None]]] = {
+    Action.list: _list,
+    Action.search: _search,
+    Action.add: _add,
+    Action.show: _show,
+    Action.forget: _forget,
+}

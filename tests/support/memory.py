@@ -1,0 +1,57 @@
+"""A model that extracts what a test tells it to, and shows what it was given."""
+
+import json
+import re
+
+from turnlog.testing import ScriptedModel
+
+
+def fact(node_id, name, label=None, *, importance=None, **properties):
+    op = {"type": "upsert_node", "layer": "semantic", "label": label or node_id.title()}
+    op["payload"] = {"id": node_id, "name": name, "properties": properties}
+    return op | ({"importance": importance} if importance else {})
+
+
+def op(kind, **payload):
+    return {"type": kind, "payload": payload}
+
+
+class Chat:
+    def __init__(self):
+        self.requests = []
+        self._ops = ()
+        self.model = ScriptedModel(self._script)
+
+    async def _script(self, request):
+        self.requests.append(request)
+        yield "Noted."
+        if self._ops:
+            yield "<MEMORY_EX"
+            yield f"TRACT>{json.dumps({'ops': self._ops})}</MEMORY_EXTRACT>"
+
+    async def say(self, client, message, *ops, **options):
+        self._ops = ops
+        outcome = await client.ask(message, **options)
+        assert outcome.status == "completed"
+        return outcome
+
+    async def recalled(self, client, message, **options):
+        """The text of the block that came with the message, in a new conversation unless one is named."""
+        await self.say(client, message, **options)
+        found = re.search(r"<recalled_memory.*</recalled_memory>", self.requests[-1].messages[-1].text, re.DOTALL)
+        return found[0] if found else ""
+
+
+async def events_of(client, outcome, kind=None):
+    events = [item.event async for item in client.subscribe(outcome.operation_id)]
+    return [event for event in events if kind in (None, event.type)]
+
+
+def logged(app, kind):
+    store = app._open.services.store
+    return [item.event for item in store.page(0, store.head(), limit=10_000, types=[kind])]
+
+
+async def assert_rebuild_agrees(app):
+    report = await app.verify()
+    assert report.ok, report.problems
