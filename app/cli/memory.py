@@ -51,7 +51,9 @@ def memory(
         str | None, typer.Option("--at", metavar="TIME", help="For add: when it happened, or is due.")
     ] = None,
     importance: Annotated[int | None, typer.Option("--importance", metavar="N", help="For add: 1 to 10.")] = None,
-    limit: Annotated[int | None, typer.Option("--limit", metavar="N", help="Default: list 100, search 10.")] = None,
+    limit: Annotated[
+        int | None, typer.Option("--limit", metavar="N", min=1, max=10_000, help="Default: list 100, search 10.")
+    ] = None,
     embeddings: Annotated[
         str | None, typer.Option("--embeddings", metavar="MODEL", help="An embedding model's name or folder.")
     ] = None,
@@ -67,13 +69,19 @@ def memory(
         raise InvalidInputError(f"turnlog memory {action} {wanted.get(action, 'needs the id of an entry')}.")
     if shared and user_id is not None:
         raise InvalidInputError("Give --user-id or --shared, not both.")
-    options = {"--layer": (layer, "list add"), "--at": (at, "add"), "--importance": (importance, "add")}
+    options = {
+        "--layer": (layer, "list add"),
+        "--at": (at, "add"),
+        "--importance": (importance, "add"),
+        "--limit": (limit, "list search"),
+    }
     for flag, (value, actions) in options.items():
         if value is not None and action not in actions.split():
             raise InvalidInputError(f"turnlog memory {action} takes no {flag}.")
 
     async def work() -> None:
         async with build_app(dsn=dsn, worker=False, create=action is Action.add, embeddings=embeddings) as app:
+            await app._catch_up("memory")
             user = "local" if user_id is None else user_id
             entries = app.shared_memory(tenant_id) if shared else app.as_user(tenant_id, user).memory
             await _ACTIONS[action](entries, _Call(text or "", layer, at, importance, limit, as_json))

@@ -1,5 +1,6 @@
 """A model that extracts what a test tells it to, and shows what it was given."""
 
+import asyncio
 import json
 import re
 
@@ -16,6 +17,10 @@ def op(kind, **payload):
     return {"type": kind, "payload": payload}
 
 
+def block(*ops):
+    return f"<MEMORY_EXTRACT>{json.dumps({'ops': ops})}</MEMORY_EXTRACT>"
+
+
 class Chat:
     def __init__(self):
         self.requests = []
@@ -26,8 +31,9 @@ class Chat:
         self.requests.append(request)
         yield "Noted."
         if self._ops:
-            yield "<MEMORY_EX"
-            yield f"TRACT>{json.dumps({'ops': self._ops})}</MEMORY_EXTRACT>"
+            hidden = block(*self._ops)
+            yield hidden[:10]
+            yield hidden[10:]
 
     async def say(self, client, message, *ops, **options):
         self._ops = ops
@@ -50,6 +56,12 @@ async def events_of(client, outcome, kind=None):
 def logged(app, kind):
     store = app._open.services.store
     return [item.event for item in store.page(0, store.head(), limit=10_000, types=[kind])]
+
+
+async def until_logged(app, kind):
+    async with asyncio.timeout(60):
+        while not await asyncio.to_thread(logged, app, kind):
+            await asyncio.sleep(0.02)
 
 
 async def assert_rebuild_agrees(app):

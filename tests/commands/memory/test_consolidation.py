@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.support.memory import assert_rebuild_agrees, fact, logged, op
+from tests.support.memory import assert_rebuild_agrees, fact, logged, op, until_logged
 from turnlog.commands.memory import consolidator
 from turnlog.commands.memory.consolidator import Consolidator
 
@@ -21,7 +21,7 @@ async def test_a_corrected_fact_is_recalled_only_as_corrected_and_keeps_its_hist
     second = await chat.say(ada, "Sorry, silly typing mistake earlier, the dog is Max, not Rex", fact("dog", "Max"))
     for question in ("What is my dog called?", "Tell me about the shelter, the sofa and that mistake"):
         assert "Rex" not in await chat.recalled(ada, question)
-    assert [hit.text for hit in await ada.memory.recall("dog")][0] == "Dog: Max"
+    assert (await ada.memory.recall("dog"))[0].text == "Dog: Max"
     assert await ada.memory.recall("Rex") == []
     assert await ada.memory.recall("park")
     assert [(step.text, step.operation_id) for step in await ada.memory.history("dog")] == [
@@ -103,9 +103,7 @@ async def test_nothing_like_a_password_is_stored(open_app, sqlite_dsn, chat, mes
 
 async def test_the_job_runs_in_the_background_with_nobody_asking(app, ada, chat):
     await chat.say(ada, "so", REX)
-    async with asyncio.timeout(60):
-        while not await asyncio.to_thread(logged, app, "graph_node_created"):
-            await asyncio.sleep(0.02)
+    await until_logged(app, "graph_node_created")
     assert [(event.node_id, event.label, event.layer) for event in logged(app, "graph_node_created")] == [
         ("dog", "Dog", "semantic")
     ]
