@@ -91,6 +91,7 @@ class Turnlog(TurnsApp, LifecycleApp, DebuggingApp, HttpApp, IntegrationsApp, Me
                 stack, self._settings, setup, models, create=self._create, own_only=self._own_turns_only
             )
             self._install(runtime)
+            await self._prepare()
             setup.domains.update({domain.name: domain for domain in self._domains})
             setup.named_domain(setup.domain)
             wiring.start(stack, runtime, runs_turns=self._runs_turns)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 
-from turnlog.adapters.models.catalog import build_model
+from turnlog.adapters.models.catalog import PROVIDERS, build_model
 from turnlog.adapters.store.opening import is_postgres, open_store
 from turnlog.adapters.store.store import SqlStore
 from turnlog.commands.conversations import Conversations
@@ -26,13 +26,12 @@ from turnlog.features.base import Runtime
 from turnlog.projections.engine import ProjectionEngine
 from turnlog.settings import Settings
 
-_PROVIDERS = ("mock", "anthropic", "openai", "google", "ollama")
 _POLL_SECONDS = 0.05
 _POLL_BESIDE_REDIS_SECONDS = 0.25
 
 
 def make_models(setup: Setup, given: Sequence[Model], *, runs_turns: bool) -> Models:
-    models = Models(build_model, _PROVIDERS, given)
+    models = Models(build_model, PROVIDERS, given)
     if runs_turns and isinstance(setup.model, str) and setup.create_agent is None:
         models.named(setup.model)  # A wrong name or a missing key is refused before anything is stored.
     return models

@@ -1,11 +1,12 @@
 """The base of our aggregates."""
 
-import copy
 from typing import Any, ClassVar, Self
 
 from eventsourcing.domain import BaseAggregate
 
 from turnlog.domain.events.base import Event, Recorded
+
+_CONTAINERS = frozenset({list, dict, set})
 
 
 class Aggregate(BaseAggregate[str]):
@@ -62,7 +63,6 @@ class Aggregate(BaseAggregate[str]):
         """A draft whose commands leave this one alone. State must be immutable values in flat lists, dicts and sets."""
         draft = object.__new__(type(self))
         draft.__dict__ = {
-            name: copy.copy(value) if isinstance(value, list | dict | set) else value
-            for name, value in self.__dict__.items()
+            name: value.copy() if type(value) in _CONTAINERS else value for name, value in self.__dict__.items()
         }
         return draft

@@ -80,13 +80,13 @@ class Message(Value):
     def text(self) -> str:
         """The text parts, or the results of a `tool` message."""
         if self.role == "tool":
-            return "\n".join(part.result for part in self.parts if isinstance(part, ToolResultPart))
+            return "\n".join(part.result for part in self.parts if part.type == "tool_result")
         separator = "\n\n" if self.role == "user" else ""
-        return separator.join(part.text for part in self.parts if isinstance(part, TextPart))
+        return separator.join(part.text for part in self.parts if part.type == "text")
 
     @property
     def tool_calls(self) -> list[ToolCallPart]:
-        return [part for part in self.parts if isinstance(part, ToolCallPart)]
+        return [part for part in self.parts if part.type == "tool_call"]
 
 
 def text_message(role: Literal["user", "assistant"], text: str) -> Message:

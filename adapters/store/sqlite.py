@@ -242,6 +242,8 @@ class _Datastore(SQLiteDatastore):
 class _Recorder(SQLiteApplicationRecorder):
     def __init__(self, backend: SqliteBackend) -> None:
         super().__init__(_Datastore(backend), f"{PREFIX}events")
+        # `select_notifications` asks for a column named rowid, which SQLite would name after its alias.
+        self.events_table_name = f"(SELECT notification_id AS rowid, * FROM {PREFIX}events)"
         self._backend = backend
 
     def insert_events(

@@ -31,6 +31,9 @@ class AppBase:
     def _install(self, runtime: Runtime) -> None:
         """Add this feature's projectors, hooks and domains, at each opening. Overrides call this first."""
 
+    async def _prepare(self) -> None:
+        """Do this feature's slow work, after `_install` and before any turn runs. Overrides call this first."""
+
     @property
     def _open(self) -> Runtime:
         if self._runtime is None:

@@ -97,6 +97,7 @@ class Attempt:
                 base=base,
                 patch=patch,
                 estimated_tokens=self._tokens,
+                context_window=self._model.context_window,
                 system_tokens=estimate_tokens(self._request.system),
             )
         )

@@ -54,6 +54,7 @@ class ModelRequestEvent(InternalEvent):
     patch: dict[str, Any] = Field(default_factory=dict)
     estimated_tokens: int = 0
     system_tokens: int = 0
+    context_window: int = 0
 
 
 class RequestObservedEvent(InternalEvent):

@@ -20,7 +20,8 @@ async def test_a_client_sees_the_contracts_events_and_no_internal_one(make_app):
     operation_id, _ = await client.start_chat_stream("Hello")
     events = await collect(client, operation_id)
     assert list(dict.fromkeys(event.type for event in events)) == [
-        "user_message", "model_selected", "message_start", "assistant_delta", "usage", "assistant_message", "message_end"
+        "user_message", "model_selected", "message_start", "assistant_delta",
+        "usage", "assistant_message", "message_end",
     ]  # fmt: skip
     assert "Secret prompt" not in repr(events)
     assert "Secret prompt" in repr(await collect(app, operation_id))
