@@ -1,0 +1,40 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.cli import environment
+from tests.support.strict_provider import Call, StrictProvider
+
+EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
+PRINTS = {
+    "ag_ui_server.py": ["RUN_STARTED", '"type":"interrupt"', "Refunded order 17.", '"type":"success"'],
+    "ai_sdk_server.py": ["tool-approval-request", "Refunded order 17.", "[DONE]"],
+    "attachments.py": ["I got receipt.pdf (application/pdf"],
+    "langgraph_agent.py": ["assistant_message Order 17 ships today.", "message_end"],
+    "langgraph_events.py": ["tool_call_end", "Order 17 ships today.", "message_end"],
+    "mcp_tools.py": ["Order 17 ships today."],
+    "openai_responses.py": ["It ships today.", "Sent to the Responses API"],
+    "otel_spans.py": ['"name": "chat mock"', "turnlog_time_to_first_token_seconds_count 1.0"],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
+def test_an_example_runs_in_an_empty_folder_and_leaves_nothing_there(example, tmp_path):
+    with StrictProvider([Call("order_status", {"order_id": "17"})], "It ships today.") as provider:
+        done = subprocess.run(
+            [sys.executable, example],
+            cwd=tmp_path,
+            env=environment(provider.env),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=150,
+        )
+    assert (done.returncode, provider.rejections) == (0, []), done.stderr
+    assert "Traceback" not in done.stderr
+    assert done.stdout.strip()
+    assert [text for text in PRINTS.get(example.name, ()) if text not in done.stdout] == [], done.stdout
+    assert list(tmp_path.iterdir()) == []
