@@ -1,5 +1,29 @@
 """Test an application with no provider: script the model, or run an exported turn again."""
 
-from turnlog.adapters.models.scripted import ScriptedModel, ToolCall
+import asyncio
+import os
+from typing import TYPE_CHECKING
 
-__all__ = ["ScriptedModel", "ToolCall"]
+from turnlog.adapters.models.scripted import ScriptedModel, ToolCall
+from turnlog.domain.errors import NotFoundError
+
+if TYPE_CHECKING:
+    from turnlog.application import Turnlog
+
+__all__ = ["ScriptedModel", "ToolCall", "assert_unchanged"]
+
+
+async def assert_unchanged(app: "Turnlog", export: str | os.PathLike[str], operation_id: str | None = None) -> None:
+    """Rerun a turn of an export file, by default the last, and raise `AssertionError` with the first difference.
+
+    `app` need not be open. Its database, its provider and its tools are never reached.
+    """
+    __tracebackhide__ = True
+    from turnlog.features.debugging import last_asked_turn, opened_export, rerun_turn
+
+    async with opened_export(export) as store:
+        if operation_id and not await asyncio.to_thread(store.identity, operation_id):
+            raise NotFoundError(f"No turn {operation_id} in {export}.")
+        result = await rerun_turn(app, store, operation_id or await last_asked_turn(store), None)
+    if result.difference:
+        raise AssertionError(f"Turn {result.operation_id} no longer runs as it was recorded.\n{result.difference}")

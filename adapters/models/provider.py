@@ -27,7 +27,7 @@ from turnlog.commands.ports.model import (
 from turnlog.domain.content import AttachmentPart
 from turnlog.domain.errors import ConfigurationError
 
-_OWN_KEYS = frozenset({"model", "system", "instructions", "messages", "input", "tools", "stream"})
+OWN_KEYS = frozenset({"model", "system", "instructions", "messages", "input", "tools", "stream"})
 _STALE_THINKING = re.compile(r"signature|different conversation|encrypted.content|`(redacted_)?thinking` block", re.I)
 _UNREADABLE_MEDIA = re.compile(r"image|vision|multi-?modal|pdf|document|\bfile", re.I)
 _MOST_REFUSALS = 10_000
@@ -72,7 +72,7 @@ class ProviderModel(ABC):
         self._window = context_window
         self._media_types = media_types
         self._extra_body: Json = plain_json("extra_body", dict(extra_body or {}))
-        if clashes := sorted(self._extra_body.keys() & _OWN_KEYS):
+        if clashes := sorted(self._extra_body.keys() & OWN_KEYS):
             raise ConfigurationError(f"extra_body can't set {', '.join(clashes)}: turnlog writes that itself.")
         self._refused: set[str] = set()
         self._rename(name)

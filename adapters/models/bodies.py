@@ -1,0 +1,62 @@
+"""Reads back out of a request body, of any format, what it was made with."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from turnlog.adapters.models.anthropic import AnthropicModel
+from turnlog.adapters.models.mock import MockModel
+from turnlog.adapters.models.openai import OpenAIModel
+from turnlog.adapters.models.provider import OWN_KEYS
+from turnlog.adapters.models.transcript import IMAGES, PDF
+from turnlog.commands.ports.model import Model, ModelRequest, ToolSpec
+from turnlog.domain.content import text_message
+from turnlog.domain.options import TurnOptions
+
+
+def system_prompt_of(body: Mapping[str, Any]) -> str:
+    first = (body.get("messages") or [{}])[0]
+    system = first["content"] if first.get("role") == "system" else body.get("system") or body.get("instructions", "")
+    return system if isinstance(system, str) else "".join(block["text"] for block in system)
+
+
+def tools_of(body: Mapping[str, Any]) -> list[ToolSpec]:
+    functions = (tool.get("function", tool) for tool in body.get("tools", ()))
+    return [
+        ToolSpec(tool["name"], tool["description"], _schema(tool)) for tool in functions if _schema(tool) is not None
+    ]
+
+
+def unsent_model_like(model_id: str, body: Mapping[str, Any], options: TurnOptions, window: int | None) -> Model:
+    """A model that writes this body, given these options. It has no key, as it only prepares requests."""
+    if "stream" not in body:
+        offline = MockModel()
+        offline.id, offline.context_window = model_id, window or offline.context_window
+        return offline
+    request = ModelRequest(system_prompt_of(body), [text_message("user", "Hello")], tools_of(body), options)
+    plain = _provider_model(model_id, body).prepare(request).body
+    extra = {key: value for key, value in body.items() if key not in OWN_KEYS and plain.get(key) != value}
+    text = json.dumps(body)
+    shown = [kind for kind in (*IMAGES, PDF) if f'"media_type": "{kind}"' in text or f'"data:{kind};' in text]
+    return _provider_model(model_id, body, context_window=window, extra_body=extra, media_types=shown)
+
+
+def _provider_model(model_id: str, body: Mapping[str, Any], **settings: Any) -> Model:
+    provider, _, name = model_id.partition("/")
+    # An address of its own keeps the environment out of it. At OpenAI's, a name like openai/gpt-oss would be shortened.
+    settings |= {"api_key": "no-key", "base_url": "http://unsent.invalid"}
+    if provider == "anthropic":
+        server_tools = [tool for tool in body.get("tools", ()) if _schema(tool) is None]
+        return AnthropicModel(name, server_tools=server_tools, cache="cache_control" in body, **settings)
+    return OpenAIModel(
+        body["model"],
+        provider=provider,
+        api="chat" if "messages" in body else "responses",
+        max_tokens_field="max_tokens" if "max_tokens" in body else "max_completion_tokens",
+        **settings,
+    )
+
+
+def _schema(tool: Mapping[str, Any]) -> Any:
+    """None for a tool that the provider runs."""
+    return tool.get("parameters", tool.get("input_schema"))

@@ -1,0 +1,1 @@
+"""Running a recorded turn again, in a scratch store, with today's code."""

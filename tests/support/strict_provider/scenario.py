@@ -1,0 +1,57 @@
+"""One conversation with the strict provider, and the checks that every such scenario ends with."""
+
+from tests.support.turns import assert_sound, collect
+from turnlog import Turnlog
+from turnlog.features.debugging import rerun_turn
+
+
+async def rerun_without_app(app, operation_id):
+    """As `turnlog rerun` does without `--app`."""
+    return await rerun_turn(Turnlog(), app._open.services.store, operation_id, None, as_recorded=True)
+
+
+class Scenario:
+    def __init__(self, dsn, wire, provider, connect, open_app):
+        self.dsn, self.wire, self.provider = dsn, wire, provider
+        self._connect, self._open_app = connect, open_app
+
+    async def open(self, *, model=None, **arguments):
+        """`model` holds the model's own arguments. Opening again stands for a new process."""
+        model = self._connect(self.wire, **model or {})
+        self.app = await self._open_app(self.dsn, **{"model": model, "system_prompt": "Be brief.", **arguments})
+        self.client = self.app.as_user("t1", "u1")
+
+    async def ask(self, message, *replies, **options):
+        self.provider.queue(*replies)
+        return await self.client.ask(message, "main", **options)
+
+    async def events(self, outcome, event_type=None):
+        events = await collect(self.app, outcome.operation_id)
+        return [event for event in events if event_type in (None, event.type)]
+
+    @property
+    def last(self):
+        return self.provider.requests[-1]
+
+    async def finish(self, *, too_long=False, rerun=True):
+        """The next message succeeds, the log gives back each request, and rebuilt read models equal the live ones."""
+        app, provider = self.app, self.provider
+        provider.respond = lambda _: "Still here."
+        assert (await self.ask("Anything else?")).text == "Still here."
+        assert [why for why in provider.rejections if not (too_long and ("too long" in why or "exceeds" in why))] == []
+
+        logged = [item async for item in app.events() if item.event.type == "model_request"]
+        bodies = [await app.request(item.originator_id, item.event.attempt) for item in logged]
+        assert bodies == [received.body for received in provider.requests]
+        for operation_id in dict.fromkeys(item.originator_id for item in logged) if rerun else ():
+            assert (await app.rerun(operation_id)).difference is None
+            assert (await rerun_without_app(app, operation_id)).difference is None
+        assert len(provider.requests) == len(bodies)
+
+        live = await self._read_models()
+        await assert_sound(app)
+        await app.rebuild()
+        assert await self._read_models() == live
+
+    async def _read_models(self):
+        return await self.client.conversations(), await self.client.messages("main"), await self.app.usage()
