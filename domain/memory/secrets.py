@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from turnlog.domain.memory.node import spell
 from turnlog.domain.memory.ops import NODE_OPS, Op
 
 HIDDEN = "[secret]"
@@ -17,13 +18,14 @@ _ELSEWHERE = "пароль|密码|密碼|パスワード|暗証番号|비밀번�
 _NAME = rf"(?<![^\W_])(?:{_NAMES.replace(' ?', '[ _-]?')})(?![^\W_])|{_ELSEWHERE}"
 _MENTION = re.compile(_NAME, re.IGNORECASE)
 _FIELD = re.compile(r"(?:^| )(?:secrets?|token|credentials?|pin|otp|pass|pw|authorization|ssn)(?: value)?$")
+_ONE_LONG_WORD = re.compile(r"\S{6,}")
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[\W_]+")
 _REST_OF_SENTENCE = r"(?:[^\s.]|\.(?=\S)|[ \t])+"
 _STATED = re.compile(
     # "password for the router is ...", "password hunter2", "PIN is 4821", "token=..."
     rf"(?P<name>(?:{_NAME})(?:[^\n.:=]{{0,40}}?(?:\b(?:is|was|are|to|ist|es|est|é)\b|[:=：是は])\s*|\s+(?=\S*\d))"
     r"|(?<![^\W_])(?:pin\b[^\n.\d]{0,24}(?=\d{4})"
-    r"|(?:token|secret|key|credentials?)[\"']?\s{0,4}(?:is\b|[:=])\s{0,4}(?=\S{0,64}\d)(?=\S{6})))"
+    r"|(?:token|secret|key|credentials?|pw|pass)[\"']?\s{0,4}(?:is\b|[:=])\s{0,4}(?=\S{0,64}\d)(?=\S{6})))"
     rf"{_REST_OF_SENTENCE}",
     re.IGNORECASE,
 )
@@ -56,7 +58,7 @@ def without_secrets(op: Op) -> Op:
     payload = op["payload"]
     titles = [op.get("label"), payload.get("id"), payload.get("type"), payload.get("name")]
     # A reminder to change a password, or the steps to reset one, name a secret without holding it.
-    holds_one = op["type"] == "upsert_node" and any(_names_a_secret(title) for title in titles)
+    holds_one = op["type"] == "upsert_node" and any(_is_secret(title, payload.get("name")) for title in titles)
     if holds_one or (op["type"] in NODE_OPS and _hide(payload.get("id")) != payload.get("id")):
         return {"type": op["type"], "payload": {"id": HIDDEN}}
     hidden: Op = _hide(op)
@@ -65,17 +67,19 @@ def without_secrets(op: Op) -> Op:
 
 def _hide(value: Any) -> Any:
     if isinstance(value, dict):
-        return {redact(key): HIDDEN if _names_a_secret(key) else _hide(item) for key, item in value.items()}
+        return {redact(key): HIDDEN if _is_secret(key, item) else _hide(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_hide(item) for item in value]
     return redact(value) if isinstance(value, str) else value
 
 
-def _names_a_secret(name: Any) -> bool:
+def _is_secret(name: Any, value: Any) -> bool:
     if not isinstance(name, str):
         return False
     words = _WORD_BREAK.sub(" ", name).strip().lower()
-    return bool(_MENTION.search(words) or _FIELD.search(words))
+    # A key may also be "C major" or "under the mat", so its value decides.
+    is_key = words.rpartition(" ")[2] in ("key", "keys") and _ONE_LONG_WORD.fullmatch(spell(value))
+    return bool(is_key or _MENTION.search(words) or _FIELD.search(words))
 
 
 def _looks_random(run: str) -> bool:

@@ -117,6 +117,8 @@ def _fold(history: Iterable[Row], postings: list[Row]) -> _NodeRow | None:
     length, times = len(found), Counter(found)
     # A model's id, such as `home-city`, often has the word that a later question will use.
     named = terms(node.id) if said.operation_id and not node.is_exchange else []
+    if node.layer == "prospective":  # For "What are my reminders?"
+        named += terms("reminder")
     times.update({term for term in (*named, *date_terms(to_datetime(at).date())) if term not in times})
     subject = _subject(node.text)
     keyed = {term_key(term): (count, int(term in subject)) for term, count in sorted(times.items())} if live else {}

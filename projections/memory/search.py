@@ -45,8 +45,10 @@ def recall_for_turn(
     # This conversation's own messages are in the history, and the same question asked before tells nothing.
     found = _activate(graph, matches, limit, skip=graph.said_in(conversation_id) | _repeats(graph, matches))
     found = [hit for hit in found if _odds(hit.score) >= _WEAKEST_SHARE * _odds(found[0].score)]
-    # "Who am I?" has no word in common with its answer.
-    vague = not found and _ABOUT_ONESELF.search(message[:_QUERY_CHARS])
+    # "Who am I?" has no word in common with its answer, and an old message that shares a word is no answer.
+    vague = _ABOUT_ONESELF.search(message[:_QUERY_CHARS]) and all(
+        entry.is_exchange for entry in graph.entries([hit.node for hit in found]).values()
+    )
     facts = graph.facts(1 if vague else _STANDING_IMPORTANCE, _MOST_UNASKED)
     traits, matched = graph.traits(facts), {hit.node: hit for hit in found}
     standing = [

@@ -84,6 +84,10 @@ async def test_what_turns_use_grows_stronger(ada, chat):
     ("message", "ops", "kept"),
     [
         ("My password is swordfish", [], []),
+        ("The guest login has pw: swordfish9", [], []),
+        ("so", [fact("shop", "Stripe", liveKey="swordfish")], ["Shop: Stripe"]),
+        ("so", [fact("stripe-key", "swordfish")], []),
+        ("so", [fact("song", "Blue", key="C major")], ["Song: Blue; key: C major"]),
         ("Use swordfish to join the guest network", [fact("wifi", "Guest", password="swordfish")], ["Wifi: Guest"]),
         ("Use swordfish to join the guest network", [fact("wifi-password", "swordfish")], []),
         (

@@ -64,6 +64,8 @@ async def test_important_facts_always_come_and_others_answer_a_vague_question(ad
     assert "peanuts" in recalled
     assert "Rex" not in recalled
     assert "Rex" in await chat.recalled(ada, "What do you know about me?")
+    await chat.say(ada, "Tell a joke about penguins")
+    assert "Rex" in await chat.recalled(ada, "Tell me about my life")
 
 
 async def test_a_reminder_comes_up_when_it_matches_or_for_three_turns_once_it_is_due(ada, chat):
@@ -74,6 +76,7 @@ async def test_a_reminder_comes_up_when_it_matches_or_for_three_turns_once_it_is
     assert json.loads(line).items() >= {"id": "tax", "layer": "prospective", "due": "now"}.items()
     assert await chat.recalled(ada, "Hello") == ""
     assert "Buy floss" in await chat.recalled(ada, "Seeing the dentist soon")
+    assert (await chat.recalled(ada, "What are my reminders?")).count('"prospective"') == 3
 
 
 async def test_skills_and_events_are_recalled_in_their_layers(ada, chat):
