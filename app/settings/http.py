@@ -1,7 +1,7 @@
-"""The settings of this feature."""
+"""The settings of the HTTP service."""
 
-from pydantic import BaseModel
+from turnlog.adapters.http.config import HttpConfig
 
 
-class HttpSettings(BaseModel):
+class HttpSettings(HttpConfig):
     pass

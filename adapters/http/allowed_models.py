@@ -1,0 +1,35 @@
+"""Which models a client may name."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from turnlog.adapters.http.errors import ModelNotAllowedError
+
+
+def allowed_options(options: Mapping[str, Any], allowed: Sequence[str]) -> dict[str, Any]:
+    """The options with the model spelled out, so that a provider's bare name can't reach a model that isn't listed."""
+    rest = dict(options)
+    provider, name = rest.pop("provider_override", None), rest.pop("model_override", None)
+    if not provider and not name:
+        return rest
+    if provider and name and name != provider and not name.startswith(f"{provider}/"):
+        name = f"{provider}/{name}"
+    wanted = str(name or provider)
+    chosen = _choose(wanted, allowed)
+    if chosen is None:
+        offer = f"Use {', '.join(allowed)}, or name none." if allowed else "Name none."
+        raise ModelNotAllowedError(f"The model {wanted[:200]!r} is not offered here (allowed_models). {offer}")
+    return {**rest, "model_override": chosen}
+
+
+def _choose(wanted: str, allowed: Sequence[str]) -> str | None:
+    if any(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), wanted) for pattern in allowed):
+        return wanted
+    for model in allowed:
+        provider, _, name = model.partition("/")
+        if wanted == provider and name == "*":
+            return provider
+        if "*" not in model and wanted in (provider, name):
+            return model
+    return None

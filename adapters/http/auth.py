@@ -1,0 +1,72 @@
+"""Finding a request's caller, and keeping other origins from acting with its cookies."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+
+from turnlog.adapters.http.caller import Caller
+from turnlog.adapters.http.config import HttpConfig
+from turnlog.adapters.http.errors import UnauthorizedError
+from turnlog.adapters.http.tokens import Tokens
+from turnlog.domain.errors import ConfigurationError, ForbiddenError
+from turnlog.domain.names import check_owner
+
+_CALLER = "turnlog.caller"
+_READING = ("GET", "HEAD")
+
+
+def sign_in(request: Request, tokens: Tokens, config: HttpConfig) -> None:
+    token = _bearer(request) or request.cookies.get(config.auth_cookie)
+    if not token:
+        raise UnauthorizedError("Send a token as `Authorization: Bearer TOKEN`. `turnlog token` makes one.")
+    request.scope[_CALLER] = tokens.read(token)
+
+
+def signing_in_with(auth: Callable[..., Any]) -> Any:
+    """A dependency that takes the caller from a host's own."""
+
+    async def sign_in_by_host(request: Request, found: Annotated[Any, Depends(auth)]) -> None:
+        if found is None:
+            raise UnauthorizedError("You are not signed in.")
+        if not isinstance(found, tuple) or len(found) not in (2, 3):
+            raise ConfigurationError(f"auth must give Caller(tenant_id, user_id) or None, not {type(found).__name__}.")
+        request.scope[_CALLER] = Caller(*check_owner(*found[:2]), admin=len(found) == 3 and found[2] is True)
+
+    return Depends(sign_in_by_host)
+
+
+def check_origin(request: Request, config: HttpConfig) -> None:
+    """A browser adds cookies and passwords to any page's requests, but never a bearer token."""
+    headers = request.headers
+    if _bearer(request) or not ("cookie" in headers or "authorization" in headers):
+        return
+    origin, site = headers.get("origin"), headers.get("sec-fetch-site")
+    if site in ("same-origin", "none") or origin in config.allowed_origins:
+        return
+    if origin is None and (site is None or request.method in _READING):
+        return  # Not a browser, or a link: its page can't read the answer.
+    if origin and site is None and origin.partition("://")[2] == headers.get("host"):
+        return
+    raise ForbiddenError("A page on another origin can't act with a cookie, unless allowed_origins names it.")
+
+
+def _bearer(request: Request) -> str | None:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.scope[_CALLER]
+    return caller
+
+
+async def _operator(request: Request) -> Caller:
+    caller = await _caller(request)
+    if not caller.admin:
+        raise ForbiddenError("Only an operator can do this. `turnlog token --admin` makes an operator's token.")
+    return caller
+
+
+CurrentCaller = Annotated[Caller, Depends(_caller)]
+Operator = Annotated[Caller, Depends(_operator)]

@@ -1,0 +1,100 @@
+"""What the routes are handed: the application, and the rules that hold for every protocol."""
+
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, aclosing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from turnlog.adapters.http.allowed_models import allowed_options
+from turnlog.adapters.http.caller import Caller
+from turnlog.adapters.http.config import HttpConfig
+from turnlog.adapters.http.filtering import EventFilter, shown
+from turnlog.adapters.http.rate_limit import RateLimit
+from turnlog.adapters.http.sse import EventStream
+from turnlog.commands.services import Services
+from turnlog.commands.submit import Started, Submission
+from turnlog.domain.events.base import Event, Recorded
+from turnlog.domain.events.timestamped import TimestampedEvent
+from turnlog.domain.events.turn import TextDeltaEvent, ThinkingDeltaEvent, ToolCallDeltaEvent
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gateway:
+    app: Any
+    """The `Turnlog`, which this layer can't name."""
+    config: HttpConfig
+    max_json_depth: int
+    get_services: Callable[[], Services]
+    models: Callable[[], Sequence[str]]
+    """Those that a client may name."""
+    rate_limit: RateLimit
+    event_filter: EventFilter | None = None
+
+    @property
+    def services(self) -> Services:
+        return self.get_services()
+
+    def client(self, caller: Caller) -> Any:
+        return self.app.as_user(caller.tenant_id, caller.user_id)
+
+    def allowed(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """A turn's options as a client gave them. Raises `ModelNotAllowedError`."""
+        names_one = options.get("provider_override") or options.get("model_override")
+        return allowed_options(options, self.models() if names_one else ())
+
+    def admitting(self, caller: Caller) -> AbstractContextManager[None]:
+        """Goes around whatever starts a turn. Raises `RateLimitedError`."""
+        return self.rate_limit.admitting(caller.owner)
+
+    async def submit(self, caller: Caller, submission: Submission) -> Started:
+        """Start a turn, within the allowed models and the rate limit."""
+        submission = replace(submission, options=self.allowed(dict(submission.options)))
+        with self.admitting(caller):
+            started: Started = await self.client(caller)._submit(submission)
+        return started
+
+    def shown(self, caller: Caller, event: Event) -> Event | None:
+        """An event as this caller may see it, if at all."""
+        return shown(event, caller, self.event_filter)
+
+    async def batches(
+        self, caller: Caller, operation_id: str, after: int = 0
+    ) -> AsyncGenerator[list[TimestampedEvent], None]:
+        """What the caller may see of a turn, in runs that are ready together, with adjacent deltas merged."""
+        async with aclosing(self.services.feeds.batches(operation_id, caller.reach, after)) as batches:
+            async for opening, batch in batches:
+                if items := self._visible(caller, opening, batch):
+                    yield items
+                del items, batch  # An idle subscriber holds no page.
+
+    def stream(self, chunks: AsyncGenerator[bytes, None], headers: Mapping[str, str] | None = None) -> EventStream:
+        return EventStream(chunks, self.config.keepalive_seconds, headers)
+
+    def _visible(self, caller: Caller, opening: Recorded, batch: Sequence[Recorded]) -> list[TimestampedEvent]:
+        runs: list[tuple[Recorded, list[Event]]] = []
+        for recorded in batch:
+            if (event := self.shown(caller, recorded.event)) is None:
+                continue
+            last, events = runs[-1] if runs else (None, [])
+            if last and last.originator_version + 1 == recorded.originator_version and _continues(events[0], event):
+                events.append(event)
+                runs[-1] = recorded, events
+            else:
+                runs.append((recorded, [event]))
+        return [
+            TimestampedEvent(_joined(events), max(last.at - opening.at, 0) / 1000, last.originator_version)
+            for last, events in runs
+        ]
+
+
+def _continues(first: Event, event: Event) -> bool:
+    if isinstance(first, ToolCallDeltaEvent):
+        return isinstance(event, ToolCallDeltaEvent) and event.tool_call_id == first.tool_call_id
+    return type(event) is type(first) and isinstance(first, TextDeltaEvent | ThinkingDeltaEvent)
+
+
+def _joined(events: Sequence[Event]) -> Event:
+    if len(events) == 1:
+        return events[0]
+    field = "args_delta" if isinstance(events[0], ToolCallDeltaEvent) else "text"
+    return events[0].model_copy(update={field: "".join(getattr(event, field) for event in events)})

@@ -1,0 +1,145 @@
+"""A turn's events in the chat protocol that PathFinder's web client speaks. This needs no FastAPI."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from turnlog.domain.events import turn as events
+from turnlog.domain.events.base import Event
+
+Named = tuple[str, dict[str, Any]]
+
+REMEMBERED = frozenset(
+    {
+        *("model_selected", "message_start", "thinking_delta", "usage"),
+        *("attempt_superseded", "tool_call_start", "approval_requested", "assistant_message"),
+    }
+)
+"""The types that later frames depend on. An encoder that starts in mid-turn must first be given the earlier ones."""
+
+_NAME = re.compile(r"[\w.:/-]{1,100}", re.ASCII)
+_TAKEN = frozenset(event.type for event in events.EVENTS)
+# The client lets these two be null, and reads that as a value.
+_NULLABLE = {("strategy_meta", "recordType"), ("strategy_link", "isSaved")}
+_ENDS_REASONING = (
+    events.ToolCallStartEvent | events.ApprovalRequestedEvent | events.ResponseCompleteEvent | events.MessageEndEvent
+)
+
+
+class ProtocolEncoder:
+    """For one turn. `strategy` is what `message_start` says of the conversation."""
+
+    __slots__ = ("_message_id", "_model", "_reasoning", "_strategy", "_tool_calls", "_usage")
+
+    def __init__(self, strategy: Mapping[str, Any] | None = None, *, message_id: str = "", model: str = "") -> None:
+        self._strategy = strategy or {}
+        self._message_id = message_id
+        self._model = model
+        self._reasoning: list[str] = []
+        self._usage: list[events.UsageEvent] = []
+        self._tool_calls = 0
+
+    def encode(self, event: Event) -> list[Named]:
+        """The names and payloads that stand for an event: none for an internal one, and seldom more than one."""
+        if event.internal:
+            return []
+        return [
+            (name, {key: value for key, value in data.items() if value is not None or (name, key) in _NULLABLE})
+            for name, data in self._encode(event)
+        ]
+
+    def _encode(self, event: Event) -> Iterator[Named]:
+        if self._reasoning and isinstance(event, _ENDS_REASONING):
+            yield "reasoning", {"reasoning": "".join(self._reasoning)}
+            self._reasoning = []
+        if isinstance(event, events.ExtensionEvent):
+            yield _extension(event)
+            return
+        self._remember(event)
+        if isinstance(event, events.UsageEvent):
+            totals = self._totals()
+            yield "token_usage_partial", {name: totals[name] for name in ("promptTokens", "registeredToolCount")}
+        yield event.type, self._payload(event)
+
+    def _remember(self, event: Event) -> None:
+        match event:
+            case events.ModelSelectedEvent():
+                self._model = event.model
+            case events.MessageStartEvent():
+                self._message_id = event.message_id
+            case events.ThinkingDeltaEvent():
+                self._reasoning.append(event.text)
+            case events.AttemptSupersededEvent():
+                self._reasoning = []
+            case events.UsageEvent():
+                self._usage.append(event)
+            case events.ToolCallStartEvent():
+                self._tool_calls += 1
+
+    def _payload(self, event: Event) -> dict[str, Any]:
+        match event:
+            case events.TextDeltaEvent() | events.ThinkingDeltaEvent():
+                return {"messageId": self._message_id, "delta": event.text}
+            case events.UserMessageEvent():
+                return {"messageId": event.message_id, "content": event.text, **_extras(event)}
+            case events.ModelSelectedEvent():
+                return {"modelId": event.model}
+            case events.MessageStartEvent():
+                about = {"strategyId": self._strategy.get("id"), "strategy": dict(self._strategy) or None}
+                return {"messageId": event.message_id, "modelId": event.model or None, **about}
+            case events.ToolCallStartEvent():
+                arguments = json.dumps(event.arguments, ensure_ascii=False, default=str)
+                return {"id": event.tool_call_id, "name": event.tool_name, "arguments": arguments}
+            case events.ToolResultEvent():
+                return {"id": event.tool_call_id, "result": event.result, "outcome": event.outcome}
+            case events.ResponseCompleteEvent():
+                return {"messageId": self._message_id, "content": event.text}
+            case events.ErrorEvent():
+                return {"error": event.message, "code": event.code}
+            case events.MessageEndEvent():
+                return {"status": event.status, "stopReason": event.stop_reason, **self._totals()}
+        return _camel(event.model_dump(mode="json"))
+
+    def _totals(self) -> dict[str, Any]:
+        usage = self._usage
+        prompt, completion = sum(used.input_tokens for used in usage), sum(used.output_tokens for used in usage)
+        costs = [Decimal(used.cost_usd) for used in usage if used.cost_usd is not None]
+        return {
+            "modelId": self._model or None,
+            "promptTokens": prompt,
+            "completionTokens": completion,
+            "totalTokens": prompt + completion,
+            "cachedTokens": sum(used.cache_read_tokens for used in usage),
+            "toolCallCount": self._tool_calls,
+            "registeredToolCount": max((getattr(used, "tools_offered", 0) for used in usage), default=0),
+            "llmCallCount": len(usage),
+            "subKaniPromptTokens": 0,
+            "subKaniCompletionTokens": 0,
+            "subKaniCallCount": 0,
+            "estimatedCostUsd": float(sum(costs)) if len(costs) == len(usage) else None,
+        }
+
+
+def _extras(event: events.UserMessageEvent) -> dict[str, Any]:
+    lists = {"mentions": event.mentions, "attachments": event.attachments}
+    return {
+        name: [{key: value for key, value in _camel(item.model_dump()).items() if value is not None} for item in items]
+        for name, items in lists.items()
+        if items
+    }
+
+
+def _extension(event: events.ExtensionEvent) -> Named:
+    """Under its own name, unless that could break a frame or pass for one of the turn's own events."""
+    dumped = event.model_dump(mode="json")
+    if isinstance(dumped["payload"], dict) and _NAME.fullmatch(event.name) and event.name not in _TAKEN:
+        return event.name, dumped["payload"]
+    return event.type, dumped
+
+
+def _camel(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {to_camel(name): value for name, value in fields.items()}

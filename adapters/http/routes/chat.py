@@ -1,0 +1,181 @@
+"""Starting a turn, following it and stopping it."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Header, Query, Response
+from pydantic import AliasChoices, Field
+
+from turnlog.adapters.http import sse
+from turnlog.adapters.http.auth import CurrentCaller
+from turnlog.adapters.http.caller import Caller
+from turnlog.adapters.http.frames import frame
+from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.protocol import REMEMBERED, ProtocolEncoder
+from turnlog.adapters.http.strategy_header import strategy_header
+from turnlog.adapters.http.wire import AttachmentBody, TurnChoices, Wire, attachment_from
+from turnlog.commands import control
+from turnlog.commands.submit import Submission
+from turnlog.domain.errors import InvalidInputError
+from turnlog.domain.events.timestamped import TimestampedEvent
+from turnlog.domain.events.turn import MessageEndEvent, UserMessageEvent
+from turnlog.domain.options import OnBusy
+
+_PAGE = 500
+_Short = Annotated[str, Field(max_length=1_024)]
+
+
+class MentionBody(Wire):
+    type: Literal["strategy", "experiment"]
+    id: _Short
+    display_name: _Short = ""
+
+
+class ChatBody(TurnChoices):
+    message: str = Field(description="At most `max_message_chars`. It may be blank only beside an attachment.")
+    strategy_id: str | None = Field(
+        None,
+        validation_alias=AliasChoices("strategyId", "strategy_id", "streamId", "stream_id"),
+        description="The conversation, also as `streamId`. An unknown id starts one with that id.",
+    )
+    site_id: str | None = None
+    mentions: list[MentionBody] | None = Field(None, fail_fast=True)
+    attachments: list[AttachmentBody] | None = Field(None, fail_fast=True)
+    on_busy: OnBusy | None = Field(None, description="For a conversation with an unfinished turn. Else `enqueue`.")
+    metadata: dict[str, Any] | None = Field(None, description="Kept with the turn, and handed to its callbacks.")
+
+
+class Accepted(Wire):
+    operation_id: str
+    strategy_id: str
+
+
+class Cancellation(Wire):
+    operation_id: str
+    cancelled: bool
+    status: Literal["completed", "failed", "cancelled"] | None = Field(None, description="If it was already over.")
+
+
+class ActiveOperation(Wire):
+    operation_id: str
+    stream_id: str
+    type: Literal["chat"] = "chat"
+    status: Literal["active"] = "active"
+    waiting: bool = Field(description="For an approval.")
+    created_at: datetime
+
+
+class Me(Wire):
+    tenant_id: str
+    user_id: str
+    admin: bool
+    models: list[str] = Field(description="Those that a message may name.")
+
+
+def add_routes(router: APIRouter, gateway: Gateway) -> None:
+    @router.post("/chat", status_code=202)
+    async def chat(
+        body: ChatBody,
+        caller: CurrentCaller,
+        idempotency_key: Annotated[str | None, Header(description="A repeat gives the first turn.")] = None,
+    ) -> Accepted:
+        """Accept a message. It is durable when this answers, and its turn runs by itself."""
+        submission = Submission(
+            text=body.message,
+            stream_id=body.strategy_id,
+            site_id=body.site_id or None,
+            metadata=body.metadata,
+            idempotency_key=idempotency_key,
+            on_busy=body.on_busy or "enqueue",
+            mentions=[dict(mention) for mention in body.mentions or ()],
+            attachments=[attachment_from(file.data, file.name) for file in body.attachments or ()],
+            options=body.options(),
+        )
+        operation_id, stream_id = await gateway.submit(caller, submission)
+        return Accepted(operation_id=operation_id, strategy_id=stream_id)
+
+    @router.get("/operations/active")
+    async def active_operations(
+        caller: CurrentCaller,
+        stream_id: Annotated[str | None, Query(alias="streamId")] = None,
+        kind: Annotated[str | None, Query(alias="type")] = None,
+    ) -> list[ActiveOperation]:
+        """Your turns that are queued, running or waiting for an approval, oldest first."""
+        turns = await gateway.client(caller).active_operations(stream_id or None) if kind in (None, "", "chat") else []
+        return [
+            ActiveOperation(
+                operation_id=turn.operation_id,
+                stream_id=turn.stream_id,
+                waiting=turn.status == "waiting",
+                created_at=turn.created_at,
+            )
+            for turn in turns
+        ]
+
+    @router.get("/operations/{operation_id}/subscribe", response_class=Response, responses=sse.DOCUMENTED)
+    async def subscribe(
+        operation_id: str,
+        caller: CurrentCaller,
+        last_event_id: Annotated[str | None, Header(description="Wins over `lastEventId`.")] = None,
+        after: Annotated[str | None, Query(alias="lastEventId", description="The last id that you saw.")] = None,
+        format: Literal["protocol", "typed"] = "protocol",
+    ) -> Response:
+        """A turn's events, live or long past, up to `message_end`."""
+        cursor = _cursor(last_event_id or after or "0")
+        opening = await control.opening_of(gateway.services, caller.reach, operation_id)
+        encoder = None if format == "typed" else await _encoder(gateway, caller, operation_id, opening, cursor)
+        return gateway.stream(_chunks(gateway.batches(caller, operation_id, cursor), encoder))
+
+    @router.post("/operations/{operation_id}/cancel", status_code=202, response_model_exclude_none=True)
+    async def cancel(operation_id: str, caller: CurrentCaller) -> Cancellation:
+        """Stop a turn, wherever it runs. What it has said so far is kept."""
+        services = gateway.services
+        await control.opening_of(services, caller.reach, operation_id)
+        if await control.cancel(services, caller.reach, operation_id):
+            return Cancellation(operation_id=operation_id, cancelled=True)
+        last = await services.log.call(services.store.last, operation_id)
+        status = last.event.status if last and isinstance(last.event, MessageEndEvent) else None
+        return Cancellation(operation_id=operation_id, cancelled=False, status=status)
+
+    @router.get("/me")
+    async def me(caller: CurrentCaller) -> Me:
+        """Who the server takes you for."""
+        return Me(**caller._asdict(), models=list(gateway.models()))
+
+
+def _cursor(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) <= 18):
+        raise InvalidInputError(f"The last event's id is a number from a frame's id line, not {text[:40]!r}.")
+    return int(text)
+
+
+async def _encoder(
+    gateway: Gateway, caller: Caller, operation_id: str, opening: UserMessageEvent, cursor: int
+) -> ProtocolEncoder:
+    """As it would stand after the events up to `cursor`, so that a resumed read ends with the same totals."""
+    log, after = gateway.services.log, 0
+    encoder = ProtocolEncoder(await strategy_header(log, opening))
+    while after < cursor:
+        page = await log.call(log.store.read, operation_id, after=after, until=cursor, types=REMEMBERED, limit=_PAGE)
+        for recorded in page:
+            if event := gateway.shown(caller, recorded.event):
+                encoder.encode(event)
+        after = page[-1].originator_version if page else cursor
+    return encoder
+
+
+async def _chunks(
+    batches: AsyncGenerator[list[TimestampedEvent], None], encoder: ProtocolEncoder | None
+) -> AsyncGenerator[bytes, None]:
+    async with aclosing(batches):
+        async for batch in batches:
+            yield b"".join(_frames(item, encoder) for item in batch)
+            del batch
+
+
+def _frames(item: TimestampedEvent, encoder: ProtocolEncoder | None) -> bytes:
+    """Only an event's last frame has its id, so a client that drops between two of them gets both again."""
+    *leading, (name, data) = encoder.encode(item.event) if encoder else [(item.event.type, item.to_dict())]
+    return b"".join([*(frame(data, event=name) for name, data in leading), frame(data, event=name, id=item.version)])

@@ -1,0 +1,118 @@
+"""Routers that bring their own limits, authentication and errors, so that they act alike in any FastAPI application."""
+
+import re
+import secrets
+from collections.abc import Callable, Collection, Coroutine
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, ClassVar
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.routing import Match
+from starlette.types import Scope
+
+from turnlog.adapters.http.auth import check_origin, sign_in, signing_in_with
+from turnlog.adapters.http.bodies import LimitedRequest
+from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.problems import documented, problem
+from turnlog.adapters.http.tokens import Tokens
+from turnlog.domain.errors import ConfigurationError, MissingExtraError
+
+PREFIX = "/api/v1"
+GROUPS = (
+    *("chat", "approvals", "streams", "lifecycle", "strategies", "experiments"),
+    *("memory", "ag-ui", "ai-sdk", "metrics"),
+)
+
+_REQUEST_ID = re.compile(r"[!-~]{1,200}")
+_SLASH = "\ud800"
+"""Stands for an escaped slash while a path is matched. No decoded path can hold it."""
+
+
+class GuardedRoute(APIRoute):
+    gateway: ClassVar[Gateway]
+    tokens: ClassVar[Tokens | None]
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        """Servers decode `%2F` before routing, which would put an id that holds a slash out of reach."""
+        raw: bytes = scope.get("raw_path") or b""
+        if b"%2f" not in raw.lower():
+            return super().matches(scope)
+        path = "/".join(unquote(part).replace("/", _SLASH) for part in raw.partition(b"?")[0].split(b"/"))
+        match, child = super().matches({**scope, "path": path})
+        for name, value in child.get("path_params", {}).items():
+            child["path_params"][name] = value.replace(_SLASH, "/") if isinstance(value, str) else value
+        return match, child
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle, config = super().get_route_handler(), self.gateway.config
+
+        async def guarded(given: Request) -> Response:
+            request = LimitedRequest(given, max_bytes=config.max_body_bytes, max_depth=self.gateway.max_json_depth)
+            try:
+                if self.tokens:
+                    sign_in(request, self.tokens, config)
+                check_origin(request, config)
+                request.check_declared_size()
+                if self.body_field and await request.body():
+                    await request.json()  # FastAPI would turn our errors into its own 400.
+                response = await handle(request)
+            except ClientDisconnect:
+                response = Response(status_code=400)
+            except Exception as error:
+                if not self.tokens and _is_for_the_host(error, request):
+                    raise
+                response = problem(request, error)
+            sent = request.headers.get("x-request-id", "")
+            response.headers["X-Request-ID"] = sent if _REQUEST_ID.fullmatch(sent) else secrets.token_hex(8)
+            response.headers.setdefault("Cache-Control", "no-store")
+            response.headers["X-Content-Type-Options"] = "nosniff"
+            return response
+
+        return guarded
+
+
+def guarded_router(gateway: Gateway, auth: Tokens | Callable[..., Any], prefix: str, **more: Any) -> APIRouter:
+    """Each of its routes needs a caller: from a token, or from a host's own dependency."""
+    tokens = auth if isinstance(auth, Tokens) else None
+    return APIRouter(
+        prefix=prefix,
+        route_class=type("GuardedRoute", (GuardedRoute,), {"gateway": gateway, "tokens": tokens}),
+        dependencies=[] if isinstance(auth, Tokens) else [signing_in_with(auth)],
+        responses=documented("4XX", "5XX"),
+        generate_unique_id_function=lambda route: route.name,
+        **more,
+    )
+
+
+def api_router(
+    gateway: Gateway, auth: Tokens | Callable[..., Any], groups: Collection[str] | None, **more: Any
+) -> APIRouter:
+    """None stands for every group whose packages are installed."""
+    if unknown := sorted(set(groups or ()) - set(GROUPS)):
+        raise ConfigurationError(f"There are no routes called {unknown[0]!r}. Use {', '.join(GROUPS)}.")
+    router = guarded_router(gateway, auth, PREFIX, **more)
+    for group in GROUPS:
+        module = f"turnlog.adapters.http.routes.{group.replace('-', '_')}"
+        if (groups is None or group in groups) and find_spec(module):
+            router.tags = [group]
+            try:
+                import_module(module).add_routes(router, gateway)
+            except MissingExtraError:
+                if groups is not None:
+                    raise
+    router.tags = []
+    return router
+
+
+def _is_for_the_host(error: Exception, request: Request) -> bool:
+    """What a host's own authentication raises is answered by the host's handlers."""
+    if isinstance(error, HTTPException):
+        return True
+    handlers = getattr(request.scope.get("app"), "exception_handlers", {})
+    theirs = (kind for kind in type(error).__mro__ if kind.__module__.partition(".")[0] not in ("fastapi", "builtins"))
+    return any(kind in handlers for kind in theirs)

@@ -1,0 +1,61 @@
+"""The whole service as one FastAPI application."""
+
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+
+from turnlog.adapters.http import health
+from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.problems import problem
+from turnlog.adapters.http.routing import PREFIX, api_router, guarded_router
+from turnlog.adapters.http.tokens import Tokens
+
+
+class _Service(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """The routes check tokens themselves, before they read a body, so FastAPI does not know of it."""
+        if self.openapi_schema is None:
+            schema = super().openapi()
+            bearer = {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}
+            schema.setdefault("components", {})["securitySchemes"] = {"token": bearer}
+            for path, operations in schema["paths"].items():
+                for operation in operations.values() if path.startswith(PREFIX) else ():
+                    operation["security"] = [{"token": []}]
+        return super().openapi()
+
+
+def build_service(gateway: Gateway, tokens: Tokens) -> FastAPI:
+    """It neither opens nor closes the application."""
+    service = _Service(
+        title="turnlog",
+        version=version("turnlog"),
+        description="Durable chat turns. `turnlog token` makes a token.",
+        redoc_url=None,
+        redirect_slashes=False,
+        exception_handlers={HTTPException: _as_problem},
+    )
+    service.include_router(api_router(gateway, tokens, None))
+    health.add_routes(service.router, gateway)
+    if gateway.config.inspector and find_spec("turnlog.adapters.http.inspector"):
+        private = guarded_router(gateway, tokens, "/_inspector", include_in_schema=False)
+        import_module("turnlog.adapters.http.inspector").add_routes(service.router, private, gateway)
+        service.include_router(private)
+    if gateway.config.allowed_origins:
+        service.add_middleware(
+            CORSMiddleware,
+            allow_origins=gateway.config.allowed_origins,
+            allow_credentials=True,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["Retry-After", "X-Request-ID", "Content-Disposition"],
+        )
+    return service
+
+
+async def _as_problem(request: Request, error: Exception) -> Response:
+    return problem(request, error)

@@ -1,0 +1,92 @@
+"""The shapes of JSON that the routes share."""
+
+import base64
+import binascii
+import re
+from collections.abc import Collection
+from typing import Annotated, Any
+
+from fastapi import Query
+from pydantic import AliasChoices, AliasGenerator, BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from turnlog.commands.attachments import Attachment
+from turnlog.domain.errors import InvalidInputError
+from turnlog.domain.options import ReasoningEffort
+
+PageSize = Annotated[int, Query(ge=1, le=500, description="How many at most.")]
+Before = Annotated[int | None, Query(ge=0, lt=2**53, description="The `nextCursor` of the page before.")]
+
+_DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
+_URL_SAFE = str.maketrans("-_", "+/", " \r\n\t=")
+_MOST_TOKENS = 2**31 - 1
+
+
+class Wire(BaseModel):
+    """camelCase on the wire. snake_case is accepted too, and unknown fields are ignored."""
+
+    model_config = ConfigDict(
+        alias_generator=AliasGenerator(
+            validation_alias=lambda name: AliasChoices(to_camel(name), name), serialization_alias=to_camel
+        ),
+        serialize_by_alias=True,
+        from_attributes=True,
+        allow_inf_nan=False,
+        protected_namespaces=(),
+    )
+
+
+class TurnChoices(Wire):
+    """What a client may choose for one turn."""
+
+    provider: str | None = Field(None, max_length=200)
+    model: str | None = Field(None, max_length=200, description="One of those that `GET /api/v1/me` lists.")
+    reasoning_effort: ReasoningEffort | None = None
+    reasoning_budget: int | None = Field(None, ge=0, le=_MOST_TOKENS)
+    temperature: float | None = Field(None, ge=0, le=2)
+    seed: int | None = None
+    context_size: int | None = Field(None, ge=0, le=_MOST_TOKENS, description="0 leaves it to the server.")
+    response_tokens: int | None = Field(None, ge=0, le=_MOST_TOKENS, description="0 leaves it to the server.")
+    disabled_tools: list[Annotated[str, Field(max_length=200)]] | None = Field(None, max_length=1_000)
+    disable_rag: bool | None = None
+
+    def options(self) -> dict[str, Any]:
+        """As `start_chat_stream` names them. They still have to pass `Gateway.allowed`."""
+        options = {name: getattr(self, name) for name in TurnChoices.model_fields}
+        for name in ("provider", "model"):
+            options[f"{name}_override"] = options.pop(name) or None
+        for name in ("context_size", "response_tokens", "disabled_tools"):
+            options[name] = options[name] or None
+        return {name: value for name, value in options.items() if value is not None}
+
+
+class AttachmentBody(Wire):
+    data: str = Field(description="A PNG, JPEG, GIF, WebP or PDF file, as base64 or a `data:` URL.")
+    name: str | None = None
+
+
+def attachment_from(data: str, name: str | None = None) -> Attachment:
+    """From base64 or a `data:` URL. No other URL is fetched: a client must not steer the server's requests."""
+    prefix = _DATA_URL.match(data)
+    try:
+        return Attachment(
+            base64.b64decode(_padded(data[prefix.end() if prefix else 0 :].translate(_URL_SAFE)), validate=True),
+            name=name,
+        )
+    except (binascii.Error, ValueError):
+        raise InvalidInputError("An attachment must be base64 or a base64 data: URL. Links are not fetched.") from None
+
+
+def _padded(text: str) -> str:
+    return text + "=" * (-len(text) % 4)
+
+
+def camel(value: Any, keep: Collection[str] = ()) -> Any:
+    """A view as JSON with camelCase keys and no null fields. What stands under a key in `keep` is left as it is."""
+    if isinstance(value, BaseModel):
+        value = value.model_dump(mode="json")
+    if isinstance(value, dict):
+        return {
+            to_camel(key): item if key in keep else camel(item, keep) for key, item in value.items() if item is not None
+        }
+    return [camel(item, keep) for item in value] if isinstance(value, list | tuple) else value

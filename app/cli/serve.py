@@ -1,0 +1,61 @@
+"""`turnlog serve`: the HTTP service."""
+
+import ipaddress
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from turnlog.cli.common import AppOption, DsnOption, ModelOption, build_app, run
+from turnlog.cli.terminal import note
+from turnlog.cli.worker import DomainOption, MemoryOption, catch_stop_signals
+
+if TYPE_CHECKING:
+    from turnlog import Turnlog
+
+_LINK_USER = "local"
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command("serve")(serve)
+
+
+def serve(
+    host: Annotated[str, typer.Option("--host", metavar="HOST", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option("--port", min=0, max=65_535, help="The port. 0 takes a free one.")] = 8000,
+    no_worker: Annotated[bool, typer.Option("--no-worker", help="Accept and stream turns, but run none.")] = False,
+    dsn: DsnOption = None,
+    model: ModelOption = None,
+    app: AppOption = None,
+    domain: DomainOption = None,
+    enable_hms: MemoryOption = False,
+) -> None:
+    """Serve the HTTP API and the inspector.
+
+    SIGTERM or Ctrl-C lets running turns finish for TURNLOG_DRAIN_SECONDS, then hands them over. A second one stops it
+    at once.
+    """
+    changes = {"dsn": dsn, "model": model, "domain": domain, "enable_hms": enable_hms or None}
+    run(_serve(build_app(app, worker=False if no_worker else None, **changes), host, port), service=True)
+
+
+async def _serve(app: "Turnlog", host: str, port: int) -> None:
+    service = app._service()
+    from turnlog.adapters.http.server import bind, serving
+
+    listener = bind(host, port)
+    address, port = listener.getsockname()[:2]
+    url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+    stopped = catch_stop_signals()
+    async with serving(service, listener, app):
+        note(f"turnlog is serving on {url} (API reference: {url}/docs)")
+        if ipaddress.ip_address(address).is_loopback and _may_show_link(app):
+            note(f"Inspector: {url}/#token={app.token(app._settings.default_tenant, _LINK_USER, admin=True)}")
+        await stopped()
+
+
+def _may_show_link(app: "Turnlog") -> bool:
+    """The link is an operator's. A configured secret marks a deployment, whose output may be collected and shared."""
+    settings = app._settings
+    configured = settings.auth_secret or settings.auth_secret_file
+    return settings.inspector and (not configured or sys.stderr.isatty())

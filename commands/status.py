@@ -1,0 +1,81 @@
+"""How the whole deployment is doing, as far as its stores can tell."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+
+from turnlog.commands.ports.store import Lease
+from turnlog.commands.services import Services
+from turnlog.domain.content import Value
+from turnlog.domain.errors import StoreError, UnavailableError
+from turnlog.projections.engine import ProjectionEngine, ProjectorStatus
+
+_PATIENCE_SECONDS = 3
+
+
+class TurnCounts(Value):
+    running: int = 0
+    queued: int = 0
+    """Behind another turn of their conversation, or ready for a worker."""
+    waiting: int = 0
+    """For an approval."""
+    abandoned: int = 0
+    """Their worker's lease has lapsed, and no other has taken over yet."""
+
+
+class UnfinishedTurn(Value):
+    operation_id: str
+    state: str
+    app: str
+    tenant_id: str
+    worker: str | None
+    cancelled: bool
+
+
+class Status(Value):
+    ready: bool
+    """Whether a message can be accepted."""
+    stores: dict[str, bool]
+    """Whether `database`, and `redis` where it is used, can be reached."""
+    turns: TurnCounts | None = None
+    unfinished: tuple[UnfinishedTurn, ...] = ()
+    projectors: tuple[ProjectorStatus, ...] = ()
+    error: str | None = None
+
+
+async def status(services: Services, read_models: ProjectionEngine, *, redis: bool) -> Status:
+    """Writes nothing, and answers within a few seconds whatever is down."""
+    found, stores = await asyncio.gather(_of_database(services, read_models), _of_redis(services, redis))
+    return found.model_copy(update={"stores": {**found.stores, **stores}})
+
+
+async def _of_database(services: Services, read_models: ProjectionEngine) -> Status:
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            unfinished = _unfinished(await services.log.call(services.store.leases.unfinished))
+            projectors = await read_models.status()
+    except (UnavailableError, StoreError, TimeoutError) as error:
+        reason = str(error) or f"The database did not answer in {_PATIENCE_SECONDS} s."
+        return Status(ready=False, stores={"database": False}, error=reason)
+    turns = TurnCounts(**Counter(turn.state for turn in unfinished))
+    return Status(ready=True, stores={"database": True}, turns=turns, unfinished=unfinished, projectors=(*projectors,))
+
+
+async def _of_redis(services: Services, used: bool) -> dict[str, bool]:
+    if not used or services.relay is None:
+        return {}
+    try:
+        return {"redis": await asyncio.wait_for(services.relay.reachable(), _PATIENCE_SECONDS)}
+    except TimeoutError:
+        return {"redis": False}
+
+
+def _unfinished(leases: Sequence[Lease]) -> tuple[UnfinishedTurn, ...]:
+    turns = (UnfinishedTurn(**{**lease._asdict(), "state": _state(lease)}) for lease in leases)
+    return tuple(sorted(turns, key=lambda turn: (turn.state, turn.operation_id)))
+
+
+def _state(lease: Lease) -> str:
+    if lease.state == "running":
+        return "abandoned" if lease.due else "running"
+    return "waiting" if lease.state == "waiting" and not lease.due else "queued"
