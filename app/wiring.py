@@ -82,9 +82,14 @@ def start(stack: AsyncExitStack, runtime: Runtime, *, runs_turns: bool) -> None:
         services.feeds.publish(events)
         worker.notice(events, elsewhere=True)
 
+    def wake(workers_too: bool) -> None:
+        services.feeds.nudge()
+        if workers_too:
+            worker.nudge()
+
     jobs: list[Callable[[], Awaitable[None]]] = [services.feeds.follow]
     if relay := services.relay:
-        jobs.append(lambda: relay.listen(deliver, services.feeds.nudge))
+        jobs.append(lambda: relay.listen(deliver, wake))
     if runs_turns:
         jobs += [runtime.read_models.run, *services.hooks.background]
         worker.start()

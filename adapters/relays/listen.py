@@ -7,7 +7,7 @@ from typing import cast
 
 import psycopg
 
-from turnlog.adapters.store.postgres import CHANNEL, PostgresBackend
+from turnlog.adapters.store.postgres import CHANNEL, FOR_WORKERS, PostgresBackend
 from turnlog.adapters.store.sql import Backend
 from turnlog.domain.events.base import Recorded
 
@@ -22,7 +22,7 @@ class ListenRelay:
     def publish(self, events: Sequence[Recorded]) -> None:
         """The commit itself has sent NOTIFY."""
 
-    async def listen(self, deliver: Callable[[Sequence[Recorded]], None], wake: Callable[[], None]) -> None:
+    async def listen(self, deliver: Callable[[Sequence[Recorded]], None], wake: Callable[[bool], None]) -> None:
         while True:
             with contextlib.suppress(psycopg.Error, OSError):
                 connection = await psycopg.AsyncConnection.connect(autocommit=True, **self._backend.options)
@@ -32,8 +32,8 @@ class ListenRelay:
                     await connection.execute(f"LISTEN {CHANNEL}")
                     self._listening = True
                     async for notification in connection.notifies():
-                        if notification.payload != self._backend.signature:
-                            wake()
+                        if not notification.payload.startswith(self._backend.signature):
+                            wake(notification.payload.endswith(FOR_WORKERS))
                 finally:
                     self._listening = False
                     await connection.close()

@@ -49,14 +49,14 @@ class RedisRelay:
         if self._sender is None or self._sender.done():
             self._sender = asyncio.create_task(self._send())
 
-    async def listen(self, deliver: Callable[[Sequence[Recorded]], None], wake: Callable[[], None]) -> None:
+    async def listen(self, deliver: Callable[[Sequence[Recorded]], None], wake: Callable[[bool], None]) -> None:
         cursor: bytes | str = "$"
         while True:
             try:
                 reply = await self._redis.xread({self._key: cursor}, count=100, block=2_000)
             except _TROUBLE:
                 reply = None
-                wake()
+                wake(False)
                 await asyncio.sleep(0.05 if self._note(down=True) else 0.5)
             if not reply:
                 cursor = "$"  # After a flush the ids may start lower. Whatever this skips comes from the log.
@@ -67,7 +67,7 @@ class RedisRelay:
                     events, whole = _unpack(fields.get(b"events", b""))
                     deliver(events)
                     if not whole:
-                        wake()
+                        wake(False)
 
     async def forget(self, aggregate_ids: Collection[str]) -> None:
         """Entries mix users, and nothing depends on them, so the whole stream goes."""

@@ -3,6 +3,7 @@
 import re
 import secrets
 import select
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Literal
@@ -29,6 +30,8 @@ from turnlog.domain.errors import (
 from turnlog.projections.ports import Row
 
 CHANNEL = "turnlog"
+FOR_WORKERS = "!"
+_SIGNALS = ("cancel_requested", "approval_answered", "internal:turn_released")
 _CONNECT_DEFAULTS = {
     "application_name": "turnlog",
     "client_encoding": "UTF8",
@@ -261,12 +264,20 @@ class _Recorder(PostgresApplicationRecorder):
     def insert_events(
         self, stored_events: Sequence[StoredEvent], *, beside: Sequence[Statement] = (), **_: Any
     ) -> None:
+        news = self._backend.signature + (FOR_WORKERS if _makes_work(stored_events) else "")
         with self._backend.single() as sql:
             sql.execute_together(
                 [
                     Statement(f"SET LOCAL lock_timeout = '2s'; {_LOCK_LOG}"),
                     *event_inserts(stored_events),
                     *beside,
-                    Statement(f"NOTIFY {CHANNEL}, ?", [self._backend.signature]),
+                    Statement(f"NOTIFY {CHANNEL}, ?", [news]),
                 ]
             )
+
+
+def _makes_work(events: Sequence[StoredEvent]) -> bool:
+    """Whether a worker elsewhere may have something to do. A turn that was claimed as it started gives none."""
+    topics = Counter(event.topic for event in events)
+    unclaimed = topics["turn_queued"] > topics["internal:turn_claimed"]
+    return unclaimed or not topics.keys().isdisjoint(_SIGNALS)

@@ -10,8 +10,11 @@ class Relay(Protocol):
     def publish(self, events: Sequence[Recorded]) -> None:
         """Pass on one commit. Never blocks and never raises."""
 
-    async def listen(self, deliver: Callable[[Sequence[Recorded]], None], wake: Callable[[], None]) -> None:
-        """Until cancelled: `deliver` other processes' commits, or `wake` when the log should be looked at."""
+    async def listen(self, deliver: Callable[[Sequence[Recorded]], None], wake: Callable[[bool], None]) -> None:
+        """Until cancelled: `deliver` other processes' commits, or `wake` when the log should be looked at.
+
+        `wake` is told whether there may be work for workers too.
+        """
 
     async def forget(self, aggregate_ids: Collection[str]) -> None:
         """Drop whatever is held of these aggregates. Raises `UnavailableError` if that could not be done."""
