@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from turnlog.adapters.http.caller import Caller as Caller
     from turnlog.adapters.langgraph import LangGraphAgent as LangGraphAgent
     from turnlog.adapters.models.anthropic import AnthropicModel as AnthropicModel
     from turnlog.adapters.models.openai import OpenAIModel as OpenAIModel
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from turnlog.projections.ports import Table as Table
 
 _HOMES = {
+    "adapters.http.caller": "Caller",
     "adapters.langgraph": "LangGraphAgent",
     "adapters.models.anthropic": "AnthropicModel",
     "adapters.models.openai": "OpenAIModel",

@@ -1,6 +1,7 @@
 """The events of a turn: the same classes in the log, for subscribers and in replay."""
 
-from turnlog.domain.events.base import Event
+from turnlog.domain.events.base import Event, Logged
+from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.events.internal import ModelRequestEvent
 from turnlog.domain.events.turn import (
     ApprovalDecidedEvent,
@@ -63,11 +64,13 @@ __all__ = [
     "ApprovalRequestedEvent",
     "AttemptSupersededEvent",
     "ConsolidationScheduledEvent",
+    "ErasedEvent",
     "ErrorEvent",
     "Event",
     "ExtensionEvent",
     "GraphEdgeCreatedEvent",
     "GraphNodeCreatedEvent",
+    "Logged",
     "MemoryExtractedEvent",
     "MessageEndEvent",
     "MessageStartEvent",

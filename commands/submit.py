@@ -3,7 +3,7 @@
 import asyncio
 import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, get_args
 
@@ -16,6 +16,7 @@ from turnlog.commands.log import stamped
 from turnlog.commands.services import Services
 from turnlog.commands.turn.state import Given
 from turnlog.commands.worker import Worker
+from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.conversation import Conversation
 from turnlog.domain.errors import InvalidInputError, LimitError
 from turnlog.domain.events.base import Owner, Recorded
@@ -47,8 +48,8 @@ class Submission:
     options: TurnOptions | Mapping[str, Any] = field(default_factory=dict)
     message_id: str | None = None
     """The client's own id for the message."""
-    replaces: str | None = None
-    """A turn that leaves the history, with all after it, in the same commit."""
+    prepare: Callable[[Conversation], Awaitable[Sequence[Aggregate]]] | None = None
+    """Changes the conversation first, and gives other aggregates for the same commit. It may run more than once."""
     given: Given | None = None
     """Makes the turn a detached one."""
 
@@ -76,8 +77,7 @@ async def _commit(
         if submission.attachments:
             fields["attachments"], files = await log.call(stage_attachments, log, owner, submission.attachments)
         operation_id, before = new_id("op", 12), conversation.version
-        if submission.replaces:
-            conversation.rewind(submission.replaces)
+        others = await submission.prepare(conversation) if submission.prepare else ()
         conversation.enqueue(operation_id, submission.on_busy, detached=submission.given is not None)
         names = {**owner._asdict(), "stream_id": stream_id, "conversation_id": conversation.id}
         turn = Turn.begin(operation_id, UserMessageEvent(**fields, **names), now())
@@ -91,7 +91,7 @@ async def _commit(
         try:
             with feeds.holding(operation_id) as feed:
                 feed.local = mine
-                await log.writer.write([*files, *stamped([conversation, turn])])
+                await log.writer.write([*files, *stamped([*others, conversation, turn])])
                 if mine:
                     worker.launch(turn, conversation.copy())
         except BaseException:

@@ -25,7 +25,7 @@ LONGEST_TITLE = 255
 SYSTEM = "turnlog"
 """The actor of a decision that no person made."""
 _MOVED_ON = "The user sent another message."
-_PLAIN_STATE = ("stream_id", "site_id", "queue", "cancels", "parked", "entries", "summary", "model", "request_base")
+_PLAIN_STATE = "stream_id site_id title queue cancels parked entries summary model request_base context_limit"
 
 
 class Conversation(Aggregate):
@@ -53,6 +53,7 @@ class Conversation(Aggregate):
         self.owner = Owner("", "")
         self.stream_id = ""
         self.site_id: str | None = None
+        self.title: str | None = None
         self.erased = False
         self.queue: list[str] = []
         """Unfinished turns. Only the first may run."""
@@ -179,14 +180,6 @@ class Conversation(Aggregate):
         self.emit(events.EntryForgottenEvent(entry=entry or self.entries[-1]))
         return True
 
-    def rewind(self, entry: str) -> None:
-        """Drop an entry and all later ones from the history, cancelling those that are unfinished."""
-        if entry not in self.entries:
-            raise ConflictError(f"Turn {entry} is no longer in the conversation's context. Fork there instead.")
-        for later in reversed(self.entries[self.entries.index(entry) :]):
-            self.cancel(later)
-            self.forget(later)
-
     def clear(self) -> None:
         if self.entries or self.summary:
             self.emit(events.HistoryClearedEvent())
@@ -216,6 +209,8 @@ class Conversation(Aggregate):
                 if fork := event.fork:
                     self.entries, self.summary = list(fork.entries), fork.summary
                     self.model, self.request_base = fork.model, fork.request_base
+            case events.ConversationRenamedEvent():
+                self.title = event.title
             case events.TurnQueuedEvent():
                 self.queue.append(event.operation_id)
                 if not event.detached:
@@ -266,15 +261,14 @@ class Conversation(Aggregate):
         if self.erased:
             return None
         return {
-            **{name: getattr(self, name) for name in _PLAIN_STATE},
-            "context_limit": self.context_limit,
+            **{name: getattr(self, name) for name in _PLAIN_STATE.split()},
             "owner": self.owner,
             "approvals": [approval.model_dump() for approval in self.approvals.values()],
             "answers": [answer.model_dump() for answer in self.answers.values()],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        for name in (*_PLAIN_STATE, "context_limit"):
+        for name in _PLAIN_STATE.split():
             setattr(self, name, state[name])
         self.owner = Owner(*state["owner"])
         self.approvals = {item["tool_call_id"]: events.ApprovalOpenedEvent(**item) for item in state["approvals"]}

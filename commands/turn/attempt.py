@@ -21,7 +21,9 @@ from turnlog.domain.text import canonical_json, estimate_tokens, nests_deeper_th
 _TURNLOGS_OWN = frozenset({"tool_call_start", "tool_call_end", "assistant_message", "error", "attempt_superseded"})
 
 
-def usage_event(model: Model | None, model_id: str, attempt: int, counts: TokenCounts, estimated: bool) -> UsageEvent:
+def usage_event(
+    model: Model | None, model_id: str, attempt: int, counts: TokenCounts, estimated: bool, tools: int = 0
+) -> UsageEvent:
     cost = counts.cost_usd if counts.cost_usd is not None or model is None else model.price(counts)
     return UsageEvent(
         input_tokens=max(counts.input_tokens, 0),
@@ -32,6 +34,7 @@ def usage_event(model: Model | None, model_id: str, attempt: int, counts: TokenC
         model=model_id,
         attempt=attempt,
         estimated=estimated,
+        tools_offered=tools,
     )
 
 
@@ -202,4 +205,5 @@ class Attempt:
             counts = TokenCounts(input_tokens=self._tokens, output_tokens=output)
         elif not counts.final:
             counts = replace(counts, output_tokens=max(counts.output_tokens, output))
-        self._running.journal.add(usage_event(self._model, self._model.id, self._number, counts, estimated))
+        tools = len(self._request.tools)
+        self._running.journal.add(usage_event(self._model, self._model.id, self._number, counts, estimated, tools))

@@ -78,6 +78,7 @@ class UsageEvent(Event):
     model: str = ""
     attempt: int = 0
     estimated: bool = False
+    tools_offered: int = 0
 
 
 class AttemptSupersededEvent(Event):

@@ -77,7 +77,7 @@ def test_a_turn_does_not_wait_when_its_answer_is_already_there():
 turns = st.sampled_from("abcd")
 commands = st.one_of(
     st.tuples(st.just("enqueue"), turns, st.sampled_from(["enqueue", "reject", "interrupt"])),
-    st.tuples(st.sampled_from(["cancel", "finish", "forget", "rewind"]), turns),
+    st.tuples(st.sampled_from(["cancel", "finish", "forget"]), turns),
     st.tuples(st.just("compact"), st.just("summary"), turns),
     st.sampled_from([("remember", "user", "hi"), ("clear",), ("open_approval", "c", "user", 5), ("expire", 9)]),
 )
