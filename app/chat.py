@@ -11,18 +11,22 @@ from turnlog.adapters.models.catalog import build_model
 from turnlog.adapters.models.mock import MockModel
 from turnlog.application import Turnlog
 from turnlog.commands.control import TurnOutcome
+from turnlog.commands.hooks import Domain
 from turnlog.commands.host.following import TERMINAL_APP, FollowedTurn
+from turnlog.commands.host.history import check_length
+from turnlog.commands.models import Setup
 from turnlog.commands.ports.model import Model
 from turnlog.commands.submit import Submission
 from turnlog.domain.errors import InvalidInputError, TurnlogError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.internal import ModelRequestEvent
 from turnlog.domain.events.turn import ApprovalRequestedEvent
-from turnlog.domain.names import check_owner
+from turnlog.domain.names import check_name, check_owner
 
 __all__ = ["ChatError", "ChatOutcome", "ChatRequest", "build_provider", "run_chat", "select_runtime"]
 
 Runtime = Literal["facade", "platform"]
+_BUILT_IN_DOMAINS = ("generic", "strategy")
 
 
 @dataclass(frozen=True)
@@ -90,8 +94,11 @@ async def run_chat(
     """Run one turn, and raise `ChatError` if it is refused or fails. Cancelling this cancels the turn.
 
     `app` lends its tools, prompt, domains and settings to whatever the request leaves open. With no `provider`, the
-    model is the conversation's last, else the application's. `on_event` gets the events that a subscriber would.
+    model is the request's, and if that is the default, the conversation's last or the application's. `on_event` gets
+    the events that a subscriber would.
     """
+    if provider is None and request.model != "mock":
+        provider = build_provider(request.model, request.query)
     began, counts = time.perf_counter(), Counter[str]()
 
     async def observe(event: Event) -> None:
@@ -103,9 +110,8 @@ async def run_chat(
 
     try:
         owner = check_owner(request.tenant_id, request.user_id)
-        if isinstance(request.query, str) and not request.query.strip():
-            raise InvalidInputError("The message is blank.")
         runtime, derived = _application(request, provider, app)
+        _check(request, derived)
         options = {"model_override": provider.id} if provider else {}
         async with derived:
             submission = Submission(text=request.query, stream_id=request.stream_id, options=options)
@@ -136,10 +142,20 @@ def _application(request: ChatRequest, provider: Model | None, app: Turnlog | No
         own_turns_only=True, worker=True, enable_hms=request.enable_hms, domain=request.domain, **changes
     )
     if provider:
-        derived._setup.resolve_model_id = (
-            None  # The application's own rule would overrule the model that was asked for.
-        )
+        # The application's own rule would overrule the model that was asked for.
+        derived._setup.resolve_model_id = None
     return runtime, derived
+
+
+def _check(request: ChatRequest, app: Turnlog) -> None:
+    """The turn would refuse these too, but only after a database had been made for it."""
+    if not isinstance(request.query, str) or not request.query.strip():
+        raise InvalidInputError("The message is blank.")
+    check_length(request.query, app._settings.max_message_chars)
+    if request.stream_id is not None:
+        check_name("stream_id", request.stream_id)
+    domains = {domain.name: domain for domain in (*map(Domain, _BUILT_IN_DOMAINS), *app._domains)}
+    Setup(domains=domains).named_domain(app._setup.domain)
 
 
 def _outcome(

@@ -37,8 +37,8 @@ def chat(
 ) -> None:
     """Run one turn, and stream its answer.
 
-    The model is mock unless you name one. Nothing is stored unless you ask for a database, a stream id, memory or
-    another domain.
+    A new conversation uses the mock model unless you name one. Nothing is stored unless you ask for a database, a
+    stream id, memory or another domain.
     """
     from turnlog.chat import ChatRequest
 

@@ -24,7 +24,7 @@ DsnOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ModelOption = Annotated[
     str | None,
-    typer.Option("--model", metavar="MODEL", help="mock, anthropic, anthropic/MODEL or openai/MODEL."),
+    typer.Option("--model", metavar="MODEL", help="mock, anthropic, or PROVIDER/MODEL, such as openai/gpt-4.1."),
 ]
 AppOption = Annotated[
     str | None,

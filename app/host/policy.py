@@ -1,5 +1,6 @@
 """Loads a policy's file, and loads it again."""
 
+import codecs
 import inspect
 import sys
 import traceback
@@ -41,7 +42,7 @@ class Policy:
 
     def _load(self) -> Callable[[Host, str], object]:
         try:
-            source = self.path.read_bytes()
+            content = self.path.read_bytes()
         except OSError as error:
             raise ConfigurationError(f"The policy {self.path} can't be read: {error.strerror}.") from error
         module = ModuleType(self._module_name)
@@ -49,6 +50,9 @@ class Policy:
         # Dataclasses and pydantic look their module up while it runs.
         sys.modules[self._module_name] = module
         try:
+            # PowerShell saves `--print-policy > policy.py` as UTF-16, which Python doesn't read by itself.
+            is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            source = content.decode("utf-16") if is_utf16 else content
             # Not imported, because cached bytecode hides an edit of the same size made within the same second.
             exec(compile(source, str(self.path), "exec", dont_inherit=True), module.__dict__)
         except (Exception, SystemExit) as error:

@@ -58,10 +58,8 @@ class HostHistory:
     def remember(self, role: Role, content: str) -> None:
         if role not in ("user", "assistant") or not isinstance(content, str):
             raise InvalidInputError('remember takes the role "user" or "assistant", and a string.')
-        if role == "user" and len(content) > (limit := self._services.config.max_message_chars):
-            raise LimitError(
-                f"The message has {len(content):,} characters, and the limit is {limit:,} (max_message_chars)."
-            )
+        if role == "user":
+            check_length(content, self._services.config.max_message_chars)
         text = scrub(content)
         entry = _Entry([(role, text)])
 
@@ -99,6 +97,13 @@ class HostHistory:
             await self._services.conversations.update_stream(self._owner, self._stream_id, command, create=create)
 
         self._last_write = asyncio.create_task(write())
+
+
+def check_length(message: str, limit: int) -> None:
+    if len(message) > limit:
+        raise LimitError(
+            f"The message has {len(message):,} characters, and the limit is {limit:,} (max_message_chars)."
+        )
 
 
 def _as_text(exchange: Exchange) -> list[tuple[Role, str]]:

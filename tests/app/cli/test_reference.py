@@ -1,0 +1,25 @@
+import pytest
+
+from tests.app.cli.reference import GOLDEN, MANUAL, REFRESH, commands, golden, manual
+from turnlog.cli import main
+
+COMMANDS = dict(commands())
+
+
+def test_commands_and_flags_are_as_pinned():
+    assert golden() == GOLDEN.read_text(encoding="utf-8"), REFRESH
+
+
+def test_the_manual_says_what_the_help_says():
+    assert manual() == MANUAL.read_text(encoding="utf-8"), REFRESH
+
+
+@pytest.mark.parametrize("path", COMMANDS)
+def test_help_explains_every_flag(path, capsys):
+    with pytest.raises(SystemExit) as ended:
+        main([*path.split()[1:], "--help"])
+    shown = "".join(capsys.readouterr().out.split())
+    assert ended.value.code == 0
+    assert shown.startswith(f"Usage:{path}".replace(" ", ""))
+    for parameter in COMMANDS[path].params:
+        assert parameter.help and "".join(parameter.help.split()) in shown, parameter.name
