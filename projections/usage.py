@@ -1,9 +1,10 @@
 """The `usage` read model: tokens and cost by tenant, user, model and day."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
+from operator import attrgetter
 from typing import Any, ClassVar
 
 from turnlog.domain.errors import InvalidInputError
@@ -24,6 +25,7 @@ _CALL = (*_TOKENS, "estimated", "cost_usd")
 _TOTAL = ("calls", *_TOKENS, "estimated_calls", "unpriced_calls", "cost_usd")
 _REPLACE = f"ON CONFLICT ({', '.join(_KEY)}) DO UPDATE SET " + ", ".join(f"{n} = excluded.{n}" for n in _TOTAL)
 _KEYS_A_READ = 200
+_as_row = attrgetter(*_TOTAL)
 
 
 class UsageRow(Tokens):
@@ -124,7 +126,7 @@ def _store(sql: Sql, changes: dict[Row, _Total]) -> None:
         if total.calls == total.unpriced_calls:
             total.cost_usd = None
         if total.calls:
-            kept.append((*key, *astuple(total)))
+            kept.append((*key, *_as_row(total)))
         else:
             sql.execute("DELETE FROM {usage} WHERE tenant_id = ? AND user_id = ? AND model = ? AND day = ?", key)
     if kept:
@@ -156,7 +158,7 @@ def totals(
             row[4:]
         )
     return [
-        UsageRow(**dict(zip((*_KEY, *_TOTAL), (*key, *astuple(total)), strict=True)))
+        UsageRow(**dict(zip((*_KEY, *_TOTAL), (*key, *_as_row(total)), strict=True)))
         for key, total in sorted(groups.items(), key=lambda group: group[0])
     ]
 
@@ -166,4 +168,4 @@ def overall(rows: Iterable[Tokens]) -> Tokens:
     for row in rows:
         cost: Decimal | None = row.cost_usd
         total.add((*(getattr(row, name) for name in _TOTAL[:-1]), None if cost is None else str(cost)))
-    return Tokens(**dict(zip(_TOTAL, astuple(total), strict=True)))
+    return Tokens(**dict(zip(_TOTAL, _as_row(total), strict=True)))

@@ -135,6 +135,38 @@ class Fold:
             self.page_size = min(self.page_size * 3 // 2, _LARGEST_PAGE)
 
 
+class Stretch(NamedTuple):
+    """A part of the log, read once for several projectors that each fold it in a thread of their own."""
+
+    after: int
+    through: int
+    events: list[Logged]
+
+    def feed(self, fold: Fold) -> bool:
+        """Give it one page. False where it stands elsewhere."""
+        if not self.after <= fold.position < self.through:
+            return False
+        events, size = _share(fold, self.events), fold.page_size
+        fold.take(events[:size], events[size].position - 1 if len(events) > size else self.through)
+        return True
+
+
+def read_stretch(database: Database, projectors: Collection[Projector], after: int, until: int) -> Stretch | None:
+    """None where it holds an event that can't be read, which each projector must then meet by itself."""
+    events: list[Logged] = []
+    through = after
+    try:
+        for _ in range(2):  # Only a second, empty page shows that the first was all.
+            page = database.page(through, until, limit=_LARGEST_PAGE, types=_types(projectors))
+            events += page
+            through = page[-1].position if page else until
+            if through == until:
+                break
+    except StoreError:
+        return None
+    return Stretch(after, through, events)
+
+
 def step(folds: Collection[Fold], until: int) -> bool:
     """Read one page for all the folds that are short of `until`, and say whether any still is."""
     behind = _behind(folds, until)
@@ -143,7 +175,7 @@ def step(folds: Collection[Fold], until: int) -> bool:
     after = min(fold.position for fold in behind)
     limit = min(fold.page_size for fold in [fold for fold in behind if not fold.idle] or behind)
     try:
-        page = behind[0].database.page(after, until, limit=limit, types=_types(behind))
+        page = behind[0].database.page(after, until, limit=limit, types=_types([fold.projector for fold in behind]))
     except StoreError:
         for fold in behind:
             _creep(fold, until, limit)
@@ -159,8 +191,8 @@ def _behind(folds: Collection[Fold], until: int) -> list[Fold]:
     return [fold for fold in folds if fold.going and fold.position < until]
 
 
-def _types(folds: Collection[Fold]) -> frozenset[str] | None:
-    wanted = [fold.projector.types for fold in folds]
+def _types(projectors: Collection[Projector]) -> frozenset[str] | None:
+    wanted = [projector.types for projector in projectors]
     return None if None in wanted else frozenset().union(*(types or () for types in wanted))
 
 

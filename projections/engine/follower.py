@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from turnlog.domain.errors import StoreError, UnavailableError
 from turnlog.projections.engine import generations
-from turnlog.projections.engine.folding import Fold, Reach, step
+from turnlog.projections.engine.folding import Fold, Reach, Stretch, step
 from turnlog.projections.engine.generations import Generation
 from turnlog.projections.ports import Database, Projector, Sql
 
@@ -50,11 +50,11 @@ class Follower:
                 return None
             raise
 
-    def advance(self, until: int, worker: str | None) -> bool:
+    def advance(self, until: int, worker: str | None, stretch: Stretch | None) -> bool:
         """Fold up to one page, and say whether there is more to do. A `worker` claims the projector."""
         fold = self._resumed()
         fold.worker = worker
-        more = step([fold], until)
+        more = (fold.going and fold.position < until) if stretch and stretch.feed(fold) else step([fold], until)
         if not more and self._is_unsaved():
             fold.save()
             self._saved = time.monotonic()
@@ -62,6 +62,9 @@ class Follower:
             return True
         self._reach = fold.reach
         return more or fold.overtaken
+
+    def position(self, stored: Generation | None) -> int:
+        return self._reach.of(stored) if stored else 0
 
     def is_due(self, stored: Generation | None, head: int, worker: str) -> bool:
         """Whether this worker's background loop is to advance it now."""

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from turnlog.domain.errors import ConfigurationError, InvalidInputError, ProjectionLagError
 from turnlog.projections.engine import generations, sweeping
-from turnlog.projections.engine.folding import ProjectorError
+from turnlog.projections.engine.folding import ProjectorError, Stretch, read_stretch
 from turnlog.projections.engine.follower import Follower
 from turnlog.projections.engine.status import ProjectorStatus, measure
 from turnlog.projections.ports import Database, Projector, Sql
@@ -127,17 +127,21 @@ class ProjectionEngine:
             raise InvalidInputError(f"No read model is named {name}. There are: {', '.join(sorted(self._followers))}.")
         return self._followers[name]
 
-    def _advance(self, follower: Follower, head: int, worker: str | None = None) -> asyncio.Task[Exception | None]:
+    def _advance(
+        self, follower: Follower, head: int, worker: str | None = None, stretch: Stretch | None = None
+    ) -> asyncio.Task[Exception | None]:
         """The one task that advances this projector. It outlives a query that gives up, so the next has less to do."""
         name = follower.projector.name
         if name not in self._advances:
-            self._advances[name] = asyncio.create_task(self._fold(follower, head, worker))
+            self._advances[name] = asyncio.create_task(self._fold(follower, head, worker, stretch))
         return self._advances[name]
 
-    async def _fold(self, follower: Follower, head: int, worker: str | None) -> Exception | None:
+    async def _fold(
+        self, follower: Follower, head: int, worker: str | None, stretch: Stretch | None
+    ) -> Exception | None:
         name = follower.projector.name
         try:
-            while await self.call(follower.advance, head, worker, lane=f"projector {name}"):
+            while await self.call(follower.advance, head, worker, stretch, lane=f"projector {name}"):
                 pass
         except Exception as error:
             self._report(name, "projector_interrupted", projector=name, error=type(error).__name__)
@@ -157,9 +161,18 @@ class ProjectionEngine:
     async def _tick(self) -> None:
         head, stored = await self.call(lambda: (self.database.head(), generations.survey(self.database)))
         live = {(found.name, found.shape): found for found in stored if found.state == "live"}
+        abreast: dict[int, list[Follower]] = {}
         for name, follower in self._followers.items():
-            if follower.is_due(live.get((name, follower.shape)), head, self._worker):
-                self._advance(follower, head, self._worker)
+            generation = live.get((name, follower.shape))
+            if name not in self._advances and follower.is_due(generation, head, self._worker):
+                abreast.setdefault(follower.position(generation), []).append(follower)
+        for position, followers in abreast.items():
+            stretch = None
+            if len(followers) > 1 and position < head:
+                projectors = [follower.projector for follower in followers]
+                stretch = await self.call(read_stretch, self.database, projectors, position, head, lane="tick")
+            for follower in followers:
+                self._advance(follower, head, self._worker, stretch)
 
     async def _sweep(self) -> None:
         await self.call(sweeping.sweep, self.database, self.projectors(), lane="sweep")

@@ -9,7 +9,7 @@ from tests.support.tally import Tally, stored_texts, texts
 from turnlog.domain.errors import ConfigurationError, InvalidInputError, ProjectionLagError, StoreError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.turn import TextDeltaEvent, UserMessageEvent
-from turnlog.projections.engine import ProjectionEngine, follower, generations, live, sweeping
+from turnlog.projections.engine import ProjectionEngine, folding, follower, generations, live, sweeping
 from turnlog.projections.ports import Table
 
 
@@ -197,6 +197,24 @@ async def test_nothing_is_written_for_events_that_a_projector_does_not_need(auth
             await asyncio.sleep(0.03)
             assert await engine.query("tally", texts) == ["a"]
     assert writes == []
+
+
+async def test_projectors_abreast_share_one_reading_and_a_slow_one_holds_up_no_other(
+    author, engines, store, monkeypatch
+):
+    monkeypatch.setattr(folding, "_FIRST_PAGE", 2)
+    slow, read, page = Tally(name="slow"), [], store.page
+    slow.proceed.clear()
+    monkeypatch.setattr(store, "page", lambda *args, **options: read.extend(found := page(*args, **options)) or found)
+    say(author, *"abcde")
+    async with running(engines(Tally(), Tally(name="twin"))):
+        await eventually(lambda: stored_texts(store) == stored_texts(store, "twin") == list("abcde"))
+    assert [logged.event.text for logged in read] == list("abcde")
+    if store.location == "PostgreSQL":  # On SQLite a slow projector keeps the one write lock.
+        async with running(engines(slow, Tally(name="quick"))):
+            await eventually(lambda: stored_texts(store, "quick") == list("abcde"))
+            slow.proceed.set()
+            await eventually(lambda: stored_texts(store, "slow") == list("abcde"))
 
 
 async def test_one_worker_runs_a_projector_and_another_takes_over_when_it_stops(author, engines, store, monkeypatch):
