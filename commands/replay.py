@@ -68,15 +68,17 @@ class Replay:
         return collect().__await__()
 
     async def __aiter__(self) -> AsyncIterator[ReplayedEvent]:
-        due, previous = time.monotonic(), None
+        due, previous, turn_id = time.monotonic(), None, None
         async for recorded in self._events():
             if self.speed and previous:
                 pause = max(recorded.at - previous.at, 0) / 1e6
-                if recorded.originator_id != previous.originator_id or previous.event.type == "turn_waiting":
+                if recorded.originator_id != turn_id or previous.event.type == "turn_waiting":
                     pause = min(pause, _LONGEST_PAUSE_SECONDS)
                 due += pause / self.speed
                 await asyncio.sleep(due - time.monotonic())
             previous = recorded
+            if recorded.event.type == "user_message":
+                turn_id = recorded.originator_id
             yield ReplayedEvent(recorded.originator_id, recorded.originator_version, recorded.timestamp, recorded.event)
 
     async def _events(self) -> AsyncIterator[Recorded]:

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import DsnOption, JsonOption, reading_app, run
-from turnlog.cli.reading import SinceOption, TenantOption, UntilOption, UserOption, dollars, period
+from turnlog.cli.common import DsnOption, JsonOption, run
+from turnlog.cli.reading import SinceOption, TenantOption, UntilOption, UserOption, dollars, log_or_export, period
 from turnlog.cli.terminal import note, one_line, print_json, print_table
 from turnlog.domain.errors import InvalidInputError
 
@@ -45,7 +45,7 @@ def log(
     wanted = _pairs(metadata or [])
 
     async def find() -> "list[OperationView]":
-        async with reading_app(dsn) as app:
+        async with log_or_export(dsn) as app:
             await app._catch_up("streams")
             return await app.log(
                 tenant_id=tenant_id,

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import UTC, date, datetime, time, timedelta
 from typing import TYPE_CHECKING, Annotated
 
@@ -64,8 +64,22 @@ def dollars(used: "Tokens") -> str:
     """`?` stands for calls whose price is unknown."""
     if used.cost_usd is None:
         return "?" if used.calls else "-"
-    digits = 4 if used.cost_usd >= 0.01 or not used.cost_usd else 6
+    digits = 4 if used.cost_usd * 100 >= 1 or not used.cost_usd else 6
     return f"${used.cost_usd:,.{digits}f}" + " + ?" * bool(used.unpriced_calls)
+
+
+@contextlib.asynccontextmanager
+async def log_or_export(dsn: str | None, *, exported: bool = False) -> AsyncIterator["Turnlog"]:
+    """An open application on a database, or on a scratch copy of an export file."""
+    from turnlog import Turnlog
+    from turnlog.features.lifecycle import export_as_store, is_export
+
+    if dsn and (exported or is_export(dsn)):
+        async with export_as_store(dsn) as scratch, Turnlog(scratch, worker=False, redis_url="") as app:
+            yield app
+    else:
+        async with reading_app(dsn) as app:
+            yield app
 
 
 def projecting_app(app: str | None, dsn: str | None) -> "Turnlog":

@@ -1,11 +1,13 @@
 """`turnlog replay`: show what happened, from the log alone."""
 
+import os
 import shlex
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import DsnOption, JsonOption, reading_app, run
+from turnlog.cli.common import DsnOption, JsonOption, run
+from turnlog.cli.reading import log_or_export
 from turnlog.cli.terminal import print_json
 from turnlog.domain.errors import NotFoundError
 
@@ -38,12 +40,20 @@ def replay(
     """
 
     async def work() -> None:
-        async with reading_app(dsn) as app:
-            events = app.replay(subject, tenant_id=tenant_id, user_id=user_id, until=until, speed=speed, follow=follow)
+        from turnlog.commands.replay import Replay
+        from turnlog.features.lifecycle import is_export
+
+        # A file that is no export may share its name with a stream. A broken export deserves its own error.
+        whole_file = is_export(subject) or (subject.endswith(".jsonl") and os.path.isfile(subject))
+        source = subject if whole_file else dsn
+        exported = whole_file or bool(dsn and is_export(dsn))
+        async with log_or_export(source, exported=exported) as app:
+            log, wanted = app._open.services.log, None if whole_file else subject
+            events = Replay(log, wanted, tenant_id, user_id, until, speed, follow and not exported)
             try:
                 await _show(events, as_json=as_json, full=full)
             except NotFoundError as error:
-                where = app._open.services.store.location
+                where = str(source) if exported else log.store.location
                 hint = f"List turns with: turnlog log --dsn {shlex.quote(where)}"
                 raise NotFoundError(f"{str(error).rstrip('.')} in {where}. {hint}") from error
 

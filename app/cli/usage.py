@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import DsnOption, JsonOption, reading_app, run
-from turnlog.cli.reading import SinceOption, TenantOption, UntilOption, UserOption, dollars, period
+from turnlog.cli.common import DsnOption, JsonOption, run
+from turnlog.cli.reading import SinceOption, TenantOption, UntilOption, UserOption, dollars, log_or_export, period
 from turnlog.cli.terminal import note, print_json, print_table
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def usage(
     groups = by.lower().replace(",", " ").split()
 
     async def read() -> "list[UsageRow]":
-        async with reading_app(dsn) as app:
+        async with log_or_export(dsn) as app:
             await app._catch_up("usage")
             return await app.usage(tenant_id=tenant_id, user_id=user_id, model=model, since=start, until=end, by=groups)
 
