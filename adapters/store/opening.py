@@ -25,7 +25,7 @@ def sqlite_path(dsn: str) -> str:
         dsn = dsn.removeprefix("sqlite:///")
     elif scheme := _SCHEME.match(dsn):
         # Only the scheme is quoted, as the rest may hold a password.
-        raise ConfigurationError(f"turnlog can't use this DSN, which starts with {scheme[0]}. {_FORMS}")
+        raise ConfigurationError(f"turnlog can't use this DSN, whose scheme is {scheme[1]}. {_FORMS}")
     elif re.search(r"\b(host|dbname|password)=", dsn):
         raise ConfigurationError(f"A DSN of keywords is not understood. {_FORMS}")
     if not dsn.strip() or "\0" in dsn:

@@ -50,6 +50,8 @@ class Asker:
         for _ in range(_MOST_SHRINKS):
             messages, tokens = (await self._window()).fit()
             tokens += self._fixed
+            if running.given and messages[0] is not running.given.messages[0]:
+                running.notice("history_left_out", "The oldest messages did not fit the window, and were left out.")
             if refused and tokens >= refused_tokens:
                 break
             messages = await with_data(running.services.log, messages, running.attachments)
