@@ -1,0 +1,1 @@
+"""Export files: the log as JSON Lines."""

@@ -1,0 +1,93 @@
+"""Forking, editing, regenerating and deleting."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Header, Response
+from pydantic import AliasChoices, Field
+
+from turnlog.adapters.http.auth import CurrentCaller
+from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.routes.chat import MentionBody
+from turnlog.adapters.http.wire import AttachmentBody, TurnChoices, Wire, attachment_from
+from turnlog.commands.logs import get_logger
+
+_Key = Annotated[str | None, Header(description="A repeat gives the first turn.")]
+
+
+class ForkBody(Wire):
+    new_stream_id: str | None = Field(None, description="Else a new UUID.")
+
+
+class Forked(Wire):
+    stream_id: str
+
+
+class RegenerateBody(TurnChoices):
+    """What is left out is as in the turn that is replaced."""
+
+    stream_id: str | None = Field(
+        None,
+        validation_alias=AliasChoices("streamId", "stream_id", "strategyId", "strategy_id"),
+        description="The conversation, where that is not the turn's own but a fork that shares it.",
+    )
+    fork: bool = Field(False, description="Leave the conversation as it is, and ask in a new fork.")
+    metadata: dict[str, Any] | None = None
+
+    def arguments(self, gateway: Gateway) -> dict[str, Any]:
+        metadata = {} if self.metadata is None else {"metadata": self.metadata}
+        return {**gateway.allowed(self.options()), **metadata, "stream_id": self.stream_id, "fork": self.fork}
+
+
+class EditBody(RegenerateBody):
+    message: str
+    mentions: list[MentionBody] | None = Field(None, fail_fast=True)
+    attachments: list[AttachmentBody] | None = Field(None, fail_fast=True)
+
+
+class AskedAgain(Wire):
+    operation_id: str
+    stream_id: str
+
+
+def add_routes(router: APIRouter, gateway: Gateway) -> None:
+    @router.post("/operations/{operation_id}/fork", status_code=201)
+    async def fork(operation_id: str, caller: CurrentCaller, body: Annotated[ForkBody | None, Body()] = None) -> Forked:
+        """Start a conversation that shares the history up to and including this turn."""
+        with gateway.admitting(caller):
+            stream_id = await gateway.client(caller).fork(operation_id, new_stream_id=body and body.new_stream_id)
+        return Forked(stream_id=stream_id)
+
+    @router.post("/operations/{operation_id}/edit", status_code=202)
+    async def edit(
+        operation_id: str, body: EditBody, caller: CurrentCaller, idempotency_key: _Key = None
+    ) -> AskedAgain:
+        """Ask another message in this turn's place. It and all later turns leave the conversation."""
+        arguments = body.arguments(gateway)
+        if body.mentions is not None:
+            arguments["mentions"] = [dict(mention) for mention in body.mentions]
+        if body.attachments is not None:
+            arguments["attachments"] = [attachment_from(file.data, file.name) for file in body.attachments]
+        with gateway.admitting(caller):
+            client = gateway.client(caller)
+            started = await client.edit(operation_id, body.message, idempotency_key=idempotency_key, **arguments)
+        return AskedAgain.model_validate(started)
+
+    @router.post("/operations/{operation_id}/regenerate", status_code=202)
+    async def regenerate(
+        operation_id: str,
+        caller: CurrentCaller,
+        body: Annotated[RegenerateBody | None, Body()] = None,
+        idempotency_key: _Key = None,
+    ) -> AskedAgain:
+        """Ask this turn's message again. It and all later turns leave the conversation."""
+        arguments = body.arguments(gateway) if body else {}
+        with gateway.admitting(caller):
+            client = gateway.client(caller)
+            started = await client.regenerate(operation_id, idempotency_key=idempotency_key, **arguments)
+        return AskedAgain.model_validate(started)
+
+    @router.delete("/streams/{stream_id}", status_code=204, response_class=Response)
+    async def delete_stream(stream_id: str, caller: CurrentCaller) -> None:
+        """Stop a conversation's turns and erase it for good. Its forks stay whole, and its id starts afresh."""
+        if pending := (await gateway.client(caller).delete(stream_id)).pending:
+            get_logger().warning("erasure_pending", reasons=pending)

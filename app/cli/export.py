@@ -1,0 +1,43 @@
+"""`turnlog export`: write events as JSON Lines."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from turnlog.cli.common import DsnOption, reading_app, run
+from turnlog.cli.terminal import note
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command("export")(export)
+
+
+def export(
+    subject: Annotated[
+        str | None,
+        typer.Argument(metavar="[ID]", help="A stream id, or an operation id for its conversation up to that turn."),
+    ] = None,
+    tenant_id: Annotated[str | None, typer.Option(metavar="T", help="Only this tenant.")] = None,
+    user_id: Annotated[str | None, typer.Option(metavar="U", help="Only this user of the tenant.")] = None,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="Write here, not to stdout. A .gz is compressed.")
+    ] = "-",
+    dsn: DsnOption = None,
+    as_json: Annotated[bool, typer.Option("--json", hidden=True, help="An export is always JSON.")] = False,
+) -> None:
+    """Write events as JSON Lines.
+
+    One conversation, a user's, a tenant's, or with no argument everyone's. It holds prompts and tracebacks too.
+    """
+
+    async def work() -> int:
+        async with reading_app(dsn) as app:
+            to = sys.stdout.buffer if output == "-" else output
+            return await app.export(subject, to=to, tenant_id=tenant_id, user_id=user_id)
+
+    events = run(work())
+    if output != "-":
+        note(f"Wrote {events:,} events to {output}.")
+    elif not events:
+        note("Nothing matched, so the export holds no events.")

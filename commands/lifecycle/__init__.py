@@ -1,0 +1,1 @@
+"""Forking, editing, exporting, importing and erasing."""
