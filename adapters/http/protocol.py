@@ -115,7 +115,7 @@ class ProtocolEncoder:
             "totalTokens": prompt + completion,
             "cachedTokens": sum(used.cache_read_tokens for used in usage),
             "toolCallCount": self._tool_calls,
-            "registeredToolCount": max((getattr(used, "tools_offered", 0) for used in usage), default=0),
+            "registeredToolCount": max((used.tools_offered for used in usage), default=0),
             "llmCallCount": len(usage),
             "subKaniPromptTokens": 0,
             "subKaniCompletionTokens": 0,

@@ -49,13 +49,15 @@ async def _serve(app: "Turnlog", host: str, port: int) -> None:
     stopped = catch_stop_signals()
     async with serving(service, listener, app):
         note(f"turnlog is serving on {url} (API reference: {url}/docs)")
-        if ipaddress.ip_address(address).is_loopback and _may_show_link(app):
-            note(f"Inspector: {url}/#token={app.token(app._settings.default_tenant, _LINK_USER, admin=True)}")
+        if app._settings.inspector:
+            note(_inspector_line(app, url, on_loopback=ipaddress.ip_address(address).is_loopback))
         await stopped()
 
 
-def _may_show_link(app: "Turnlog") -> bool:
+def _inspector_line(app: "Turnlog", url: str, *, on_loopback: bool) -> str:
     """The link is an operator's. A configured secret marks a deployment, whose output may be collected and shared."""
     settings = app._settings
-    configured = settings.auth_secret or settings.auth_secret_file
-    return settings.inspector and (not configured or sys.stderr.isatty())
+    deployed = (settings.auth_secret or settings.auth_secret_file) and not sys.stderr.isatty()
+    if deployed or not on_loopback:
+        return f"Inspector: {url}/ (sign in with a token from: turnlog token --admin)"
+    return f"Inspector: {url}/#token={app.token(settings.default_tenant, _LINK_USER, admin=True)}"

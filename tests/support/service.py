@@ -140,12 +140,12 @@ class Process(Service):
     def output(self):
         return self.log.read_text()
 
-    def signal(self, number):
+    def send_signal(self, number):
         self.process.send_signal(number)
 
     async def stop(self, how=signal.SIGTERM):
         """Give the exit code."""
-        self.signal(how)
+        self.send_signal(how)
         return await asyncio.to_thread(self.process.wait, 60)
 
     async def kill(self):

@@ -1,0 +1,62 @@
+"""Tool calls that wait for a person's decision."""
+
+from datetime import datetime
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import Field, StrictBool
+
+from turnlog.adapters.http.auth import CurrentCaller
+from turnlog.adapters.http.filtering import shown_approval
+from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.wire import Wire
+from turnlog.commands import control
+from turnlog.domain.events.turn import Approver
+from turnlog.projections.streams.views import ApprovalView
+
+
+class PendingApproval(Wire):
+    operation_id: str
+    tool_call_id: str
+    tool_name: str
+    arguments: dict[str, Any]
+    approver: Approver
+    requested_at: datetime
+    expires_at: datetime | None = None
+    stream_id: str
+    tenant_id: str
+    user_id: str
+
+
+class Decision(Wire):
+    approve: StrictBool
+    reason: str | None = Field(None, description="The model is told this of a denial.")
+
+
+class Decided(Wire):
+    operation_id: str
+    tool_call_id: str
+    decided: bool = Field(description="False if it was too late, and nothing changed.")
+
+
+def add_routes(router: APIRouter, gateway: Gateway) -> None:
+    @router.get("/approvals", response_model_exclude_none=True)
+    async def list_approvals(caller: CurrentCaller) -> list[PendingApproval]:
+        """Your calls that wait, oldest first. An operator gets everyone's."""
+        waiting: list[ApprovalView] = await (gateway.app if caller.admin else gateway.client(caller)).approvals()
+        shown = (shown_approval(approval, caller, gateway.event_filter) for approval in waiting)
+        return [PendingApproval.model_validate(approval) for approval in shown if approval]
+
+    @router.post("/operations/{operation_id}/approvals/{tool_call_id}", status_code=202)
+    async def decide(operation_id: str, tool_call_id: str, body: Decision, caller: CurrentCaller) -> Decided:
+        """Approve or deny a call. The first decision stands."""
+        decided = await control.decide(
+            gateway.services,
+            caller.reach,
+            operation_id,
+            tool_call_id,
+            body.approve,
+            actor=caller.user_id,
+            reason=body.reason,
+        )
+        return Decided(operation_id=operation_id, tool_call_id=tool_call_id, decided=decided)

@@ -1,0 +1,154 @@
+"""The caller's conversations, their messages and their attachments."""
+
+import base64
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Response
+from pydantic import Field
+
+from turnlog.adapters.http.auth import CurrentCaller
+from turnlog.adapters.http.filtering import shown_message
+from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.wire import Before, PageSize, Wire
+from turnlog.commands.attachments import load_attachment
+from turnlog.domain.content import Outcome
+from turnlog.domain.events.turn import Approver
+from turnlog.projections.streams.views import ConversationView, MessageView, OperationStatus
+
+_FILES: dict[int | str, dict[str, Any]] = {
+    200: {"description": "The file", "content": {"image/*": {}, "application/pdf": {}}}
+}
+
+
+class Stream(Wire):
+    stream_id: str
+    title: str
+    site_id: str | None = None
+    model_id: str | None = None
+    created_at: datetime
+    updated_at: datetime
+    turns: int
+    forked_from: str | None = None
+
+
+class StreamPage(Wire):
+    items: list[Stream]
+    next_cursor: int | None = Field(None, description="Absent on the last page.")
+
+
+class Rename(Wire):
+    title: str
+
+
+class MessageMention(Wire):
+    type: str
+    id: str
+    display_name: str
+
+
+class MessageAttachment(Wire):
+    attachment_id: str
+    media_type: str
+    name: str | None = None
+    size: int
+
+
+class MessageToolCall(Wire):
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    result: str | None = None
+    outcome: Outcome | None = None
+    approval: Literal["pending", "approved", "denied"] | None = None
+    approver: Approver | None = None
+
+
+class MessageUsage(Wire):
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    cost_usd: str | None = None
+
+
+class StreamMessage(Wire):
+    role: Literal["user", "assistant"]
+    content: str
+    timestamp: datetime
+    status: OperationStatus = Field(description="Its turn's.")
+    operation_id: str | None = None
+    mentions: list[MessageMention] | None = None
+    attachments: list[MessageAttachment] | None = None
+    model_id: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[MessageToolCall] | None = None
+    usage: MessageUsage | None = None
+    stop_reason: str | None = None
+    error_code: str | None = None
+    error: str | None = None
+
+
+class MessagePage(Wire):
+    items: list[StreamMessage]
+    next_cursor: int | None = Field(None, description="For the page of earlier messages. Absent if there are none.")
+
+
+def add_routes(router: APIRouter, gateway: Gateway) -> None:
+    @router.get("/streams", response_model_exclude_none=True)
+    async def list_streams(
+        caller: CurrentCaller,
+        search: Annotated[str | None, Query(max_length=1_000, description="In titles and messages.")] = None,
+        site_id: Annotated[str | None, Query(alias="siteId")] = None,
+        limit: PageSize = 50,
+        before: Before = None,
+    ) -> StreamPage:
+        """Your conversations, the most recently active first."""
+        found: list[ConversationView] = await gateway.client(caller).conversations(
+            search=search or None, site_id=site_id or None, limit=limit + 1, before=before
+        )
+        cursor = found[limit - 1].cursor if len(found) > limit else None
+        return StreamPage(items=[_stream(view) for view in found[:limit]], next_cursor=cursor)
+
+    @router.get("/streams/{stream_id}", response_model_exclude_none=True)
+    async def get_stream(stream_id: str, caller: CurrentCaller) -> Stream:
+        return _stream(await gateway.client(caller).conversation(stream_id))
+
+    @router.patch("/streams/{stream_id}", response_model_exclude_none=True)
+    async def rename_stream(stream_id: str, body: Rename, caller: CurrentCaller) -> Stream:
+        client = gateway.client(caller)
+        await client.rename(stream_id, body.title)
+        return _stream(await client.conversation(stream_id))
+
+    @router.get("/streams/{stream_id}/messages", response_model_exclude_none=True)
+    async def list_messages(
+        stream_id: str, caller: CurrentCaller, limit: PageSize = 50, before: Before = None
+    ) -> MessagePage:
+        """The last `limit` turns, oldest first. An unfinished turn has only its user's message: subscribe to it."""
+        client = gateway.client(caller)
+        found: list[MessageView] = await client.messages(stream_id, limit=limit + 1, before=before)
+        if not found:
+            await client.conversation(stream_id)
+        turns = sorted({message.cursor for message in found})
+        cursor = turns[1] if len(turns) > limit else None
+        page = (message for message in found if cursor is None or message.cursor >= cursor)
+        shown = (shown_message(message, caller, gateway.event_filter) for message in page)
+        return MessagePage(items=[_message(message) for message in shown if message], next_cursor=cursor)
+
+    @router.get("/attachments/{attachment_id}", response_class=Response, responses=_FILES)
+    async def get_attachment(attachment_id: str, caller: CurrentCaller) -> Response:
+        """A file that came with one of your messages."""
+        stored = await load_attachment(gateway.services.log, caller.reach, attachment_id)
+        headers = {"Content-Security-Policy": "default-src 'none'; sandbox"}
+        return Response(base64.b64decode(stored.data), media_type=stored.media_type, headers=headers)
+
+
+def _stream(view: ConversationView) -> Stream:
+    return Stream.model_validate({**dict(view), "model_id": view.model})
+
+
+def _message(view: MessageView) -> StreamMessage:
+    present = {name: value for name, value in view.model_dump(mode="json").items() if value}
+    renamed = {"content": view.text, "timestamp": view.created_at, "model_id": view.model}
+    return StreamMessage.model_validate({**present, **renamed})

@@ -1,0 +1,58 @@
+"""`turnlog cancel`: stop a turn."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from turnlog.cli.common import DsnOption, JsonOption, reading_app, run
+from turnlog.cli.terminal import print_json, say
+from turnlog.domain.errors import NotFoundError
+
+if TYPE_CHECKING:
+    from turnlog import Turnlog
+
+_WAIT_SECONDS = 3
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command("cancel")(cancel)
+
+
+def cancel(
+    operation_id: Annotated[str, typer.Argument(metavar="OPERATION", help="The turn, from turnlog status.")],
+    dsn: DsnOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Stop a turn, wherever it runs.
+
+    What it has said so far is kept. If no worker is up, the next one that starts ends it.
+    """
+    cancelled, status = run(_cancel(reading_app(dsn), operation_id))
+    if as_json:
+        print_json({"operation_id": operation_id, "cancelled": cancelled, "status": status})
+    elif not cancelled:
+        say(f"{operation_id} was already over: {status}.")
+    elif status is None:
+        say(f"The cancel is recorded. {operation_id} ends as soon as a worker sees it.")
+    else:
+        say(f"{operation_id} has ended: {status}.")
+
+
+async def _cancel(app: "Turnlog", operation_id: str) -> tuple[bool, str | None]:
+    import asyncio
+
+    from turnlog.commands import control
+
+    async with app:
+        services, status = app._open.services, None
+        try:
+            await control.opening_of(services, None, operation_id)
+        except NotFoundError:
+            where = services.store.location
+            raise NotFoundError(f"No turn {operation_id} in {where}. List the live ones with: turnlog status") from None
+        cancelled = await app.cancel(operation_id)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_WAIT_SECONDS if cancelled else None):
+                status = (await control.wait(services, None, operation_id)).status
+        return cancelled, None if status == "waiting" else status

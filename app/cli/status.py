@@ -1,0 +1,78 @@
+"""`turnlog status`: the stores, the unfinished turns and the projectors' lag."""
+
+from typing import TYPE_CHECKING
+
+import typer
+
+from turnlog.cli.common import DsnOption, JsonOption, reading_app, run
+from turnlog.cli.terminal import complain, one_line, print_json, print_table, say
+from turnlog.domain.errors import StoreUnavailableError
+
+if TYPE_CHECKING:
+    from turnlog.commands.status import Status
+
+_MOST_ROWS = 50
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command("status")(status)
+
+
+def status(dsn: DsnOption = None, as_json: JsonOption = False) -> None:
+    """Show the stores, live turns and projector lag.
+
+    It writes nothing, and exits 1 if a store can't be reached or a projector has failed.
+    """
+    found = run(_status(dsn))
+    if as_json:
+        print_json(found)
+    else:
+        _show(found)
+    if trouble := _trouble(found):
+        complain(trouble)
+        raise typer.Exit(1)
+
+
+async def _status(dsn: str | None) -> "Status":
+    from turnlog.commands.status import Status
+
+    try:
+        async with reading_app(dsn) as app:
+            return await app.status()
+    except StoreUnavailableError as error:
+        return Status(ready=False, stores={"database": False}, error=str(error))
+
+
+def _show(found: "Status") -> None:
+    say("Stores: " + ", ".join(f"{name} {'ok' if up else 'unreachable'}" for name, up in found.stores.items()))
+    if found.turns is None:
+        return
+    say("Turns: " + ", ".join(f"{count:,} {state}" for state, count in found.turns))
+    if found.unfinished:
+        say()
+        rows = [
+            (
+                turn.operation_id,
+                turn.state + ", cancelling" * turn.cancelled,
+                turn.tenant_id,
+                turn.app,
+                turn.worker or "",
+            )
+            for turn in found.unfinished[:_MOST_ROWS]
+        ]
+        print_table(("operation", "state", "tenant", "application", "worker"), rows)
+        if len(found.unfinished) > _MOST_ROWS:
+            say(f"... and {len(found.unfinished) - _MOST_ROWS:,} more, which --json lists.")
+    say()
+    lags = [
+        (lag.name, lag.state, f"{lag.lag_events:,}", f"{lag.lag_seconds:.1f}", one_line(lag.error or "", 80))
+        for lag in found.projectors
+    ]
+    behind = ("events behind", "seconds behind")
+    print_table(("projector", "state", *behind, "error"), lags, right=behind)
+
+
+def _trouble(found: "Status") -> str | None:
+    if failed := [projector.name for projector in found.projectors if projector.state == "failed"]:
+        return f"The projector {failed[0]} has failed. Once it is mended, run: turnlog rebuild {failed[0]}"
+    return found.error or (None if all(found.stores.values()) else "Redis can't be reached. Turns go on without it.")

@@ -1,0 +1,43 @@
+"""`turnlog token`: a token for the HTTP service."""
+
+from typing import Annotated
+
+import typer
+
+from turnlog.cli.common import AppOption, JsonOption, build_app, configure_logging
+from turnlog.cli.terminal import print_json, say
+from turnlog.domain.errors import InvalidInputError
+
+
+def register(cli: typer.Typer) -> None:
+    cli.command("token")(token)
+
+
+def token(
+    tenant_id: Annotated[
+        str | None, typer.Option("--tenant-id", metavar="TENANT", help="Else TURNLOG_DEFAULT_TENANT, or default.")
+    ] = None,
+    user_id: Annotated[
+        str | None, typer.Option("--user-id", metavar="USER", help="Needed, except with --admin.")
+    ] = None,
+    admin: Annotated[bool, typer.Option("--admin", help="An operator's, which reaches every tenant's turns.")] = False,
+    hours: Annotated[float, typer.Option("--hours", metavar="HOURS", help="How long it lasts.")] = 24,
+    dsn: Annotated[str | None, typer.Option("--dsn", hidden=True, help="Unused: a token needs no database.")] = None,
+    app: AppOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print a token for the HTTP service.
+
+    It is signed with TURNLOG_AUTH_SECRET, or else with the secret that turnlog keeps in a private file.
+    """
+    if user_id is None and not admin:
+        raise InvalidInputError("Say whose token it is with --user-id, or make an operator's with --admin.")
+    configure_logging("critical")
+    signer = build_app(app)
+    tenant_id = signer._settings.default_tenant if tenant_id is None else tenant_id
+    user_id = "operator" if user_id is None else user_id
+    signed = signer.token(tenant_id, user_id, admin=admin, hours=hours)
+    if as_json:
+        print_json({"token": signed, "tenant_id": tenant_id, "user_id": user_id, "admin": admin})
+    else:
+        say(signed)
