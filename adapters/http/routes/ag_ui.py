@@ -1,0 +1,118 @@
+"""AG-UI's HTTP transport. Of the history that it posts, only the last user message is read."""
+
+from typing import Any
+
+from fastapi import APIRouter, Response
+from pydantic import StrictBool
+
+from turnlog.adapters.http import sse
+from turnlog.adapters.http.auth import CurrentCaller
+from turnlog.adapters.http.caller import Caller
+from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.routes.front_ends import Choices, answer, checked, frames
+from turnlog.adapters.http.wire import Wire, attachment_from
+from turnlog.commands.attachments import Attachment
+from turnlog.commands.front_ends import runs
+from turnlog.commands.front_ends.messages import Answer, find_answer, last_turn
+from turnlog.commands.front_ends.runs import Decision, Run
+from turnlog.domain.conversation import Conversation
+from turnlog.domain.errors import InvalidInputError, MissingExtraError
+from turnlog.domain.events.turn import ExtensionEvent
+from turnlog.domain.names import check_name
+from turnlog.domain.strategy.strategy import Strategy, strategy_id_of
+from turnlog.domain.strategy.views import snapshot_view
+from turnlog.domain.text import scrub
+
+try:
+    from ag_ui import core as ui
+
+    from turnlog.adapters.http.routes.ag_ui_events import AgUiEncoder
+except ImportError as error:
+    raise MissingExtraError("AG-UI", "ag-ui-protocol") from error
+
+
+class _Verdict(Wire):
+    approved: StrictBool
+    reason: str | None = None
+
+
+def add_routes(router: APIRouter, gateway: Gateway) -> None:
+    @router.post("/ag-ui", response_class=Response, responses=sse.DOCUMENTED)
+    async def ag_ui_run(body: ui.RunAgentInput, caller: CurrentCaller) -> Response:
+        """One AG-UI run. `threadId` is the conversation's stream id, and `forwardedProps` holds the turn's options."""
+        check_name("threadId", body.thread_id)
+        check_name("runId", body.run_id)
+        run, kept = await _run(gateway, caller, body)
+        strategy = await _strategy(gateway, caller, body.thread_id)
+        encoder = AgUiEncoder(run.operation_id, body, body.messages[:kept], strategy)
+        return gateway.stream(frames(gateway, caller, run, encoder, _as_json))
+
+
+async def _run(gateway: Gateway, caller: Caller, body: ui.RunAgentInput) -> tuple[Run, int]:
+    """The run, and how many of the client's messages stand before what it will send."""
+    services, owner, messages = gateway.services, caller.owner, body.messages
+    choices = checked(Choices, body.forwarded_props if isinstance(body.forwarded_props, dict) else {}, "forwardedProps")
+    asked = next(((index + 1, m) for index, m in reversed(list(enumerate(messages))) if m.role == "user"), None)
+    kept, message = asked or (len(messages), None)
+    answered = kept < len(messages)
+    earlier = await find_answer(services, owner, body.thread_id, message.id, expected=answered) if message else None
+    if body.resume:
+        decisions = [_decision(index, entry) for index, entry in enumerate(body.resume)]
+        resumed = await runs.decide(services, owner, body.thread_id, decisions)
+        if message is None or earlier or answered:
+            return resumed, len(messages)
+        if any(decision.approved for decision in decisions):
+            choices.on_busy = "enqueue"  # The new message must not cancel what was approved with it.
+    if not isinstance(message, ui.UserMessage):
+        if unfinished := await last_turn(services, owner, body.thread_id, unfinished=True):
+            return Run(unfinished), kept
+        raise InvalidInputError("A run needs a user message, or `resume`, or an unfinished answer to go on with.")
+    text, files = _content(message)
+    if earlier and earlier.opening.text == scrub(text) and _rejoins(earlier, body.run_id, answered):
+        return Run(earlier.operation_id), kept
+    choices.metadata = {**(choices.metadata or {}), "runId": body.run_id}
+    return await answer(gateway, caller, choices.submission(body.thread_id, message.id, text, files), earlier), kept
+
+
+def _rejoins(earlier: Answer, run_id: str, shows_answer: bool) -> bool:
+    """AG-UI has no flag for a regenerate: a client takes a finished answer away, and makes a new run."""
+    repeated = earlier.opening.metadata.get("runId") == run_id
+    return repeated or earlier.status is None or (shows_answer and earlier.status == "completed")
+
+
+def _decision(index: int, entry: ui.ResumeEntry) -> Decision:
+    if entry.status == "cancelled":
+        return Decision(entry.interrupt_id, False)
+    verdict = checked(_Verdict, entry.payload, "resume", index, "payload")
+    return Decision(entry.interrupt_id, verdict.approved, verdict.reason)
+
+
+def _content(message: ui.UserMessage) -> tuple[str, list[Attachment]]:
+    if isinstance(message.content, str):
+        return message.content, []
+    texts, files = [], []
+    for part in message.content:
+        if isinstance(part, ui.TextPart):
+            texts.append(part.text)
+        elif part.source.type == "file":
+            raise InvalidInputError("An attachment must be sent as data. A provider's file id can't be stored.")
+        else:
+            name = part.metadata.get("filename") if isinstance(part.metadata, dict) else None
+            files.append(attachment_from(part.source.value, name if isinstance(name, str) else None))
+    return "\n\n".join(texts), files
+
+
+async def _strategy(gateway: Gateway, caller: Caller, stream_id: str) -> Any:
+    """From the log, as a stream must not depend on a projector. It passes the filter as the event that carries it."""
+    log = gateway.services.log
+    conversation_id = await log.call(log.store.find, Conversation.kind, caller.owner, stream_id)
+    strategy = await log.load(Strategy, strategy_id_of(conversation_id)) if conversation_id else None
+    if strategy is None:
+        return None
+    payload = {"graphId": stream_id, "graphSnapshot": snapshot_view(strategy.state)}
+    shown = gateway.shown(caller, ExtensionEvent(name="graph_snapshot", payload=payload))
+    return shown.payload.get("graphSnapshot") if isinstance(shown, ExtensionEvent) else None
+
+
+def _as_json(event: ui.BaseEvent) -> Any:
+    return event.model_dump(mode="json", by_alias=True)

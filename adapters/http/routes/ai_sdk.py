@@ -1,0 +1,127 @@
+"""The Vercel AI SDK's chat transport. Of the history that it posts, only the last message is read."""
+
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Header, Query, Response
+from pydantic import Field, StrictBool
+
+from turnlog.adapters.http import sse
+from turnlog.adapters.http.auth import CurrentCaller
+from turnlog.adapters.http.caller import Caller
+from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.routes.ai_sdk_chunks import AiSdkEncoder
+from turnlog.adapters.http.routes.front_ends import Choices, answer, checked, frames
+from turnlog.adapters.http.wire import Wire, attachment_from
+from turnlog.commands import control
+from turnlog.commands.front_ends import runs
+from turnlog.commands.front_ends.messages import find_answer, last_turn
+from turnlog.commands.front_ends.runs import Decision, Run
+from turnlog.domain.errors import InvalidInputError, NotFoundError
+
+SdkVersion = Annotated[
+    int,
+    Header(alias="X-AI-SDK-Version", ge=1, description="The `ai` package's major version. Needed before version 7."),
+]
+_FIRST_WITH_RESET = 7
+
+
+class UiApproval(Wire):
+    id: str
+    approved: StrictBool | None = None
+    reason: str | None = None
+
+
+class UiPart(Wire):
+    type: str
+    text: str = ""
+    url: str = ""
+    filename: str | None = None
+    state: str | None = None
+    approval: UiApproval | None = None
+
+
+class UiMessage(Wire):
+    id: str
+    role: str
+    parts: list[UiPart]
+
+
+class AiSdkRequest(Choices):
+    id: str = Field(description="The chat's id, which is the conversation's stream id.")
+    messages: list[dict[str, Any]] = Field(default_factory=list, description="`UIMessage`s. Only the last is read.")
+    message: dict[str, Any] | None = Field(None, description="The last message, in place of `messages`.")
+    trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
+    message_id: str | None = None
+
+    def last(self) -> UiMessage | None:
+        """Or an earlier answer that `messageId` names, in which the user has only now answered an approval."""
+        if self.message is not None:
+            return checked(UiMessage, self.message, "message")
+        answers = {str(item.get("id")): at for at, item in enumerate(self.messages) if item.get("role") == "assistant"}
+        named = self.message_id if self.trigger == "submit-message" else None
+        at = answers[named] if named in answers else len(self.messages) - 1
+        return checked(UiMessage, self.messages[at], "messages", at) if self.messages else None
+
+
+def add_routes(router: APIRouter, gateway: Gateway) -> None:
+    def reply(caller: Caller, run: Run, version: int) -> Response:
+        encoder = AiSdkEncoder(run.operation_id, can_reset=version >= _FIRST_WITH_RESET)
+        chunks = frames(gateway, caller, run, encoder, dict, b"data: [DONE]\n\n")
+        return gateway.stream(chunks, {"x-vercel-ai-ui-message-stream": "v1"})
+
+    @router.post("/ai-sdk", response_class=Response, responses=sse.DOCUMENTED)
+    async def ai_sdk_chat(
+        body: AiSdkRequest, caller: CurrentCaller, version: SdkVersion = _FIRST_WITH_RESET
+    ) -> Response:
+        """Send, edit or regenerate a message, or answer approvals, and read the answer as a UI message stream."""
+        return reply(caller, await _run(gateway, caller, body), version)
+
+    @router.get(
+        "/ai-sdk/{chat_id}/stream",
+        response_class=Response,
+        responses={**sse.DOCUMENTED, 204: {"description": "The chat's last answer is over"}},
+    )
+    async def ai_sdk_resume(
+        chat_id: str,
+        caller: CurrentCaller,
+        message_id: Annotated[str | None, Query(alias="messageId", description="This answer, even if over.")] = None,
+        version: SdkVersion = _FIRST_WITH_RESET,
+    ) -> Response:
+        """The chat's unfinished answer, from its start."""
+        services = gateway.services
+        if message_id and (await control.opening_of(services, caller.owner, message_id)).stream_id != chat_id:
+            raise NotFoundError(f"This chat has no answer {message_id!r}.")
+        operation_id = message_id or await last_turn(services, caller.owner, chat_id, unfinished=True)
+        return reply(caller, Run(operation_id), version) if operation_id else Response(status_code=204)
+
+
+async def _run(gateway: Gateway, caller: Caller, body: AiSdkRequest) -> Run:
+    last, regenerate = body.last(), body.trigger == "regenerate-message"
+    if last and last.role == "user":
+        again = regenerate or body.message_id == last.id
+        earlier = await find_answer(gateway.services, caller.owner, body.id, last.id, expected=again)
+        if earlier and not again:
+            return Run(earlier.operation_id)
+        text = "\n\n".join(part.text for part in last.parts if part.type == "text")
+        files = [attachment_from(part.url, part.filename) for part in last.parts if part.type == "file"]
+        return await answer(gateway, caller, body.submission(body.id, last.id, text, files), earlier)
+    if regenerate:
+        return await _regenerate(gateway, caller, body)
+    decisions = [
+        Decision(part.approval.id, part.approval.approved, part.approval.reason)
+        for part in (last.parts if last else ())
+        if part.state == "approval-responded" and part.approval and part.approval.approved is not None
+    ]
+    if not decisions:
+        raise InvalidInputError("The last message must be the user's, or answer an approval. The log is the history.")
+    return await runs.decide(gateway.services, caller.owner, body.id, decisions)
+
+
+async def _regenerate(gateway: Gateway, caller: Caller, body: AiSdkRequest) -> Run:
+    """For a client that names the answer, or means the last one, and does not send the question again."""
+    operation_id = body.message_id or await last_turn(gateway.services, caller.owner, body.id)
+    if operation_id is None:
+        raise NotFoundError("This chat has no answer to regenerate.")
+    options = gateway.allowed(body.options())
+    with gateway.admitting(caller):
+        return Run((await gateway.client(caller).regenerate(operation_id, stream_id=body.id, **options)).operation_id)

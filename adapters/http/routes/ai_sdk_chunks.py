@@ -1,0 +1,207 @@
+"""A turn as the chunks of the AI SDK's UI message stream. The assistant message's id is the turn's operation id."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from turnlog.domain.events import turn as events
+from turnlog.domain.events.base import Event
+from turnlog.domain.text import nests_deeper_than
+
+Chunk = dict[str, Any]
+
+_Call = events.ToolCallStartEvent | events.ApprovalRequestedEvent
+_FINISH_REASONS = {
+    "max_tokens": "length",
+    "length": "length",
+    "refusal": "content-filter",
+    "content_filter": "content-filter",
+}
+_SILENT = frozenset(
+    {"user_message", "model_selected", "message_start", "assistant_message", "tool_call_end", "turn_waiting"}
+)
+# The client's JSON parser throws on these keys, and would end the stream.
+_POISON = re.compile(r'"(?:__proto__|prototype)": ')
+# The client posts its messages back, and a body that nests 64 deep is refused.
+_DEEPEST = 48
+
+
+class AiSdkEncoder:
+    """`can_reset` says that the client knows `reset-step`, on which those before version 7 throw."""
+
+    def __init__(self, operation_id: str, *, can_reset: bool) -> None:
+        self._operation_id, self._can_reset = operation_id, can_reset
+        self._part: tuple[str, str] | None = None
+        self._in_step = False
+        self._step_stands = False
+        """Its model call is over, and no retry can take it back."""
+        self._forming: dict[str, str] = {}
+        """The names of the calls whose arguments are still coming."""
+        self._called: set[str] = set()
+        self._spoke = False
+        self._model: str | None = None
+        self._tokens = {"inputTokens": 0, "outputTokens": 0, "totalTokens": 0}
+        self._error = "The turn failed."
+
+    def begin(self) -> Iterator[Chunk]:
+        yield {"type": "start", "messageId": self._operation_id}
+
+    def skip(self, event: Event, version: int) -> None:
+        list(self.feed(event, version))
+        if isinstance(event, events.TurnWaitingEvent):
+            list(self._finish_step())
+
+    def feed(self, event: Event, version: int) -> Iterator[Chunk]:
+        match event:
+            case events.TextDeltaEvent():
+                yield from self._say("text", event.text, version)
+            case events.ThinkingDeltaEvent():
+                yield from self._say("reasoning", event.text, version)
+            case events.ResponseCompleteEvent() if not self._spoke:
+                yield from self._say("text", event.text, version)
+            case events.ModelSelectedEvent():
+                self._model = event.model
+            case events.ToolCallDeltaEvent():
+                yield from self._fragment(event)
+            case events.ToolCallStartEvent() | events.ApprovalRequestedEvent():
+                yield from self._call(event)
+            case events.ToolResultEvent() if event.tool_call_id in self._called:
+                yield _result(event)
+            case events.AttemptSupersededEvent():
+                yield from self._take_back(event)
+            case events.UsageEvent():
+                self._tokens["inputTokens"] += event.input_tokens
+                self._tokens["outputTokens"] += event.output_tokens
+                self._tokens["totalTokens"] += event.input_tokens + event.output_tokens
+            case events.ErrorEvent():
+                self._error = event.message
+            case events.MessageEndEvent():
+                yield from self._end(event)
+            case events.ExtensionEvent():
+                yield _data(event.name, event.payload)
+            case _ if event.type not in _SILENT:
+                yield _data(event.type, event.model_dump(mode="json"))
+
+    def settle(self) -> Iterator[Chunk]:
+        self._step_stands = self._in_step
+        yield from self._close()
+
+    def pause(self, approvals: Mapping[str, events.ApprovalRequestedEvent]) -> Iterator[Chunk]:
+        for approval_id, approval in approvals.items():
+            yield {"type": "tool-approval-request", "approvalId": approval_id, "toolCallId": approval.tool_call_id}
+        yield from self._finish_step()
+        yield self._finish("tool-calls")
+
+    def _say(self, kind: str, text: str, version: int) -> Iterator[Chunk]:
+        if not text:
+            return
+        yield from self._model_step()
+        if self._part is None or self._part[0] != kind:
+            yield from self._close()
+            self._part = kind, f"{kind}-{version}"
+            yield {"type": f"{kind}-start", "id": self._part[1]}
+        self._spoke |= kind == "text"
+        yield {"type": f"{kind}-delta", "id": self._part[1], "delta": text}
+
+    def _fragment(self, event: events.ToolCallDeltaEvent) -> Iterator[Chunk]:
+        call_id = event.tool_call_id
+        if event.tool_name and call_id not in self._forming and call_id not in self._called:
+            yield from self._model_step()
+            yield from self._close()
+            self._forming[call_id] = event.tool_name
+            yield _tool("input-start", call_id, toolName=event.tool_name)
+        if call_id in self._forming and event.args_delta:
+            yield {"type": "tool-input-delta", "toolCallId": call_id, "inputTextDelta": event.args_delta}
+
+    def _call(self, event: _Call) -> Iterator[Chunk]:
+        if event.tool_call_id in self._called:
+            return
+        if not self._in_step:
+            yield from self._model_step()
+        yield from self._close()
+        self._called.add(event.tool_call_id)
+        self._forming.pop(event.tool_call_id, None)
+        self._step_stands = True
+        yield _tool("input-available", event.tool_call_id, toolName=event.tool_name, input=_safe(event.arguments))
+
+    def _model_step(self) -> Iterator[Chunk]:
+        """Each model call opens a step, so a retry takes back exactly the last step."""
+        if self._step_stands:
+            yield from self._finish_step()
+        if not self._in_step:
+            self._in_step, self._step_stands = True, False
+            yield {"type": "start-step"}
+
+    def _close(self) -> Iterator[Chunk]:
+        if self._part:
+            yield {"type": f"{self._part[0]}-end", "id": self._part[1]}
+            self._part = None
+
+    def _finish_step(self) -> Iterator[Chunk]:
+        yield from self._close()
+        for call_id, name in self._forming.items():
+            yield _tool("input-error", call_id, toolName=name, input={}, errorText="The call was never made.")
+        self._forming = {}
+        if self._in_step:
+            self._in_step = False
+            yield {"type": "finish-step"}
+
+    def _take_back(self, event: events.AttemptSupersededEvent) -> Iterator[Chunk]:
+        if not self._in_step or self._step_stands:
+            return
+        if self._can_reset:
+            self._part, self._forming = None, {}
+            yield {"type": "reset-step"}
+        else:
+            yield from self._close()
+            yield {"type": "data-attempt_superseded", "data": {"attempt": event.attempt}}
+            yield from self._finish_step()
+
+    def _end(self, event: events.MessageEndEvent) -> Iterator[Chunk]:
+        yield from self._finish_step()
+        if event.status == "failed":
+            yield {"type": "error", "errorText": self._error}
+            yield self._finish("error")
+        elif event.status == "cancelled":
+            yield {"type": "abort", "reason": "cancelled"}
+        else:
+            yield self._finish(_FINISH_REASONS.get(event.stop_reason or "", "stop"))
+
+    def _finish(self, reason: str) -> Chunk:
+        metadata = {"model": self._model, "usage": dict(self._tokens)}
+        return {"type": "finish", "finishReason": reason, "messageMetadata": metadata}
+
+
+def _tool(kind: str, call_id: str, **fields: Any) -> Chunk:
+    # `providerExecuted` keeps the client from running the tool itself, or from asking again once it has a result.
+    return {"type": f"tool-{kind}", "toolCallId": call_id, **fields, "providerExecuted": True}
+
+
+def _result(event: events.ToolResultEvent) -> Chunk:
+    if event.outcome == "denied":
+        return {"type": "tool-output-denied", "toolCallId": event.tool_call_id}
+    if event.outcome != "ok":
+        return _tool("output-error", event.tool_call_id, errorText=event.result)
+    return _tool("output-available", event.tool_call_id, output=_structured(event.result))
+
+
+def _structured(result: str) -> Any:
+    """A JSON object or array goes as one, since a tool's component reads its fields."""
+    if not result.startswith(("{", "[")):
+        return result
+    try:
+        value = json.loads(result)
+        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError):
+        return result
+    return _safe(value)
+
+
+def _data(name: str, payload: Any) -> Chunk:
+    return {"type": f"data-{name}", "data": _safe(payload), "transient": True}
+
+
+def _safe(value: Any) -> Any:
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if _POISON.search(text) or nests_deeper_than(value, _DEEPEST) else value

@@ -1,0 +1,19 @@
+import pytest
+
+from tests.support.service import make_service, serve  # noqa: F401
+from tests.support.shop import Shop
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+@pytest.fixture
+async def service(make_service, shop):  # noqa: F811
+    return await make_service(**shop.arguments)
+
+
+@pytest.fixture
+async def sqlite_service(serve, open_app, sqlite_dsn, shop):  # noqa: F811
+    return await serve(await open_app(sqlite_dsn, **shop.arguments))

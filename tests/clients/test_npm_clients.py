@@ -1,0 +1,45 @@
+"""The real JavaScript clients against a running server. The scenes are in the .mjs files beside this one."""
+
+import asyncio
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.needs import missing, needs_program
+from tests.support.service import make_service, serve, token  # noqa: F401
+from tests.support.shop import PNG, Shop
+from tests.support.turns import assert_sound
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(420)]
+
+
+@pytest.fixture(scope="session")
+def project(tmp_path_factory):
+    """A copy, so that nothing is installed into the repository."""
+    folder = tmp_path_factory.mktemp("clients")
+    shutil.copytree(Path(__file__).parent, folder, dirs_exist_ok=True)
+    command = [needs_program("npm"), "install", "--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"]
+    installed = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=240)
+    if installed.returncode:
+        missing(f"npm could not install the clients: {installed.stderr[-500:]}")
+    return folder
+
+
+@pytest.mark.parametrize(("scenes", "refunds"), [("ag_ui.test.mjs", [5]), ("ai_sdk.test.mjs", [5, 5])])
+async def test_a_real_client_drives_the_server(make_service, project, scenes, refunds):  # noqa: F811
+    shop = Shop()
+    service = await make_service(**shop.arguments)
+    strategy = await service.app.as_user("t1", "u1").strategies.create({"root": {"searchName": "kinases"}}, name="K")
+    env = {**os.environ, "API": f"{service.url}/api/v1", "TOKEN": token(), "PNG": PNG, "STRATEGY": strategy.id}
+    command = [needs_program("node"), "--test-reporter=tap", scenes]
+    done = await asyncio.to_thread(
+        subprocess.run, command, cwd=project, env=env, capture_output=True, text=True, timeout=170
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"^# pass [1-9]", done.stdout, re.MULTILINE)
+    assert shop.refunds == refunds
+    await assert_sound(service.app)
