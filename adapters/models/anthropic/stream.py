@@ -79,6 +79,9 @@ class MessageFold:
                 if block := self._blocks.get(event["index"]):
                     yield from self._close(block)
             case "message_start":
+                if self._blocks:
+                    # A proxy that retries may splice a new reply onto half of an old one, whose calls must not run.
+                    raise ModelError("The provider's stream began again in mid-answer.", retryable=True)
                 message = event["message"]
                 for index, given in enumerate(message.get("content") or ()):
                     yield from self._open(index, _Block(given))

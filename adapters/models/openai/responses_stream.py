@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from turnlog.adapters.models.errors import ProviderFault
 from turnlog.adapters.models.openai.usage import read_usage
 from turnlog.adapters.models.transcript import Json, tool_call
-from turnlog.commands.ports.model import ModelItem, ModelReply
+from turnlog.commands.ports.model import ModelError, ModelItem, ModelReply
 from turnlog.domain.content import Part, RawPart, TextPart, ThinkingPart, ToolCallPart
 from turnlog.domain.events.turn import ExtensionEvent, NoticeEvent, ThinkingDeltaEvent, ToolCallDeltaEvent
 from turnlog.domain.text import scrub, scrub_deep
@@ -18,6 +18,7 @@ class ResponseFold:
     def __init__(self) -> None:
         self._items: dict[int, Json] = {}
         self._streamed: defaultdict[int, list[str]] = defaultdict(list)
+        self._speaking: int | None = None
         self._stop_reason: str | None = None
 
     @property
@@ -35,6 +36,9 @@ class ResponseFold:
                 yield from self._say(index, "reasoning", "\n\n")
             case "response.function_call_arguments.delta":
                 yield from self._say(index, "function_call", event["delta"])
+            case "response.created" if self._items:
+                # A proxy that retries may splice a new reply onto half of an old one, whose calls must not run.
+                raise ModelError("The provider's stream began again in mid-answer.", retryable=True)
             case "response.output_item.added":
                 self._items[index] = event["item"]
             case "response.output_item.done":
@@ -65,6 +69,10 @@ class ResponseFold:
         if not text:
             return
         item = self._items.setdefault(index, {"type": kind})
+        if kind == "message":
+            if self._speaking not in (None, index):  # Commentary and the final answer are messages of their own.
+                text = f"\n\n{text}"
+            self._speaking = index
         self._streamed[index].append(text)
         if kind == "message":
             yield text

@@ -6,7 +6,20 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support.strict_provider import WIRES, Call, Cut, Fail, HttpError, Raw, Reset, Stall, Stop, Text, Thinking
+from tests.support.strict_provider import (
+    WIRES,
+    Call,
+    Cut,
+    Fail,
+    HttpError,
+    Raw,
+    Reset,
+    Restart,
+    Stall,
+    Stop,
+    Text,
+    Thinking,
+)
 from tests.support.strict_provider.attempts import HELLO, attempt
 from turnlog.commands.ports.model import Model, ModelError, ModelRequest, RequestRejectedError, TokenCounts, ToolSpec
 from turnlog.domain.content import AttachmentPart, Message, TextPart, text_message
@@ -61,6 +74,16 @@ async def test_a_stream_that_stops_early_is_a_failure_worth_retrying(provider, c
     with pytest.raises(ModelError) as raised:
         await attempt(connect(wire))
     assert raised.value.retryable and len(provider.requests) == 1
+
+
+@pytest.mark.parametrize("wire", ["anthropic", "responses"])
+async def test_a_reply_spliced_onto_half_of_another_is_a_failure_worth_retrying(provider, connect, wire):
+    provider.queue([Restart(), "Twelve."], [Call("add"), Restart(), "Twelve."])
+    model = connect(wire)
+    assert (await attempt(model)).text == "Twelve."
+    with pytest.raises(ModelError, match="began again") as raised:
+        await attempt(model)
+    assert raised.value.retryable
 
 
 @pytest.mark.parametrize("body", [b"", b"<html>Sign in</html>", b"event: x\ndata: {oops\n\n", b"event: x\ndata: 7\n\n"])

@@ -208,3 +208,9 @@ def test_an_option_is_obeyed_or_reported(name, base_url, options, sent, noticed)
     prepared, plain = prepare(name, base_url, **options), prepare(name, base_url)
     assert prepared.body == plain.body | sent
     assert [noticed in notice for notice in prepared.notices] == ([True] if noticed else [])
+
+
+async def test_commentary_and_the_final_answer_do_not_run_together(provider, connect):
+    provider.queue(["I will look it up.", "It is Paris."])
+    done = await attempt(connect("responses"))
+    assert done.text == done.message.text == "I will look it up.\n\nIt is Paris."

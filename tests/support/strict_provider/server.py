@@ -19,6 +19,7 @@ from tests.support.strict_provider.steps import (
     Interleaved,
     Raw,
     Reset,
+    Restart,
     Stall,
     Stop,
     Text,
@@ -187,6 +188,8 @@ class _Handler(BaseHTTPRequestHandler):
                     reason = step.reason
                 case Stall():
                     self._stall(step)
+                case Restart():
+                    self._write_events(wire.begin())
                 case Reset():
                     self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                     raise ConnectionResetError

@@ -101,6 +101,10 @@ class Cut:
     """End the stream cleanly, here."""
 
 
+class Restart:
+    """Begin another reply in the same stream, as a proxy that retries does."""
+
+
 class Reset:
     """Drop the connection, here."""
 
