@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import importlib.util
 import os
 import sys
 from collections.abc import Sequence
@@ -19,7 +18,7 @@ INTERRUPTED = 130
 
 # Each has `register(cli)`, and imports the application only when its command runs, so that --help is quick.
 COMMAND_MODULES = (
-    *("chat", "repl", "serve", "worker", "status", "cancel", "log", "usage", "memory"),
+    *("chat", "repl", "serve", "worker", "token", "status", "cancel", "log", "usage", "memory"),
     *("replay", "request", "rerun", "rebuild", "verify", "export", "import_", "erase"),
 )
 
@@ -34,8 +33,7 @@ def build_cli() -> typer.Typer:
     )
     cli.callback(invoke_without_command=True)(_root)
     for name in COMMAND_MODULES:
-        if importlib.util.find_spec(f"turnlog.cli.{name}"):
-            importlib.import_module(f"turnlog.cli.{name}").register(cli)
+        importlib.import_module(f"turnlog.cli.{name}").register(cli)
     return cli
 
 

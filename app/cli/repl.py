@@ -69,6 +69,9 @@ def repl(
     from turnlog.cli.repl_session import Session, Speech
     from turnlog.host.tiers import tier_model
 
+    if policy:
+        # Last, so that a file that happens to lie beside the policy hides no installed package.
+        sys.path.append(str(policy.absolute().parent))
     keyboard = Keyboard()
     session = Session(
         keyboard,

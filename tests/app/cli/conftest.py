@@ -1,3 +1,4 @@
+import gc
 import io
 import logging
 import signal
@@ -26,6 +27,7 @@ def here(tmp_path, monkeypatch, capsys):
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
+            gc.unfreeze()
             structlog.reset_defaults()
             sys.modules.pop("myapp", None)
         return Result(ended.value.code, *capsys.readouterr())

@@ -1,13 +1,23 @@
+from pathlib import Path
+
 import pytest
 
+import turnlog.cli
 from tests.app.cli.reference import GOLDEN, MANUAL, REFRESH, commands, golden, manual
 from turnlog.cli import main
+from turnlog.cli.main import COMMAND_MODULES
 
 COMMANDS = dict(commands())
 
 
 def test_commands_and_flags_are_as_pinned():
     assert golden() == GOLDEN.read_text(encoding="utf-8"), REFRESH
+
+
+def test_no_command_is_written_but_left_out():
+    files = Path(turnlog.cli.__file__).parent.glob("*.py")
+    written = {file.stem for file in files if "\ndef register(" in file.read_text(encoding="utf-8")}
+    assert written == set(COMMAND_MODULES)
 
 
 def test_the_manual_says_what_the_help_says():

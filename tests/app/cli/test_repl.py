@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import pexpect
 import pytest
 
+from tests.app.cli.reference import MANUAL
 from tests.support.cli import COMMAND, environment, turnlog
 from tests.support.speech import speech_server, texts_in
 from tests.support.strict_provider import HttpError, Stall, StrictProvider, Text, Thinking
@@ -89,6 +90,21 @@ def test_a_session_outlives_edits_a_broken_policy_ctrl_c_and_a_restart(terminal,
         *[("user", "THREE"), ("assistant", "Half of"), ("user", "AFTER THREE")],
     ]
     here("verify", "--dsn", dsn).ok()
+
+
+def test_a_policy_imports_what_lies_beside_it(here, tmp_path):
+    (folder := tmp_path / "mine").mkdir()
+    (folder / "myapp.py").write_text("GREETING = 'Hello, '")
+    (folder / "policy.py").write_text("import myapp\ndef handle(host, line): host.show(myapp.GREETING + line)")
+    assert here("repl", "--policy", "mine/policy.py", input=b"Ada\n").ok().out == "Hello, Ada\n"
+
+
+def test_the_manuals_policy_works(here, tmp_path):
+    source = MANUAL.with_name("host.md").read_text(encoding="utf-8").split("```python")[1].partition("```")[0]
+    (tmp_path / "policy.py").write_text(source)
+    assert (
+        here("repl", "--policy", "policy.py", input=b"Hi\n").ok().out == "[mock] Responding to: Correct that answer.\n"
+    )
 
 
 STUBBORN = """

@@ -99,20 +99,7 @@ async def test_help_names_every_command_and_a_mistyped_one_is_not_sent(make_rig)
     rig = await make_rig()
     await rig.type("/help", "/claer", "/etc/hosts is what?")
     listed = {line.split()[0] for line in rig.screen.lines[0].splitlines()}
-    assert listed == set(
-        [
-            "/reload",
-            "/repeat",
-            "/clear",
-            "/compact",
-            "/fast",
-            "/deep",
-            "/voice",
-            "/speed",
-            "/voicetest",
-            "/help",
-            "/quit",
-        ]
-    )
+    commands = "/reload /repeat /clear /compact /fast /deep /voice /speed /voicetest /help /quit"
+    assert listed == set(commands.split())
     assert rig.screen.lines[1] == "Unknown command /claer. Try /help."
     assert [text for role, text in await rig.history() if role == "user"] == ["/etc/hosts is what?"]
