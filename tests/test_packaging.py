@@ -16,6 +16,15 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 ROOT = Path(__file__).resolve().parents[1]
 HOMES = {"app": "turnlog"} | {name: f"turnlog/{name}" for name in ("domain", "projections", "commands", "adapters")}
 CHAT = ("chat", "Hi", "--tenant-id", "t1")
+NEED_AN_EXTRA = [
+    ((*CHAT, "--model", "anthropic"), {}, "anthropic"),
+    ((*CHAT, "--model", "openai/gpt-4.1"), {}, "openai"),
+    ((*CHAT, "--dsn", "postgresql://127.0.0.1:1/chat"), {}, "'psycopg[binary,pool]'"),
+    ((*CHAT, "--stream-id", "s"), {"TURNLOG_REDIS_URL": "redis://127.0.0.1:1"}, "redis"),
+    ((*CHAT, "--enable-hms"), {"TURNLOG_EMBEDDINGS": "Xenova/all-MiniLM-L6-v2"}, "onnxruntime"),
+    (("repl", "--speech", "piper"), {}, "piper-tts"),
+    (("serve", "--port", "0"), {}, "fastapi"),
+]
 
 
 def run(*command, cwd, env=None, input=""):
@@ -25,7 +34,7 @@ def run(*command, cwd, env=None, input=""):
     return Result(done.returncode, done.stdout, done.stderr)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def repository(tmp_path_factory):
     """A repository of what a commit would hold now, so that the tests see changes that are not yet committed."""
     git, folder = needs_program("git"), tmp_path_factory.mktemp("repository")
@@ -39,54 +48,52 @@ def repository(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
-def venv(request, repository, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(request.param)
-    if run(sys.executable, "-m", "venv", folder / "venv", cwd=folder).code:
+@pytest.fixture
+def venv(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("venv")
+    if run(sys.executable, "-m", "venv", folder, cwd=folder).code:
         missing("this Python can't make an environment with pip")
-    pip, source = folder / "venv/bin/pip", f"git+file://{repository}"
-    if request.param == "wheel":
-        run(pip, "wheel", "--no-deps", repository, cwd=folder).ok()
-        [source] = folder.glob("turnlog-*.whl")
-    run(pip, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", source, cwd=folder).ok()
-    return folder / "venv"
+    return folder
 
 
-def test_only_the_package_turnlog_is_installed_and_all_of_it(venv, repository):
+def install(venv, source):
+    run(venv / "bin/pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", source, cwd=venv).ok()
+
+
+def installed_files(venv):
     [record] = venv.glob("lib/*/site-packages/turnlog-*.dist-info/RECORD")
-    installed = {name for name, *_ in csv.reader(record.read_text().splitlines()) if ".dist-info/" not in name}
-    expected = {
+    return {name for name, *_ in csv.reader(record.read_text().splitlines()) if ".dist-info/" not in name}
+
+
+def wanted_files(repository):
+    """The package `turnlog`, with its data, and the command."""
+    return {"../../../bin/turnlog"} | {
         f"{home}/{file.relative_to(repository / folder)}"
         for folder, home in HOMES.items()
         for file in (repository / folder).rglob("*")
         if file.is_file()
     }
-    assert installed == expected | {"../../../bin/turnlog"}
 
 
-def test_it_runs_with_no_extra(venv, tmp_path):
-    turnlog = venv / "bin/turnlog"
+def test_a_git_url_installs_only_turnlog_and_chats(repository, venv, tmp_path):
+    install(venv, f"git+file://{repository}")
+    assert installed_files(venv) == wanted_files(repository)
+    assert run(venv / "bin/turnlog", *CHAT, cwd=tmp_path) == Result(0, "[mock] Responding to: Hi\n", "")
+
+
+def test_a_wheel_installs_only_turnlog_works_without_extras_and_names_the_missing_ones(repository, venv, tmp_path):
+    run(venv / "bin/pip", "wheel", "--no-deps", repository, cwd=venv).ok()
+    install(venv, *venv.glob("turnlog-*.whl"))
+    assert installed_files(venv) == wanted_files(repository)
+
+    turnlog, python = venv / "bin/turnlog", venv / "bin/python"
     assert run(turnlog, *CHAT, cwd=tmp_path) == Result(0, "[mock] Responding to: Hi\n", "")
     assert run(turnlog, *CHAT, "--enable-hms", "--domain", "strategy", "--json", cwd=tmp_path).json()["operation_id"]
     assert run(turnlog, "repl", cwd=tmp_path, input="Hi\n").ok().out == "[mock] Responding to: Hi\n"
     run(turnlog, "verify", cwd=tmp_path).ok()
-    assert "MINUS" in run(venv / "bin/python", ROOT / "examples/demo.py", cwd=tmp_path).ok().out
+    assert "MINUS" in run(python, ROOT / "examples/demo.py", cwd=tmp_path).ok().out
     public = "import turnlog.chat, turnlog.events, turnlog.host, turnlog.streaming, turnlog.testing"
-    run(venv / "bin/python", "-c", f"{public}; from turnlog import *", cwd=tmp_path).ok()
+    run(python, "-c", f"{public}; from turnlog import *", cwd=tmp_path).ok()
 
-
-@pytest.mark.parametrize(
-    ("args", "env", "package"),
-    [
-        ((*CHAT, "--model", "anthropic"), {}, "anthropic"),
-        ((*CHAT, "--model", "openai/gpt-4.1"), {}, "openai"),
-        ((*CHAT, "--dsn", "postgresql://127.0.0.1:1/chat"), {}, "'psycopg[binary,pool]'"),
-        ((*CHAT, "--stream-id", "s"), {"TURNLOG_REDIS_URL": "redis://127.0.0.1:1"}, "redis"),
-        ((*CHAT, "--enable-hms"), {"TURNLOG_EMBEDDINGS": "Xenova/all-MiniLM-L6-v2"}, "onnxruntime"),
-        (("repl", "--speech", "piper"), {}, "piper-tts"),
-        (("serve", "--port", "0"), {}, "fastapi"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_a_missing_extra_gives_its_pip_command(venv, tmp_path, args, env, package):
-    assert f"pip install {package}" in run(venv / "bin/turnlog", *args, cwd=tmp_path, env=env).error()
+    for args, env, package in NEED_AN_EXTRA:
+        assert f"pip install {package}" in run(turnlog, *args, cwd=tmp_path, env=env).error()

@@ -20,6 +20,10 @@ def commands(command=None, path="turnlog"):
         yield from commands(member, f"{path} {name}")
 
 
+def listed(command):
+    return [parameter for parameter in command.params if not parameter.hidden]
+
+
 def golden():
     """What scripts depend on, without the wording."""
     lines = []
@@ -36,7 +40,7 @@ def manual():
     for path, command in commands():
         about = "\n\n".join(" ".join(paragraph.split()) for paragraph in command.help.split("\n\n"))
         sections.append(f"### {path}\n\n{about}\n")
-        if rows := [f"| {_usage(parameter)} | {_meaning(parameter)} |\n" for parameter in command.params]:
+        if rows := [f"| {_usage(parameter)} | {_meaning(parameter)} |\n" for parameter in listed(command)]:
             sections.append("| Takes | Meaning |\n|---|---|\n" + "".join(rows))
     return "\n".join(sections)
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import turnlog.cli
-from tests.app.cli.reference import GOLDEN, MANUAL, REFRESH, commands, golden, manual
+from tests.app.cli.reference import GOLDEN, MANUAL, REFRESH, commands, golden, listed, manual
 from turnlog.cli import main
 from turnlog.cli.main import COMMAND_MODULES
 
@@ -31,5 +31,5 @@ def test_help_explains_every_flag(path, capsys):
     shown = "".join(capsys.readouterr().out.split())
     assert ended.value.code == 0
     assert shown.startswith(f"Usage:{path}".replace(" ", ""))
-    for parameter in COMMANDS[path].params:
+    for parameter in listed(COMMANDS[path]):
         assert parameter.help and "".join(parameter.help.split()) in shown, parameter.name

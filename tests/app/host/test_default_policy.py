@@ -70,9 +70,10 @@ async def test_a_failed_compact_keeps_the_history(make_rig):
     assert await rig.history() == HELLO
 
 
-async def test_a_history_beyond_the_models_window_can_still_be_used_and_compacted(make_rig):
+@pytest.mark.parametrize("wire", ["anthropic", "chat"])
+async def test_a_history_beyond_the_models_window_can_still_be_used_and_the_user_is_told(make_rig, wire):
     with StrictProvider(max_prompt_chars=20_000) as provider:
-        model = provider.model("chat")
+        model = provider.model(wire)
         rig = await make_rig(fast=model)
         for number in range(20):
             rig.host.remember("user", f"Question {number}: " + "word " * 400)
@@ -80,6 +81,7 @@ async def test_a_history_beyond_the_models_window_can_still_be_used_and_compacte
         await rig.type("Hi", "/compact")
         await model.aclose()
     assert rig.screen.lines == ["History compacted."] and len(await rig.history()) == 1
+    assert [notice.code for notice in of_type(rig.screen.events, "notice")] == ["history_left_out"] * 2
 
 
 async def test_clear_lasts(make_rig):
