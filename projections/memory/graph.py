@@ -10,7 +10,7 @@ from turnlog.domain.memory.node import Node
 from turnlog.domain.memory.ranking import Link, Traits
 from turnlog.projections.columns import unpack
 from turnlog.projections.memory.nodes import STATEMENTS, load_node
-from turnlog.projections.memory.tables import STANDING, node_key, scope_key, scoped_key, term_key
+from turnlog.projections.memory.tables import STANDING, node_key, scope_key, scoped_key, term_key, use_indexes
 from turnlog.projections.ports import Row, Sql
 
 _NODES = "FROM {memory_nodes} n LEFT JOIN {memory_strengths} s ON s.node = n.node"
@@ -42,6 +42,7 @@ class Graph:
     """Nodes are looked up by their keys, which belong to one owner. Each row is still checked against the scopes."""
 
     def __init__(self, sql: Sql, owner: Owner, now: int) -> None:
+        use_indexes(sql)
         self.sql, self.now = sql, now
         self.own = scope_key(owner)
         self._shared = scope_key(Owner(owner.tenant_id, ""))
@@ -165,6 +166,7 @@ class OwnNodes:
     """What consolidation may see and change: never the shared part."""
 
     def __init__(self, sql: Sql, owner: Owner) -> None:
+        use_indexes(sql)
         self._sql, self._scope = sql, scope_key(owner)
 
     def node(self, node_id: str) -> Node | None:

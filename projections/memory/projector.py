@@ -10,7 +10,7 @@ from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.memory import events as ev
 from turnlog.projections.columns import pack
 from turnlog.projections.memory.nodes import STATEMENTS, refresh_nodes
-from turnlog.projections.memory.tables import NAME, TABLES, node_key, scope_key, scoped_key
+from turnlog.projections.memory.tables import NAME, TABLES, node_key, scope_key, scoped_key, use_indexes
 from turnlog.projections.ports import Projector, Row, Sql
 
 _REMOVALS = frozenset({"memory_forgotten", "erased"})
@@ -29,6 +29,7 @@ class MemoryProjector(Projector):
     types = _REMOVALS | {*STATEMENTS, "memory_change_opened", "graph_edge_created", "memory_consolidated"}
 
     def apply(self, sql: Sql, events: Sequence[Logged]) -> None:
+        use_indexes(sql)
         for removing, run in groupby(events, lambda logged: logged.event.type in _REMOVALS):
             if not removing:
                 _add(sql, [logged for logged in run if logged.identity.kind == "memory"])

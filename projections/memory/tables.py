@@ -9,7 +9,7 @@ import json
 
 from turnlog.domain.events.base import Owner
 from turnlog.domain.memory.node import digest
-from turnlog.projections.ports import Table
+from turnlog.projections.ports import Sql, Table
 
 NAME = "memory"
 STANDING = "layer = 'semantic' AND live = 1"
@@ -61,6 +61,14 @@ TABLES = {
         ("(scope, position)",),
     ),
 }
+
+
+def use_indexes(sql: Sql) -> None:
+    """Every statement here goes by key. Given a list of keys, PostgreSQL would rather read all users' rows, until a
+    table is both large and analysed. JIT is off because a scan that can't be avoided would now look worth compiling.
+    """
+    if sql.dialect == "postgresql":
+        sql.rows("SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)")
 
 
 def scope_key(owner: Owner) -> int:

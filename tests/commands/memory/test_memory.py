@@ -124,3 +124,16 @@ async def test_a_wrong_call_names_its_cause_and_stores_nothing(open_app, sqlite_
 async def test_an_added_secret_is_hidden(ada):
     entry = await ada.memory.remember("The router is upstairs. Its password is swordfish.")
     assert (await ada.memory.get(entry)).text == "The router is upstairs. Its password is [secret]."
+
+
+async def test_an_export_carries_the_graph_to_another_database(app, ada, chat, open_app, tmp_path):
+    await chat.say(ada, "so", fact("dog", "Rex"), fact("city", "Porto"))
+    await chat.say(ada, "The dog got a new name", fact("dog", "Max"))
+    await ada.memory.forget((await tell(ada.memory))[0])
+    await app.shared_memory("north").remember("Refunds take 14 days")
+    graph, history = await ada.memory.graph(), await ada.memory.history("dog")
+    await app.export(tenant_id="north", to=tmp_path / "north.jsonl")
+    other = await open_app(tmp_path / "other.db")
+    await other.import_(tmp_path / "north.jsonl")
+    moved = other.as_user("north", "ada").memory
+    assert (await moved.graph(), await moved.history("dog")) == (graph, history)
