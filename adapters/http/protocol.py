@@ -125,12 +125,9 @@ class ProtocolEncoder:
 
 
 def _extras(event: events.UserMessageEvent) -> dict[str, Any]:
-    lists = {"mentions": event.mentions, "attachments": event.attachments}
-    return {
-        name: [{key: value for key, value in _camel(item.model_dump()).items() if value is not None} for item in items]
-        for name, items in lists.items()
-        if items
-    }
+    mentions = [_camel(mention.model_dump()) for mention in event.mentions]
+    files = [_camel(file.model_dump(exclude={"type"}, exclude_none=True)) for file in event.attachments]
+    return {"mentions": mentions or None, "attachments": files or None}
 
 
 def _extension(event: events.ExtensionEvent) -> Named:
