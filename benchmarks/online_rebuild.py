@@ -82,14 +82,15 @@ def read_log(dsn: str) -> None:
 
 async def do_job(job: str, dsn: str) -> None:
     async with Turnlog(dsn, worker=False) as app:
-        began = time.perf_counter()
+        began, cpu = time.perf_counter(), time.process_time()
         if job == "read":
             await asyncio.to_thread(read_log, dsn)
         elif job == "rebuild":
             await app.rebuild()
         elif problems := (await app.verify()).problems:
             raise SystemExit("\n".join(problems))
-        print(json.dumps({"seconds": time.perf_counter() - began, "megabytes": peak_megabytes()}))
+        took = {"seconds": time.perf_counter() - began, "cpu": time.process_time() - cpu}
+        print(json.dumps({**took, "megabytes": peak_megabytes()}))
 
 
 def peak_megabytes() -> float:
@@ -140,12 +141,13 @@ async def main(dsn: str, events: int) -> None:
             raise SystemExit("The database must be empty.")
         for size in (events // 10, events):
             await fill(app, size, names)
-            await app.conversations(limit=1)
+            await app._open.read_models.catch_up()
             read, rebuild, verify = [await apart(job, dsn) for job in ("read", "rebuild", "verify")]
             peaks.append((rebuild["megabytes"], verify["megabytes"]))
             print(
                 f"{app._open.services.store.head():,} events: reading {read['seconds']:.2f} s;"
-                f" rebuild {rebuild['seconds']:.2f} s ({rebuild['seconds'] / read['seconds']:.2f}x),"
+                f" rebuild {rebuild['seconds']:.2f} s ({rebuild['seconds'] / read['seconds']:.2f}x;"
+                f" {rebuild['cpu'] / read['cpu']:.2f}x by this process's CPU time),"
                 f" {rebuild['megabytes']:.0f} MB; verify {verify['seconds']:.2f} s, {verify['megabytes']:.0f} MB"
             )
         (small_rebuild, small_verify), (large_rebuild, large_verify) = peaks

@@ -24,7 +24,7 @@ _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_to
 _CALL = (*_TOKENS, "estimated", "cost_usd")
 _TOTAL = ("calls", *_TOKENS, "estimated_calls", "unpriced_calls", "cost_usd")
 _REPLACE = f"ON CONFLICT ({', '.join(_KEY)}) DO UPDATE SET " + ", ".join(f"{n} = excluded.{n}" for n in _TOTAL)
-_KEYS_A_READ = 200
+_KEYS_A_READ = 128
 _as_row = attrgetter(*_TOTAL)
 
 
@@ -113,12 +113,13 @@ def _make_anonymous(sql: Sql, erased: Collection[str], changes: dict[Row, _Total
 
 
 def _store(sql: Sql, changes: dict[Row, _Total]) -> None:
-    # A join, since SQLite scans the table for a row value's IN.
-    wanted = ", ".join(["(?, ?, ?, CAST(? AS BIGINT))"] * len(changes))
+    # A join, since SQLite scans the table for a row value's IN. Padded, so that few statements are ever compiled.
+    keys = [*changes, *[(None,) * len(_KEY)] * (-len(changes) % 16)]
+    wanted = ", ".join(["(?, ?, ?, CAST(? AS BIGINT))"] * len(keys))
     match = " AND ".join(f"{name} = wanted.column{number}" for number, name in enumerate(_KEY, 1))
     for row in sql.rows(
         f"SELECT {', '.join((*_KEY, *_TOTAL))} FROM (VALUES {wanted}) AS wanted CROSS JOIN {{usage}} WHERE {match}",
-        [part for key in changes for part in key],
+        [part for key in keys for part in key],
     ):
         changes[row[:4]].add(row[4:])
     kept = []

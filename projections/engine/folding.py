@@ -12,8 +12,10 @@ from turnlog.projections.engine.generations import Generation
 from turnlog.projections.ports import Database, Projector
 
 _SMALLEST_PAGE, _FIRST_PAGE, _LARGEST_PAGE = 50, 500, 4_000
-_TRANSACTION_SECONDS = 0.04
-"""What a page's transaction aims to stay under, since on SQLite turns can't commit meanwhile."""
+_TRANSACTION_SECONDS = 0.4
+"""What a page's transaction aims to stay under."""
+_SQLITE_CPU_SECONDS = 0.04
+"""Less on SQLite, where turns can't commit meanwhile. By the clock, a busy machine would get the costliest pages."""
 _LONGEST_ERROR = 500
 
 
@@ -116,7 +118,7 @@ class Fold:
             failed_at=through + 1 if error else None,
         )
         with self.database.writing(durable=False) as sql:
-            began = time.monotonic()
+            began, cpu = time.monotonic(), time.thread_time()
             # First, so that the row's lock keeps every other process out of these tables.
             if not sql.execute(
                 "UPDATE {projections} SET position = ?, worker = ?, beat = ?, error = ?, failed_at = ?"
@@ -127,11 +129,13 @@ class Fold:
                 return
             if events:
                 self.projector.apply(before.view(sql), events)
-            seconds = time.monotonic() - began
+            share = (time.monotonic() - began) / _TRANSACTION_SECONDS
+            if sql.dialect == "sqlite":
+                share = max(share, (time.thread_time() - cpu) / _SQLITE_CPU_SECONDS)
         self.generation, self.position = after, through
-        if seconds > _TRANSACTION_SECONDS:
+        if share > 1:
             self.page_size = max(self.page_size * 2 // 3, _SMALLEST_PAGE)
-        elif events and seconds < _TRANSACTION_SECONDS / 2:
+        elif events and share < 0.5:
             self.page_size = min(self.page_size * 3 // 2, _LARGEST_PAGE)
 
 
