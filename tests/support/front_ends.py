@@ -18,7 +18,7 @@ def of_kind(events, kind):
 
 
 def findings(events, *, resumed=False):
-    """What ag-ui-validate says. It takes a result for a call of the run before as a fault, which the protocol allows."""
+    """What ag-ui-validate says. AGUI207 faults a result for a call of the run before, as the protocol asks for."""
     validator = create_validator()
     for event in events:
         validator.feed(json.dumps(event))

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.front_ends import AiSdk, events_of, of_kind
+from tests.support.strict_provider import Call, StrictProvider, Thinking
 from tests.support.turns import scripted
 from turnlog import tool
 from turnlog.testing import ToolCall
@@ -62,3 +63,17 @@ async def test_a_result_that_the_client_could_not_parse_or_post_back_stays_text(
     app = await open_app(sqlite_dsn, model=scripted([ToolCall("look")], ["Done."]), tools=[look])
     (output,) = of_kind(await AiSdk((await serve(app)).api).say("look"), "tool-output-available")
     assert output["output"].replace(" ", "") == result.replace(" ", ""), json.dumps(output)
+
+
+async def test_a_providers_call_streams_its_arguments(serve, open_app, sqlite_dsn, shop):
+    with StrictProvider([Thinking("Hm."), Call("order_status", {"order_id": "17"})], "Today.") as provider:
+        app = await open_app(sqlite_dsn, **{**shop.arguments, "model": provider.model("anthropic")})
+        events = await AiSdk((await serve(app)).api).say("Where is 17?")
+    assert json.loads("".join(event["inputTextDelta"] for event in of_kind(events, "tool-input-delta"))) == {
+        "order_id": "17"
+    }
+    assert [event["type"] for event in events if not event["type"].endswith("-delta")] == [
+        *("start", "start-step", "reasoning-start", "reasoning-end"),
+        *("tool-input-start", "tool-input-available", "tool-output-available", "finish-step"),
+        *("start-step", "text-start", "text-end", "finish-step", "finish"),
+    ]

@@ -57,7 +57,7 @@ async def test_a_run_stays_open_until_an_operator_has_decided(kind, sqlite_servi
     run = asyncio.create_task(page.say("refund 5 500"))
     (large,) = [call for call in await eventually(app.approvals) if call.approver == "operator"]
     await until(app, large.operation_id, "turn_waiting")
-    version = [item async for item in app.events() if item.event.type == "turn_waiting"][0].originator_version
+    (version,) = [item.originator_version async for item in app.events() if item.event.type == "turn_waiting"]
     assert (await refusal(page, page.approving(f"{large.operation_id}:{version}:{large.tool_call_id}")))[0] == 403
     assert not run.done()
     await app.decide(large.operation_id, large.tool_call_id)
