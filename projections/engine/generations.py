@@ -5,6 +5,7 @@ Each *shape* of a projector has its own live generation, so releases that overla
 """
 
 import hashlib
+import inspect
 import json
 import re
 import secrets
@@ -13,6 +14,7 @@ from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from turnlog.domain.errors import ConfigurationError
+from turnlog.domain.events.catalog import EVENT_CLASSES
 from turnlog.projections.ports import Database, Projector, Sql, Table
 
 State = Literal["live", "building", "retired"]
@@ -74,9 +76,15 @@ def check(projector: Projector) -> None:
     types: object = projector.types
     if types is not None and not (isinstance(types, set | frozenset | list | tuple) and _all_text(types)):
         raise ConfigurationError(f"The `types` of the projector {label} must be a set of event type names, or None.")
+    if unknown := sorted({*(projector.types or ())} - EVENT_CLASSES.keys()):
+        raise ConfigurationError(f"The projector {label} names an event type that does not exist: {unknown[0]!r}.")
+    if inspect.iscoroutinefunction(projector.apply):
+        raise ConfigurationError(f"The projector {label} runs in a thread, so its `apply` can't be async.")
     if not hasattr(tables, "items") or not all(isinstance(table, Table) for table in projector.tables.values()):
         raise ConfigurationError(f"The projector {label} needs `tables`: a Table for each name.")
-    for name in projector.tables:
+    for name, table in projector.tables.items():
+        if isinstance(table.indexes, str):
+            raise ConfigurationError(f"The `indexes` of the table {name} must be a tuple, such as ('(tenant_id)',).")
         if not _NAME.fullmatch(name):
             raise ConfigurationError(
                 f"The projector {label} has a table {name!r}. Use up to 40 lower-case letters, digits and underscores."
