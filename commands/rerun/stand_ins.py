@@ -1,5 +1,6 @@
 """A model and tools that answer from a recording, and so cost nothing and change nothing."""
 
+import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator
 from dataclasses import replace
@@ -51,7 +52,8 @@ class RecordedModel:
         return self
 
     async def load(self) -> None:
-        await self._model.load()
+        """Only the price table is read. Nothing is sent, so the SDK needs neither importing nor a client."""
+        await asyncio.to_thread(lambda: self._model.context_window)
 
     def prepare(self, request: ModelRequest) -> Prepared:
         return self._model.prepare(request)

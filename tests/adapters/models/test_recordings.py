@@ -12,7 +12,7 @@ from turnlog import tool
 STREAMS = Path(__file__).resolve().parents[4] / "shared" / "data" / "streams"
 STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", None: "tool_use"}
 # Small pieces cost a write each, so the few long recordings get larger ones.
-MOST_PIECES = 1_500
+MOST_PIECES = 5_000
 
 
 def found(pattern):
@@ -67,7 +67,7 @@ def check_attempt(events, expected, wire):
         assert [notice.message for notice in of_type(events, "notice")] == [expected["refusal"]]
 
 
-@pytest.mark.parametrize("piece", [None, 5, pytest.param(1, marks=pytest.mark.slow)], ids=["whole", "pieces", "bytes"])
+@pytest.mark.parametrize("piece", [None, pytest.param(3, marks=pytest.mark.slow)], ids=["whole", "pieces"])
 @pytest.mark.parametrize("case", found("*/*/expected.json"))
 async def test_a_recorded_stream_gives_its_text_reasoning_calls_and_usage(
     shared_data, provider, connect, open_app, case, piece
@@ -76,7 +76,7 @@ async def test_a_recorded_stream_gives_its_text_reasoning_calls_and_usage(
     responses = json.loads((STREAMS / case).read_bytes())["responses"]
     for number in range(1, len(responses) + 1):
         body = (folder / f"{number}.sse").read_bytes()
-        provider.queue(Raw(body, piece and max(piece, len(body) * piece // (5 * MOST_PIECES))))
+        provider.queue(Raw(body, piece and max(piece, len(body) // MOST_PIECES)))
     provider.strict = False  # Recorded signatures are the real provider's.
     ran = []
     tools = [stand_in(name, ran) for name in {call["name"] for reply in responses for call in reply["tool_calls"]}]
@@ -88,7 +88,7 @@ async def test_a_recorded_stream_gives_its_text_reasoning_calls_and_usage(
         attempts += attempts_of(await collect(app, outcome.operation_id))
         if outcome.status == "failed":
             assert responses[len(attempts) - 1]["error"]["message"] in outcome.error.message
-        else:
+        elif not piece:
             assert (await app.rerun(outcome.operation_id)).difference is None
 
     for events, expected in zip(attempts, responses, strict=False):

@@ -59,6 +59,7 @@ def test_rerun_points_at_a_changed_prompt(shop):
     assert result.out.endswith("-Be brief.\n+Be thorough.\n")
 
 
+@pytest.mark.slow
 def test_a_live_rerun_shows_both_answers_and_costs(shop):
     shop.provider.queue(Call("status", {"order": 17}), "Soon.")
     live = ("rerun", shop.turn, "--dsn", "shop.db", "--model", "openai/gpt-4.1")
@@ -75,6 +76,7 @@ def test_a_live_model_that_fails_exits_1(shop):
     assert result.code == 1 and "No such model." in result.err
 
 
+@pytest.mark.slow
 def test_both_read_an_export_with_no_database(shop, tmp_path):
     (tmp_path / "bug.jsonl").write_text(shop.run("export", shop.turn, "--dsn", "shop.db").ok().out, encoding="utf-8")
     shutil.copy(shop.folder / "shop.py", tmp_path)

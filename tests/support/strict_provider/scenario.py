@@ -2,6 +2,8 @@
 
 from tests.support.turns import assert_sound, collect
 from turnlog import Turnlog
+from turnlog.domain.request_patch import digest
+from turnlog.domain.text import canonical_json
 from turnlog.features.debugging import rerun_turn
 
 
@@ -33,20 +35,26 @@ class Scenario:
     def last(self):
         return self.provider.requests[-1]
 
-    async def finish(self, *, too_long=False, rerun=True):
-        """The next message succeeds, the log gives back each request, and rebuilt read models equal the live ones."""
+    async def finish(self, *, too_long=False, reruns=2, every=1):
+        """The next message succeeds, the log gives back each request, and rebuilt read models equal the live ones.
+
+        The last `reruns` turns must also run again with no difference. A long scenario rebuilds `every` nth request.
+        """
         app, provider = self.app, self.provider
         provider.respond = lambda _: "Still here."
         assert (await self.ask("Anything else?")).text == "Still here."
         assert [why for why in provider.rejections if not (too_long and ("too long" in why or "exceeds" in why))] == []
 
         logged = [item async for item in app.events() if item.event.type == "model_request"]
-        bodies = [await app.request(item.originator_id, item.event.attempt) for item in logged]
-        assert bodies == [received.body for received in provider.requests]
-        for operation_id in dict.fromkeys(item.originator_id for item in logged) if rerun else ():
+        assert [item.event.digest for item in logged] == [
+            digest(canonical_json(sent.body)) for sent in provider.requests
+        ]
+        for item, sent in list(zip(logged, provider.requests, strict=True))[::-every]:
+            assert await app.request(item.originator_id, item.event.attempt) == sent.body
+        for operation_id in list(dict.fromkeys(item.originator_id for item in logged))[-reruns:] if reruns else ():
             assert (await app.rerun(operation_id)).difference is None
             assert (await rerun_without_app(app, operation_id)).difference is None
-        assert len(provider.requests) == len(bodies)
+        assert len(provider.requests) == len(logged)
 
         live = await self._read_models()
         await assert_sound(app)

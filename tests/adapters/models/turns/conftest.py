@@ -1,13 +1,15 @@
+import itertools
+
 import pytest
 
 from tests.support.strict_provider import WIRES
 from tests.support.strict_provider.scenario import Scenario
 
-# The store knows nothing of wire formats, so the quick run tries one of them on PostgreSQL.
+# A store knows nothing of wire formats, so the quick run tries each store with one.
+QUICK = [("sqlite", "chat"), ("postgres", "anthropic")]
 PLACES = [
-    pytest.param((store, wire), id=f"{store}-{wire}", marks=[pytest.mark.slow] * (store == "postgres" and index > 0))
-    for store in ("sqlite", "postgres")
-    for index, wire in enumerate(WIRES)
+    pytest.param(place, id="-".join(place), marks=() if place in QUICK else pytest.mark.slow)
+    for place in itertools.product(("sqlite", "postgres"), WIRES)
 ]
 
 

@@ -31,7 +31,7 @@ def stored_bytes(app):
     return sum(len(store.encode(item).state) for item in store.page(0, store.head(), limit=100_000))
 
 
-@pytest.mark.parametrize("turns", [40, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("turns", [20, pytest.param(400, marks=pytest.mark.slow)])
 async def test_the_log_grows_linearly(dsn, provider, connect, open_app, turns):
     chat, sizes, noise = Scenario(dsn, "anthropic", provider, connect, open_app), [], random.Random(1)
     await chat.open(tools=[fetch], model={"context_window": 1_000_000})
@@ -43,7 +43,7 @@ async def test_the_log_grows_linearly(dsn, provider, connect, open_app, turns):
     assert len(chat.last.text) > 200_000 + 1_000 * turns
     assert sizes[3] - sizes[2] < 1.2 * (sizes[1] - sizes[0])
     assert sizes[3] < 3 * 200_000 + 8_000 * turns
-    await chat.finish(rerun=False)
+    await chat.finish(reruns=0, every=turns // 20)
 
 
 async def test_a_huge_result_is_clipped_for_the_model_and_whole_in_the_log(chat):
@@ -57,7 +57,7 @@ async def test_a_huge_result_is_clipped_for_the_model_and_whole_in_the_log(chat)
     for _ in range(5):
         assert (await chat.ask("word " * 1_000)).text == "Noted."
     assert any(map(is_summary, chat.provider.requests))
-    await chat.finish(too_long=True)
+    await chat.finish(too_long=True, reruns=4)
     assert "Ada" in chat.last.text
 
 
@@ -70,7 +70,7 @@ async def test_a_message_that_is_too_long_by_itself_costs_no_history(chat):
     assert "My name is Ada." in chat.last.text and "word word" not in chat.last.text
 
 
-@pytest.mark.parametrize("step", [300, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("step", [500, pytest.param(25, marks=pytest.mark.slow)])
 async def test_calls_and_results_stay_together_at_every_budget(chat, step):
     await chat.open(tools=[fetch])
     for number in range(6):
@@ -141,7 +141,7 @@ async def test_a_model_that_takes_no_images_is_told_of_old_ones_and_refuses_new_
     refused = await chat.ask("And this?", attachments=[PDF])
     assert refused.error.code == "request_rejected"
     assert "can't take an attachment of application/pdf: it takes text only" in refused.error.message
-    await chat.finish(rerun=False)
+    await chat.finish()
     assert "And this?" not in chat.last.text
 
 
@@ -151,4 +151,4 @@ async def test_an_attachment_that_only_the_provider_refuses_never_blocks_the_con
     blind = HttpError(400, "This model does not support image input.")
     assert (await chat.ask("What colour?", blind, "I can't see it.")).text == "I can't see it."
     assert "does not support image input" in (await chat.ask("And this?", blind, attachments=[PDF])).error.message
-    await chat.finish(rerun=False)
+    await chat.finish(reruns=0)

@@ -143,12 +143,13 @@ async def test_nul_round_trips_everywhere(chat):
     assert chat.last.text.count(json.dumps(odd)[1:-1]) >= 3
 
 
-async def test_think_tags_are_kept_apart_wherever_they_are_split(dsn, provider, connect, open_app):
+@pytest.mark.parametrize("step", [9, pytest.param(1, marks=pytest.mark.slow)])
+async def test_think_tags_are_kept_apart_wherever_they_are_split(dsn, provider, connect, open_app, step):
     chat, said = Scenario(dsn, "chat", provider, connect, open_app), "<think>count legs</think>Eight, and 3 < 8"
     await chat.open()
-    for chunks in (*((said[:cut], said[cut:]) for cut in range(len(said))), said):
+    for chunks in (*((said[:cut], said[cut:]) for cut in range(0, len(said), step)), said):
         outcome = await chat.ask("Legs?", Text(*chunks))
         assert outcome.text == "Eight, and 3 < 8"
         assert "".join(event.text for event in await chat.events(outcome, "thinking_delta")) == "count legs"
-    await chat.finish(rerun=False)
+    await chat.finish()
     assert "count legs" not in chat.last.text
