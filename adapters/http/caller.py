@@ -6,7 +6,7 @@ from turnlog.domain.events.base import Owner
 
 
 class Caller(NamedTuple):
-    """`admin` makes an operator, who may see and steer every tenant's turns."""
+    """`admin` makes an operator, who may see and steer the turns of all its tenant's users."""
 
     tenant_id: str
     user_id: str
@@ -15,8 +15,3 @@ class Caller(NamedTuple):
     @property
     def owner(self) -> Owner:
         return Owner(self.tenant_id, self.user_id)
-
-    @property
-    def reach(self) -> Owner | None:
-        """Whose turns it may follow and steer. None is everyone's."""
-        return None if self.admin else self.owner

@@ -13,7 +13,7 @@ from turnlog.adapters.http.rate_limit import RateLimit
 from turnlog.adapters.http.sse import EventStream
 from turnlog.commands.services import Services
 from turnlog.commands.submit import Started, Submission
-from turnlog.domain.events.base import Event, Recorded
+from turnlog.domain.events.base import Event, Owner, Recorded
 from turnlog.domain.events.timestamped import TimestampedEvent
 from turnlog.domain.events.turn import TextDeltaEvent, ThinkingDeltaEvent, ToolCallDeltaEvent
 
@@ -36,6 +36,14 @@ class Gateway:
 
     def client(self, caller: Caller) -> Any:
         return self.app.as_user(caller.tenant_id, caller.user_id)
+
+    async def owner_for(self, caller: Caller, aggregate_id: str) -> Owner:
+        """As whom to ask for a turn or an attachment: its own owner, if the caller is an operator of that tenant."""
+        if caller.admin and aggregate_id.isascii():
+            found = await self.services.log.call(self.services.store.identity, aggregate_id)
+            if found and found.tenant_id == caller.tenant_id:
+                return found.owner
+        return caller.owner
 
     def allowed(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """A turn's options as a client gave them. Raises `ModelNotAllowedError`."""
@@ -61,7 +69,8 @@ class Gateway:
         self, caller: Caller, operation_id: str, after: int = 0
     ) -> AsyncGenerator[list[TimestampedEvent], None]:
         """What the caller may see of a turn, in runs that are ready together, with adjacent deltas merged."""
-        async with aclosing(self.services.feeds.batches(operation_id, caller.reach, after)) as batches:
+        owner = await self.owner_for(caller, operation_id)
+        async with aclosing(self.services.feeds.batches(operation_id, owner, after)) as batches:
             async for opening, batch in batches:
                 if items := self._visible(caller, opening, batch):
                     yield items

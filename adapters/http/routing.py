@@ -4,7 +4,6 @@ import re
 import secrets
 from collections.abc import Callable, Collection, Coroutine
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, ClassVar
 from urllib.parse import unquote
 
@@ -97,11 +96,10 @@ def api_router(
         raise ConfigurationError(f"There are no routes called {unknown[0]!r}. Use {', '.join(GROUPS)}.")
     router = guarded_router(gateway, auth, PREFIX, **more)
     for group in GROUPS:
-        module = f"turnlog.adapters.http.routes.{group.replace('-', '_')}"
-        if (groups is None or group in groups) and find_spec(module):
+        if groups is None or group in groups:
             router.tags = [group]
             try:
-                import_module(module).add_routes(router, gateway)
+                import_module(f"turnlog.adapters.http.routes.{group.replace('-', '_')}").add_routes(router, gateway)
             except MissingExtraError:
                 if groups is not None:
                     raise

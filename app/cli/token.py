@@ -20,7 +20,7 @@ def token(
     user_id: Annotated[
         str | None, typer.Option("--user-id", metavar="USER", help="Needed, except with --admin.")
     ] = None,
-    admin: Annotated[bool, typer.Option("--admin", help="An operator's, which reaches every tenant's turns.")] = False,
+    admin: Annotated[bool, typer.Option("--admin", help="An operator's, for all users of its tenant.")] = False,
     hours: Annotated[float, typer.Option("--hours", metavar="HOURS", help="How long it lasts.")] = 24,
     dsn: Annotated[str | None, typer.Option("--dsn", hidden=True, help="Unused: a token needs no database.")] = None,
     app: AppOption = None,

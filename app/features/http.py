@@ -52,7 +52,7 @@ class HttpApp(AppBase):
         return api_router(self._gateway(event_filter), auth or self._tokens, groups, lifespan=lifespan)
 
     def token(self, tenant_id: str, user_id: str, *, admin: bool = False, hours: float = 24) -> str:
-        """A token for the HTTP service. `admin` makes an operator's, which reaches every tenant's turns."""
+        """A token for the HTTP service. `admin` makes an operator's, which reaches all users of its tenant."""
         if not 0 < hours <= _LONGEST_LIFE_HOURS:
             raise InvalidInputError(
                 f"A token lasts more than 0 and at most {_LONGEST_LIFE_HOURS:,} hours, not {hours}."

@@ -42,17 +42,19 @@ class Decided(Wire):
 def add_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.get("/approvals", response_model_exclude_none=True)
     async def list_approvals(caller: CurrentCaller) -> list[PendingApproval]:
-        """Your calls that wait, oldest first. An operator gets everyone's."""
-        waiting: list[ApprovalView] = await (gateway.app if caller.admin else gateway.client(caller)).approvals()
+        """Your calls that wait, oldest first. An operator gets those of the whole tenant."""
+        user_id = None if caller.admin else caller.user_id
+        waiting: list[ApprovalView] = await gateway.app.approvals(tenant_id=caller.tenant_id, user_id=user_id)
         shown = (shown_approval(approval, caller, gateway.event_filter) for approval in waiting)
         return [PendingApproval.model_validate(approval) for approval in shown if approval]
 
     @router.post("/operations/{operation_id}/approvals/{tool_call_id}", status_code=202)
     async def decide(operation_id: str, tool_call_id: str, body: Decision, caller: CurrentCaller) -> Decided:
         """Approve or deny a call. The first decision stands."""
+        await control.opening_of(gateway.services, await gateway.owner_for(caller, operation_id), operation_id)
         decided = await control.decide(
             gateway.services,
-            caller.reach,
+            None if caller.admin else caller.owner,
             operation_id,
             tool_call_id,
             body.approve,

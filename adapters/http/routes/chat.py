@@ -124,16 +124,17 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     ) -> Response:
         """A turn's events, live or long past, up to `message_end`."""
         cursor = _cursor(last_event_id or after or "0")
-        opening = await control.opening_of(gateway.services, caller.reach, operation_id)
+        owner = await gateway.owner_for(caller, operation_id)
+        opening = await control.opening_of(gateway.services, owner, operation_id)
         encoder = None if format == "typed" else await _encoder(gateway, caller, operation_id, opening, cursor)
         return gateway.stream(_chunks(gateway.batches(caller, operation_id, cursor), encoder))
 
     @router.post("/operations/{operation_id}/cancel", status_code=202, response_model_exclude_none=True)
     async def cancel(operation_id: str, caller: CurrentCaller) -> Cancellation:
         """Stop a turn, wherever it runs. What it has said so far is kept."""
-        services = gateway.services
-        await control.opening_of(services, caller.reach, operation_id)
-        if await control.cancel(services, caller.reach, operation_id):
+        services, owner = gateway.services, await gateway.owner_for(caller, operation_id)
+        await control.opening_of(services, owner, operation_id)
+        if await control.cancel(services, owner, operation_id):
             return Cancellation(operation_id=operation_id, cancelled=True)
         last = await services.log.call(services.store.last, operation_id)
         status = last.event.status if last and isinstance(last.event, MessageEndEvent) else None

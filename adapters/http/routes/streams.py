@@ -139,7 +139,8 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.get("/attachments/{attachment_id}", response_class=Response, responses=_FILES)
     async def get_attachment(attachment_id: str, caller: CurrentCaller) -> Response:
         """A file that came with one of your messages."""
-        stored = await load_attachment(gateway.services.log, caller.reach, attachment_id)
+        owner = await gateway.owner_for(caller, attachment_id)
+        stored = await load_attachment(gateway.services.log, owner, attachment_id)
         headers = {"Content-Security-Policy": "default-src 'none'; sandbox"}
         return Response(base64.b64decode(stored.data), media_type=stored.media_type, headers=headers)
 

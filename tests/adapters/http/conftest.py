@@ -1,7 +1,5 @@
 import pytest
 
-from tests.support.service import launch, make_service, serve  # noqa: F401
-
 
 @pytest.fixture
 def quick_service(open_app, serve):

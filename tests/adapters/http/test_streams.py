@@ -71,7 +71,7 @@ async def test_a_user_decides_their_calls_and_an_operator_the_others(make_servic
 
     calls = [ToolCall("refund", {"amount": 5}, id="c/1"), ToolCall("close_account", id="c2")]
     service = await make_service(model=scripted(calls, ["Done."]), tools=[refund, close_account])
-    api, stranger, operator = service.api, service.as_user("t1", "u2"), service.as_user("ops", "kim", admin=True)
+    api, stranger, operator = service.api, service.as_user("t1", "u2"), service.as_user("t1", "ops", admin=True)
     operation_id = await api.start(stream="s")
     waiting = await api.frames(operation_id, until="turn_waiting")
     asked = data_of(waiting, "approval_requested")[0]
@@ -92,7 +92,7 @@ async def test_a_user_decides_their_calls_and_an_operator_the_others(make_servic
     assert (await decide(api, "c/1", approve=False)).json()["decided"] is False
     assert (await decide(operator, "c2", approve=False, reason="Not today")).status_code == 202
     rest = await api.frames(operation_id, waiting[-1].id)
-    assert [data["actor"] for data in data_of(rest, "approval_decided")] == ["u1", "kim"]
+    assert [data["actor"] for data in data_of(rest, "approval_decided")] == ["u1", "ops"]
     assert (ran, rest[-1].data["status"]) == ([5], "completed")
     answer = (await api.read("/streams/s/messages"))["items"][1]
     assert [(call["approval"], call["outcome"]) for call in answer["toolCalls"]] == [
