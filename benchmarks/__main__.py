@@ -1,0 +1,32 @@
+import argparse
+import os
+import platform
+from contextlib import ExitStack
+from importlib.metadata import version
+
+from benchmarks import parts
+from benchmarks.bench import Bench
+
+PARTS = {
+    part.__name__: part for part in (parts.burst, parts.paced, parts.size, parts.long, parts.subscribers, parts.workers)
+}
+
+parser = argparse.ArgumentParser(
+    prog="make bench ARGS=",
+    description="Run it on an idle machine. Tables go to stdout, and each trial to stderr.",
+    epilog="parts:\n" + "\n".join(f"  {name:12} {part.__doc__}" for name, part in PARTS.items()),
+    formatter_class=argparse.RawDescriptionHelpFormatter,
+)
+parser.add_argument("parts", nargs="*", metavar="PART", help="all by default")
+parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--quick", action="store_true", help="tiny sizes, only to see that it runs")
+options = parser.parse_args()
+if unknown := set(options.parts) - PARTS.keys():
+    parser.error(f"no part {min(unknown)}; there are {', '.join(PARTS)}")
+
+peers = ", ".join(f"{name} {version(name)}" for name in ("langgraph", "dbos", "redis", "eventsourcing"))
+print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {peers}\n")
+with ExitStack() as stack:
+    bench = Bench(stack, rounds=options.rounds, quick=options.quick)
+    for name in options.parts or PARTS:
+        PARTS[name](bench)

@@ -1,0 +1,75 @@
+"""Fresh stores for each trial, and the way that figures are reported."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from tests.support.servers import Postgres, ProgramMissing, Redis
+
+SQLITE, POSTGRES = "SQLite", "PostgreSQL"
+_OUTSIDE_SETTINGS = ("TURNLOG_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "DBOS_", "OTEL_")
+
+
+class Bench:
+    def __init__(self, stack: ExitStack, *, rounds: int, quick: bool) -> None:
+        self.rounds, self.quick = rounds, quick
+        self.stores = [SQLITE]
+        self.redis_url = ""
+        try:
+            self._postgres = stack.enter_context(Postgres(fsync=True))
+            # Synced at each write, so that what a subscriber saw is as safe as in turnlog.
+            self.redis_url = stack.enter_context(Redis("--appendonly", "yes", "--appendfsync", "always")).url
+            self.stores.append(POSTGRES)
+        except ProgramMissing as error:
+            print(f"{error}, so only SQLite is measured.\n")
+
+    @contextmanager
+    def database(self, store: str) -> Iterator[str]:
+        if store == SQLITE:
+            with tempfile.TemporaryDirectory() as folder:
+                yield f"{folder}/bench.db"
+        else:
+            dsn = self._postgres.new_database()
+            yield dsn
+            self._postgres.drop_database(dsn)
+
+    def trial(self, kind: str, store: str, **arguments: Any) -> dict[str, float]:
+        with self.database(store) as dsn:
+            figures = apart("benchmarks.trials", kind, json.dumps({"stores": [dsn, self.redis_url], **arguments}))
+        print(f"  {kind} {store} {arguments}: { ({k: round(v, 1) for k, v in figures.items()}) }", file=sys.stderr)
+        return figures
+
+
+def apart(module: str, *arguments: str) -> dict[str, float]:
+    """Run a module in a new process, which prints its figures as its last line."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_OUTSIDE_SETTINGS)}
+    command, root = [sys.executable, "-m", module, *arguments], Path(__file__).parents[1]
+    done = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True, timeout=3_600)
+    if done.returncode:
+        raise SystemExit(f"{module} {arguments[0]} failed:\n{done.stderr[-4_000:]}")
+    figures: dict[str, float] = json.loads(done.stdout.splitlines()[-1])
+    return figures
+
+
+def spread(values: Sequence[float], unit: str = "") -> str:
+    """The median, with the range."""
+    median = statistics.median(values)
+    digits = 0 if median >= 100 else 1 if median >= 3 else 2
+    return f"{median:,.{digits}f}{unit} ({min(values):,.{digits}f}–{max(values):,.{digits}f})"
+
+
+def ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    """Round by round, so that both sides met the same machine."""
+    return spread([a / b for a, b in zip(ours, theirs, strict=True)], "×") if all(theirs) else "-"
+
+
+def table(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    lines = [[title, *columns], ["---"] * (len(columns) + 1), *rows]
+    print(*(f"| {' | '.join(line)} |" for line in lines), "", sep="\n", flush=True)

@@ -1,0 +1,142 @@
+"""The benchmark's parts. Each runs its trials interleaved, round after round, and prints a table."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks.bench import POSTGRES, SQLITE, Bench, ratio, spread, table
+
+NAMES = {
+    "turnlog": "turnlog",
+    "turnlog:no-window": "turnlog, commit window 0",
+    "langgraph": "LangGraph",
+    "langgraph:custom": "LangGraph, bare strings",
+    "dbos": "DBOS",
+    "redis_per_event": "Redis-per-event",
+    "save_per_delta": "One `save` for each delta",
+    "over_http": "turnlog over HTTP, with the Anthropic SDK",
+}
+_LATE_MS = 150
+_MOST_OVERRUN_SECONDS = 1
+"""A system could keep its deltas prompt by starting turns or tools late."""
+_STEP = 1.15
+
+
+def _fits(name: str, store: str) -> bool:
+    return name != "redis_per_event" or store == POSTGRES
+
+
+def burst(bench: Bench) -> None:
+    """Turns a second against each peer, 50 at once and one at a time."""
+    names = [name for name in NAMES if name != "over_http"]
+    cells = [(store, at_once) for at_once in (5 if bench.quick else 50, 1) for store in bench.stores]
+    rates: dict[Any, list[float]] = defaultdict(list)
+    for _ in range(bench.rounds):
+        for store, at_once in cells:
+            for name in (name for name in names if _fits(name, store)):
+                seconds = 0.2 if bench.quick else 3 if name.startswith(("turnlog", "langgraph")) else 2
+                figures = bench.trial("burst", store, name=name, at_once=at_once, seconds=seconds)
+                rates[name, store, at_once].append(figures["turns_per_second"])
+    columns = [f"{store}, {at_once} at once" for store, at_once in cells]
+
+    def row(name: str, show: Callable[[list[float], list[float]], str]) -> list[str]:
+        pairs = [(rates[("turnlog", *cell)], rates[(name, *cell)]) for cell in cells]
+        return [NAMES[name], *(show(ours, theirs) if theirs else "" for ours, theirs in pairs)]
+
+    table("Burst turns/s", columns, [row(name, lambda _, theirs: spread(theirs)) for name in names])
+    table("turnlog against", columns, [row(name, ratio) for name in names[2:]])
+
+
+def paced(bench: Bench) -> None:
+    """The most paced turns at once that one process keeps up with, and the bytes that each leaves."""
+    starts = {"turnlog": 500, "turnlog:no-window": 200, "redis_per_event": 50, "over_http": 100}
+    cells = [(name, store) for store in bench.stores for name in starts if _fits(name, store)]
+    kept: dict[Any, list[dict[str, float]]] = defaultdict(list)
+    for _ in range(bench.rounds):
+        for name, store in cells:
+            earlier = kept[name, store]
+            start = max(int(earlier[-1]["at_once"]), 1) if earlier else 5 if bench.quick else starts[name]
+            earlier.append(_most_kept_up_with(bench, name, store, start))
+
+    def of(name: str, store: str, figure: str, scale: float = 1) -> list[float]:
+        return [found[figure] / scale for found in kept[name, store]]
+
+    rows = [
+        [
+            f"{NAMES[name]}, {store}",
+            *(spread(of(name, store, figure)) for figure in ("at_once", "p50_ms", "p99_ms")),
+            ratio(of(name, store, "at_once"), of("redis_per_event", POSTGRES, "at_once"))
+            if name.startswith("turnlog") and POSTGRES in bench.stores
+            else "",
+        ]
+        for name, store in cells
+    ]
+    table("Paced", ["Turns at once", "p50 ms", "p99 ms", "Against Redis-per-event"], rows)
+
+
+def _most_kept_up_with(bench: Bench, name: str, store: str, at_once: int) -> dict[str, float]:
+    """Steps up while it keeps up, or down until it does."""
+    best, failed = {"at_once": 0.0, "p50_ms": 0.0, "p99_ms": 0.0}, False
+    while at_once:
+        figures = bench.trial("paced", store, name=name, at_once=at_once)
+        if figures["p99_ms"] < _LATE_MS and figures["overrun_seconds"] < _MOST_OVERRUN_SECONDS:
+            best = {**figures, "at_once": at_once}
+        else:
+            failed = True
+        if bench.quick or (failed and best["at_once"]):
+            break
+        at_once = int(at_once / _STEP) if failed else int(at_once * _STEP) + 1
+    return best
+
+
+def size(bench: Bench) -> None:
+    """The bytes that a paced turn leaves in SQLite, at a load light enough that only the window merges deltas."""
+    found = [
+        bench.trial("paced", SQLITE, name="turnlog", at_once=5 if bench.quick else 100) for _ in range(bench.rounds)
+    ]
+    row = ["SQLite, read models and indexes included", spread([item["bytes_per_turn"] / 1000 for item in found])]
+    table("A paced turn", ["KB"], [row])
+
+
+def long(bench: Bench) -> None:
+    """Turn 1,000 of a conversation against turn 100."""
+    rows = []
+    for store in bench.stores:
+        found = [bench.trial("long_conversation", store, context_size=8_000) for _ in range(bench.rounds)]
+        early, late = ([item[name] for item in found] for name in ("ms_at_100", "ms_at_1000"))
+        rows.append([store, spread(early), spread(late), ratio(late, early)])
+    table("One conversation", ["Turn 100, ms", "Turn 1,000, ms", "Ratio"], rows)
+
+
+def subscribers(bench: Bench) -> None:
+    """The server's memory for each idle SSE subscriber."""
+    count, rows = 200 if bench.quick else 5_000, []
+    for store in bench.stores:
+        found = [bench.trial("idle_subscribers", store, count=count)["bytes_each"] / 1000 for _ in range(bench.rounds)]
+        rows.append([store, spread(found)])
+    table(f"{count:,} idle subscribers", ["KB each"], rows)
+
+
+def workers(bench: Bench) -> None:
+    """Throughput with one and two worker processes, and what one PostgreSQL can commit."""
+    if POSTGRES not in bench.stores:
+        return
+    seconds = 0.5 if bench.quick else 4
+    rates: dict[int, list[float]] = defaultdict(list)
+    commits: dict[int, list[dict[str, float]]] = defaultdict(list)
+    for _ in range(bench.rounds):
+        for count in (1, 2):
+            figures = bench.trial("burst", POSTGRES, name=f"workers:{count}", at_once=100, seconds=seconds)
+            rates[count].append(figures["turns_per_second"])
+        for rows in (1, 200):
+            commits[rows].append(bench.trial("database_ceiling", POSTGRES, writers=4, rows=rows, seconds=seconds))
+    table("Workers", ["Burst turns/s, 100 at once"], [[str(count), spread(found)] for count, found in rates.items()])
+    lines = [
+        [
+            str(rows),
+            *(spread([item[name] for item in found]) for name in ("commits_per_second", "events_per_second")),
+            spread([item["events_per_second"] / item["events_per_turn"] for item in found]),
+        ]
+        for rows, found in commits.items()
+    ]
+    table("Events in a commit", ["Commits/s", "Events/s", "As paced turns/s"], lines)

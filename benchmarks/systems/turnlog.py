@@ -1,0 +1,57 @@
+"""turnlog through its public API, with default settings and every default projector."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from benchmarks.systems import Opened, Stores
+from benchmarks.workload import Turn, tool_result
+from turnlog import Client, Turnlog, tool
+from turnlog.testing import ScriptedModel, ToolCall
+
+
+@tool
+async def lookup(number: int) -> str:
+    """Give a kilobyte of text."""
+    return tool_result(number)
+
+
+async def script(request: Any) -> AsyncIterator[str | ToolCall]:
+    first = request.messages[-1].role == "user"
+    if request.purpose == "summary":
+        yield "The user asked, and the assistant looked things up."
+        return
+    turn = Turn.of(request.messages[-1 if first else -3].text)
+    async for delta in turn.deltas(0 if first else 1):
+        yield delta
+    if first:
+        yield ToolCall("lookup", {"number": turn.number})
+
+
+def application(dsn: str | None = None, **settings: Any) -> Turnlog:
+    return Turnlog(dsn, model=ScriptedModel(script), tools=[lookup], **settings)
+
+
+async def run_turn(client: Client, turn: Turn, **arguments: Any) -> None:
+    operation_id, _ = await client.start_chat_stream(turn.message, **arguments)
+    async for item in client.subscribe(operation_id):
+        event: Any = item.event
+        if event.type == "assistant_delta":
+            turn.saw(event.text)
+
+
+async def catch_up(app: Turnlog) -> None:
+    """A query advances its projector, so asking each for nothing leaves none behind."""
+    for projector in await app.projector_status():
+        await app.query(projector.name, "SELECT 1")
+
+
+@asynccontextmanager
+async def opened(stores: Stores, variant: str = "") -> AsyncIterator[Opened]:
+    variants: dict[str, dict[str, Any]] = {
+        "": {},
+        "no-window": {"commit_window_ms": 0},
+        "no-worker": {"worker": False, "redis_url": stores.redis_url},
+    }
+    async with application(stores.dsn, **variants[variant]) as app:
+        yield Opened(lambda turn: run_turn(app.as_user("t", f"u{turn.number % 100}"), turn), lambda: catch_up(app))

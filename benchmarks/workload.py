@@ -1,0 +1,63 @@
+"""Workload W: a 100-byte message, 100 deltas, a tool call with a 1 KB result, and 100 more deltas."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator
+from weakref import WeakValueDictionary
+
+DELTAS = 100
+PACE_SECONDS = 0.02
+PACED_TURN_SECONDS = 2 * DELTAS * PACE_SECONDS
+_DELTA_SIZE = 4
+_BANK = "".join(random.Random(0).choices("abcdefghijklmnopqrstuvwxyz     ", k=100_000))
+_live: "WeakValueDictionary[str, Turn]" = WeakValueDictionary()
+
+
+def _text(number: int, part: int, size: int) -> str:
+    start = (number * 7_919 + part * 31_337) % (len(_BANK) - size)
+    return _BANK[start : start + size]
+
+
+def tool_result(number: int) -> str:
+    return _text(number, 2, 1_024)
+
+
+class Turn:
+    """What the model says follows from the message, so a model in another process says the same."""
+
+    def __init__(self, number: int, *, paced: bool = False) -> None:
+        self.number, self.paced = number, paced
+        self.message = f"{number} {_text(number, 3, 100)}"[:100]
+        self.delays: list[float] = []
+        """From when each paced delta was due until the subscriber had it."""
+        self._texts = [_text(number, part, DELTAS * _DELTA_SIZE) for part in (0, 1)]
+        self._due: list[float] = []
+        self._seen = ""
+        _live[self.message] = self
+
+    @staticmethod
+    def of(message: str) -> "Turn":
+        return _live.get(message) or Turn(int(message.partition(" ")[0]))
+
+    async def deltas(self, part: int) -> AsyncIterator[str]:
+        """A provider does not wait for its reader, so paced deltas fall due by the clock from the call's start."""
+        text, due = self._texts[part], time.monotonic()
+        for start in range(0, len(text), _DELTA_SIZE):
+            if self.paced:
+                due += PACE_SECONDS
+                self._due.append(due)
+                await asyncio.sleep(due - time.monotonic())
+            else:
+                await asyncio.sleep(0)
+            yield text[start : start + _DELTA_SIZE]
+
+    def saw(self, text: str) -> None:
+        self._seen += text
+        if self.paced:
+            now = time.monotonic()
+            self.delays += [now - due for due in self._due[len(self.delays) : len(self._seen) // _DELTA_SIZE]]
+
+    def check(self) -> None:
+        if self._seen != "".join(self._texts):
+            raise AssertionError(f"The subscriber of turn {self.number} got the wrong text: {self._seen!r}")
