@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from turnlog.commands.context import TurnContext as TurnContext
     from turnlog.commands.control import TurnOutcome as TurnOutcome
     from turnlog.commands.hooks import Domain as Domain
+    from turnlog.commands.lifecycle.erase import Receipt as Receipt
+    from turnlog.commands.lifecycle.errors import InvalidExportError as InvalidExportError
+    from turnlog.commands.lifecycle.importing import Imported as Imported
     from turnlog.commands.tools import Tool as Tool
     from turnlog.commands.tools import tool as tool
     from turnlog.domain.errors import *  # noqa: F403
@@ -33,6 +36,9 @@ _HOMES = {
     "commands.context": "ToolContext TurnContext",
     "commands.control": "TurnOutcome",
     "commands.hooks": "Domain",
+    "commands.lifecycle.erase": "Receipt",
+    "commands.lifecycle.errors": "InvalidExportError",
+    "commands.lifecycle.importing": "Imported",
     "commands.tools": "Tool tool",
     "domain.errors": (
         "ConfigurationError ConflictError ConversationBusyError ForbiddenError InvalidInputError LimitError "

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
@@ -50,6 +50,23 @@ class SqliteTransaction(Transaction):
                 break
         cursor.close()
         return rows
+
+    # Compiling a statement of many rows costs as much as running it, and each size would stay in the connection's
+    # cache. So these two use powers of two alone.
+    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], conflict: str = "") -> None:
+        start = 0
+        while left := len(rows) - start:
+            size = min(1 << (left.bit_length() - 1), 128)
+            super().insert(table, columns, rows[start : start + size], conflict)
+            start += size
+
+    def rows_in(self, statement: str, values: Collection[Any], parameters: Sequence[Any] = ()) -> list[Row]:
+        listed, found = list(values), []
+        for start in range(0, len(listed), 2_048):
+            batch = listed[start : start + 2_048]
+            batch += batch[-1:] * ((1 << (len(batch) - 1).bit_length()) - len(batch))
+            found += super().rows_in(statement, batch, parameters)
+        return found
 
     def _cursor(self, statement: str, parameters: Sequence[Any]) -> sqlite3.Cursor:
         return self.connection.execute(self._named(statement), without_nul(parameters))
