@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from tests.support.strict_provider import Fail, StrictProvider, Text
+from tests.support.strict_provider import WIRES, Fail, StrictProvider, Text
 from tests.support.turns import assert_sound, eventually, of_type, said, scripted, stall
 from turnlog import InvalidInputError, LimitError, Refused
 from turnlog.events import ThinkingDeltaEvent
@@ -103,6 +103,16 @@ async def test_ordinary_turns_and_remembered_messages_are_one_history(make_rig):
     assert await rig.history() == [*said(model.requests[0]), ("assistant", "Noted")]
     rig.host.forget()
     assert rig.host.last_answer() == "Two" and len(await rig.history()) == 2
+
+
+@pytest.mark.parametrize("wire", WIRES)
+async def test_a_history_may_start_with_a_greeting(make_rig, wire):
+    with StrictProvider() as provider:
+        rig = await make_rig(model=provider.model(wire))
+        rig.host.remember("assistant", "Welcome!")
+        assert await rig.host.send([*rig.host.context(), *HI]) == ("OK.", "")
+        assert (await rig.client.ask("Hi", stream_id="s")).text == "OK."
+    assert ["Welcome!" in received.text for received in provider.requests] == [True, True]
 
 
 async def test_replay_still_shows_what_was_forgotten(make_rig):
