@@ -1,8 +1,6 @@
-# ruff: noqa: F811
 from urllib.parse import quote
 
 from tests.support.memory import Chat, fact
-from tests.support.service import make_service, serve  # noqa: F401
 
 
 async def add(api, text, **fields):

@@ -37,6 +37,7 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["before", "after"])
 async def test_a_job_takes_effect_once_whether_its_process_died_before_or_after_its_commit(dsn, make_app, chat, moment):
     root = Path(__file__).resolve().parents[3]

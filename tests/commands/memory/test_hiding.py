@@ -2,12 +2,20 @@
 
 import asyncio
 
+import pytest
+
 from tests.support.memory import block, events_of, fact, logged
 from turnlog import tool
 from turnlog.events import TextDeltaEvent
 from turnlog.testing import ScriptedModel, ToolCall
 
 REX = block(fact("dog", "Rex"))
+
+
+@pytest.fixture
+def dsn():
+    """The text is filtered before any store has it."""
+    return ":memory:"
 
 
 async def seen(client, started):

@@ -1,5 +1,7 @@
 """A search's work is counted, not timed."""
 
+import pytest
+
 from benchmarks.memory_scale import WORDS, add
 from turnlog.domain.events.base import Owner
 from turnlog.projections.memory.search import recall_for_turn
@@ -27,6 +29,7 @@ def work_of_a_recall(graph):
     return len(steps)
 
 
+@pytest.mark.slow
 async def test_other_users_entries_add_no_work_to_a_recall(make_app):
     app = await make_app()
 
