@@ -24,6 +24,9 @@ def write_history(messages: Sequence[Message], reader: Reader, prefix: Prefix) -
     newest = newest_user_index(messages)
     unpaired = _unpaired_server_calls(messages, newest)
     for index, message in enumerate(messages):
+        if message.role == "assistant" and not prefix.items:
+            # The API wants the user first, but a remembered greeting or a history cut to fit starts with an answer.
+            prefix.append({"role": "user", "content": [{"type": "text", "text": "(The conversation so far.)"}]})
         if message.role == "user":
             blocks = [_user_block(part) for part in reader.user_parts(message, index == newest)]
         elif message.role == "tool":

@@ -57,6 +57,11 @@ async def test_each_request_extends_the_one_before(provider, connect, wire):
     assert '"hm"' in provider.requests[2].text
 
 
+async def test_a_history_may_start_with_a_greeting(provider, connect, wire):
+    assert (await attempt(connect(wire), text_message("assistant", "Welcome."), HELLO)).text == "OK."
+    assert "Welcome." in provider.requests[0].text
+
+
 @pytest.mark.parametrize("second", WIRES)
 async def test_a_conversation_can_change_provider(provider, connect, wire, second):
     odd_calls = [Call("functions.add", id="add:0"), Call("add", id="x" * 90)]
