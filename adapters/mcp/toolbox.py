@@ -49,6 +49,8 @@ class _Server:
         self._known: list[mcp.Tool] | None = None
         self._check_at = 0.0
         self._hangs = False
+        self._unknown: dict[str, list[str]] = {}
+        """By setting, the names that match no tool. A slip in `needs_approval` must not let a tool run unasked."""
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def listing(self) -> list[mcp.Tool]:
@@ -59,17 +61,19 @@ class _Server:
         elif due:
             self._check_at = time.monotonic() + (RETRY_SECONDS if self._known is None else RELIST_SECONDS)
             self._keep(asyncio.create_task(self._relist()))
+        self._check_names()
         return [tool for tool in self._known or () if self.config.tools is None or tool.name in self.config.tools]
 
     def tool(self, name: str, remote: mcp.Tool) -> Tool:
         async def run(context: ToolContext, arguments: dict[str, Any]) -> ToolOutput:
             return await self._call(remote.name, arguments)
 
+        names = self._names(remote)
         return Tool(
             spec=ToolSpec(name, remote.description or remote.title or "", {"properties": {}, **remote.input_schema}),
             run=run,
-            needs_approval=_covers(self.config.needs_approval, remote.name, name),
-            idempotent=_covers(self.config.idempotent, remote.name, name),
+            needs_approval="needs_approval" in self._unknown or _covers(self.config.needs_approval, names),
+            idempotent=_covers(self.config.idempotent, names),
         )
 
     async def aclose(self) -> None:
@@ -77,6 +81,24 @@ class _Server:
             self._connection.close()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._connection, self._known, self._hangs = None, None, False
+
+    def _names(self, remote: mcp.Tool) -> set[str]:
+        """What a setting may call a tool: the server's name for it, or one that a model might be given."""
+        return {remote.name, _legal(self.config.prefix + remote.name), _legal(f"{self.name}_{remote.name}")}
+
+    def _check_names(self) -> None:
+        if self._known is None:
+            return
+        own = {tool.name for tool in self._known}
+        offered = {name for tool in self._known for name in self._names(tool)}
+        unknown = {}
+        for setting, names in (("tools", own), ("needs_approval", offered), ("idempotent", offered)):
+            chosen = getattr(self.config, setting)
+            if isinstance(chosen, tuple) and (missing := sorted(set(chosen) - names)):
+                unknown[setting] = missing
+        if unknown and unknown != self._unknown:
+            get_logger().warning("mcp_tools_unknown", server=self.name, **unknown)
+        self._unknown = unknown
 
     def _keep(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)
@@ -135,8 +157,8 @@ class _Server:
         return ToolOutput(_text(result), "error" if result.is_error else "ok")
 
 
-def _covers(choice: bool | tuple[str, ...], *names: str) -> bool:
-    return choice if isinstance(choice, bool) else any(name in choice for name in names)
+def _covers(choice: bool | tuple[str, ...], names: set[str]) -> bool:
+    return choice if isinstance(choice, bool) else not names.isdisjoint(choice)
 
 
 def _legal(name: str) -> str:

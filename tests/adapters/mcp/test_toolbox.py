@@ -73,6 +73,7 @@ async def test_a_server_process_serves_tools_and_ends_with_the_application(dsn):
     assert not is_running(pid)
 
 
+@pytest.mark.slow
 async def test_a_server_that_dies_gives_an_error_and_is_started_again(connect):
     client = await connect({"test": STDIO})
     assert await say(client, "die") == "error: The MCP server test went away during die, which may have taken effect."
@@ -101,6 +102,12 @@ async def test_tools_are_chosen_and_named_and_a_slow_call_ends(connect):
     client = await connect({"a": one, "b": one, "off": {**STDIO, "disabled": True}})
     assert await say(client, "?") == "hang b_hang"
     assert (await say(client, "b_hang")).startswith("unknown: ")
+
+
+@pytest.mark.slow
+async def test_a_misspelt_name_in_needs_approval_guards_every_tool(connect):
+    client = await connect({"test": {**STDIO, "needs_approval": ["Secret"]}})
+    assert (await client.ask("secret")).status == "waiting"
 
 
 async def test_servers_that_never_start_or_never_answer_do_not_stop_turns(connect):

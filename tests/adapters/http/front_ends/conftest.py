@@ -4,6 +4,11 @@ from tests.support.service import make_service, serve  # noqa: F401
 from tests.support.shop import Shop
 
 
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def dsn(request):
+    return request.getfixturevalue(f"{request.param}_dsn")
+
+
 @pytest.fixture
 def shop():
     return Shop()

@@ -18,6 +18,7 @@ async def test_each_scene_passes_the_validator(sqlite_service, message, last):
     assert (await AgUi(sqlite_service.api).say(message))[-1]["type"] == last
 
 
+@pytest.mark.slow
 async def test_the_validators_command_passes_the_live_endpoint(sqlite_service):
     command = [Path(sys.executable).with_name("ag-ui-validate"), f"{sqlite_service.url}/api/v1/ag-ui"]
     options = ["--header", f"Authorization: Bearer {token()}", "--fail-on", "warning"]
@@ -75,6 +76,7 @@ async def test_a_cancel_closes_the_open_message(sqlite_service, shop):
     assert (page.text(await run), page.cancelled(await run)) == ("First half,", True)
 
 
+@pytest.mark.slow
 def test_without_its_package_the_route_is_left_out_or_says_what_to_install():
     code = (
         "import sys; sys.modules['ag_ui'] = None; from turnlog import Turnlog; app = Turnlog(':memory:'); "

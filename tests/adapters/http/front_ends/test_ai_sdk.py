@@ -65,6 +65,7 @@ async def test_a_result_that_the_client_could_not_parse_or_post_back_stays_text(
     assert output["output"].replace(" ", "") == result.replace(" ", ""), json.dumps(output)
 
 
+@pytest.mark.slow
 async def test_a_providers_call_streams_its_arguments(serve, open_app, sqlite_dsn, shop):
     with StrictProvider([Thinking("Hm."), Call("order_status", {"order_id": "17"})], "Today.") as provider:
         app = await open_app(sqlite_dsn, **{**shop.arguments, "model": provider.model("anthropic")})
