@@ -4,10 +4,12 @@ from collections.abc import Collection, Sequence
 from types import MappingProxyType
 
 from turnlog.domain.events.base import Logged, Owner
+from turnlog.domain.events.conversation import ConversationRenamedEvent
 from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.strategy.blocks import experiment_block, strategy_block
 from turnlog.domain.strategy.events import EVENTS, ExperimentRecordedEvent, StrategyOpenedEvent
 from turnlog.domain.strategy.state import StrategyState
+from turnlog.domain.strategy.strategy import strategy_id_of
 from turnlog.projections.columns import pack, parameter, unpack
 from turnlog.projections.ports import Projector, Row, Sql, Table
 
@@ -17,7 +19,7 @@ _REPLACE = "ON CONFLICT (aggregate_id) DO UPDATE SET block = excluded.block, sta
 
 class MentionsProjector(Projector):
     name = "mentions"
-    types = frozenset(event.type for event in (*EVENTS, ErasedEvent))
+    types = frozenset(event.type for event in (*EVENTS, ConversationRenamedEvent, ErasedEvent))
     tables = MappingProxyType(
         {
             "mentions": Table(
@@ -29,12 +31,12 @@ class MentionsProjector(Projector):
     )
 
     def apply(self, sql: Sql, events: Sequence[Logged]) -> None:
-        edited = {logged.originator_id for logged in events if logged.identity.kind == "strategy"}
+        edited = {_key(logged) for logged in events}
         known = sql.rows_in("SELECT aggregate_id, state FROM {mentions} WHERE aggregate_id IN (...)", edited)
         states = {key: StrategyState.model_validate_json(state) for key, state in known}
         latest: dict[str, Logged] = {}
         for logged in events:
-            key, event = logged.originator_id, logged.event
+            key, event = _key(logged), logged.event
             if isinstance(event, ErasedEvent):
                 sql.rows_in("DELETE FROM {mentions} WHERE aggregate_id IN (...) RETURNING 1", event.aggregate_ids)
                 for erased in event.aggregate_ids:
@@ -49,11 +51,17 @@ class MentionsProjector(Projector):
             sql.insert("mentions", _COLUMNS, [_row(logged, states) for logged in latest.values()], _REPLACE)
 
 
+def _key(logged: Logged) -> str:
+    """A conversation's title is its strategy's too."""
+    renamed = isinstance(logged.event, ConversationRenamedEvent)
+    return strategy_id_of(logged.originator_id) if renamed else logged.originator_id
+
+
 def _row(logged: Logged, states: dict[str, StrategyState]) -> Row:
-    start = (logged.originator_id, *map(pack, logged.identity.owner))
+    start = (_key(logged), *map(pack, logged.identity.owner))
     if isinstance(event := logged.event, ExperimentRecordedEvent):
         return (*start, "experiment", event.experiment.id, experiment_block(event.experiment), None)
-    state = states[logged.originator_id]
+    state = states[_key(logged)]
     return (
         *start,
         "strategy",

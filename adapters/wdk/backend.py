@@ -50,7 +50,9 @@ class WdkBackend:
             _blame(build, error.details.get("stepId"), error)
         build.link = push.link
         if build.link and not build.error:
-            uncounted = [step.id for step in state.graph.upstream(root) if step.id not in state.counts]
+            tree = [step.id for step in state.graph.upstream(root)]
+            build.counts = {step_id: state.counts[step_id] for step_id in tree if step_id in state.counts}
+            uncounted = [step_id for step_id in tree if step_id not in build.counts]
             await self._count({step_id: build.link.steps[step_id].id for step_id in uncounted}, build)
         return build
 

@@ -1,9 +1,10 @@
 """The edits that need a search back end as well as the aggregate. Nothing here commits."""
 
 import asyncio
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from turnlog.commands.context import TurnContext
 from turnlog.commands.ports.search import SearchBackend, SearchBackends
@@ -16,12 +17,21 @@ from turnlog.domain.strategy.errors import (
     SearchNotFoundError,
     quoted,
 )
-from turnlog.domain.strategy.graph import Step
+from turnlog.domain.strategy.events import Link
+from turnlog.domain.strategy.graph import Step, same_records
 from turnlog.domain.strategy.operators import Colocation, Operator
 from turnlog.domain.strategy.parameters import Search, encode_parameters
 from turnlog.domain.strategy.reading import Draft
 from turnlog.domain.strategy.state import StrategyState, site_or_none
 from turnlog.domain.strategy.strategy import Strategy, checked_name
+
+
+class Pushed(NamedTuple):
+    """What a build left on a site."""
+
+    link: Link
+    earlier_id: int | None
+    """The site's strategy that it started from."""
 
 
 class Workbench:
@@ -30,6 +40,8 @@ class Workbench:
         self._backends = backends
         self._backend: SearchBackend | None = None
         self.has_built = False
+        self.pushed: Pushed | None = None
+        """Hand it to the next bench if this one's commit conflicts, or the site would get a second strategy."""
         self.companions: list[Aggregate] = []
         """Other aggregates that commit with the strategy."""
         self.conversation_id = context.conversation_id
@@ -107,11 +119,15 @@ class Workbench:
 
         What was done before an error is recorded, and is worth committing.
         """
+        logged_id = self.state.wdk_strategy_id
+        if self.pushed:
+            await self._take_over(self.pushed)
         graph = self.state.graph
         step_id = graph.output() if step_id is None else graph[step_id].id
         build = await self.backend.build(self.state, graph.downstream([step_id])[-1:])
         self.has_built = True
         if build.link:
+            self.pushed = Pushed(build.link, logged_id)
             self.strategy.record_link(build.link)
         self.strategy.record_counts(build.counts, build.problems)
         # Another step's trouble is no reason to withhold this one's result.
@@ -132,6 +148,19 @@ class Workbench:
             return await self._with_search(step), None
         except (InvalidInputError, SearchNotFoundError) as error:
             return step, error
+
+    async def _take_over(self, lost: Pushed) -> None:
+        """Keep the work of a build that was never logged, or remove it if another build was logged first."""
+        link, self.pushed = lost.link, None
+        if link.site_id != self.site_id:
+            return
+        if self.state.wdk_strategy_id in (lost.earlier_id, link.strategy_id):
+            steps = {step_id: sent for step_id, sent in link.steps.items() if step_id in self.state.steps}
+            self.strategy.record_link(link.model_copy(update={"steps": steps}))
+            self.pushed, self.has_built = lost, True
+        elif link.strategy_id is not None and link.strategy_id != lost.earlier_id:
+            with contextlib.suppress(TurnlogError):
+                await self.backend.delete(link.strategy_id)
 
     async def _with_search(self, step: Step) -> Step:
         if not step.search_name:
@@ -166,5 +195,5 @@ class Workbench:
                 availableRoots=self.state.graph.roots,
             )
         given = self.state.steps[step.primary].record_type if step.primary else None
-        if given and search.input_types and given not in search.input_types:
+        if given and search.input_types and not any(same_records(given, taken) for taken in search.input_types):
             raise IncompatibleStepsError(f"{search.name} takes {' or '.join(search.input_types)}, not {quoted(given)}.")

@@ -31,10 +31,11 @@ class Workshop:
     async def bench(self, context: TurnContext) -> Workbench:
         """The strategy of a turn's conversation, from the log alone. It is opened if there is none yet."""
         strategy = await self.log.load(Strategy, strategy_id_of(context.conversation_id))
+        conversation = await self.conversations.load(context.conversation_id)
         if strategy is None:
-            conversation = await self.conversations.load(context.conversation_id)
             site_id = site_or_none(context.site_id or conversation.site_id)
             strategy = Strategy.open(conversation.id, conversation.owner, conversation.stream_id, site_id)
+        strategy.mark(title=conversation.title)
         return Workbench(strategy, self.backends, context, self.most_steps)
 
     def new_bench(self, conversation: Conversation) -> Workbench:
@@ -66,8 +67,10 @@ class Workshop:
 
         A command that fails must have changed nothing but the record of a build, which is kept.
         """
+        pushed = None
         for attempt in range(CONFLICT_TRIES):
             bench = await self.read(owner, stream_id)
+            bench.pushed = pushed
             try:
                 try:
                     result = await command(bench)
@@ -77,6 +80,7 @@ class Workshop:
                     raise
                 await self.log.save(bench.strategy, *bench.companions)
             except VersionConflictError:
+                pushed = bench.pushed
                 await pause_after_conflict(attempt)
             else:
                 return result

@@ -14,6 +14,11 @@ LONGEST_NAME = 255
 _IDS_IN_AN_ERROR = 50
 
 
+def same_records(one: str, other: str) -> bool:
+    """WDK keeps its searches for genes under `transcript`, and plans use either word."""
+    return one == other or {one, other} == {"gene", "transcript"}
+
+
 class Step(Value):
     """A search, a transform of one input, or a combination of two."""
 
@@ -156,7 +161,7 @@ class Graph:
 
     def _check_same_records(self, step: Step) -> None:
         left, right = (self.steps[source].record_type for source in step.inputs)
-        if left and right and left != right:
+        if left and right and not same_records(left, right):
             raise IncompatibleStepsError(
                 f"{step.operator} needs inputs of one record type, and these are {quoted(left)} and {quoted(right)}. "
                 "Transform one of them first.",

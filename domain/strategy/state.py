@@ -6,6 +6,7 @@ from pydantic import Field
 
 from turnlog.domain.content import Value
 from turnlog.domain.events.base import Event
+from turnlog.domain.events.conversation import ConversationRenamedEvent
 from turnlog.domain.strategy import events
 from turnlog.domain.strategy.events import Change, Heading, Link
 from turnlog.domain.strategy.graph import Graph, Step
@@ -76,6 +77,8 @@ class StrategyState(Value):
                 return self._with(link=link)
             case events.StrategyMarkedEvent():
                 return self._with(**event.model_dump(exclude_none=True))
+            case ConversationRenamedEvent():
+                return self._with(title=event.title)
         return self
 
     def inverse(self, change: Change) -> Change:

@@ -92,7 +92,7 @@ class _Page:
             return
         entry.latest = logged
         if entry.state and isinstance(event, ConversationRenamedEvent):
-            entry.state = entry.state.model_copy(update={"title": event.title})
+            entry.state = entry.state.after(event)
         elif entry.state and not isinstance(event, _CONVERSATION_EVENTS):
             entry.state = entry.state.after(event)
             checkpoint = stored(entry.state) if logged.originator_version % _CHECKPOINT_EVERY == 1 else None

@@ -7,8 +7,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from turnlog.commands.cache import Cache
 from turnlog.commands.context import ToolContext
 from turnlog.commands.strategy.extraction import DEEPEST_PAYLOAD, ExtractedOutput, Extraction
+from turnlog.commands.strategy.workbench import Pushed
 from turnlog.commands.strategy.workshop import Workshop
 from turnlog.commands.tools import Tool, ToolOutput, tool
 from turnlog.domain.content import Outcome
@@ -17,6 +19,7 @@ from turnlog.domain.strategy.state import StrategyState
 from turnlog.domain.strategy.views import plan_view, present, snapshot_view
 from turnlog.domain.text import nests_deeper_than, scrub
 
+_REMOTE_STEPS_KEPT = 5_000
 _NOT_NEWS = ("stepId", "graphId", "wdkStrategyId")
 _IDS_OF_THE_ONE_GRAPH = ("graph_id", "wdk_strategy_id")
 _PROTOCOL_CODES = {"invalid_input": "VALIDATION_ERROR"}
@@ -49,16 +52,21 @@ def site_link(state: StrategyState) -> dict[str, Any]:
 
 
 def as_tool(function: ToolFunction, workshop: Workshop, extraction: Extraction) -> Tool:
+    # By call, since the turn runs a call again when its commit conflicts.
+    pushes: Cache[str, Pushed] = Cache(_REMOTE_STEPS_KEPT)
+
     @functools.wraps(function)
     async def run(context: ToolContext, **arguments: Any) -> ToolOutput:
         bench = await workshop.bench(context)
-        before = bench.state
+        before, bench.pushed = bench.state, pushes.get(context.idempotency_key)
         try:
             reply = await function(bench, **arguments)
         except StoreUnavailableError:
             raise
         except TurnlogError as error:
             reply = Reply(_failure(error))
+        if bench.pushed:
+            pushes.put(context.idempotency_key, bench.pushed, 1 + len(bench.pushed.link.steps))
         outcome: Outcome = "error" if reply.for_model.get("ok") is False else "ok"
         changed = bench.state != before and (outcome == "ok" or bench.has_built)
         shown = {**reply.for_client}

@@ -16,9 +16,12 @@ _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "an Excel or Word file",
     b"\x1f\x8b": "compressed with gzip",
+    b"\x89PNG": "an image",
+    b"\xff\xd8\xff": "an image",
     b"%PDF": "a PDF",
     b"{\\rtf": "rich text",
 }
+_CHARACTERS_FOR_A_STRAY = 50
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060\u00ad\x1a"))
 _TYPESET = str.maketrans("“”„‘’‐‑–−、", '"""\'\'----,')
 
@@ -26,7 +29,8 @@ _TYPESET = str.maketrans("“”„‘’‐‑–−、", '"""\'\'----,')
 def decode(content: str | bytes) -> str:
     text = content if isinstance(content, str) else _from_bytes(content)
     text = text.rstrip("\0")
-    if "\0" in text:
+    # A stray NUL in a description does no harm, and one in an id is refused with its line.
+    if text.count("\0") * _CHARACTERS_FOR_A_STRAY > len(text):
         raise IdListError("it is not text. Save it as CSV or plain text.")
     return unicodedata.normalize("NFKC", text.translate(_INVISIBLE)).translate(_TYPESET)
 

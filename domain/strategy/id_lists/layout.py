@@ -14,6 +14,7 @@ _SAMPLE = 500
 _LABEL = re.compile(r"[^:]{1,80}:\s+(.+)")
 _STOCK_TITLE = re.compile(r"(column|col|sheet|table|list|set|v)_?s?\d{1,2}", re.IGNORECASE)
 _SPACED_WORDS = re.compile(r"[^\s,;|] +[^\s,;|]")
+_CELL_END = re.compile("[\t,;|]")
 _TRAILING_COMMENT = re.compile(r"\s+#\s.*")
 
 
@@ -35,23 +36,27 @@ def _plain_list(body: Sequence[Line]) -> list[str]:
     found = [(token, line.number) for line in body if not _is_header(line) for token in look.tokens(line.text)]
     everything = [token for token, _ in found]
     # Beside serial ids a bare word or number is a stray; beside symbols such as EGFR it is one more.
-    serial = 3 * sum(map(look.is_systematic, everything)) >= 2 * len(everything)
+    serials = sum(map(look.is_systematic, everything))
+    serial = 3 * serials >= 2 * len(everything)
+    ids = []
     for token, number in found:
-        look.checked(token, number)
+        ids.append(look.checked(token, number))
         if token.replace(".", "", 1).isdecimal() and not token.isdecimal():
             raise look.not_an_id(token, number)
         if serial and (token.isalpha() or token.isdecimal()):
             raise look.not_an_id(token, number)
-    for line in body:
+    for line in (line for line in body if _SPACED_WORDS.search(line.text)):
         words = [token for token in look.tokens(line.text) if token.isalpha() and len(token) > 1]
-        if len(words) > 2 and _is_prose(line.text, words) and not _is_header(line):
+        if _is_prose(words, beside_serial_ids=serials > 0) and not _is_header(line):
             raise look.not_an_id(line.text.strip(), line.number)
-    return [look.checked(token, number) for token, number in found]
+    return ids
 
 
-def _is_prose(text: str, words: Sequence[str]) -> bool:
+def _is_prose(words: Sequence[str], *, beside_serial_ids: bool) -> bool:
+    if beside_serial_ids and len(words) > 1 and any(map(str.islower, words)):
+        return True
     common = {"the", "of", "and", "is", "are", "this", "in", "for", "with", "to", "no", "not", "from"}
-    return bool(_SPACED_WORDS.search(text)) and any(word.casefold() in common for word in words)
+    return len(words) > 2 and any(word.casefold() in common for word in words)
 
 
 def _unlabelled(line: Line) -> Line:
@@ -74,10 +79,16 @@ def _is_title(line: Line, below: Sequence[Line], stem: str) -> bool:
         return True
     rest = [token for other in below for token in look.tokens(other.text)]
     if not rest:
-        return len(own) > 1 and not any(map(look.is_coded, own)) and any(look.header_rank(word) == 0 for word in own)
+        return _heads_an_empty_table(line, own)
     if any(map(look.is_systematic, own)) or not any(map(_is_header, below[:3])):
         return _is_odd_word(line, rest, stem) if len(own) == 1 else _is_sentence(line, below, rest)
     return not any(map(look.is_coded, own)) or not all(map(look.is_coded, own))
+
+
+def _heads_an_empty_table(line: Line, own: Sequence[str]) -> bool:
+    """As in the export of a search that found nothing."""
+    names = [name for name in (*own, *_CELL_END.split(line.text)) if not look.is_coded(name.strip("\"' "))]
+    return any(look.header_rank(name) is not None for name in names) and not any(map(look.is_systematic, own))
 
 
 def _is_odd_word(line: Line, rest: Sequence[str], stem: str) -> bool:
@@ -125,6 +136,8 @@ def _is_sentence(line: Line, below: Sequence[Line], rest: Sequence[str]) -> bool
     if not like_ids and own[0] not in serial:
         if any(map(look.is_systematic, rest)):
             return not (serial and _has_same_columns(line, below[-1]) and _has_same_columns(line, below[0]))
+        if all(map(str.isalpha, own)) and _SPACED_WORDS.search(line.text) and all(map(look.is_coded, rest)):
+            return not all(token.isupper() for token in own) or not _SPACED_WORDS.search(below[0].text)
         return not all(token.isupper() for token in own) and not _is_like(own, look.tokens(below[-1].text))
     # A title may name an id, as in "Orthologs of PF3D7_1133400", if the lines below are nothing but ids.
     return (

@@ -9,13 +9,16 @@ from turnlog.domain.strategy.id_lists.tokens import DELIMITERS, Line, Row
 
 _LINES_ABOVE_A_HEADER = 50
 _SAMPLE = 200
+_MOST_ID_COLUMNS = 20
 
 
 def ids_by_header(lines: Sequence[Line]) -> tuple[list[str], int] | None:
     """The ids under a header that names them among other columns, and that header's line."""
-    for delimiter in DELIMITERS:
+    for delimiter in _delimiters_in(lines[:_LINES_ABOVE_A_HEADER]):
         sample = look.rows(lines[:_SAMPLE], delimiter)
         for index, header in enumerate(sample[:_LINES_ABOVE_A_HEADER]):
+            if len(header.cells) < 2 or all(look.header_rank(cell) is None for cell in header.cells):
+                continue
             body = _without_comments(sample[index + 1 :])
             if body and _names_ids(body[0]):
                 continue
@@ -28,7 +31,7 @@ def ids_by_header(lines: Sequence[Line]) -> tuple[list[str], int] | None:
 
 def ids_by_content(lines: Sequence[Line], above: Line | None) -> list[str] | None:
     """The ids of a table whose header is missing or says nothing. None where the lines are a plain list."""
-    for delimiter in DELIMITERS:
+    for delimiter in _delimiters_in(lines[:_SAMPLE]):
         sample = look.rows(lines[:_SAMPLE], delimiter)
         if 2 * sum(len(list(filter(None, row.cells))) > 1 for row in sample) < len(sample):
             continue
@@ -62,6 +65,10 @@ def column_ids(body: Sequence[Row], column: int) -> list[str]:
     return ids
 
 
+def _delimiters_in(lines: Sequence[Line]) -> list[str]:
+    return [delimiter for delimiter in DELIMITERS if any(delimiter in line.text for line in lines)]
+
+
 def _is_closing(row: Row, column: int, coded: bool) -> bool:
     """A total or a remark under the table."""
     filled = [cell for cell in row.cells if cell]
@@ -84,7 +91,7 @@ def _is_value(cell: str) -> bool:
 
 def _named_column(header: Row, body: Sequence[Row], delimiter: str) -> int | None:
     ranks = {index: rank for index, cell in enumerate(header.cells) if (rank := look.header_rank(cell)) is not None}
-    if len(header.cells) < 2 or not ranks or not body:
+    if not body:
         return None
     columns, width = _columns(body), _width(body)
     # R leaves the row names' column out of the header.
@@ -97,9 +104,12 @@ def _named_column(header: Row, body: Sequence[Row], delimiter: str) -> int | Non
     if not named or _is_data(header, columns) or _is_title(header, columns, width, delimiter):
         return None
     if any(_mostly(_is_id_cell, columns[index]) for index in named):
-        named = {index: rank for index, rank in named.items() if not _counts_rows(columns[index])}
+        # Plain numbers can be ids, as Entrez's are, unless they count the rows or serial ids stand beside them.
+        serial = any(_mostly(look.is_systematic, columns[index]) for index in named)
+        numbers = {index for index in named if _are_numbers(columns[index]) and (serial or _counts_rows(columns[index]))}
+        named = {index: rank for index, rank in named.items() if index not in numbers}
     elif any(_mostly(look.is_systematic, cells) for cells in columns.values()) and all(
-        rank > 2 or (rank > 0 and _counts_rows(columns[index])) for index, rank in named.items()
+        rank > 2 or (rank > 0 and _are_numbers(columns[index])) for index, rank in named.items()
     ):
         return None  # The header names only symbols or row numbers, and serial ids stand beside them.
     surest = [index for index, rank in named.items() if rank == min(named.values())]
@@ -128,7 +138,7 @@ def _is_title(row: Row, columns: dict[int, list[str]], width: int, delimiter: st
 
 def _is_table(sample: Sequence[Row], columns: dict[int, list[str]], candidates: Sequence[int]) -> bool:
     """Whether the columns mean different things, or a list was merely wrapped."""
-    others = [cell for index, cells in columns.items() if index not in candidates for cell in cells]
+    others = [cell for index in columns.keys() - set(candidates) for cell in columns[index]]
     if not others:
         return len(sample) > 1 and _apart([columns[index] for index in candidates])
     if all(_is_id_cell(cell) or _is_symbol(cell) for cell in others):
@@ -159,11 +169,12 @@ def _without_transcripts(body: Sequence[Row], indexes: Sequence[int]) -> list[in
         pairs = [(row.cell(longer), row.cell(shorter)) for row in body if row.cell(longer) and row.cell(shorter)]
         return bool(pairs) and all(a.startswith(b) and a[len(b) : len(b) + 1] in tuple(".-:_") for a, b in pairs)
 
-    return [index for index in indexes if not any(extends(index, other) for other in indexes)]
+    return [index for index in indexes if not any(extends(index, other) for other in indexes[:_MOST_ID_COLUMNS])]
 
 
 def _apart(columns: Sequence[Sequence[str]]) -> bool:
     """Whether some column holds one series of ids that is in no other."""
+    columns = [look.tokens(" ".join(cells)) for cells in columns]
     shapes = [set(map(look.shape, cells)) for cells in columns]
     everywhere = Counter(shape for column in shapes for shape in column)
     return len(columns) > 1 and any(
@@ -215,4 +226,8 @@ def _is_symbol(cell: str) -> bool:
 
 
 def _counts_rows(cells: Sequence[str]) -> bool:
+    return any(cells == [str(first + row) for row in range(len(cells))] for first in (0, 1))
+
+
+def _are_numbers(cells: Sequence[str]) -> bool:
     return _mostly(str.isdecimal, cells)

@@ -18,7 +18,7 @@ _SPREADSHEET_DAMAGE = re.compile(
 _DIGITS = re.compile(r"\d+")
 _LONG_NUMBER = re.compile(r"\d{3}")
 _LINE_END = re.compile(r"\r\n|[\r\n\x0b\x0c\x85\u2028\u2029]")
-_DECORATION = re.compile(r"[\s,;|\"'\[\]:=*_-]*|\"?sep=.\"?[\s,;]*", re.IGNORECASE)
+_DECORATION = re.compile(r"[\s,;|\"'\[\]:=*_-]*|\"?sep=.\"?[\s,;]*|```\w*", re.IGNORECASE)
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)]) +(?=\S)")
 _MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "."})
 _FOOTER = re.compile(r"\W*((grand )?totals?|count|sum|end|n ?=|\d+ (rows?|genes?|ids?|records?|results?))\b", re.I)
@@ -33,6 +33,8 @@ _HEADERS = tuple(
         r"(gene)?(symbols?|names?)",
     )
 )
+_LONGEST_HEADER = 200
+_NOT_OF_A_NAME = re.compile(r"\(.*\)|[^a-z0-9]")
 _NAMES_AN_ID = re.compile(r"(?i:[\W_]ids?|identifiers?|accessions?)\W*$|[a-z](ID|Id)s?\W*$")
 
 
@@ -70,7 +72,7 @@ def rows(lines: Sequence[Line], delimiter: str) -> list[Row]:
             cells, used = next(reader), reader.line_num
         except csv.Error:
             cells, used = texts[start].split(delimiter), 1
-        table.append(Row(lines[start].number, [cell.strip().removeprefix("=").strip("\"' ") for cell in cells]))
+        table.append(Row(lines[start].number, [cell.strip().removeprefix("=").strip("\"' ,;") for cell in cells]))
         start += used
     return table
 
@@ -112,7 +114,10 @@ def shape(token: str) -> str:
 
 def header_rank(cell: str) -> int | None:
     """How surely this names a column of ids: 0 is surest."""
-    name = re.sub(r"[^a-z0-9]", "", re.sub(r"\(.*\)", "", cell.casefold()))
+    cell = cell.strip(",;| \t")
+    if len(cell) > _LONGEST_HEADER or cell[-3:].isdecimal():
+        return None
+    name = _NOT_OF_A_NAME.sub("", cell.casefold())
     for rank, pattern in enumerate(_HEADERS):
         # "Plasmid" ends in "id" too.
         if pattern.fullmatch(name) and (rank != 3 or _NAMES_AN_ID.search(cell)):

@@ -1,0 +1,70 @@
+"""The caller's experiments."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from turnlog.adapters.http.auth import CurrentCaller
+from turnlog.adapters.http.caller import Caller
+from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.wire import Before, PageSize, Wire
+from turnlog.commands.strategy.experiments import Experiments
+from turnlog.domain.errors import InvalidInputError
+from turnlog.projections.strategies.views import ExperimentView
+
+Ids = Annotated[list[str] | str, Field(description="The ids, or the text of a saved list such as a CSV export.")]
+
+_OF_A_RECORD = ("result_ids", "metrics", "status", "site_id", "search_name", "record_type", "parameters")
+
+
+class NewExperiment(Wire):
+    """With `strategyId`, that strategy is run and scored. Without, an experiment from elsewhere is kept as given."""
+
+    name: str | None = None
+    strategy_id: str | None = None
+    step_id: str | None = None
+    positive_controls: Ids | None = None
+    negative_controls: Ids | None = None
+    cross_validation: dict[str, Any] | None = None
+    enrichment: list[dict[str, Any]] | None = None
+    optimization: dict[str, Any] | None = None
+    result_ids: Ids | None = None
+    metrics: dict[str, Any] | None = None
+    status: str | None = None
+    site_id: str | None = None
+    search_name: str | None = None
+    record_type: str | None = None
+    parameters: dict[str, Any] | None = None
+
+
+class ExperimentPage(Wire):
+    items: list[ExperimentView]
+    next_cursor: int | None = Field(None, description="Absent on the last page.")
+
+
+def add_routes(router: APIRouter, gateway: Gateway) -> None:
+    def experiments(caller: Caller) -> Experiments:
+        own: Experiments = gateway.client(caller).experiments
+        return own
+
+    @router.post("/experiments", status_code=201, response_model_exclude_none=True)
+    async def create_experiment(body: NewExperiment, caller: CurrentCaller) -> ExperimentView:
+        given = {name: value for name, value in body if value is not None}
+        if body.strategy_id is None:
+            if body.step_id is not None:
+                raise InvalidInputError("A stepId needs its strategyId.")
+            return await experiments(caller).record(**given)
+        if body.result_ids is not None or body.metrics is not None:
+            raise InvalidInputError("A strategy's result and metrics are computed. Leave them out, or the strategyId.")
+        return await experiments(caller).evaluate(**{name: given[name] for name in given if name not in _OF_A_RECORD})
+
+    @router.get("/experiments", response_model_exclude_none=True)
+    async def list_experiments(caller: CurrentCaller, limit: PageSize = 50, before: Before = None) -> ExperimentPage:
+        """Newest first."""
+        found = await experiments(caller).list(limit=limit + 1, before=before)
+        return ExperimentPage(items=found[:limit], next_cursor=found[limit - 1].cursor if len(found) > limit else None)
+
+    @router.get("/experiments/{experiment_id}", response_model_exclude_none=True)
+    async def get_experiment(experiment_id: str, caller: CurrentCaller) -> ExperimentView:
+        return await experiments(caller).get(experiment_id)

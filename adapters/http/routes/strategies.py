@@ -1,0 +1,187 @@
+"""The caller's strategies. Each edit is an event."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import JSONResponse
+
+from turnlog.adapters.http.auth import CurrentCaller
+from turnlog.adapters.http.caller import Caller
+from turnlog.adapters.http.filtering import shown_message
+from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.routes import strategy_shapes as shapes
+from turnlog.adapters.http.routes.strategy_shapes import Strategy
+from turnlog.adapters.http.wire import Before
+from turnlog.commands.strategy.exchange import Exchange
+from turnlog.commands.strategy.strategies import Strategies
+from turnlog.domain.errors import NotFoundError
+from turnlog.projections.strategies.views import StrategyView
+from turnlog.projections.streams.views import MessageView
+
+SiteId = Annotated[str | None, Query(alias="siteId", description="A WDK site, or `local`.")]
+AsOf = Annotated[str | None, Query(alias="asOf", description="An operation: as it was at the end of that turn.")]
+Version = Annotated[int | None, Query(ge=0, lt=2**53, description="With `asOf`: at that event of the turn.")]
+
+
+def add_routes(router: APIRouter, gateway: Gateway) -> None:
+    _add_collection_routes(router, gateway)
+    _add_reading_routes(router, gateway)
+    _add_editing_routes(router, gateway)
+
+
+def _add_collection_routes(router: APIRouter, gateway: Gateway) -> None:
+    """These come first, or `dismissed` would be taken for an id."""
+
+    @router.get("/strategies")
+    async def list_strategies(
+        caller: CurrentCaller,
+        site_id: SiteId = None,
+        has_steps: Annotated[bool, Query(alias="hasSteps")] = False,
+        limit: Annotated[int | None, Query(ge=1, lt=2**31)] = None,
+        before: Before = None,
+    ) -> list[Strategy]:
+        """One for each of your conversations, the latest changed first."""
+        found = await _strategies(gateway, caller).list(site_id=site_id, has_steps=has_steps, limit=limit, before=before)
+        return [shapes.summary(view) for view in found]
+
+    @router.get("/strategies/dismissed")
+    async def list_dismissed_strategies(caller: CurrentCaller, site_id: SiteId = None) -> list[Strategy]:
+        """Those that were deleted here but kept on their site."""
+        found = await _strategies(gateway, caller).list(site_id=site_id, dismissed=True)
+        return [shapes.summary(view) for view in found]
+
+    @router.post("/strategies", status_code=201)
+    async def create_strategy(body: shapes.NewStrategy, caller: CurrentCaller) -> Strategy:
+        view = await _strategies(gateway, caller).create(body.plan, name=body.name, site_id=body.site_id)
+        return shapes.detail(view, (), ())
+
+    @router.post("/strategies/open")
+    async def open_strategy(body: shapes.StrategyToOpen, caller: CurrentCaller) -> shapes.OpenedStrategy:
+        if body.strategy_id:
+            strategy_id = (await _strategies(gateway, caller).get(body.strategy_id)).id
+        elif body.wdk_strategy_id:
+            strategy_id = await _exchange(gateway, caller).adopt(body.site_id, body.wdk_strategy_id)
+        else:
+            strategy_id = (await _strategies(gateway, caller).create(site_id=body.site_id)).id
+        return shapes.OpenedStrategy(strategy_id=strategy_id)
+
+    @router.post("/strategies/sync-wdk")
+    async def import_wdk_strategies(caller: CurrentCaller, site_id: SiteId = None) -> list[Strategy]:
+        """Import those of your strategies on a site that are not here yet, and list all of that site."""
+        await _exchange(gateway, caller).adopt_all(site_id)
+        return await list_strategies(caller, site_id)
+
+    @router.post("/strategies/step-counts")
+    async def count_plan(body: shapes.TrialPlan, caller: CurrentCaller) -> shapes.StepCounts:
+        """Count a plan's steps without keeping it. A step that can't run has null."""
+        return shapes.StepCounts(counts=await _exchange(gateway, caller).count(body.site_id, body.plan))
+
+    @router.post("/strategies/plan/normalize", response_model=dict[str, Any])
+    async def normalize_plan(body: shapes.TrialPlan, caller: CurrentCaller) -> Response:
+        """The `plan` with its parameters as the site takes them, and `warnings` of the steps that don't fit."""
+        plan, warnings = await _exchange(gateway, caller).normalize(body.site_id, body.plan)
+        return JSONResponse({"plan": plan, "warnings": warnings})
+
+
+def _add_reading_routes(router: APIRouter, gateway: Gateway) -> None:
+    async def at(caller: Caller, strategy_id: str, as_of: str | None, version: int | None) -> StrategyView:
+        # An operator may read a turn of its tenant, and so the graph as that turn saw it.
+        owner = await gateway.owner_for(caller, as_of) if as_of else caller.owner
+        strategies: Strategies = gateway.app.as_user(*owner).strategies
+        return await strategies.get(strategy_id, as_of=as_of, version=version)
+
+    @router.get("/strategies/{strategy_id}")
+    async def get_strategy(strategy_id: str, caller: CurrentCaller) -> Strategy:
+        """With its steps and its conversation's messages."""
+        return await _detail(gateway, caller, await _strategies(gateway, caller).get(strategy_id))
+
+    @router.get("/strategies/{strategy_id}/graph")
+    async def get_strategy_graph(
+        strategy_id: str, caller: CurrentCaller, as_of: AsOf = None, version: Version = None
+    ) -> dict[str, Any]:
+        """The steps with their counts, and the edges, as in a `graph_snapshot` event."""
+        return (await at(caller, strategy_id, as_of, version)).graph
+
+    # A long chain nests deeper than pydantic will serialize.
+    @router.get("/strategies/{strategy_id}/ast", response_model=dict[str, Any])
+    async def get_strategy_plan(
+        strategy_id: str, caller: CurrentCaller, as_of: AsOf = None, version: Version = None
+    ) -> Response:
+        """The plan. Only a strategy with exactly one root has one."""
+        view = await at(caller, strategy_id, as_of, version)
+        if (plan := view.plan) is None:
+            why = "several roots. Read its /graph instead" if view.step_count else "no steps"
+            raise NotFoundError(f"The strategy has no plan, as it has {why}.")
+        return JSONResponse(plan)
+
+    # Not a GET, since it may change the strategy on its site.
+    @router.post("/strategies/{strategy_id}/ids")
+    async def get_strategy_ids(
+        strategy_id: str, caller: CurrentCaller, step_id: Annotated[str | None, Query(alias="stepId")] = None
+    ) -> shapes.ResultIds:
+        """Run the strategy, or one step, and give every id in the result."""
+        return shapes.ResultIds(ids=await _strategies(gateway, caller).ids(strategy_id, step_id))
+
+
+def _add_editing_routes(router: APIRouter, gateway: Gateway) -> None:
+    @router.patch("/strategies/{strategy_id}")
+    async def update_strategy(strategy_id: str, body: shapes.StrategyChanges, caller: CurrentCaller) -> Strategy:
+        """Change what is given, all or nothing."""
+        changes = dict(body)
+        if "wdk_strategy_id" in body.model_fields_set:
+            changes["wdk_strategy_id"] = body.wdk_strategy_id or 0
+        return await _detail(gateway, caller, await _strategies(gateway, caller).update(strategy_id, **changes))
+
+    @router.post("/strategies/{strategy_id}/undo")
+    async def undo_strategy_edit(strategy_id: str, caller: CurrentCaller) -> Strategy:
+        """Take back the latest edit, yours or the model's."""
+        return await _detail(gateway, caller, await _strategies(gateway, caller).undo(strategy_id))
+
+    @router.post("/strategies/{strategy_id}/build")
+    async def build_strategy(strategy_id: str, caller: CurrentCaller) -> Strategy:
+        """Run it on its site or the catalog, and count each step's results."""
+        return await _detail(gateway, caller, await _strategies(gateway, caller).build(strategy_id))
+
+    @router.post("/strategies/{strategy_id}/restore")
+    async def restore_strategy(strategy_id: str, caller: CurrentCaller) -> Strategy:
+        """Bring a dismissed strategy back into the list."""
+        return await _detail(gateway, caller, await _strategies(gateway, caller).update(strategy_id, dismissed=False))
+
+    @router.delete("/strategies/{strategy_id}", status_code=204)
+    async def delete_strategy(
+        strategy_id: str, caller: CurrentCaller, from_site: Annotated[bool, Query(alias="deleteFromWdk")] = False
+    ) -> None:
+        """Erase it with its conversation. One that stays on a WDK site is only dismissed, so no sync brings it back."""
+        client, strategies = gateway.client(caller), _strategies(gateway, caller)
+        view = await strategies.get(strategy_id)
+        if from_site:
+            await _exchange(gateway, caller).delete_remote(strategy_id)
+        elif view.wdk_strategy_id is not None:
+            for operation in await client.active_operations(strategy_id):
+                await client.cancel_chat_operation(operation.operation_id)
+            await strategies.update(strategy_id, dismissed=True)
+            return
+        await client.delete(strategy_id)
+
+
+def _strategies(gateway: Gateway, caller: Caller) -> Strategies:
+    strategies: Strategies = gateway.client(caller).strategies
+    return strategies
+
+
+def _exchange(gateway: Gateway, caller: Caller) -> Exchange:
+    exchange: Exchange = gateway.client(caller)._site_exchange
+    return exchange
+
+
+async def _detail(gateway: Gateway, caller: Caller, view: StrategyView) -> Strategy:
+    def shown(messages: list[MessageView]) -> list[MessageView]:
+        return [kept for message in messages if (kept := shown_message(message, caller, gateway.event_filter))]
+
+    client = gateway.client(caller)
+    unfinished = [
+        MessageView.model_validate({**dict(operation), "role": "assistant"})
+        for operation in await client.active_operations(view.id)
+    ]
+    running = [call for message in shown(unfinished) for call in message.tool_calls if call.outcome is None]
+    return shapes.detail(view, shown(await client.messages(view.id)), running)

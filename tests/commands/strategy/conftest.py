@@ -1,0 +1,1 @@
+from tests.support.strategy_fixtures import *  # noqa: F403

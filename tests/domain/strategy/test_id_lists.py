@@ -1,0 +1,167 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from turnlog.domain.strategy.errors import IdListError
+from turnlog.domain.strategy.id_lists import read_ids
+
+SERIES = {
+    "underscores": ["PF3D7_0102600", "PF3D7_0203100", "PF3D7_1133400", "PF3D7_0424500", "PF3D7_MIT02300"],
+    "dots": ["Tb927.10.70", "Tb927.3.1380", "LmjF.36.0010", "TcCLB.506529.310"],
+    "short": ["cgd1_10", "cgd2_1480", "cgd8_30"],
+    "shortest": ["g1", "g2", "g3", "g10"],
+    "ensembl": ["ENSG00000141510", "ENSG00000012048"],
+    "many": [f"EHI_{number:06d}" for number in range(4_000, 4_013)],
+    "one": ["AGAP004707"],
+}
+
+
+def table(ids, header, row, end="\n"):
+    return end.join([header, *(row.format(id=gene, n=n) for n, gene in enumerate(ids, 1))]) + end
+
+
+def wrapped(ids, separator):
+    return "\n".join(separator.join(ids[start : start + 3]) for start in range(0, len(ids), 3))
+
+
+LAYOUTS = {
+    "lines": "\n".join,
+    "commas": ",".join,
+    "commas and spaces": ", ".join,
+    "semicolons": ";".join,
+    "tabs": "\t".join,
+    "spaces": " ".join,
+    "wrapped": lambda ids: wrapped(ids, ", "),
+    "wrapped with spaces": lambda ids: wrapped(ids, " "),
+    "mixed": lambda ids: "".join(gene + (",", " ", "; ", "\t", "\n")[n % 5] for n, gene in enumerate(ids)),
+    "commas at the ends": lambda ids: "".join(f"{gene},\n" for gene in ids),
+    "json": json.dumps,
+    "quotes": lambda ids: "\n".join(f'"{gene}"' for gene in ids),
+    "curly quotes": lambda ids: ", ".join(f"“{gene}”" for gene in ids),
+    "blank rows": lambda ids: "\n\n" + "\n,,\n \n".join(ids) + "\n\n",
+    "repeats": lambda ids: "\n".join(ids + [gene.lower() for gene in ids]),
+    "fenced": lambda ids: "```\n" + "\n".join(ids) + "\n```",
+    "header": lambda ids: table(ids, "gene_id", "{id}"),
+    "header of two words": lambda ids: table(ids, "Gene ID", "{id}"),
+    "title": lambda ids: table(ids, "Kinases found in March 2024", "{id}"),
+    "title, then one line": lambda ids: "My kinase list\n" + ", ".join(ids),
+    "title and header": lambda ids: table(ids, "Table S1. Candidate genes\n\nGene ID", "{id}"),
+    "comment": lambda ids: table(ids, "# from the screen of 2024", "{id}"),
+    "csv": lambda ids: table(ids, "Gene ID,Product,Score", '{id},"kinase, putative {n}",0.{n}'),
+    "csv, ids in the middle": lambda ids: table(ids, "rank,symbol,gene_id,p", "{n},ABC{n},{id},1e-{n}"),
+    "csv, ids last": lambda ids: table(ids, '"Product";"Score";"ID"', '"protéine";"1,{n}";"{id}"'),
+    "csv with a title": lambda ids: table(ids, "Screen results,,\n,,\nOrganism,Gene,Length", "P. falciparum 3D7,{id},{n}"),
+    "csv from pandas": lambda ids: table(ids, ",gene,log2fc", "{n},{id},-{n}.5"),
+    "csv from Excel": lambda ids: table(ids, "sep=;\nGene ID;Note", '{id};"two\nlines"'),
+    "csv without a header": lambda ids: table(ids, "", "{id},hypothetical protein,0.{n}"),
+    "tsv from WDK": lambda ids: table(ids, "[Gene ID]\t[source_id]\t[Product Description]\t", "{id}\t{id}.1\tkinase\t"),
+    "tsv from R": lambda ids: table(ids, '"gene"\t"padj"', '"{n}"\t"{id}"\tNA'),
+}
+SAVINGS = {
+    "utf-8": str.encode,
+    "bom and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "windows-1252": lambda text: text.encode("cp1252"),
+    "lower case": lambda text: text.lower().encode(),
+    "upper case": lambda text: text.upper().encode(),
+}
+
+
+def folded(ids):
+    return sorted({gene.casefold() for gene in ids})
+
+
+def read(content):
+    try:
+        return folded(read_ids(content, "list.txt").ids)
+    except IdListError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_list_gives_the_same_set_however_it_is_saved(layout):
+    for ids in SERIES.values():
+        for saving, save in SAVINGS.items():
+            assert read(save(LAYOUTS[layout](ids))) == folded(ids), (saving, LAYOUTS[layout](ids))
+
+
+@pytest.mark.parametrize(
+    "layout", [name if name in ("lines", "spaces") else pytest.param(name, marks=pytest.mark.slow) for name in LAYOUTS]
+)
+def test_the_authored_lists_in_every_layout(layout, shared_data):
+    files = (shared_data / "wdk" / "authored").glob("gene_lists_*.json")
+    lists = {(path.stem, name): item["ids"] for path in files for name, item in json.loads(path.read_text()).items()}
+    assert len(lists) == 237
+    found = {key: read(LAYOUTS[layout](ids)) for key, ids in lists.items()}
+    assert {key: found[key][:200] for key, ids in lists.items() if found[key] != folded(ids)} == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [
+        ("", ""),
+        ("gene_id\n", ""),
+        ("Gene ID,source_id,Product Description\n", ""),
+        ("My screen\nsymbol\tlocus\tlog2FC\n", ""),
+        ("EGFR\nTP53\nKRAS\nMYC\n", "EGFR TP53 KRAS MYC"),
+        ("symbol\nEGFR\nTP53\n", "EGFR TP53"),
+        ("EGFR, TP53, KRAS", "EGFR TP53 KRAS"),
+        ("ID1, ID2, ID3", "ID1 ID2 ID3"),
+        ("7157\n672\n1956\n", "7157 672 1956"),
+        ("Entrez ID,Symbol\n7157,TP53\n672,BRCA1\n", "7157 672"),
+        ("Kinases\nPF3D7_0102600\nPF3D7_0203100\nTotal: 2\n", "PF3D7_0102600 PF3D7_0203100"),
+        ("Orthologs of PF3D7_1133400\nPVX_092275\nPBANKA_0915000\n", "PVX_092275 PBANKA_0915000"),
+        ("1. PF3D7_0102600\n2. PF3D7_0203100\n", "PF3D7_0102600 PF3D7_0203100"),
+        ("PF3D7_0102600 protein kinase\nPF3D7_0203100 unknown function\n", "PF3D7_0102600 PF3D7_0203100"),
+        ("| Gene ID | Note |\n|---|---|\n| PF3D7_0102600 | a kinase |\n", "PF3D7_0102600"),
+        ("id,gene_id\n1,PF3D7_0102600\n2,\n3,PF3D7_0203100\n", "PF3D7_0102600 PF3D7_0203100"),
+        ("Gene ID,Note\nPF3D7_0102600,near PF3D7_0102700\nPF3D7_0203100,a\0b\n", "PF3D7_0102600 PF3D7_0203100"),
+    ],
+)
+def test_other_lists(text, ids):
+    assert read(text) == folded(ids.split())
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("query,hit\nPF3D7_0102600,PVX_092275\nPF3D7_0203100,PVX_000100\n", "ambiguous.*'query'.*'hit'"),
+        ("gene_id,gene_id\nPF3D7_0102600,PVX_092275\n", "ambiguous"),
+        ("PF3D7_0102600\tPVX_092275\nPF3D7_0203100\tPVX_000100\n", "ambiguous.*columns 1"),
+        ("PF3D7_0102600\nask about these\nPF3D7_0203100\n", "line 2 has 'ask"),
+        ("symbol\nTP53\n2-Sep\n", "line 3.*spreadsheet"),
+        (b"PK\x03\x04\x14\x00", "workbook"),
+        (b"SQLite format 3\0\x10\0\x01\x01", "not text"),
+        ("PF3D7_0102600".encode("utf-16")[:-1], "cut short"),
+    ],
+)
+def test_an_ambiguous_or_damaged_list_names_the_cause(content, cause):
+    with pytest.raises(IdListError, match=f"list.txt.*{cause}"):
+        read_ids(content, "list.txt")
+
+
+@given(st.lists(st.sampled_from([",", ", ", ";", " ", "  ", "\t", "\n", "\n", ",\n", "\r\n"]), min_size=1, max_size=20))
+def test_any_separators_in_any_mix(separators):
+    ids = [f"TGME49_{number}" for number in range(201_130, 201_130 + len(separators))]
+    assert read("".join(gene + separator for gene, separator in zip(ids, separators, strict=True))) == folded(ids)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", ["lines", "commas", "title, then one line", "csv"])
+def test_a_long_list(layout):
+    ids = [f"PF3D7_{number:07d}" for number in range(100_000)]
+    assert read(LAYOUTS[layout](ids)) == folded(ids)
+
+
+PIECES = ["PF3D7_0102600", "PVX_092275", "g1", "Gene ID", "id", "EGFR", "Total", "7", "é", "NA", *",;\t \n\n\"'#|:-[\0"]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
+def test_any_text_is_read_or_refused_and_no_id_is_invented(text):
+    found = read(text)
+    assert isinstance(found, str) or all(gene in text.casefold() or '"' in text for gene in found)

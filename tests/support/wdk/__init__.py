@@ -1,0 +1,1 @@
+"""A WDK service on loopback. It keeps steps and strategies as WDK does, and refuses what WDK refuses."""
