@@ -12,7 +12,7 @@ from turnlog import tool
 STREAMS = Path(__file__).resolve().parents[4] / "shared" / "data" / "streams"
 STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", None: "tool_use"}
 # Small pieces cost a write each, so the few long recordings get larger ones.
-MOST_PIECES = 5_000
+MOST_PIECES = 2_000
 
 
 def found(pattern):

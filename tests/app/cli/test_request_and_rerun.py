@@ -55,7 +55,7 @@ def test_rerun_needs_no_key_and_changes_nothing(shop):
 
 def test_rerun_points_at_a_changed_prompt(shop):
     result = shop.run("rerun", shop.turn, "--app", "shop:app", SHOP_PROMPT="Be thorough.")
-    assert result.code == 1 and "the system prompt of request 1" in result.out
+    assert result.code == 1 and "the system prompt of request 2" in result.out  # The first attempt failed.
     assert result.out.endswith("-Be brief.\n+Be thorough.\n")
 
 

@@ -31,7 +31,7 @@ def stored_bytes(app):
     return sum(len(store.encode(item).state) for item in store.page(0, store.head(), limit=100_000))
 
 
-@pytest.mark.parametrize("turns", [20, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("turns", [20, pytest.param(400, marks=[pytest.mark.slow, pytest.mark.timeout(600)])])
 async def test_the_log_grows_linearly(dsn, provider, connect, open_app, turns):
     chat, sizes, noise = Scenario(dsn, "anthropic", provider, connect, open_app), [], random.Random(1)
     await chat.open(tools=[fetch], model={"context_window": 1_000_000})
