@@ -55,7 +55,7 @@ def checked(source: File, checkpoint: Checkpoint) -> Iterator[Iterator[Line]]:
                     batch, size = [], 0
         _spool(spool, batch)
         spool.seek(0)
-        yield _unspooled(spool, checkpoint)
+        yield _unspooled(spool)
 
 
 def name_of(file: File) -> str:
@@ -171,8 +171,7 @@ def _spool(spool: IO[bytes], batch: list[tuple[Any, ...]]) -> None:
     spool.write(len(data).to_bytes(8) + data)
 
 
-def _unspooled(spool: IO[bytes], checkpoint: Checkpoint) -> Iterator[Line]:
+def _unspooled(spool: IO[bytes]) -> Iterator[Line]:
     while size := spool.read(8):
-        checkpoint()
         for number, *row in marshal.loads(spool.read(int.from_bytes(size))):
             yield Line(number, StoredRow(*row))

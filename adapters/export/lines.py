@@ -126,6 +126,8 @@ def _check_header(fields: dict[str, Any], *, is_first: bool) -> None:
             if is_first
             else "the export has ended, but the file goes on"
         )
+    if type(fields[MARK]) is not int:
+        raise _Fault(f'"{MARK}" is the format\'s number, not {fields[MARK]!r:.20}, so the file has been altered')
     if fields[MARK] != FORMAT:
         raise _Fault(f"the export has format {fields[MARK]!r:.20}, and this turnlog reads {FORMAT}. Upgrade turnlog")
 

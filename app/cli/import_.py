@@ -1,5 +1,6 @@
 """`turnlog import`: add an export's events to the log."""
 
+import os
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 from turnlog.cli.common import AppOption, DsnOption, JsonOption, build_app, run
 from turnlog.cli.terminal import note, print_json, say
-from turnlog.domain.errors import InvalidInputError
+from turnlog.domain.errors import InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:
     from turnlog.commands.lifecycle.importing import Imported
@@ -29,6 +30,8 @@ def import_(
     """
     if file == "-" and (sys.stdin is None or sys.stdin.isatty()):
         raise InvalidInputError("Nothing is piped in. Name an export file.")
+    if file != "-" and not os.path.exists(file):  # Before a database is made for it.
+        raise NotFoundError(f"There is no file {file}.")
 
     async def work() -> "Imported":
         async with build_app(app, dsn=dsn, worker=False) as opened:

@@ -76,7 +76,9 @@ class LifecycleClient(ClientBase):
         if arguments.get("model_override") or arguments.get("provider_override"):  # The two name one model together.
             arguments = {"model_override": None, "provider_override": None, **arguments}
         arguments = {**await arguments_of(services, opening), **arguments}
-        again = submission(reword(opening.text), opening.stream_id if stream_id is None else stream_id, arguments)
+        stream_id = opening.stream_id if stream_id is None else stream_id
+        # A front end knows the message by its id, and may edit it again.
+        again = submission(reword(opening.text), stream_id, arguments, message_id=opening.message_id or None)
         return await (revision.in_a_fork(again) if in_a_fork else revision.in_place(again))
 
     def _revision(self, operation_id: str) -> Revision:
@@ -146,4 +148,4 @@ async def export_as_store(path: str | os.PathLike[str]) -> AsyncIterator[str]:
 
 def _import(store: Store, source: File, checkpoint: Checkpoint) -> Imported:
     with files.checked(source, checkpoint) as lines:
-        return import_lines(store, files.name_of(source), lines)
+        return import_lines(store, files.name_of(source), lines, checkpoint)

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from turnlog.commands.lifecycle.blocking import Checkpoint
 from turnlog.commands.lifecycle.errors import InvalidExportError
 from turnlog.commands.lifecycle.rows import ERASED, REQUEST, TOMBSTONE, Rows, Standing
 from turnlog.commands.lifecycle.sparing import erase_conversations, erase_unused
@@ -41,12 +42,13 @@ class Imported(Value):
     """Imported turns that a worker of their application will go on with."""
 
 
-def import_lines(store: Store, name: str, lines: Iterable[Line]) -> Imported:
+def import_lines(store: Store, name: str, lines: Iterable[Line], checkpoint: Checkpoint) -> Imported:
     with store.writing() as sql:
         store.lock_log(sql)
         merge = _Merge(Rows(store, sql), name)
         for batch in _batches(lines):
             merge.take(batch)
+            checkpoint()
         return merge.outcome()
 
 
