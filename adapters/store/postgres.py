@@ -6,12 +6,14 @@ import select
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from itertools import chain
 from typing import Any, Literal
 
 import psycopg
 from eventsourcing.persistence import StoredEvent
 from eventsourcing.postgres import PostgresApplicationRecorder, PostgresDatastore
 from psycopg import errors
+from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 from psycopg.rows import dict_row
@@ -74,18 +76,27 @@ class PostgresTransaction(Transaction):
     def execute_together(self, statements: Sequence[Statement]) -> None:
         """One message, which the server runs as one transaction without waiting for us. So a process that is suspended
         or slow never holds the log's lock."""
-        text = ";".join(self._translated(statement.text) for statement in statements)
-        parameters = [value for statement in statements for value in statement.parameters]
-        psycopg.ClientCursor(self.connection).execute(text.encode(), without_nul(parameters))
+        literal = Transformer(self.connection).as_literal
+        texts = (
+            self._filled(text, [literal(value).decode() for value in without_nul(parameters)])
+            for text, parameters in statements
+        )
+        self.connection.execute(";".join(texts).encode())
 
     def _cursor(self, statement: str, parameters: Sequence[Any]) -> psycopg.Cursor[Any]:
-        return self.connection.execute(self._translated(statement).encode(), without_nul(parameters))
+        text = self._filled(statement, [f"${number}" for number in range(1, len(parameters) + 1)])
+        return psycopg.RawCursor(self.connection).execute(text.encode(), without_nul(parameters))
 
-    def _translated(self, statement: str) -> str:
-        text = self._named(statement).replace("%", "%%")
-        if "'" not in text and "?" not in self._schema:
-            return text.replace("?", "%s")
-        return _QUOTED_OR_MARK.sub(lambda found: "%s" if found[0] == "?" else found[0], text)
+    def _filled(self, statement: str, fillings: Sequence[str]) -> str:
+        """Put these in place of the marks. psycopg's own parsing of placeholders costs several times all the rest."""
+        text = self._named(statement)
+        if "'" in text or "?" in self._schema:
+            pieces = _QUOTED_OR_MARK.sub(lambda found: "\0" if found[0] == "?" else found[0], text).split("\0")
+        else:
+            pieces = text.split("?")
+        if len(pieces) != len(fillings) + 1:
+            raise StoreError(f"A statement with {len(pieces) - 1} marks was given {len(fillings)} parameters.")
+        return "".join(chain.from_iterable(zip(pieces, (*fillings, ""), strict=True)))
 
     def _placed(self, name: str, followed_by: str) -> str:
         # `{events}_by_time` names an index, which takes its table's schema and may not state one.
