@@ -7,9 +7,7 @@ from importlib.metadata import version
 from benchmarks import parts
 from benchmarks.bench import Bench
 
-PARTS = {
-    part.__name__: part for part in (parts.burst, parts.paced, parts.size, parts.long, parts.subscribers, parts.workers)
-}
+PARTS = {name: getattr(parts, name) for name in ("burst", "paced", "size", "long", "subscribers", "workers", "large")}
 
 parser = argparse.ArgumentParser(
     prog="make bench ARGS=",

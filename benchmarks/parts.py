@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks.bench import POSTGRES, SQLITE, Bench, ratio, spread, table
+from benchmarks.bench import POSTGRES, SQLITE, Bench, apart, ratio, spread, table
 
 NAMES = {
     "turnlog": "turnlog",
@@ -140,3 +140,34 @@ def workers(bench: Bench) -> None:
         for rows, found in commits.items()
     ]
     table("Events in a commit", ["Commits/s", "Events/s", "As paced turns/s"], lines)
+
+
+def large(bench: Bench) -> None:
+    """Rebuild, export and verify at a million events against 100,000, and turns during a rebuild."""
+    sizes, jobs = (2_000, 20_000) if bench.quick else (100_000, 1_000_000), ("read", "rebuild", "export", "verify")
+    for store in bench.stores:
+        seconds: dict[Any, list[float]] = defaultdict(list)
+        peaks: dict[Any, list[float]] = defaultdict(list)
+        with bench.database(store) as dsn:
+            for events in sizes:
+                apart("benchmarks.large_log", "fill", dsn, str(events))
+                for job in jobs * bench.rounds:
+                    figures = apart("benchmarks.large_log", job, dsn)
+                    seconds[job, events].append(figures["seconds"])
+                    peaks[job, events].append(figures["megabytes"])
+            online = apart("benchmarks.large_log", "online", dsn)
+        small, big = sizes
+        rows = [
+            [
+                job,
+                spread(seconds[job, big]),
+                ratio(seconds[job, big], seconds["read", big]),
+                spread(peaks[job, big]),
+                ratio(peaks[job, big], peaks[job, small]),
+            ]
+            for job in jobs
+        ]
+        table(f"{store}, {big:,} events", ["Seconds", "Against read", "Peak MB", f"Against {small:,} events"], rows)
+        print("During a rebuild:", ", ".join(f"{name} {value:,.0f}" for name, value in online.items()), "\n")
+        if online["wrong"]:
+            raise SystemExit("Queries failed or were wrong during the rebuild.")

@@ -1,0 +1,112 @@
+"""Jobs on a log of a million events. Each has a process of its own, so that its peak memory is its own."""
+
+import asyncio
+import itertools
+import json
+import os
+import resource
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.bench import apart
+from benchmarks.systems.turnlog import application, catch_up
+from benchmarks.workload import Turn
+from turnlog import Turnlog, TurnlogError
+from turnlog.adapters.store.opening import open_store
+
+_TURNS_A_CONVERSATION = 5
+
+
+async def fill(dsn: str, events: int) -> dict[str, float]:
+    """Run conversations of workload W until the log has so many events."""
+    async with application(dsn) as app:
+        head = app._open.services.store.head
+        numbers = itertools.count(head())
+
+        async def chat() -> None:
+            while await asyncio.to_thread(head) < events:
+                number = next(numbers)
+                client = app.as_user(f"tenant{number % 10}", f"user{number % 500}")
+                for index in range(_TURNS_A_CONVERSATION):
+                    await client.ask(Turn(number * _TURNS_A_CONVERSATION + index).message, f"s{number}")
+
+        await asyncio.gather(*(chat() for _ in range(50)))
+        await catch_up(app)
+        return {"events": head()}
+
+
+def _read_through_the_library(dsn: str) -> None:
+    store, position = open_store(dsn), 1
+    while page := store.application.recorder.select_notifications(position, 1_000):
+        for notification in page:
+            store.application.mapper.to_domain_event(notification)
+        position = page[-1].id + 1
+    store.close()
+
+
+async def measure(dsn: str, job: str) -> dict[str, float]:
+    async with Turnlog(dsn, worker=False) as app:
+        began = time.perf_counter()
+        if job == "read":
+            await asyncio.to_thread(_read_through_the_library, dsn)
+        elif job == "rebuild":
+            await app.rebuild()
+        elif job == "export":
+            with open(os.devnull, "wb") as nowhere:
+                await app.export(to=nowhere)
+        elif problems := (await app.verify()).problems:
+            raise SystemExit("\n".join(problems))
+        return {"seconds": time.perf_counter() - began, "megabytes": _peak_megabytes()}
+
+
+def _peak_megabytes() -> float:
+    status = Path("/proc/self/status")
+    if status.exists():  # On Linux, getrusage also counts the parent before the exec.
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+async def chat_during_a_rebuild(dsn: str) -> dict[str, float]:
+    """Each query must see its own turn, and the whole of the log's oldest and newest conversations."""
+    turns: list[float] = []
+    queries: list[float] = []
+    wrong = 0
+    async with application(dsn) as app:
+        (newest,) = await app.conversations(limit=1)
+        ends = [("tenant0", "user0", "s0"), (newest.tenant_id, newest.user_id, newest.stream_id)]
+        rebuilding = asyncio.create_task(asyncio.to_thread(apart, "benchmarks.large_log", "rebuild", dsn))
+
+        async def chat(user: str) -> None:
+            nonlocal wrong
+            client = app.as_user("online", user)
+            while not rebuilding.done():
+                began = time.perf_counter()
+                outcome = await client.ask(Turn(len(turns)).message)
+                turns.append(time.perf_counter() - began)
+                try:
+                    began = time.perf_counter()
+                    mine = await client.messages(outcome.stream_id)
+                    queries.append(time.perf_counter() - began)
+                    sizes = {len(await app.as_user(*end[:2]).messages(end[2])) for end in ends}
+                    wrong += mine[-1].text != outcome.text or sizes != {2 * _TURNS_A_CONVERSATION}
+                except (TurnlogError, IndexError):
+                    wrong += 1
+                await asyncio.sleep(0.05)
+
+        await asyncio.gather(*(chat(f"user{number}") for number in range(4)))
+    return {
+        **rebuilding.result(),
+        "turns": len(turns),
+        "wrong": wrong,
+        "turn_ms": statistics.median(turns) * 1000,
+        "slowest_turn_ms": max(turns) * 1000,
+        "slowest_query_ms": max(queries) * 1000,
+    }
+
+
+if __name__ == "__main__":
+    name, dsn, *size = sys.argv[1:]
+    work = fill(dsn, int(size[0])) if size else chat_during_a_rebuild(dsn) if name == "online" else measure(dsn, name)
+    print(json.dumps(asyncio.run(work)))
