@@ -2,6 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.cli import Result, environment
 from tests.support.strict_provider import Call, StrictProvider
 
@@ -23,6 +25,7 @@ def test_it_chats_replays_rebuilds_and_builds_a_strategy(tmp_path):
     assert result.err == "" and list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_real_model_gets_the_tools_result(tmp_path):
     with StrictProvider(Call("order_status", {"order_id": "17"}), "It comes tomorrow.", "Order 17.") as provider:
         result = demo(tmp_path, "--model", "anthropic", env=provider.env).ok()
@@ -30,5 +33,6 @@ def test_a_real_model_gets_the_tools_result(tmp_path):
     assert "left the warehouse" in provider.requests[2].text
 
 
+@pytest.mark.slow
 def test_a_missing_key_gives_one_line(tmp_path):
     assert "Set ANTHROPIC_API_KEY" in demo(tmp_path, "--model", "anthropic").error()

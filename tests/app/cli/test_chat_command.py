@@ -167,6 +167,7 @@ def test_output_to_a_full_disk_gives_one_line(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
+@pytest.mark.slow
 def test_a_signal_cancels_the_turn_and_keeps_what_was_streamed(here, provider, tmp_path, number):
     provider.queue([Text("So far"), Stall()])
     args = (*CHAT, "Hi", "--stream-id", "s", "--model", provider.spec("chat"))

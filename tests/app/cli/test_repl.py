@@ -118,6 +118,7 @@ async def handle(host, line):
 """
 
 
+@pytest.mark.slow
 def test_neither_ctrl_c_nor_a_failing_policy_ends_the_program(terminal, tmp_path):
     (tmp_path / "policy.py").write_text(STUBBORN)
     child = terminal("repl", "--policy", "policy.py")
@@ -153,6 +154,7 @@ app = Turnlog("shop.db", model=ScriptedModel(script), tools=[refund])
 """
 
 
+@pytest.mark.slow
 def test_an_applications_tool_asks_before_it_runs(terminal, tmp_path):
     (tmp_path / "shop.py").write_text(APPROVING)
     child = terminal("repl", "--app", "shop:app")
@@ -167,6 +169,7 @@ def test_an_applications_tool_asks_before_it_runs(terminal, tmp_path):
     assert exit_code(child) == 0
 
 
+@pytest.mark.slow
 def test_piped_lines_reach_each_tiers_own_server_and_a_failed_one_is_rolled_back(provider, tmp_path):
     (tmp_path / "prompt.txt").write_text("Be brief.")
     provider.queue("Quick", HttpError(400, {"error": {"message": "Not today"}}))
@@ -194,6 +197,7 @@ def test_prose_is_saved_as_clips_and_code_is_not(provider, tmp_path):
     assert {body["voice"] for _, body, _ in server.requests} == {"F1"}
 
 
+@pytest.mark.slow
 def test_a_speech_server_that_hangs_or_fails_holds_up_no_turn(terminal):
     with speech_server() as server:
         server.answer = 500, b"{}"
