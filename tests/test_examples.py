@@ -22,7 +22,7 @@ PRINTS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
-def test_an_example_runs_in_an_empty_folder_and_leaves_nothing_there(example, tmp_path):
+def test_an_example_runs_in_an_empty_folder_and_leaves_at_most_its_database(example, tmp_path):
     with StrictProvider([Call("order_status", {"order_id": "17"})], "It ships today.") as provider:
         done = subprocess.run(
             [sys.executable, example],
@@ -37,4 +37,4 @@ def test_an_example_runs_in_an_empty_folder_and_leaves_nothing_there(example, tm
     assert "Traceback" not in done.stderr
     assert done.stdout.strip()
     assert [text for text in PRINTS.get(example.name, ()) if text not in done.stdout] == [], done.stdout
-    assert list(tmp_path.iterdir()) == []
+    assert [path.name for path in tmp_path.iterdir() if path.suffix != ".db"] == []

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.needs import missing, needs_program
-from tests.support.service import make_service, serve, token  # noqa: F401
+from tests.support.service import token
 from tests.support.shop import PNG, Shop
 from tests.support.turns import assert_sound
 
@@ -30,7 +30,7 @@ def project(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("scenes", "refunds"), [("ag_ui.test.mjs", [5]), ("ai_sdk.test.mjs", [5, 5])])
-async def test_a_real_client_drives_the_server(make_service, project, scenes, refunds):  # noqa: F811
+async def test_a_real_client_drives_the_server(make_service, project, scenes, refunds):
     shop = Shop()
     service = await make_service(**shop.arguments)
     strategy = await service.app.as_user("t1", "u1").strategies.create({"root": {"searchName": "kinases"}}, name="K")

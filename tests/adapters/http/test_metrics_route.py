@@ -1,9 +1,7 @@
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.service import make_service, serve  # noqa: F401
 
-
-async def test_an_operator_scrapes_the_metrics(make_service):  # noqa: F811
+async def test_an_operator_scrapes_the_metrics(make_service):
     service = await make_service(model="mock", metrics=True)
     await service.api.ask()
     assert [(await api.get("/metrics")).status_code for api in (service.client(), service.api)] == [401, 403]
@@ -18,7 +16,7 @@ async def test_an_operator_scrapes_the_metrics(make_service):  # noqa: F811
     assert values.keys() >= {"turnlog_commit_seconds_count", "turnlog_live_turns", "turnlog_projector_lag_events"}
 
 
-async def test_metrics_that_are_off_say_so(serve, open_app, sqlite_dsn):  # noqa: F811
+async def test_metrics_that_are_off_say_so(serve, open_app, sqlite_dsn):
     service = await serve(await open_app(sqlite_dsn, model="mock"))
     response = await service.as_user(admin=True).get("/metrics")
     assert (response.status_code, "TURNLOG_METRICS" in response.json()["detail"]) == (404, True)

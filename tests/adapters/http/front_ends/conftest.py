@@ -1,6 +1,5 @@
 import pytest
 
-from tests.support.service import make_service, serve  # noqa: F401
 from tests.support.shop import Shop
 
 
@@ -15,10 +14,10 @@ def shop():
 
 
 @pytest.fixture
-async def service(make_service, shop):  # noqa: F811
+async def service(make_service, shop):
     return await make_service(**shop.arguments)
 
 
 @pytest.fixture
-async def sqlite_service(serve, open_app, sqlite_dsn, shop):  # noqa: F811
+async def sqlite_service(serve, open_app, sqlite_dsn, shop):
     return await serve(await open_app(sqlite_dsn, **shop.arguments))
