@@ -151,7 +151,7 @@ class Feeds:
                 elif feed.ended:
                     return
                 elif error := feed.error or self._closed:
-                    raise error
+                    raise error.with_traceback(None)  # Or it would gather every subscriber's frames.
                 else:
                     if not feed.local and not feed.recent:
                         self._watch(operation_id)  # Only its version is known, and not whether that was the last.

@@ -49,6 +49,7 @@ class GroupWriter:
         self._wake = asyncio.Event()
         self._closing = False
         self._failures = 0
+        self._failing_since = 0.0
         self._task = self._loop.create_task(self._run(), name="turnlog-writer")
 
     async def write(self, events: list[Recorded]) -> None:
@@ -60,7 +61,9 @@ class GroupWriter:
             if not result.done():
                 result.set_exception(error) if error else result.set_result(None)
 
-        self._units.append(Unit(events, done, give_up_at=self._loop.time() + _CALLER_PATIENCE_SECONDS))
+        # Counted from the outage's start, or callers who queue for one conversation would each wait it out in turn.
+        since = self._failing_since if self._failures else self._loop.time()
+        self._units.append(Unit(events, done, give_up_at=since + _CALLER_PATIENCE_SECONDS))
         self._wake.set()
         await result
 
@@ -153,6 +156,8 @@ class GroupWriter:
         """Try the same events again later. Their versions make that safe even if the last try went through."""
         for unit in units:
             unit.in_doubt = True
+        if not self._failures:
+            self._failing_since = self._loop.time()
         self._failures += 1
         if self._failures == 2:
             get_logger().warning("store_unavailable", cause=str(error))

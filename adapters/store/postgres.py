@@ -118,6 +118,7 @@ class PostgresBackend(Backend):
         self.signature = secrets.token_hex(4)
         """Marks this process's own notifications."""
         self.location = "PostgreSQL"
+        self._down = False
         self._first_contact()
         self._pool = ConnectionPool(
             kwargs={**self.options, "autocommit": True, "prepare_threshold": None},
@@ -196,11 +197,12 @@ class PostgresBackend(Backend):
     def _connection(self) -> psycopg.Connection[Any]:
         """Fails in a moment while the server is down, and waits while the pool is only busy."""
         for _ in range(int(_POOL_WAIT_SECONDS / _PROBE_SECONDS)):
+            if self._down:
+                self._probe()
             try:
                 connection = self._pool.getconn(timeout=_PROBE_SECONDS)
             except PoolTimeout:
-                psycopg.connect(**self.options).close()
-                self._pool.check()  # The server is back, so the pool need not sit out its back-off.
+                self._probe()
                 continue
             # An idle connection has nothing to read unless the server has hung up on it.
             if not _readable(connection):
@@ -208,6 +210,17 @@ class PostgresBackend(Backend):
             connection.close()
             self._pool.putconn(connection)
         raise PoolTimeout
+
+    def _probe(self) -> None:
+        """Raises while the server is down. Callers then come straight here, and don't each wait for the pool first."""
+        try:
+            psycopg.connect(**self.options).close()
+        except psycopg.Error as error:
+            # A server that is only out of connections still serves those that the pool has.
+            self._down = "too many" not in str(error) and "slots" not in str(error)
+            raise
+        self._down = False
+        self._pool.check()  # The server is back, so the pool need not sit out its back-off.
 
     def _give_back(self, connection: psycopg.Connection[Any]) -> None:
         try:

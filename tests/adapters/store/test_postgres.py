@@ -53,9 +53,10 @@ async def test_while_it_is_down_a_message_is_refused_and_leaves_no_trace(own_pos
     await client.ask("before", "main")
     await asyncio.to_thread(own_postgres.stop)
     try:
-        for stream_id in ("main", "other", None):
-            with pytest.raises(StoreUnavailableError):
-                await client.start_chat_stream("during", stream_id)
+        sending = (client.start_chat_stream("during", stream_id) for stream_id in ("main", "other", None) * 10)
+        assert {type(error) for error in await asyncio.gather(*sending, return_exceptions=True)} == {
+            StoreUnavailableError
+        }
     finally:
         await asyncio.to_thread(own_postgres.start)
     await client.ask("after", "main")
