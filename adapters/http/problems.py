@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from turnlog.adapters.http import errors as ours
-from turnlog.commands.logs import describe, get_logger
+from turnlog.commands.logs import describe
 from turnlog.domain import errors
 from turnlog.domain.strategy.errors import WdkError
 
@@ -68,11 +68,8 @@ def problem(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return _response(request, error.status_code, HTTPStatus(error.status_code).name, error.detail, error.headers)
     if not isinstance(error, errors.TurnlogError):
-        get_logger().error("request_failed", error=describe(error))
         return _response(request, 500, "INTERNAL_ERROR", public_message(error))
     status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
-    if status >= 500:
-        get_logger().warning("request_failed", code=error.code, error=str(error))
     headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status)
     if isinstance(error, ours.RateLimitedError):
         headers = {"Retry-After": str(error.seconds)}
@@ -85,6 +82,11 @@ def public_message(error: Exception) -> str:
     if not isinstance(error, errors.TurnlogError):
         return "Something went wrong on the server."
     return next((message for kind, message in _DISCREET if isinstance(error, kind)), str(error))
+
+
+def for_the_log(error: Exception) -> str:
+    """Only our own errors' text is known to hold no key and no message."""
+    return str(error) if isinstance(error, errors.TurnlogError) else describe(error)
 
 
 def _response(

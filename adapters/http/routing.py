@@ -17,8 +17,9 @@ from starlette.types import Scope
 from turnlog.adapters.http.auth import check_origin, sign_in, signing_in_with
 from turnlog.adapters.http.bodies import LimitedRequest
 from turnlog.adapters.http.gateway import Gateway
-from turnlog.adapters.http.problems import documented, problem
+from turnlog.adapters.http.problems import documented, for_the_log, problem
 from turnlog.adapters.http.tokens import Tokens
+from turnlog.commands.logs import get_logger
 from turnlog.domain.errors import ConfigurationError, MissingExtraError
 
 PREFIX = "/api/v1"
@@ -52,6 +53,9 @@ class GuardedRoute(APIRoute):
 
         async def guarded(given: Request) -> Response:
             request = LimitedRequest(given, max_bytes=config.max_body_bytes, max_depth=self.gateway.max_json_depth)
+            sent = request.headers.get("x-request-id", "")
+            request_id = sent if _REQUEST_ID.fullmatch(sent) else secrets.token_hex(8)
+            log = get_logger().bind(request_id=request_id)
             try:
                 if self.tokens:
                     sign_in(request, self.tokens, config)
@@ -63,11 +67,13 @@ class GuardedRoute(APIRoute):
             except ClientDisconnect:
                 response = Response(status_code=400)
             except Exception as error:
-                if not self.tokens and _is_for_the_host(error, request):
+                if _is_for_the_host(error, request):
                     raise
                 response = problem(request, error)
-            sent = request.headers.get("x-request-id", "")
-            response.headers["X-Request-ID"] = sent if _REQUEST_ID.fullmatch(sent) else secrets.token_hex(8)
+                if response.status_code >= 500:
+                    log.error("request_failed", route=self.path, error=for_the_log(error))
+            log.debug("request", method=request.method, route=self.path, status=response.status_code)
+            response.headers["X-Request-ID"] = request_id
             response.headers.setdefault("Cache-Control", "no-store")
             response.headers["X-Content-Type-Options"] = "nosniff"
             return response
@@ -108,7 +114,7 @@ def api_router(
 
 
 def _is_for_the_host(error: Exception, request: Request) -> bool:
-    """What a host's own authentication raises is answered by the host's handlers."""
+    """What a host's own dependencies raise is answered by the host's handlers."""
     if isinstance(error, HTTPException):
         return True
     handlers = getattr(request.scope.get("app"), "exception_handlers", {})

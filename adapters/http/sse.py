@@ -8,8 +8,9 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from turnlog.commands.logs import describe, get_logger
-from turnlog.domain.errors import TurnlogError
+from turnlog.adapters.http.problems import for_the_log
+from turnlog.commands.logs import get_logger
+from turnlog.domain.errors import NotFoundError, UnavailableError
 
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
     200: {"description": "Server-sent events", "content": {"text/event-stream": {"schema": {"type": "string"}}}}
@@ -68,10 +69,10 @@ class EventStream(Response):
                         await send({"type": "http.response.body", "body": chunk, "more_body": True})
                         self._quiet_since = asyncio.get_running_loop().time()
                     del chunk
-        except (TurnlogError, OSError) as error:
-            get_logger().debug("stream_broken_off", error=describe(error))
+        except (UnavailableError, NotFoundError, OSError) as error:
+            get_logger().debug("stream_broken_off", error=type(error).__name__)
         except Exception as error:
-            get_logger().error("stream_failed", error=describe(error))
+            get_logger().error("stream_failed", error=for_the_log(error))
         else:
             return True
         return False

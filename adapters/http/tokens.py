@@ -1,5 +1,6 @@
 """HS256 tokens, and the secret that signs them."""
 
+import codecs
 import contextlib
 import os
 import secrets
@@ -59,7 +60,7 @@ def _kept_secret(config: HttpConfig) -> bytes:
     try:
         if not path.exists():
             _make(path)
-        secret = path.read_bytes().strip()
+        secret = path.read_bytes().removeprefix(codecs.BOM_UTF8).strip()
     except OSError as error:
         advice = "Set TURNLOG_AUTH_SECRET or TURNLOG_AUTH_SECRET_FILE."
         raise ConfigurationError(f"The token secret can't be kept in {path}: {error.strerror}. {advice}") from None

@@ -50,11 +50,11 @@ async def _serve(app: "Turnlog", host: str, port: int) -> None:
     async with serving(service, listener, app):
         note(f"turnlog is serving on {url} (API reference: {url}/docs)")
         if app._settings.inspector:
-            note(_inspector_line(app, url, on_loopback=ipaddress.ip_address(address).is_loopback))
+            note(inspector_line(app, url, on_loopback=ipaddress.ip_address(address).is_loopback))
         await stopped()
 
 
-def _inspector_line(app: "Turnlog", url: str, *, on_loopback: bool) -> str:
+def inspector_line(app: "Turnlog", url: str, *, on_loopback: bool) -> str:
     """The link is an operator's. A configured secret marks a deployment, whose output may be collected and shared."""
     settings = app._settings
     deployed = (settings.auth_secret or settings.auth_secret_file) and not sys.stderr.isatty()

@@ -85,6 +85,8 @@ async def test_the_secret_is_made_once_and_kept_private(tmp_path, monkeypatch):
     (kept,) = (tmp_path / "turnlog").iterdir()
     assert kept.stat().st_mode & 0o777 == 0o600
     assert {jwt.decode(signed, kept.read_text().strip(), ["HS256"])["sub"] for signed in tokens} == {"u"}
+    kept.write_bytes(f"\ufeff{SECRET}\r\n".encode())
+    assert jwt.decode(Turnlog().token("t", "u"), SECRET, ["HS256"])["sub"] == "u"
     with pytest.raises(ConfigurationError, match="TURNLOG_AUTH_SECRET"):
         Turnlog(auth_secret_file=kept / "below-a-file").token("t", "u")
 

@@ -12,6 +12,8 @@ from tests.support.needs import running
 from tests.support.servers import Postgres
 from tests.support.service import text_of
 from tests.support.turns import assert_sound, eventually
+from turnlog import Turnlog
+from turnlog.cli.serve import inspector_line
 
 
 @pytest.fixture
@@ -31,6 +33,10 @@ async def test_serve_and_token_work_at_once_with_no_settings(launch, command, tm
     assert "Address already in use" in (await command("serve", "--port", server.port)).error()
     assert await server.stop(signal.SIGINT) == 0
     assert len(server.output.splitlines()) == 2
+
+
+def test_the_link_holds_no_token_beyond_loopback():
+    assert "#token" not in inspector_line(Turnlog(), "http://0.0.0.0:8000", on_loopback=False)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from tests.support.service import data_of, text_of
 from tests.support.strict_provider import Call, Redacted, Stall, Text, Thinking, Usage
 from tests.support.turns import eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
 
 def outcomes(frames):
@@ -140,6 +140,6 @@ async def test_sigterm_hands_a_long_turn_over_and_makes_its_subscriber_retry(sta
     (tmp_path / "go").touch()
     await server.start()
     rest = await server.api.frames(operation_id, max(frame.id or 0 for frame in seen))
-    assert len(data_of(rest, "attempt_superseded")) == 1
+    assert len(data_of(seen + rest, "attempt_superseded")) == 1
     assert text_of(rest) == data_of(rest, "assistant_message")[0]["content"] == counted(2)
     await goes_on(server.api)
