@@ -46,9 +46,8 @@ async def show_strategy(dsn: str) -> None:
         async for item in client.subscribe(operation_id):
             match item.event:
                 case ExtensionEvent(name="strategy_update", payload={"step": step}):
-                    print(
-                        f"  + {step['displayName']:<16} {step.get('operator', 'search'):<7} {step['estimatedSize']} genes"
-                    )
+                    kind = step.get("operator", "search")
+                    print(f"  + {step['displayName']:<16} {kind:<7} {step['estimatedSize']} genes")
                 case TextDeltaEvent(text=text):
                     print(text)
 

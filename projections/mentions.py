@@ -19,7 +19,7 @@ _REPLACE = "ON CONFLICT (aggregate_id) DO UPDATE SET block = excluded.block, sta
 
 class MentionsProjector(Projector):
     name = "mentions"
-    types = frozenset(event.type for event in (*EVENTS, ConversationRenamedEvent, ErasedEvent))
+    types = frozenset(event.type for event in EVENTS) | {ConversationRenamedEvent.type, ErasedEvent.type}
     tables = MappingProxyType(
         {
             "mentions": Table(

@@ -44,7 +44,7 @@ def address_of(site_id: str, url: str | None) -> SiteAddress:
         return SiteAddress(site_id, url.replace("{site}", site_id).rstrip("/"))
     if site_id not in SITES:
         raise SiteNotFoundError(
-            f"There is no site {quoted(site_id)}. The sites are {', '.join(SITES)}; with none, the local catalog serves.",
+            f"There is no site {quoted(site_id)}. The sites are {', '.join(SITES)}, and local for the catalog.",
             siteId=site_id,
         )
     return SiteAddress(site_id, f"https://{site_id}.org/{SITES[site_id][0]}/service")

@@ -37,8 +37,8 @@ class Exchange:
         remote = await bench.backend.fetch(remote_id, bench.most_steps)
         bench.replace(remote.draft)
         bench.strategy.record_link(remote.link)
-        bench.strategy.mark(is_saved=remote.is_saved)
         conversation.rename(bench.state.name)
+        bench.strategy.mark(title=conversation.title, is_saved=remote.is_saved)
         await self._workshop.log.save(conversation, bench.strategy)
         return conversation.stream_id
 

@@ -92,6 +92,7 @@ class Strategies:
         await _apply(bench, plan, name, None)
         if bench.state.heading.name:
             conversation.rename(bench.state.heading.name)
+            bench.strategy.mark(title=conversation.title)
         await self._workshop.log.save(conversation, bench.strategy)
         return await self.get(conversation.stream_id)
 

@@ -66,8 +66,8 @@ class Workbench:
         graph = self.state.graph
         graph.check_inputs(draft.primary, draft.secondary, has_operator=draft.operator is not None)
         if draft.operator and draft.primary:
-            combined = {"record_type": graph[draft.primary].record_type, "search_name": None, "parameters": {}}
-            draft = draft.model_copy(update=combined)
+            record_type = graph[draft.primary].record_type
+            draft = draft.model_copy(update={"record_type": record_type, "search_name": None, "parameters": {}})
             self.backend.check(draft)
         else:
             draft = await self._with_search(draft)

@@ -141,9 +141,8 @@ class Experiment(_Part):
     def check_controls(self) -> None:
         negatives = {control.casefold() for control in self.negative_controls}
         if both := [control for control in self.positive_controls if control.casefold() in negatives]:
-            raise InvalidInputError(
-                f"A control can't be both positive and negative, as {len(both)} are: {', '.join(map(quoted, both[:5]))}."
-            )
+            some = ", ".join(map(quoted, both[:5]))
+            raise InvalidInputError(f"A control can't be both positive and negative, as {len(both)} are: {some}.")
 
     def scored(self, result: Iterable[str]) -> Self:
         """With the metrics of these ids. Letter case does not count."""

@@ -26,7 +26,7 @@ def stored(value: Value) -> str:
 
 class StrategiesProjector(Projector):
     name = "strategies"
-    types = frozenset(event.type for event in (*EVENTS, *_CONVERSATION_EVENTS, ErasedEvent))
+    types = frozenset(event.type for event in EVENTS) | {event.type for event in (*_CONVERSATION_EVENTS, ErasedEvent)}
     tables = MappingProxyType(
         {
             "strategies": Table(

@@ -6,7 +6,16 @@ from tests.support.strategy import Chat, obedient_model, write_catalog
 from tests.support.turns import assert_sound
 from tests.support.wdk.server import TOKEN, WdkServer
 
-__all__ = ["app", "catalog", "chat", "client", "model", "strategy_app", "strategy_settings", "wdk"]
+__all__ = ["app", "catalog", "chat", "client", "dsn", "model", "strategy_app", "strategy_settings", "wdk"]
+
+
+on_both_stores_always = pytest.mark.parametrize("dsn", ["sqlite", "postgres"], indirect=True)
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def dsn(request):
+    """The quick suite has time for PostgreSQL only in the tests that are marked `on_both_stores_always`."""
+    return request.getfixturevalue(f"{request.param}_dsn")
 
 
 @pytest.fixture

@@ -41,7 +41,9 @@ def _add_collection_routes(router: APIRouter, gateway: Gateway) -> None:
         before: Before = None,
     ) -> list[Strategy]:
         """One for each of your conversations, the latest changed first."""
-        found = await _strategies(gateway, caller).list(site_id=site_id, has_steps=has_steps, limit=limit, before=before)
+        found = await _strategies(gateway, caller).list(
+            site_id=site_id, has_steps=has_steps, limit=limit, before=before
+        )
         return [shapes.summary(view) for view in found]
 
     @router.get("/strategies/dismissed")

@@ -13,6 +13,9 @@ from turnlog.domain.strategy.id_lists.tokens import Line
 _SAMPLE = 500
 _LABEL = re.compile(r"[^:]{1,80}:\s+(.+)")
 _STOCK_TITLE = re.compile(r"(column|col|sheet|table|list|set|v)_?s?\d{1,2}", re.IGNORECASE)
+_TITLE_PART = re.compile(r"list|genes|hits|results|candidates|targets|table|[a-z]ases|_v\d{1,2}$", re.IGNORECASE)
+_WORDY = re.compile(r"[a-z]{5}")
+_R_VECTOR = re.compile(r"\s*(?:[\w.]+ *(?:<-|=) *)?c\((.*)\)\s*")
 _SPACED_WORDS = re.compile(r"[^\s,;|] +[^\s,;|]")
 _CELL_END = re.compile("[\t,;|]")
 _TRAILING_COMMENT = re.compile(r"\s+#\s.*")
@@ -62,7 +65,9 @@ def _is_prose(words: Sequence[str], *, beside_serial_ids: bool) -> bool:
 def _unlabelled(line: Line) -> Line:
     """Without a comment at its end, or a label such as `Kinases:` before its ids."""
     text = _TRAILING_COMMENT.sub("", line.text)
-    if label := _LABEL.fullmatch(text):
+    if vector := _R_VECTOR.fullmatch(text):
+        text = vector[1]
+    elif label := _LABEL.fullmatch(text):
         rest = look.tokens(label[1])
         if len(rest) > 1 and all(map(look.is_coded, rest)) and not any(map(look.is_systematic, text.split(":")[:1])):
             text = label[1]
@@ -101,7 +106,15 @@ def _is_odd_word(line: Line, rest: Sequence[str], stem: str) -> bool:
         return True
     coded = [token for token in rest if look.is_coded(token) or token.isdecimal()]
     if look.is_coded(word):
-        return bool(_STOCK_TITLE.fullmatch(word)) or (word.casefold() == stem.casefold() and len(shapes) == 1)
+        if _STOCK_TITLE.fullmatch(word) or (word.casefold() == stem.casefold() and len(shapes) == 1):
+            return True
+        if not all(map(look.is_coded, rest)):
+            return False
+        if _TITLE_PART.search(word) and not any(map(_TITLE_PART.search, rest)):
+            return True
+        if _WORDY.search(word) and not any(map(_WORDY.search, rest)):
+            raise _title_or_id(word, line)
+        return False
     if word.casefold() == stem.casefold() and len(word) > 1 and coded:
         return True
     if any(map(look.is_systematic, rest)):
@@ -115,7 +128,11 @@ def _is_odd_word(line: Line, rest: Sequence[str], stem: str) -> bool:
         return True
     if word.isupper() or word.istitle() != rest[0].istitle():
         return not word.isupper()
-    raise IdListError(
+    raise _title_or_id(word, line)
+
+
+def _title_or_id(word: str, line: Line) -> IdListError:
+    return IdListError(
         f"it is ambiguous: {quoted(word)} on line {line.number} could be a title or an id. "
         "Start a title with #, or put the header `id` above the ids."
     )
@@ -126,6 +143,8 @@ def _is_sentence(line: Line, below: Sequence[Line], rest: Sequence[str]) -> bool
     own = look.tokens(line.text)
     if all(map(look.is_coded, own)):
         return False
+    if look.is_annotation(own[0]) and not look.is_annotation(rest[0]):
+        return True
     shapes = {look.shape(token) for token in rest if look.is_coded(token)}
     if not shapes:
         if all(token[-1].isdecimal() for token in rest):

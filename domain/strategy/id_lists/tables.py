@@ -42,8 +42,17 @@ def ids_by_content(lines: Sequence[Line], above: Line | None) -> list[str] | Non
         if not candidates or not (headed or _is_table(sample, columns, candidates)):
             continue
         column = _only_id_column(sample, columns, candidates, header if headed else [])
-        return column_ids(look.rows(lines, delimiter), column)
+        if headed or not _series_goes_on(columns, column):
+            return column_ids(look.rows(lines, delimiter), column)
     return None
+
+
+def _series_goes_on(columns: dict[int, list[str]], column: int) -> bool:
+    """Whether ids like this column's stand in others too, so that taking it alone would lose them."""
+    own = look.tokens(" ".join(columns[column]))
+    shapes = {look.shape(token) for token in own if look.is_systematic(token)}
+    others = {token for cells in columns.values() for token in look.tokens(" ".join(cells))} - set(own)
+    return any(look.shape(token.strip("()")) in shapes for token in others)
 
 
 def column_ids(body: Sequence[Row], column: int) -> list[str]:
@@ -106,10 +115,12 @@ def _named_column(header: Row, body: Sequence[Row], delimiter: str) -> int | Non
     if any(_mostly(_is_id_cell, columns[index]) for index in named):
         # Plain numbers can be ids, as Entrez's are, unless they count the rows or serial ids stand beside them.
         serial = any(_mostly(look.is_systematic, columns[index]) for index in named)
-        numbers = {index for index in named if _are_numbers(columns[index]) and (serial or _counts_rows(columns[index]))}
+        numbers = {
+            index for index in named if _are_numbers(columns[index]) and (serial or _counts_rows(columns[index]))
+        }
         named = {index: rank for index, rank in named.items() if index not in numbers}
     elif any(_mostly(look.is_systematic, cells) for cells in columns.values()) and all(
-        rank > 2 or (rank > 0 and _are_numbers(columns[index])) for index, rank in named.items()
+        delimiter == " " or rank > 2 or (rank > 0 and _are_numbers(columns[index])) for index, rank in named.items()
     ):
         return None  # The header names only symbols or row numbers, and serial ids stand beside them.
     surest = [index for index, rank in named.items() if rank == min(named.values())]
@@ -117,6 +128,11 @@ def _named_column(header: Row, body: Sequence[Row], delimiter: str) -> int | Non
         surest = _without_transcripts(body, surest)
         if len(surest) > 1:
             raise _ambiguous([quoted(header.cell(index - shift)) for index in surest])
+    rivals = [index for index in named if named[index] <= 2 and _mostly(look.is_systematic, columns[index])]
+    if rivals and named[surest[0]] > 0 and surest[0] not in rivals:
+        if delimiter == " ":
+            return None  # `Gene ID` was cut in two, so the header's words don't stand above their columns.
+        raise _ambiguous([quoted(header.cell(index - shift)) for index in (surest[0], *rivals)])
     return surest[0]
 
 
@@ -150,6 +166,7 @@ def _is_table(sample: Sequence[Row], columns: dict[int, list[str]], candidates: 
 def _only_id_column(
     sample: Sequence[Row], columns: dict[int, list[str]], candidates: list[int], header: Sequence[str]
 ) -> int:
+    candidates = [index for index in candidates if not _mostly(look.is_annotation, columns[index])] or candidates
     systematic = [index for index in candidates if _mostly(look.is_systematic, columns[index])]
     candidates = _without_transcripts(sample, systematic or candidates)
     # A column of one value, such as a chromosome's or a dataset's name, is not the list.

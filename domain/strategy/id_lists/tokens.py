@@ -15,6 +15,7 @@ _MEASURE = re.compile(r"[-+]?[\d.,:/-]*\d(e[-+]?\d+)?%?|\d{4}-\d\d-\d\dt.*", re.
 _SPREADSHEET_DAMAGE = re.compile(
     r"\d{1,2}-(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-\d{2,4})?|\d\.\d+e\+\d+", re.IGNORECASE
 )
+_ANNOTATION = re.compile(r"(GO:\d{7}|IPR\d{6}|PF\d{5}|EC:\d)\b", re.IGNORECASE)
 _DIGITS = re.compile(r"\d+")
 _LONG_NUMBER = re.compile(r"\d{3}")
 _LINE_END = re.compile(r"\r\n|[\r\n\x0b\x0c\x85\u2028\u2029]")
@@ -105,6 +106,11 @@ def is_coded(token: str) -> bool:
 def is_systematic(token: str) -> bool:
     """A database's serial id, such as PF3D7_0102600, rather than a symbol, such as AMA1."""
     return is_coded(token) and bool(_LONG_NUMBER.search(token))
+
+
+def is_annotation(text: str) -> bool:
+    """The id of a term or a family, such as GO:0004672, which describes a record."""
+    return bool(_ANNOTATION.match(text))
 
 
 def shape(token: str) -> str:

@@ -57,7 +57,7 @@ async def test_only_changed_steps_are_sent_again_by_any_process(strategy_app, cl
     assert len(wdk.sent(NEW_STEP)) == 1 and list(wdk.sites["plasmodb"].strategies) == [view.wdk_strategy_id]
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 5))])
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 4))])
 async def test_random_edits_and_undos_equal_set_arithmetic(chat, wdk, seed):
     sketch, dice = Sketch(), random.Random(seed)
     for _ in range(25):

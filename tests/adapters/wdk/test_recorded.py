@@ -77,7 +77,9 @@ async def test_a_union_is_sent_as_recorded(client, wdk, recorded):
 async def test_an_id_list_is_sent_as_recorded(client, wdk, recorded):
     wdk.recordings = exchanges = recorded("exchanges/intersect_id_list_microsporidiadb")
     chat = Chat(client, site_id="microsporidiadb")
-    base = await start_as_recorded(chat, "Amphiamblys sp. WSBS2006", "Base step for refinement test", "test-refinement-base")
+    base = await start_as_recorded(
+        chat, "Amphiamblys sp. WSBS2006", "Base step for refinement test", "test-refinement-base"
+    )
     listed = await chat.search("GeneByLocusTag", ds_gene_ids=["A8A55_0001", "A8A55_0002"])
     await chat.ok("rename_step", step_id=listed, new_name="AI gene list (2 genes)")
     await chat.combine(base, "INTERSECT", listed, display_name=exchanges[-4]["requestBody"]["customName"])

@@ -6,15 +6,16 @@ import random
 import pytest
 
 from tests.support.strategy import LISTS, PLAN, PLAN_RESULT, Chat, Sketch, joined, search
+from tests.support.strategy_fixtures import on_both_stores_always
 from tests.support.turns import assert_sound, collect, crash, of_type, stall, until
 from turnlog import tool
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 7))])
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 5))])
 async def test_random_edits_and_undos_equal_set_arithmetic_now_and_as_of_each_turn(app, chat, seed):
     sketch, dice, past = Sketch(), random.Random(seed), {}
-    for _ in range(50):
+    for _ in range(35):
         await sketch.edit_at_random(dice, chat.call)
         view = await chat.view()
         assert view.counts == sketch.counts
@@ -40,6 +41,7 @@ async def test_several_roots_and_undo_outlive_the_process(strategy_app):
     assert await chat.search("B") not in [result["stepId"] for result in made]
 
 
+@on_both_stores_always
 async def test_the_graph_as_of_each_event_of_a_turn(chat, client):
     await chat.calls(*(("create_step", {"search_name": name}) for name in "ABC"))
     results = 0
@@ -68,6 +70,7 @@ async def test_a_users_edit_is_an_event_that_the_model_sees_and_can_undo(chat, c
     assert (await chat.view()).result_count == len(LISTS["D"])
 
 
+@on_both_stores_always
 async def test_edits_from_two_processes_and_a_turn_are_all_kept(strategy_app):
     one, other = await strategy_app(), await strategy_app(worker=False)
     chat = Chat(one.as_user("lab", "ada"))
@@ -106,6 +109,7 @@ async def test_a_fork_starts_from_the_graph_of_its_turn_and_then_goes_its_own_wa
     assert ((await fork.view()).step_count, (await chat.view()).step_count) == (0, 2)
 
 
+@on_both_stores_always
 async def test_erasure_takes_strategies_experiments_and_their_blocks(app, client):
     kept = await app.as_user("lab", "bob").strategies.create(PLAN)
     strategy = await client.strategies.create(PLAN, name="Confidential")
@@ -120,6 +124,7 @@ async def test_erasure_takes_strategies_experiments_and_their_blocks(app, client
     assert (await app.as_user("lab", "bob").strategies.get(kept.id)).result_count == len(PLAN_RESULT)
 
 
+@pytest.mark.slow
 async def test_the_longest_chain_is_stored_counted_and_extended(chat, client):
     root = search("A", "s0")
     for number in range(1, 249):

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.strategy import PLAN, PLAN_RESULT, joined, search
+from tests.support.strategy_fixtures import on_both_stores_always
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 
 
@@ -47,6 +48,7 @@ async def test_create_update_undo(client):
     assert (await client.strategies.undo(created.id)).graph == created.graph
 
 
+@on_both_stores_always
 async def test_lists_are_filtered_and_paged(client):
     await client.ask("hello", "plain")
     local = await client.strategies.create(PLAN)
@@ -100,6 +102,7 @@ async def test_a_plan_with_an_unknown_search_is_kept_and_says_which_step_is_wron
         await client.strategies.build(view.id)
 
 
+@on_both_stores_always
 async def test_awkward_text_is_stored_on_both_stores(client):
     root = {**search("A"), "displayName": "left\0right \ud800", "parameters": {"a\0": "'; --"}}
     view = await client.strategies.create({"root": root}, name="100% \0 {strategies} ?")

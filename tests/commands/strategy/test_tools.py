@@ -1,7 +1,5 @@
 import json
 
-import pytest
-
 from tests.support.strategy import LISTS, PLAN_RESULT, Chat, combination
 from tests.support.turns import of_type
 
@@ -74,6 +72,8 @@ async def test_the_model_gets_a_short_result_and_the_client_the_graph(chat):
 
 
 async def test_calls_run_in_order_and_each_edit_commits_with_its_result(app, chat):
+    commits = []
+    app._open.services.hooks.on_commit.append(lambda events, _: commits.append([item.event for item in events]))
     results = await chat.calls(
         ("create_step", {"search_name": "A"}),
         ("create_step", {"search_name": "B"}),
@@ -83,13 +83,11 @@ async def test_calls_run_in_order_and_each_edit_commits_with_its_result(app, cha
         ("get_result_count", {}),
     )
     assert results[-1]["count"] == len(LISTS["A"] & LISTS["C"])
-    log = [logged async for logged in app.events()]
-    kinds = [getattr(logged.event, "name", logged.event.type) for logged in log]
-    first = kinds.index("strategy_opened")
-    assert kinds[first : first + 8] == [
-        *("strategy_opened", "strategy_steps_added", "strategy_steps_counted"),
-        *("tool_call_end", "strategy_update", "graph_snapshot", "graph_plan", "strategy_meta"),
-    ]
+    kinds = [[getattr(event, "name", event.type) for event in commit] for commit in commits]
+    edits = [commit for commit in kinds if {"strategy_steps_added", "strategy_change_undone"} & set(commit)]
+    assert len(edits) == 5
+    assert all({"strategy_steps_counted", "tool_call_end", "graph_snapshot"} <= set(commit) for commit in edits[:2])
+    assert all({"tool_call_end", "graph_snapshot"} <= set(commit) for commit in edits)
 
 
 async def test_a_mistake_says_how_to_mend_it_and_changes_nothing(chat):
@@ -169,7 +167,11 @@ async def test_names_and_titles(chat, client):
     await chat.ok("rename_strategy", new_name="Evens", description="Every other gene")
     await chat.ok("rename_step", step_id=a, new_name="First")
     view = await chat.view()
-    assert (view.name, view.description, view.graph["steps"][0]["displayName"]) == ("Evens", "Every other gene", "First")
+    assert (view.name, view.description, view.graph["steps"][0]["displayName"]) == (
+        "Evens",
+        "Every other gene",
+        "First",
+    )
     assert view.counts == {a: 30}
 
 
@@ -204,7 +206,6 @@ async def test_the_limit_on_steps_names_its_setting(strategy_app):
         assert "max_steps" in result["message"]
 
 
-@pytest.mark.parametrize("dsn", ["sqlite"], indirect=True)
 async def test_a_changed_or_broken_file_shows_at_the_next_build(chat, catalog):
     a = await chat.search("A")
     (catalog / "A.txt").write_text("GENE_0001\n")

@@ -67,7 +67,9 @@ def test_a_failed_result_gives_nothing_that_changes_a_graph(failure):
 
 def test_all_steps_come_from_the_callback():
     graphs = {"g": {"steps": [{"id": "a", "kind": "search", "displayName": "A"}]}}
-    [known], [unknown] = (tool_result_to_events({"stepId": "a", "graphId": key}, get_graph=graphs.get) for key in ("g", 7))
+    [known], [unknown] = (
+        tool_result_to_events({"stepId": "a", "graphId": key}, get_graph=graphs.get) for key in ("g", 7)
+    )
     assert known["data"]["allSteps"] == [{"stepId": "a", "kind": "search", "displayName": "A"}]
     assert (unknown["data"]["graphId"], unknown["data"]["allSteps"]) == (None, [])
 
@@ -92,5 +94,11 @@ def test_a_selection_is_split_from_the_text(message, selection, text):
 
 def test_any_other_message_is_unchanged():
     rests = ["", "\ngo", "{oops}\ngo", '[{"a":1}]\ngo', "7\ngo", "null\ngo", '{"a":\n1}', '{"a":1} go', "[" * 99_999]
-    for message in ["", " plain ", '__node__{"a":1}\ngo', 'z__NODE__{"a":1}\ngo', *(f"__NODE__{rest}" for rest in rests)]:
+    for message in [
+        "",
+        " plain ",
+        '__node__{"a":1}\ngo',
+        'z__NODE__{"a":1}\ngo',
+        *(f"__NODE__{rest}" for rest in rests),
+    ]:
         assert parse_selected_nodes(message) == (None, message)

@@ -62,7 +62,12 @@ def edit(strategy, kind, one, other, operator):
             strategy.clear()
 
 
-KINDS = ["search"] * 4 + ["combine"] * 3 + ["undo"] * 2 + "transform rewire rename delete join replace clear".split()
+KINDS = (
+    ["search"] * 4
+    + ["combine"] * 3
+    + ["undo"] * 2
+    + ["transform", "rewire", "rename", "delete", "join", "replace", "clear"]
+)
 EDITS = st.tuples(st.sampled_from(KINDS), st.integers(0, 9), st.integers(0, 3), st.sampled_from(sorted(ARITHMETIC)))
 
 
@@ -142,7 +147,8 @@ KEYS = "root steps edges id searchName operator primaryInput secondaryInput para
 KEYS += " secondaryInputStepId sourceId targetId kind metadata name recordType filters colocationParams wdkWeight"
 SCALARS = st.sampled_from([None, True, 1, 1.5, "", "a", "b", "UNION", "COLOCATE", "\0"])
 JSON = st.recursive(
-    SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS.split()), inner, max_size=5)
+    SCALARS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS.split()), inner, max_size=5),
 )
 NODES = st.dictionaries(st.sampled_from(KEYS.split()), JSON, max_size=3).map(lambda more: search("A") | more)
 

@@ -36,7 +36,9 @@ def made_up_specs():
         _spec("GenesByStudy", flat("study", ["early", "late"], dependentParams=["sample"]), flat("sample", ["A"])),
         _spec("GenesByOrthologs", _input("gene_result"), allowedPrimaryInputRecordClassNames=["transcript"]),
         _spec("Compounds", outputRecordClassName="compound"),
-        _spec(BOOLEAN, _input(f"bq_left_op_{SUFFIX}"), _input(f"bq_right_op_{SUFFIX}"), flat("bq_operator", ARITHMETIC)),
+        _spec(
+            BOOLEAN, _input(f"bq_left_op_{SUFFIX}"), _input(f"bq_right_op_{SUFFIX}"), flat("bq_operator", ARITHMETIC)
+        ),
         _spec("GenesBySpanLogic", _input("span_a"), _input("span_b"), anyParameters=True),
     ]
     return {spec["urlSegment"]: spec for spec in specs}

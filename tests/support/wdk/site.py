@@ -97,7 +97,9 @@ class Site:
                 raise invalid(f"{node['stepId']} is not a step of this user.")
             if step["strategyId"] not in (None, strategy_id):
                 raise invalid(f"Step {step['id']} belongs to another strategy.")
-            if [side for side in SIDES if side in node] != list(SIDES[: len(inputs_of(self.specs[step["searchName"]]))]):
+            if [side for side in SIDES if side in node] != list(
+                SIDES[: len(inputs_of(self.specs[step["searchName"]]))]
+            ):
                 raise invalid(f"Step {step['id']} does not take these inputs.")
         for key, step in self.steps.items():
             if key in ids or step["strategyId"] == strategy_id:
@@ -115,7 +117,10 @@ class Site:
 
     def _strategy(self, user, body, key):
         strategy = self._own(self.strategies, key, user)
-        return {**strategy, "steps": {node["stepId"]: self.steps[node["stepId"]] for node in nodes(strategy["stepTree"])}}
+        return {
+            **strategy,
+            "steps": {node["stepId"]: self.steps[node["stepId"]] for node in nodes(strategy["stepTree"])},
+        }
 
     def _delete_strategy(self, user, body, key):
         for node in nodes(self._own(self.strategies, key, user)["stepTree"]):
@@ -152,7 +157,11 @@ ROUTES = (
     ("GET", _STEP, lambda site, user, body, key: site._own(site.steps, key, user)),
     ("PATCH", _STEP, lambda site, user, body, key: site._own(site.steps, key, user).update(body)),
     ("POST", f"{_STEP}/reports/standard", Site._report),
-    ("GET", f"{_USER}/strategies", lambda site, user, body: [s for s in site.strategies.values() if s["ownerId"] == user]),
+    (
+        "GET",
+        f"{_USER}/strategies",
+        lambda site, user, body: [s for s in site.strategies.values() if s["ownerId"] == user],
+    ),
     ("POST", f"{_USER}/strategies", Site._add_strategy),
     ("GET", _STRATEGY, Site._strategy),
     ("PATCH", _STRATEGY, lambda site, user, body, key: site._own(site.strategies, key, user).update(body)),

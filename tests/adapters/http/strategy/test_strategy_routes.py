@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.service import SECRET, data_of, text_of
 from tests.support.strategy import LISTS, PLAN, PLAN_RESULT, Sketch, combination, joined, search
+from tests.support.strategy_fixtures import on_both_stores_always
 from tests.support.turns import stall
 from turnlog import tool
 from turnlog.testing import ScriptedModel, ToolCall
@@ -62,7 +63,9 @@ async def test_a_scripted_model_builds_a_union_b_minus_c(serve, strategy_app, si
     assert len(data_of(frames, "strategy_update")) == 5
     assert len(data_of(frames, "strategy_link")) == (site_id != "local")
     for name, nullable in MAY_BE_NULL.items():
-        assert all(value is not None or key in nullable for data in data_of(frames, name) for key, value in data.items())
+        assert all(
+            value is not None or key in nullable for data in data_of(frames, name) for key, value in data.items()
+        )
 
     path = f"/strategies/{strategy_id}"
     strategy = await api.read(path)
@@ -80,6 +83,7 @@ async def test_a_scripted_model_builds_a_union_b_minus_c(serve, strategy_app, si
     assert (listed["stepCount"], listed["resultCount"]) == (5, len(PLAN_RESULT))
 
 
+@pytest.mark.slow
 async def test_random_edits_and_undos_equal_set_arithmetic(api):
     async def call(name, **arguments):
         return json.loads(data_of(await api.ask(json.dumps([[name, arguments]]), "main"), "tool_call_end")[0]["result"])
@@ -90,6 +94,7 @@ async def test_random_edits_and_undos_equal_set_arithmetic(api):
         assert counts(await api.read("/strategies/main")) == sketch.counts
 
 
+@on_both_stores_always
 async def test_each_edit_is_an_event_and_the_past_can_be_read(app, service, api):
     path = await created(api)
     operation_id = await api.start("hello", path.rpartition("/")[2])
@@ -114,7 +119,17 @@ async def test_anothers_strategy_is_not_found_on_any_route(service, api):
     path = await created(api)
     before = await api.read(path)
     for other in (service.as_user("lab", "bob"), service.as_user("other lab", "ada")):
-        for route in "GET |GET /ast|GET /graph|PATCH |DELETE |POST /undo|POST /build|POST /ids|POST /restore".split("|"):
+        for route in [
+            "GET ",
+            "GET /ast",
+            "GET /graph",
+            "PATCH ",
+            "DELETE ",
+            "POST /undo",
+            "POST /build",
+            "POST /ids",
+            "POST /restore",
+        ]:
             method, tail = route.split(" ")
             assert (await sent(other, method, path + tail, {"name": "Taken"}, 404))["code"] == "STRATEGY_NOT_FOUND"
         await sent(other, "POST", "/strategies/open", {"strategyId": before["id"]}, 404)
