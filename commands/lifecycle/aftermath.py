@@ -21,8 +21,10 @@ async def clean_up(services: Services, read_models: ProjectionEngine, *, vacuum:
     pending: list[str] = []
     try:
         head = await log.call(store.head)
+        # One that begins from here on finds only tombstones.
+        suspects = {found.id for found in await log.call(generations.survey, store)}
         await read_models.obey_erasure()
-        pending += await log.call(_lagging, store, head)
+        pending += await log.call(_lagging, store, suspects, head)
     except TurnlogError as error:
         pending.append(f"The read models have not come to the erasure yet. {error}")
     try:
@@ -40,11 +42,11 @@ async def clean_up(services: Services, read_models: ProjectionEngine, *, vacuum:
     return Aftermath(overwritten and not pending, tuple(pending))
 
 
-def _lagging(store: Store, head: int) -> list[str]:
+def _lagging(store: Store, suspects: set[str], head: int) -> list[str]:
     return [
         f"A {'rebuild' if found.state == 'building' else 'projector'} of {found.name} has yet to come to the erasure."
         for found in generations.survey(store)
-        if found.event_types is None or ErasedEvent.type in found.event_types
+        if found.id in suspects and (found.event_types is None or ErasedEvent.type in found.event_types)
         if found.state != "retired" and store.page(found.position, head, limit=1, types={ErasedEvent.type})
     ]
 

@@ -8,8 +8,7 @@ import stat
 import pytest
 
 from tests.support.lifecycle import Parrot, converse, events_in, exported
-from turnlog import InvalidInputError, NotFoundError, StoreError, Turnlog
-from turnlog.commands.lifecycle.errors import InvalidExportError
+from turnlog import InvalidExportError, InvalidInputError, NotFoundError, StoreError, Turnlog
 from turnlog.features.lifecycle import is_export
 
 

@@ -18,6 +18,7 @@ def turns(tmp_path):
     return asyncio.run(fill())
 
 
+@pytest.mark.slow
 def test_a_log_moves_to_postgres_through_a_pipe(turns, tmp_path, postgres_dsn):
     export = turnlog("export", cwd=tmp_path).ok().out
     events = len(export.splitlines()) - 2
@@ -29,6 +30,7 @@ def test_a_log_moves_to_postgres_through_a_pipe(turns, tmp_path, postgres_dsn):
     assert f"cut.jsonl, line {events + 1}: " in turnlog("import", "cut.jsonl", cwd=tmp_path).error()
 
 
+@pytest.mark.slow
 def test_replay_and_request_read_an_exported_turn(turns, tmp_path):
     turnlog("export", turns[0], "-o", "bug.jsonl", cwd=tmp_path).ok()
     body = turnlog("request", turns[0], cwd=tmp_path).json()
@@ -48,5 +50,6 @@ def test_erase_asks_for_yes_and_prints_a_receipt(turns, tmp_path):
     receipt = json.loads(turnlog("erase", *whose, "--yes", "--json", cwd=tmp_path).ok().out)
     assert (receipt["user_id"], receipt["turns"], receipt["files_overwritten"]) == ("ada", 2, True)
     assert files_holding(tmp_path, "zanzibar") == []
-    shown = turnlog("erase", "--idle-since", "0s", "--yes", cwd=tmp_path).ok().out
+    shown = turnlog("erase", "--idle-since", "0s", "--yes", "--no-vacuum", cwd=tmp_path).ok().out
     assert shown.startswith("Erased the conversations idle since") and "conversations 1" in " ".join(shown.split())
+    assert shown.split()[-3:] == ["files", "overwritten", "no"]

@@ -9,8 +9,10 @@ import pytest
 from tests.support.lifecycle import asked, exported, picture
 from tests.support.turns import assert_sound
 
+LONGER = [pytest.param(dsn, seed, marks=pytest.mark.slow) for dsn in ("sqlite", "postgres") for seed in (1, 2, 3)]
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
+
+@pytest.mark.parametrize(("dsn", "seed"), [("sqlite", 0), *LONGER], indirect=["dsn"])
 async def test_forks_stay_whole_and_nothing_else_stays(seed, app, ada, parrot, open_app, tmp_path):
     dice = random.Random(seed)
     shown, had = {}, {}  # By stream: its messages as (text, turn); and every text that it has ever shown.

@@ -15,9 +15,8 @@ from tests.support.lifecycle import (
     tables_holding,
 )
 from tests.support.turns import assert_sound, until
-from turnlog import ConflictError, InvalidInputError, NotFoundError
+from turnlog import ConflictError, InvalidExportError, InvalidInputError, NotFoundError
 from turnlog.commands.lifecycle import importing
-from turnlog.commands.lifecycle.errors import InvalidExportError
 from turnlog.commands.ports.store import StoredRow
 
 MARK = "zanzibar"
@@ -33,7 +32,7 @@ def load(app, export):
     return app.import_(io.BytesIO(export))
 
 
-@pytest.mark.parametrize("way", ["sqlite to postgres", "postgres to sqlite"])
+@pytest.mark.parametrize("way", ["sqlite to postgres", pytest.param("postgres to sqlite", marks=pytest.mark.slow)])
 async def test_a_move_to_the_other_store_gives_the_same_events(
     way, sqlite_dsn, postgres_dsn, open_app, parrot, monkeypatch
 ):
