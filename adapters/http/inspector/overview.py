@@ -1,0 +1,72 @@
+"""What lies beyond one user's chat: a tenant's conversations, turns and usage, and the read models' lag."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+
+from turnlog.adapters.http.auth import CurrentCaller, Operator
+from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.routes.streams import MessagePage
+from turnlog.adapters.http.wire import Before, PageSize, camel
+from turnlog.domain.strategy.selection import parse_selected_nodes
+from turnlog.projections.engine import ProjectorStatus
+from turnlog.projections.streams.views import ConversationView, OperationStatus, OperationView
+
+_LONGEST_GIST = 200
+_TURN_FIELDS = {"operation_id", "stream_id", "user_id", "status", "created_at", "ended_at", "model", "usage"}
+
+
+def add_routes(router: APIRouter, gateway: Gateway) -> None:
+    @router.get("/streams")
+    async def tenant_streams(
+        caller: Operator,
+        search: Annotated[str | None, Query(max_length=1_000)] = None,
+        limit: PageSize = 50,
+        before: Before = None,
+    ) -> dict[str, Any]:
+        found: list[ConversationView] = await gateway.app.conversations(
+            tenant_id=caller.tenant_id, search=search or None, limit=limit + 1, before=before
+        )
+        return {"items": camel(found[:limit]), "nextCursor": found[limit - 1].cursor if len(found) > limit else None}
+
+    @router.get("/users/{user_id}/streams/{stream_id}")
+    async def user_stream(user_id: str, stream_id: str, caller: Operator) -> Any:
+        return camel(await gateway.client(caller._replace(user_id=user_id)).conversation(stream_id))
+
+    @router.get("/users/{user_id}/streams/{stream_id}/messages", response_model_exclude_none=True)
+    async def user_messages(
+        user_id: str, stream_id: str, caller: Operator, limit: PageSize = 50, before: Before = None
+    ) -> MessagePage:
+        from turnlog.adapters.http.routes.streams import message_page
+
+        return await message_page(gateway, caller._replace(user_id=user_id), stream_id, limit, before)
+
+    @router.get("/turns")
+    async def tenant_turns(caller: Operator, status: OperationStatus | None = None, limit: PageSize = 50) -> list[Any]:
+        found: list[OperationView] = await gateway.app.log(tenant_id=caller.tenant_id, status=status, limit=limit)
+        return [
+            {
+                **camel(turn.model_dump(mode="json", include=_TURN_FIELDS)),
+                "text": parse_selected_nodes(turn.text)[1][:_LONGEST_GIST],
+            }
+            for turn in found
+        ]
+
+    @router.get("/usage")
+    async def usage(caller: CurrentCaller, days: Annotated[int, Query(ge=1, le=366)] = 30) -> dict[str, Any]:
+        """The caller's own, or for an operator the tenant's, over the last so many UTC days."""
+        today = datetime.now(UTC).date()
+        dates = [today - timedelta(days=back) for back in reversed(range(days))]
+        whose = {"tenant_id": caller.tenant_id, "user_id": None if caller.admin else caller.user_id, "since": dates[0]}
+        return {
+            "days": dates,
+            "rows": camel(await gateway.app.usage(**whose, by=("day", "model"))),
+            "users": camel(await gateway.app.usage(**whose, by=("user",))),
+        }
+
+    @router.get("/projectors")
+    async def projectors(caller: Operator) -> list[Any]:
+        """Without a failure's message, which may quote another tenant's text."""
+        found: list[ProjectorStatus] = await gateway.app.projector_status()
+        return [camel(status.model_dump(exclude={"error"})) for status in found]

@@ -1,0 +1,97 @@
+// One exchange of the chat.
+import { api, request } from "../lib/api.js";
+import { cost, json, tokens } from "../lib/format.js";
+import { useAction } from "../lib/hooks.js";
+import { Markdown } from "../lib/markdown.js";
+import { splitSelection, unfinished } from "../lib/turns.js";
+import { html } from "../lib/view.js";
+import { Badge, Code, Fold, Problem } from "../lib/widgets.js";
+import { Approval } from "./approval.js";
+
+const LONGEST_GIST = 200;
+const USUAL_ENDS = [undefined, null, "end_turn", "cancelled", "error"];
+
+/** `past` says that the slider has rewound the conversation, so nothing can be acted on. */
+export function Turn({ turn, me, own, actions, past, last, inspected }) {
+  const action = useAction();
+  const act = (label, work, title) =>
+    html`<button class="quiet" title=${title} disabled=${action.busy} onClick=${() => action.run(work)}>${label}</button>`;
+  const drawCall = (call) => {
+    if (call.approval !== "pending" || !unfinished(turn) || past) return html`<${Call} key=${call.id} call=${call} />`;
+    const canDecide = me.admin || call.approver === "user";
+    return html`<${Approval} key=${call.id} operationId=${turn.id} ...${{ call, canDecide }}>
+      ${!canDecide && html`<span class="muted">Only an operator can decide</span>`}
+    <//>`;
+  };
+  const priced = turn.usage?.costUsd != null;
+  const facts = [turn.model, turn.usage?.calls && tokens(turn.usage), priced && cost(turn.usage)];
+  if (!USUAL_ENDS.includes(turn.stopReason)) facts.push(turn.stopReason);
+  return html`<article class="turn ${inspected ? "inspected" : ""}" aria-busy=${unfinished(turn) && !past}>
+    ${turn.question != null && html`<${Question} turn=${turn} run=${action.run} />`}
+    ${turn.reasoning &&
+    html`<${Fold} class="reasoning" summary=${html`<span>Reasoning</span><span class="gist clip">${turn.reasoning.slice(0, LONGEST_GIST)}</span>`}>
+      <p class="plain" dir="auto">${turn.reasoning}</p>
+    <//>`}
+    ${turn.calls.length > 0 && html`<div class="calls">${turn.calls.map(drawCall)}</div>`}
+    ${turn.answer && html`<${Markdown} text=${turn.answer} />`}
+    ${turn.notices.map((notice) => html`<p class="notice">${notice}</p>`)}
+    <${Problem} error=${turn.error && { message: turn.error }} />
+    ${turn.id &&
+    html`<footer>
+      ${turn.status !== "completed" && html`<${Badge} word=${progress(turn)} />`}
+      <span class="clip grow">${facts.filter(Boolean).join(" · ")}</span>
+      ${!past &&
+      html`<div>
+        <button class="quiet" onClick=${() => actions.inspect(turn.id)}>Inspect</button>
+        ${own &&
+        !unfinished(turn) && [
+          act(
+            "Regenerate",
+            () => actions.regenerate(turn.id, !last),
+            last ? "Answer again, in this answer's place" : "Answer again in a fork, and keep the later turns here",
+          ),
+          act("Fork", () => actions.fork(turn.id), "Go on from here in a new conversation"),
+        ]}
+      </div>`}
+    </footer>`}
+    <${Problem} error=${action.error} />
+  </article>`;
+}
+
+function progress(turn) {
+  if (turn.status !== "active") return turn.status;
+  if (turn.reconnecting) return "reconnecting";
+  return turn.started ? "running" : "queued";
+}
+
+function Question({ turn, run }) {
+  const { text, steps } = splitSelection(turn.question);
+  const chips = [
+    ...steps.map((name) => html`<span class="chip clip">Step: ${name}</span>`),
+    ...turn.mentions.map((mention) => html`<span class="chip clip">@${mention.displayName || mention.id}</span>`),
+    ...turn.attachments.map(
+      (file) => html`<button class="chip clip" onClick=${() => run(() => download(file))}>↓ ${file.name ?? "Attachment"}</button>`,
+    ),
+  ];
+  return html`<div class="question">
+    ${chips.length > 0 && html`<div class="chips">${chips}</div>`}
+    <p class="plain" dir="auto">${text}</p>
+  </div>`;
+}
+
+async function download({ attachmentId, name }) {
+  const url = URL.createObjectURL(await (await request(api`/attachments/${attachmentId}`)).blob());
+  Object.assign(document.createElement("a"), { href: url, download: name ?? attachmentId }).click();
+  setTimeout(URL.revokeObjectURL, 60_000, url);
+}
+
+function Call({ call }) {
+  const summary = html`<code>${call.name}</code>
+    <span class="gist clip">${JSON.stringify(call.arguments ?? {}).slice(1, -1).slice(0, LONGEST_GIST)}</span>
+    <${Badge} word=${call.outcome ?? call.approval ?? "running"} />`;
+  return html`<${Fold} class="call" summary=${summary}>
+    <h4>Arguments</h4>
+    <${Code} text=${json(call.arguments ?? {})} />
+    ${call.result != null && html`<h4>Result</h4><${Code} text=${call.result} />`}
+  <//>`;
+}

@@ -1,0 +1,68 @@
+// The user's memory, with the entries that this turn recalled.
+import { get, internal } from "../lib/api.js";
+import { count, moment } from "../lib/format.js";
+import { useLoad } from "../lib/hooks.js";
+import { html, useState } from "../lib/view.js";
+import { Empty, Loaded } from "../lib/widgets.js";
+import { Graph } from "./graph.js";
+
+const BOX = { width: 150, height: 62, direction: "LR" };
+
+const activations = (events) => events.filter(({ type }) => type === "activation").map(({ data }) => data);
+
+export function Memory({ id, log, events }) {
+  const all = activations(log.events);
+  const ended = log.events.at(-1).type === "message_end";
+  const memory = useLoad((signal) => get(internal`/turns/${id}/memory`, {}, signal), [all.length, ended]);
+  return html`<${Loaded} from=${memory}>
+    ${(graph) => html`<${Picture} ...${graph} all=${all} recalled=${activations(events)} />`}
+  <//>`;
+}
+
+/** `all` are the turn's activations, and `recalled` those up to the slider. */
+function Picture({ nodes: kept, edges, truncated, all, recalled }) {
+  const [openId, setOpenId] = useState();
+  const byId = new Map(kept.map((node) => [node.id, node]));
+  const gone = (hit) => ({ id: hit.node_id, label: hit.node_label, layer: hit.layer, text: "(since forgotten)" });
+  const nodes = [...new Set([...all.map((hit) => byId.get(hit.node_id) ?? gone(hit)), ...kept])];
+  if (!nodes.length) {
+    return html`<${Empty} title="Nothing is remembered">
+      With <code>TURNLOG_ENABLE_HMS=true</code> turns keep facts about their user, and later turns recall them.
+    <//>`;
+  }
+  const hits = new Map(recalled.map((hit) => [hit.node_id, hit]));
+  const reached = (from, to) => hits.get(to)?.source_node_id === from;
+  const lines = edges.map(({ source: from, target: to, relationship: title }) => {
+    return { from, to, title, kind: reached(from, to) || reached(to, from) ? "recalled" : "" };
+  });
+  const draw = (node) =>
+    html`<button class="node memory ${hits.has(node.id) ? "recalled" : ""}" title=${node.text}
+      aria-pressed=${node.id === openId} onClick=${() => setOpenId(node.id === openId ? null : node.id)}>
+      <span class="row">
+        <small class="clip grow">${node.label}</small>
+        ${hits.has(node.id) && html`<span class="mono" title="Score">${hits.get(node.id).score.toFixed(2)}</span>`}
+      </span>
+      <span class="lines" dir="auto">${node.text}</span>
+    </button>`;
+  const open = nodes.find((node) => node.id === openId);
+  return html`<div class="toolbar">
+      <span class="grow"><i class="swatch recalled"></i>${hits.size} recalled by this turn</span>
+      <span class="muted">${truncated ? `${kept.length} of more` : `${kept.length} in all`}, as remembered now</span>
+    </div>
+    <${Graph} label="Memory" nodes=${nodes} edges=${lines} box=${BOX} draw=${draw} />
+    ${open && html`<${Entry} node=${open} ...${{ edges, byId }} />`}`;
+}
+
+function Entry({ node, edges, byId }) {
+  const facts = [node.label, node.layer, node.shared && "shared", node.retracted && "retracted"];
+  if (node.at) facts.push(`importance ${node.importance}`, `recalled by ${count(node.uses, "turn")}`, moment(node.at));
+  const links = edges.filter(({ source, target }) => source === node.id || target === node.id);
+  return html`<div class="entry" role="status">
+    <p class="plain" dir="auto">${node.text}</p>
+    <p class="muted">${facts.filter(Boolean).join(" · ")}</p>
+    ${links.map(({ source, target, relationship }) => {
+      const [arrow, other] = source === node.id ? ["→", target] : ["←", source];
+      return html`<p class="clip"><code>${arrow} ${relationship}</code> ${byId.get(other)?.text}</p>`;
+    })}
+  </div>`;
+}

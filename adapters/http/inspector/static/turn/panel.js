@@ -1,0 +1,78 @@
+// The inside of a turn: its figures, waterfall and slider, and a tab for each way of looking at it.
+import { cost, duration, number } from "../lib/format.js";
+import { amend } from "../lib/route.js";
+import { fromEvents, unfinished } from "../lib/turns.js";
+import { html, useMemo } from "../lib/view.js";
+import { Badge, Copy, Empty, Guard, Problem, Stat } from "../lib/widgets.js";
+import { Events } from "./events.js";
+import { Memory } from "./memory.js";
+import { Request } from "./request.js";
+import { Strategy } from "./strategy.js";
+import { isDelta, Waterfall } from "./waterfall.js";
+
+const TABS = [
+  { name: "events", label: "Events", View: Events },
+  { name: "request", label: "Request", View: Request, forOperators: true },
+  { name: "strategy", label: "Strategy", View: Strategy },
+  { name: "memory", label: "Memory", View: Memory },
+];
+
+/** `log.events` are all of the turn's, and `events` those up to the slider's `version`. */
+export function Panel(props) {
+  const { id, me, log, tab } = props;
+  const tabs = TABS.filter(({ forOperators }) => me.admin || !forOperators);
+  const current = tabs.find(({ name }) => name === tab) ?? tabs[0];
+  function keyDown(event) {
+    const move = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
+    if (!move) return;
+    const next = (tabs.findIndex(({ name }) => event.target.id === `tab-${name}`) + move + tabs.length) % tabs.length;
+    event.currentTarget.children[next].focus();
+    amend({ tab: tabs[next].name });
+  }
+  let view = html`<${current.View} ...${props} />`;
+  if (current.View !== Strategy && !log.events.length) {
+    view = !id && html`<${Empty} title="No turn yet">Send a message to look inside its turn.<//>`;
+  }
+  return html`<aside class="panel" aria-label="Turn">
+    ${id && html`<${Summary} ...${props} />`}
+    <div class="tabs" role="tablist" onKeyDown=${keyDown}>
+      ${tabs.map(
+        ({ name, label }) =>
+          html`<button id="tab-${name}" role="tab" aria-selected=${name === current.name}
+            tabindex=${name === current.name ? 0 : -1} onClick=${() => amend({ tab: name })}>${label}</button>`,
+      )}
+    </div>
+    <div class="tab" role="tabpanel" aria-labelledby="tab-${current.name}">
+      <${Guard} key="${current.name} ${id}">${view}<//>
+    </div>
+  </aside>`;
+}
+
+function Summary({ id, log, events, version, rewind }) {
+  const all = log.events;
+  const turn = useMemo(() => fromEvents(id, all), [id, all]);
+  const { usage } = turn;
+  const here = events.at(-1);
+  const about = usage?.estimatedCalls ? "~" : "";
+  const slide = ({ target: { valueAsNumber: place } }) => rewind(place < all.length ? all[place - 1].version : null);
+  return html`<header class="bar">
+      <h2>Turn</h2><code class="muted clip grow">${id}</code><${Copy} text=${id} label="Copy id" />
+      ${here && html`<${Badge} word=${turn.status} />`}
+    </header>
+    <${Problem} error=${log.error} />
+    ${here &&
+    html`<dl class="stats">
+        <${Stat} label=${unfinished(turn) ? "So far" : "Duration"}>${duration(all.at(-1).elapsedMs)}<//>
+        <${Stat} label="First token">${duration(all.find(isDelta)?.elapsedMs)}<//>
+        <${Stat} label="Tokens in">${usage ? about + number(usage.inputTokens) : "–"}<//>
+        <${Stat} label="Tokens out">${usage ? about + number(usage.outputTokens) : "–"}<//>
+        <${Stat} label="Cost">${usage ? cost(usage) : "–"}<//>
+      </dl>
+      <${Waterfall} events=${all} cursorMs=${version && here.elapsedMs} rewind=${rewind} />
+      <div class="slider">
+        <label for="as-of">As of</label>
+        <input id="as-of" type="range" min="1" max=${all.length} value=${events.length} onInput=${slide}
+          aria-valuetext="Event ${here.version}, ${here.type}" />
+        <span class="mono">${version ? `v${here.version}` : "now"} · ${duration(here.elapsedMs)}</span>
+      </div>`}`;
+}

@@ -1,0 +1,74 @@
+"""The inside of one turn: its events, its exact requests and the memory that it drew on."""
+
+import json
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Query, Response
+
+from turnlog.adapters.http.auth import CurrentCaller, Operator
+from turnlog.adapters.http.caller import Caller
+from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.routes.memory import MemoryPicture
+from turnlog.commands.memory.memory import Memory
+from turnlog.commands.replay import ReplayedEvent
+from turnlog.commands.requests import past_request
+from turnlog.domain.events.base import Owner, Recorded
+from turnlog.domain.memory.events import ActivationEvent
+
+_EVENTS_A_PAGE = 1_000
+_MEMORY_NODES = 60
+
+
+def add_routes(router: APIRouter, gateway: Gateway) -> None:
+    async def find(caller: Caller, operation_id: str) -> tuple[Owner, Recorded]:
+        """The turn's owner and first event. Raises `NotFoundError` for a turn that the caller may not see."""
+        owner = await gateway.owner_for(caller, operation_id)
+        return owner, await gateway.services.feeds.opening(operation_id, owner)
+
+    @router.get("/turns/{operation_id}/events")
+    async def turn_events(
+        operation_id: str, caller: CurrentCaller, after: Annotated[int, Query(ge=0, lt=2**53)] = 0
+    ) -> Response:
+        """One by one as they were logged, where a subscription merges deltas. Internal ones are for operators."""
+        _, opening = await find(caller, operation_id)
+        log = gateway.services.log
+        page = await log.call(log.store.read, operation_id, after=after, limit=_EVENTS_A_PAGE)
+        items = []
+        for recorded in page:
+            if event := recorded.event if caller.admin else gateway.shown(caller, recorded.event):
+                item = ReplayedEvent(operation_id, recorded.originator_version, recorded.timestamp, event).to_dict()
+                items.append({**item, "elapsedMs": max(recorded.at - opening.at, 0) / 1000, "internal": event.internal})
+        cursor = page[-1].originator_version if page else after
+        return _json({"items": items, "after": cursor, "more": len(page) == _EVENTS_A_PAGE})
+
+    @router.get("/turns/{operation_id}/requests/{attempt}")
+    async def turn_request(operation_id: str, attempt: Annotated[int, Path(ge=1)], caller: Operator) -> Response:
+        """The body goes as text, since a browser's JSON would round large integers and reorder numeric keys."""
+        await find(caller, operation_id)
+        log = gateway.services.log
+        past = await log.call(past_request, log.store, operation_id, attempt)
+        observed = past.observed
+        return _json(
+            {
+                "model": past.event.model,
+                "digest": (observed and observed.digest) or past.event.digest,
+                "match": observed.match if observed else "unknown",
+                "difference": observed and observed.patch,
+                "body": json.dumps(past.body, indent=2, ensure_ascii=False),
+            }
+        )
+
+    @router.get("/turns/{operation_id}/memory", response_model_exclude_none=True)
+    async def turn_memory(operation_id: str, caller: CurrentCaller) -> MemoryPicture:
+        """Its owner's memory as it is now: what the turn recalled, and then the newest entries."""
+        owner, _ = await find(caller, operation_id)
+        log = gateway.services.log
+        found = await log.call(log.store.read, operation_id, types=(ActivationEvent.type,))
+        recalled = [item.event.node_id for item in found if isinstance(item.event, ActivationEvent)]
+        memory: Memory = gateway.app.as_user(*owner).memory
+        return MemoryPicture.model_validate(await memory.graph(limit=_MEMORY_NODES, including=recalled))
+
+
+def _json(value: Any) -> Response:
+    """Payloads may nest deeper than pydantic will serialize."""
+    return Response(json.dumps(value), media_type="application/json")
