@@ -1,15 +1,13 @@
 """The whole service as one FastAPI application."""
 
-from importlib import import_module
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from turnlog.adapters.http import health
+from turnlog.adapters.http import health, inspector
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.problems import problem
 from turnlog.adapters.http.routing import PREFIX, api_router, guarded_router
@@ -41,9 +39,9 @@ def build_service(gateway: Gateway, tokens: Tokens) -> FastAPI:
     )
     service.include_router(api_router(gateway, tokens, None))
     health.add_routes(service.router, gateway)
-    if gateway.config.inspector and find_spec("turnlog.adapters.http.inspector"):
+    if gateway.config.inspector:
         private = guarded_router(gateway, tokens, "/_inspector", include_in_schema=False)
-        import_module("turnlog.adapters.http.inspector").add_routes(service.router, private, gateway)
+        inspector.add_routes(service.router, private, gateway)
         service.include_router(private)
     if gateway.config.allowed_origins:
         service.add_middleware(

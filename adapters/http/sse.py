@@ -12,8 +12,9 @@ from turnlog.adapters.http.problems import for_the_log
 from turnlog.commands.logs import get_logger
 from turnlog.domain.errors import NotFoundError, UnavailableError
 
+_FRAME = {"type": "object", "properties": {name: {"type": "string"} for name in ("id", "event", "data")}}
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
-    200: {"description": "Server-sent events", "content": {"text/event-stream": {"schema": {"type": "string"}}}}
+    200: {"description": "Server-sent events", "content": {"text/event-stream": {"schema": _FRAME}}}
 }
 
 _KEEPALIVE = b":keepalive\n\n"

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from turnlog.adapters.http.auth import CurrentCaller
+from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.filtering import shown_message
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.wire import Before, PageSize, Wire
@@ -126,15 +127,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         stream_id: str, caller: CurrentCaller, limit: PageSize = 50, before: Before = None
     ) -> MessagePage:
         """The last `limit` turns, oldest first. An unfinished turn has only its user's message: subscribe to it."""
-        client = gateway.client(caller)
-        found: list[MessageView] = await client.messages(stream_id, limit=limit + 1, before=before)
-        if not found:
-            await client.conversation(stream_id)
-        turns = sorted({message.cursor for message in found})
-        cursor = turns[1] if len(turns) > limit else None
-        page = (message for message in found if cursor is None or message.cursor >= cursor)
-        shown = (shown_message(message, caller, gateway.event_filter) for message in page)
-        return MessagePage(items=[_message(message) for message in shown if message], next_cursor=cursor)
+        return await message_page(gateway, caller, stream_id, limit, before)
 
     @router.get("/attachments/{attachment_id}", response_class=Response, responses=_FILES)
     async def get_attachment(attachment_id: str, caller: CurrentCaller) -> Response:
@@ -143,6 +136,18 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         stored = await load_attachment(gateway.services.log, owner, attachment_id)
         headers = {"Content-Security-Policy": "default-src 'none'; sandbox"}
         return Response(base64.b64decode(stored.data), media_type=stored.media_type, headers=headers)
+
+
+async def message_page(gateway: Gateway, caller: Caller, stream_id: str, limit: int, before: int | None) -> MessagePage:
+    client = gateway.client(caller)
+    found: list[MessageView] = await client.messages(stream_id, limit=limit + 1, before=before)
+    if not found:
+        await client.conversation(stream_id)
+    turns = sorted({message.cursor for message in found})
+    cursor = turns[1] if len(turns) > limit else None
+    page = (message for message in found if cursor is None or message.cursor >= cursor)
+    shown = (shown_message(message, caller, gateway.event_filter) for message in page)
+    return MessagePage(items=[_message(message) for message in shown if message], next_cursor=cursor)
 
 
 def _stream(view: ConversationView) -> Stream:
