@@ -18,6 +18,7 @@ from turnlog.commands.ports.model import Model
 from turnlog.commands.ports.relay import Relay
 from turnlog.commands.requests import Requests
 from turnlog.commands.services import Services
+from turnlog.commands.tasks import cancel_all
 from turnlog.commands.worker import Worker
 from turnlog.commands.writer import GroupWriter
 from turnlog.domain.errors import MissingExtraError
@@ -100,9 +101,7 @@ def start(stack: AsyncExitStack, runtime: Runtime, *, runs_turns: bool) -> None:
             await worker.aclose(services.config.drain_seconds)
         finally:
             services.feeds.close()
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await cancel_all(tasks)
             await asyncio.gather(*(close() for close in services.hooks.on_close), return_exceptions=True)
 
     stack.push_async_callback(stop)

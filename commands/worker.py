@@ -11,6 +11,7 @@ from typing import Any
 from turnlog.commands.clock import new_id, now
 from turnlog.commands.logs import describe, get_logger
 from turnlog.commands.services import Services
+from turnlog.commands.tasks import cancel_all
 from turnlog.commands.turn.run import Run
 from turnlog.commands.turn.state import Given
 from turnlog.domain.conversation import Conversation
@@ -96,10 +97,7 @@ class Worker:
                     run.journal.close(StoreUnavailableError("The application closed before the turn ended."))
             await self._wait(seconds)
         self._stopped.set()
-        tasks = [*self._tasks.values(), *([self._poller] if self._poller else [])]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all([*self._tasks.values(), *([self._poller] if self._poller else [])])
 
     async def _wait(self, seconds: float) -> None:
         deadline = self._loop.time() + seconds

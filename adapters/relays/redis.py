@@ -16,6 +16,7 @@ from redis.exceptions import RedisError
 from turnlog.adapters.store import mapper
 from turnlog.adapters.store.store import SqlStore
 from turnlog.commands.logs import get_logger
+from turnlog.commands.tasks import stop_if_cancelled
 from turnlog.domain.errors import ConfigurationError, StoreError, UnavailableError
 from turnlog.domain.events.base import Recorded
 
@@ -52,6 +53,7 @@ class RedisRelay:
     async def listen(self, deliver: Callable[[Sequence[Recorded]], None], wake: Callable[[bool], None]) -> None:
         cursor: bytes | str = "$"
         while True:
+            stop_if_cancelled()
             try:
                 reply = await self._redis.xread({self._key: cursor}, count=100, block=2_000)
             except _TROUBLE:

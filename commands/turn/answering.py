@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from turnlog.commands.tasks import stop_if_cancelled
 from turnlog.commands.turn.asking import Asker
 from turnlog.commands.turn.ending import Ending, failed
 from turnlog.commands.turn.own_agent import answer_with_own_agent
@@ -32,6 +33,7 @@ async def answer(running: Running) -> Ending | None:
         turn = running.turn
         if turn.unanswered_calls:
             await ToolCalls(running, tools).run()
+            stop_if_cancelled()
             if running.turn.unanswered_calls:
                 return None
         elif turn.replies and not turn.replies[-1].tool_calls and turn.stop_reason != "pause_turn":

@@ -111,6 +111,8 @@ class Run:
             task.cancel()
         if not task.done():
             await asyncio.wait([task], timeout=_UNWIND_SECONDS)
+            if task.cancel():  # Something swallowed the first.
+                await asyncio.wait([task], timeout=_UNWIND_SECONDS / 3)
         await self.journal.settled()
         if not task.done() or task.cancelled():
             return None if self._stop else ending_after(self._running, RuntimeError("The agent cancelled itself."))

@@ -12,6 +12,7 @@ from turnlog.commands.clock import now
 from turnlog.commands.context import ToolContext
 from turnlog.commands.log import CONFLICT_TRIES, pause_after_conflict
 from turnlog.commands.logs import describe, get_logger
+from turnlog.commands.tasks import stop_if_cancelled
 from turnlog.commands.tools import Tool, ToolOutput
 from turnlog.commands.turn.intake import take_event
 from turnlog.commands.turn.journal import JournalClosedError
@@ -145,6 +146,7 @@ class ToolCalls:
     async def _run_all(self, ready: list[tuple[ToolCallPart, Tool, dict[str, Any]]]) -> None:
         async def in_order(items: list[tuple[ToolCallPart, Tool, dict[str, Any]]]) -> None:
             for item in items:
+                stop_if_cancelled()
                 await self._run_one(*item)
 
         lanes = [[item] for item in ready if not item[1].sequential]

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import threading
 from typing import Annotated, Literal
 
@@ -134,3 +135,21 @@ async def test_a_model_that_never_stops_calling_meets_the_limit(open_app):
     model = scripted([ToolCall("nope", {})])
     outcome = await (await open_app(":memory:", model=model, max_model_calls=3)).as_user("t", "u").ask("Go")
     assert (outcome.status, outcome.error.code, len(model.requests)) == ("failed", "model_call_limit", 3)
+
+
+async def test_a_tool_that_swallows_its_cancellation_starts_no_model_call(open_app):
+    entered = asyncio.Event()
+
+    async def stubborn() -> str:
+        with contextlib.suppress(asyncio.CancelledError):
+            entered.set()
+            await asyncio.Event().wait()
+        return "finished anyway"
+
+    model = scripted([ToolCall("stubborn")], ["Too late."])
+    client = (await open_app(":memory:", model=model, tools=[stubborn])).as_user("t", "u")
+    operation_id, _ = await client.start_chat_stream("go")
+    await entered.wait()
+    await client.cancel_chat_operation(operation_id)
+    assert (await client.wait(operation_id)).status == "cancelled"
+    assert len(model.requests) == 1

@@ -80,3 +80,12 @@ async def test_a_malformed_url_is_refused_without_its_password(open_app):
     with pytest.raises(ConfigurationError, match="Redis URL") as caught:
         await open_app(":memory:", redis_url="redsi://:hunter2@127.0.0.1")
     assert "hunter2" not in str(caught.value)
+
+
+async def test_closing_never_hangs_on_a_busy_stream(open_app, sqlite_dsn, redis_server):
+    client = (await open_app(sqlite_dsn, redis_url=redis_server.url, name="busy")).as_user("t", "u")
+    for _ in range(10):
+        app = await open_app(sqlite_dsn, redis_url=redis_server.url)
+        traffic = asyncio.gather(*(client.ask("hello") for _ in range(3)))
+        assert (await asyncio.wait([asyncio.create_task(app.__aexit__())], timeout=30))[0]
+        await traffic
