@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 
 from turnlog.adapters.http.auth import CurrentCaller, Operator
 from turnlog.adapters.http.gateway import Gateway
-from turnlog.adapters.http.routes.streams import MessagePage
+from turnlog.adapters.http.routes.streams import MessagePage, message_page
 from turnlog.adapters.http.wire import Before, PageSize, camel
 from turnlog.domain.strategy.selection import parse_selected_nodes
 from turnlog.projections.engine import ProjectorStatus
@@ -38,8 +38,6 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     async def user_messages(
         user_id: str, stream_id: str, caller: Operator, limit: PageSize = 50, before: Before = None
     ) -> MessagePage:
-        from turnlog.adapters.http.routes.streams import message_page
-
         return await message_page(gateway, caller._replace(user_id=user_id), stream_id, limit, before)
 
     @router.get("/turns")

@@ -76,13 +76,14 @@ export function Conversation({ me, user, route, menu, onChange }) {
   const drawTurn = (turn) =>
     html`<${Turn} key=${turn.key} ...${{ turn, me, own, actions }} past=${Boolean(version)}
       last=${turn === turns.at(-1)} inspected=${panelOpen && turn.id === inspected} />`;
-  const showPanel = panelOpen && Boolean(stream) && Boolean(history.about.data);
+  const canInspect = Boolean(stream && history.about.data);
+  const showPanel = panelOpen && canInspect;
 
   return html`<div class="workspace ${showPanel ? "with-panel" : ""}">
     <main class="chat">
       <header class="bar">
         ${menu}<h1 class="clip grow" dir="auto">${title}</h1>
-        ${stream &&
+        ${canInspect &&
         html`<button class="quiet" aria-pressed=${panelOpen} onClick=${() => (rewind(null), setPanelOpen(!panelOpen))}>
           Details
         </button>`}

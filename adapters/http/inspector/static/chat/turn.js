@@ -9,7 +9,7 @@ import { Badge, Code, Fold, Problem } from "../lib/widgets.js";
 import { Approval } from "./approval.js";
 
 const LONGEST_GIST = 200;
-const USUAL_ENDS = [undefined, null, "end_turn", "cancelled", "error"];
+const LONGEST_PAIR = 80;
 
 /** `past` says that the slider has rewound the conversation, so nothing can be acted on. */
 export function Turn({ turn, me, own, actions, past, last, inspected }) {
@@ -25,7 +25,7 @@ export function Turn({ turn, me, own, actions, past, last, inspected }) {
   };
   const priced = turn.usage?.costUsd != null;
   const facts = [turn.model, turn.usage?.calls && tokens(turn.usage), priced && cost(turn.usage)];
-  if (!USUAL_ENDS.includes(turn.stopReason)) facts.push(turn.stopReason);
+  if (![turn.status, "end_turn"].includes(turn.stopReason)) facts.push(turn.stopReason);
   return html`<article class="turn ${inspected ? "inspected" : ""}" aria-busy=${unfinished(turn) && !past}>
     ${turn.question != null && html`<${Question} turn=${turn} run=${action.run} />`}
     ${turn.reasoning &&
@@ -85,9 +85,16 @@ async function download({ attachmentId, name }) {
   setTimeout(URL.revokeObjectURL, 60_000, url);
 }
 
+/** The shortest arguments first, as the long ones are mostly ids and prose. */
+function gistOf(values) {
+  const pairs = Object.entries(values).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
+  const clipped = (pair) => (pair.length > LONGEST_PAIR ? `${pair.slice(0, LONGEST_PAIR)}…` : pair);
+  return pairs.sort((one, other) => one.length - other.length).map(clipped).join(" ").slice(0, LONGEST_GIST);
+}
+
 function Call({ call }) {
   const summary = html`<code>${call.name}</code>
-    <span class="gist clip">${JSON.stringify(call.arguments ?? {}).slice(1, -1).slice(0, LONGEST_GIST)}</span>
+    <span class="gist clip">${gistOf(call.arguments ?? {})}</span>
     <${Badge} word=${call.outcome ?? call.approval ?? "running"} />`;
   return html`<${Fold} class="call" summary=${summary}>
     <h4>Arguments</h4>

@@ -50,8 +50,15 @@ export async function request(path, { query = {}, headers = {}, ...options } = {
   throw error;
 }
 
+/** Keeps the digits of an integer that a number would round, such as an id in a tool's arguments. */
+function parse(text) {
+  const exact = (_, value, { source }) =>
+    typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? JSON.rawJSON(source) : value;
+  return JSON.parse(text, JSON.rawJSON && /\d{16}/.test(text) ? exact : undefined);
+}
+
 export async function get(path, query, signal) {
-  return (await request(path, { query, signal })).json();
+  return parse(await (await request(path, { query, signal })).text());
 }
 
 export async function post(path, body = {}, headers = {}) {
@@ -101,5 +108,5 @@ async function* batches(response) {
 
 function eventOf(frame) {
   const field = (name) => frame.match(new RegExp(`^${name}: (.*)`, "m"))[1];
-  return { type: field("event"), version: Number(field("id")), data: JSON.parse(field("data")).data };
+  return { type: field("event"), version: Number(field("id")), data: parse(field("data")).data };
 }

@@ -1,8 +1,13 @@
 export const number = (value) => value.toLocaleString("en-US");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const compact = (value) => value.toLocaleString("en-US", { notation: "compact", maximumFractionDigits: 1 });
-export const json = (value) => JSON.stringify(value, null, 2);
 export const moment = (time) => new Date(time).toLocaleString();
+
+/** With the controls that reorder text written out, so that what is approved is what was read. */
+export function json(value) {
+  const escaped = (control) => `\\u${control.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return JSON.stringify(value, null, 2).replace(/\p{Bidi_Control}/gu, escaped);
+}
 
 export function duration(ms) {
   if (ms == null) return "–";

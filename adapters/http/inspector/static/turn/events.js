@@ -26,7 +26,13 @@ export function Events({ log, version, rewind }) {
   const runs = useMemo(() => runsOf(log.events), [log.events]);
   const [filter, setFilter] = useState("");
   const list = useRef();
-  useEffect(() => void list.current.querySelector("[aria-expanded=true]")?.scrollIntoView({ block: "nearest" }), [version]);
+  useEffect(() => {
+    // Only the tab scrolls. On a narrow screen it has no scroll of its own, and the slider must stay under the finger.
+    const [tab, current] = [list.current.parentElement, list.current.querySelector("li:has([aria-expanded=true])")];
+    if (!current) return;
+    const [frame, box] = [tab.getBoundingClientRect(), current.getBoundingClientRect()];
+    tab.scrollTop += Math.min(box.top - frame.top, Math.max(box.bottom - frame.bottom, 0));
+  }, [version]);
   const row = (run) => {
     const [first] = run;
     const current = run.find((event) => event.version === version);

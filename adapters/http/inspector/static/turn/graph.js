@@ -22,10 +22,13 @@ function arrange(size, links, { width, height, direction }, room) {
   for (const members of components(size, links)) {
     const model = new Model({ multigraph: true }).setGraph({ rankdir: direction, nodesep: GAP, ranksep: 30 });
     for (const index of members) model.setNode(`${index}`, { width, height });
-    links.forEach(([from, to], index) => members.includes(from) && model.setEdge(`${from}`, `${to}`, { index }, `${index}`));
+    for (const [index, [from, to]] of links.entries()) {
+      if (members.includes(from)) model.setEdge(`${from}`, `${to}`, { index }, `${index}`);
+    }
     layout(model);
     if (left && left + model.graph().width > room) [left, top] = [0, drawing.height + GAP];
-    const moved = ({ x, y }) => ({ x: x + left, y: y + top });
+    // dagre puts the first of two inputs on the right.
+    const moved = ({ x, y }) => ({ x: left + (direction === "TB" ? model.graph().width - x : x), y: top + y });
     for (const index of members) drawing.places[index] = moved(model.node(`${index}`));
     for (const edge of model.edges()) drawing.lines[model.edge(edge).index] = model.edge(edge).points.map(moved);
     drawing.width = Math.max(drawing.width, left + model.graph().width);

@@ -23,7 +23,7 @@ export function Memory({ id, log, events }) {
 function Picture({ nodes: kept, edges, truncated, all, recalled }) {
   const [openId, setOpenId] = useState();
   const byId = new Map(kept.map((node) => [node.id, node]));
-  const gone = (hit) => ({ id: hit.node_id, label: hit.node_label, layer: hit.layer, text: "(since forgotten)" });
+  const gone = (hit) => ({ id: hit.node_id, label: hit.node_label, layer: hit.layer, text: `${hit.node_label} (forgotten)` });
   const nodes = [...new Set([...all.map((hit) => byId.get(hit.node_id) ?? gone(hit)), ...kept])];
   if (!nodes.length) {
     return html`<${Empty} title="Nothing is remembered">
@@ -39,7 +39,7 @@ function Picture({ nodes: kept, edges, truncated, all, recalled }) {
     html`<button class="node memory ${hits.has(node.id) ? "recalled" : ""}" title=${node.text}
       aria-pressed=${node.id === openId} onClick=${() => setOpenId(node.id === openId ? null : node.id)}>
       <span class="row">
-        <small class="clip grow">${node.label}</small>
+        <small class="clip grow">${node.layer}</small>
         ${hits.has(node.id) && html`<span class="mono" title="Score">${hits.get(node.id).score.toFixed(2)}</span>`}
       </span>
       <span class="lines" dir="auto">${node.text}</span>
@@ -47,7 +47,7 @@ function Picture({ nodes: kept, edges, truncated, all, recalled }) {
   const open = nodes.find((node) => node.id === openId);
   return html`<div class="toolbar">
       <span class="grow"><i class="swatch recalled"></i>${hits.size} recalled by this turn</span>
-      <span class="muted">${truncated ? `${kept.length} of more` : `${kept.length} in all`}, as remembered now</span>
+      <span class="muted">${truncated ? `Only ${kept.length} shown` : `${kept.length} in all`}, as remembered now</span>
     </div>
     <${Graph} label="Memory" nodes=${nodes} edges=${lines} box=${BOX} draw=${draw} />
     ${open && html`<${Entry} node=${open} ...${{ edges, byId }} />`}`;

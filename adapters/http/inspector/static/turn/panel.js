@@ -62,7 +62,7 @@ function Summary({ id, log, events, version, rewind }) {
     <${Problem} error=${log.error} />
     ${here &&
     html`<dl class="stats">
-        <${Stat} label=${unfinished(turn) ? "So far" : "Duration"}>${duration(all.at(-1).elapsedMs)}<//>
+        <${Stat} label=${unfinished(turn) ? "Last event" : "Duration"}>${duration(all.at(-1).elapsedMs)}<//>
         <${Stat} label="First token">${duration(all.find(isDelta)?.elapsedMs)}<//>
         <${Stat} label="Tokens in">${usage ? about + number(usage.inputTokens) : "–"}<//>
         <${Stat} label="Tokens out">${usage ? about + number(usage.outputTokens) : "–"}<//>

@@ -1,0 +1,94 @@
+"""The page's files and the internal routes, without a browser."""
+
+import json
+import re
+from urllib.parse import urljoin
+
+from tests.support.turns import scripted
+from turnlog.events import ThinkingDeltaEvent
+from turnlog.projections.engine import ProjectorStatus
+
+PRIVATE = "aurora"
+
+
+async def fetch(api, path, **params):
+    return await api.get(f"{api.url}/_inspector{path}", params=params)
+
+
+async def test_each_token_reaches_only_what_it_may(make_service):
+    service = await make_service(model=scripted([PRIVATE], id=PRIVATE), enable_hms=True)
+    client = service.app.as_user("north", "u/1")
+    await client.memory.remember(PRIVATE)
+    turn = (await client.ask(PRIVATE, "s/1")).operation_id
+    own = [f"/turns/{turn}/events", f"/turns/{turn}/memory", "/usage"]
+    stream = "/users/u%2F1/streams/s%2F1"
+    operators = [f"/turns/{turn}/requests/1", "/streams", "/turns", stream, f"{stream}/messages"]
+
+    async def reached(api):
+        answers = {path: await fetch(api, path) for path in own + operators}
+        assert all(answer.status_code in (200, 401, 403, 404) for answer in answers.values())
+        return [path for path, answer in answers.items() if PRIVATE in answer.text]
+
+    assert await reached(service.as_user("north", "boss", admin=True)) == own + operators
+    assert await reached(service.as_user("north", "u/1")) == own
+    assert await reached(service.as_user("north", "u2")) == []
+    assert await reached(service.as_user("south", "u/1", admin=True)) == []
+    assert await reached(service.client()) == []
+    assert (await fetch(service.api, "/projectors")).status_code == 403
+
+
+async def test_events_come_in_pages_and_internal_ones_only_to_operators(make_service):
+    # Deltas of alternating kinds are never merged.
+    service = await make_service(model=scripted(["a", ThinkingDeltaEvent(text="b")] * 520))
+    turn = (await service.app.as_user("t1", "u1").ask("Hi")).operation_id
+    logged = await service.app.replay(turn)
+
+    for admin in (False, True):
+        api = service.as_user(admin=admin)
+        first = (await fetch(api, f"/turns/{turn}/events")).json()
+        second = (await fetch(api, f"/turns/{turn}/events", after=first["after"])).json()
+        assert (first["more"], second["more"]) == (True, False)
+        shown = [{name: item[name] for name in logged[0].to_dict()} for item in first["items"] + second["items"]]
+        assert shown == [item.to_dict() for item in logged if admin or not item.event.internal]
+
+    assert json.loads((await fetch(api, f"/turns/{turn}/requests/1")).json()["body"]) == await service.app.request(turn)
+    assert (await fetch(api, f"/turns/{turn}/requests/2")).status_code == 404
+    assert (await fetch(api, f"/turns/{turn}/events", after=-1)).status_code == 422
+    assert (await fetch(api, "/users/%00/streams/s")).status_code == 422
+
+
+async def test_a_projectors_error_is_left_out_as_it_may_quote_another_tenant(quick_service, monkeypatch):
+    service = await quick_service(model="mock")
+
+    async def failed():
+        return [ProjectorStatus(name="notes", version=1, state="failed", position=4, error=PRIVATE)]
+
+    monkeypatch.setattr(service.app, "projector_status", failed)
+    answer = await fetch(service.as_user(admin=True), "/projectors")
+    assert answer.json()[0]["state"] == "failed" and PRIVATE not in answer.text
+
+
+async def test_all_that_the_page_loads_is_served_under_the_policy(quick_service):
+    service = await quick_service(model="mock")
+    api, waiting, seen = service.client(), [f"{service.url}/"], set()
+    while waiting:
+        seen.add(url := waiting.pop())
+        answer = await api.get(url)
+        policy = answer.headers["Content-Security-Policy"]
+        assert answer.status_code == 200 and "default-src 'none'" in policy and "unsafe" not in policy
+        assert (await api.get(url, headers={"If-None-Match": answer.headers["ETag"]})).status_code == 304
+        pattern = r'(?:href|src)="([^"]+)"' if url.endswith("/") else r'\bfrom ?"([^"]+\.js)"'
+        found = {urljoin(url, name) for name in re.findall(pattern, answer.text)}
+        assert all(name.startswith(f"{service.url}/_inspector/static/") for name in found)
+        waiting += found - seen
+    assert f"{service.url}/_inspector/static/vendor/dagre.js" in seen
+    for name in ("nothing.js", "%2e%2e/page.py", "vendor"):
+        assert (await fetch(api, f"/static/{name}")).status_code == 404
+
+
+async def test_the_switch_turns_it_all_off(quick_service):
+    service = await quick_service(model="mock", inspector=False)
+    api = service.as_user(admin=True)
+    for path in ("/", "/_inspector/static/main.js", "/_inspector/usage"):
+        assert (await api.get(service.url + path)).status_code == 404
+    assert (await api.read("/me"))["admin"]

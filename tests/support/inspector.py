@@ -1,0 +1,46 @@
+"""What a person does on the inspector's page."""
+
+import re
+
+from playwright.async_api import expect
+
+from turnlog import tool
+
+
+@tool(needs_approval=True)
+def refund(order: int) -> str:
+    """Pay money back."""
+    return f"paid back {order}"
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def last_turn(page):
+    return page.locator(".turn").last
+
+
+async def say(page, text):
+    box = page.get_by_label("Message", exact=True)
+    await box.fill(text)
+    await box.press("Enter")
+    await expect(last_turn(page).locator(".question")).to_contain_text(text)
+
+
+async def open_tab(page, name):
+    await page.get_by_role("tab", name=name).click()
+
+
+async def slide_to(page, app, operation_id, event_type, nth=0, *, admin=False):
+    """Move the slider to the nth event of a type."""
+    events = [item for item in await app.replay(operation_id) if admin or not item.event.internal]
+    places = [place for place, item in enumerate(events, 1) if item.type == event_type]
+    await expect(page.locator(".panel .bar")).to_contain_text(operation_id)
+    await expect(page.get_by_label("As of")).to_have_attribute("max", str(len(events)))
+    await page.get_by_label("As of").fill(str(places[nth]))
+
+
+def forgive_failed_requests(page):
+    """The browser itself logs each request that fails, which some tests bring about."""
+    page.errors[:] = [error for error in page.errors if not re.match("Failed to load resource", error)]
