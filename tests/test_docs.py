@@ -1,6 +1,7 @@
 """The manual's code runs, its links lead somewhere, and its tables are complete."""
 
 import ast
+import asyncio
 import inspect
 import pkgutil
 import re
@@ -29,8 +30,10 @@ async def test_a_pages_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for block in BLOCK.finditer(PAGES[page]):
         source = "\n" * PAGES[page].count("\n", 0, block.start(1)) + block[1]
-        result = eval(compile(source, str(ROOT / page), "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), vars(module))
-        if inspect.isawaitable(result):
+        code = compile(source, str(ROOT / page), "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        if "asyncio.run(" in source:
+            await asyncio.to_thread(exec, code, vars(module))
+        elif inspect.isawaitable(result := eval(code, vars(module))):
             await result
 
 
