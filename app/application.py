@@ -120,6 +120,10 @@ class Turnlog(TurnsApp, LifecycleApp, DebuggingApp, HttpApp, IntegrationsApp, Me
 
 
 def _giving(agent: Agent) -> Callback:
+    if not callable(getattr(agent, "run", None)):
+        hint = " For a graph, pass LangGraphAgent(graph)." if hasattr(agent, "astream_events") else ""
+        raise ConfigurationError(f"agent must be an object with run(ctx), not {type(agent).__name__}.{hint}")
+
     async def create_agent(_: object) -> Agent:
         return agent
 

@@ -15,8 +15,10 @@ from turnlog.commands.ports.model import TokenCounts
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event
+from turnlog.domain.options import TurnOptions
 
 _PROVIDERS = {"google_genai": "google", "google_vertexai": "google"}
+_FOR_THE_MODEL = [name for name in TurnOptions.model_fields if name != "disable_rag"]
 _STOP_REASONS = {"length": "max_tokens", "max_tokens": "max_tokens", "content_filter": "refusal", "refusal": "refusal"}
 
 
@@ -47,6 +49,9 @@ class LangGraphAgent:
     async def run(self, ctx: TurnContext) -> AsyncIterator[Event]:
         from turnlog.adapters.langgraph.thread import start_of
 
+        if unused := [name for name in _FOR_THE_MODEL if getattr(ctx.options, name) not in (None, ())]:
+            message = f"turnlog can't apply {', '.join(unused)} to a graph. Only the graph's own code can."
+            yield events.NoticeEvent(code="option_ignored", message=message)
         given = await call(self._config, ctx) if callable(self._config) else self._config
         start = await start_of(self._graph, ctx, dict(given or {}))
         if start.paused:

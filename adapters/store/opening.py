@@ -23,6 +23,8 @@ def sqlite_path(dsn: str) -> str:
         return MEMORY
     if dsn.startswith("sqlite:///"):
         dsn = dsn.removeprefix("sqlite:///")
+        if re.search(r"\?\w+=", dsn):  # They would become part of the name of a new, empty file.
+            raise ConfigurationError("A SQLite DSN takes no options. Leave out the ? and what follows it.")
     elif scheme := _SCHEME.match(dsn):
         # Only the scheme is quoted, as the rest may hold a password.
         raise ConfigurationError(f"turnlog can't use this DSN, whose scheme is {scheme[1]}. {_FORMS}")

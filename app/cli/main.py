@@ -79,7 +79,10 @@ def _explain(error: BaseException) -> tuple[str, int]:
         return "Stopped.", FAILED
     if isinstance(error, typer.TyperException):
         context = getattr(error, "ctx", None)
-        return error.format_message() + (f" See: {context.command_path} --help" if context else ""), error.exit_code
+        message = error.format_message()
+        if context:
+            message += f"{'' if message.endswith(('.', '?', ')')) else '.'} See: {context.command_path} --help"
+        return message, error.exit_code
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else f"{error.strerror}.", FAILED
     return f"Unexpected {type(error).__name__}: {error} (TURNLOG_DEBUG=1 shows the traceback)", FAILED

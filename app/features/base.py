@@ -1,7 +1,8 @@
 """What each feature's part of `Turnlog` and `Client` may rely on. All of it is internal."""
 
+import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from turnlog.commands.models import Setup
 from turnlog.commands.services import Services
@@ -20,6 +21,14 @@ class Runtime:
     services: Services
     worker: Worker
     read_models: ProjectionEngine
+    loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
+
+
+def _current_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
 
 
 class AppBase:
@@ -38,6 +47,11 @@ class AppBase:
     def _open(self) -> Runtime:
         if self._runtime is None:
             raise ConfigurationError("The application is not open. Use it inside `async with app:`.")
+        if _current_loop() not in (None, self._runtime.loop):
+            raise ConfigurationError(
+                "The application was opened on another event loop. Open one for each loop, "
+                "or send the call there with asyncio.run_coroutine_threadsafe."
+            )
         return self._runtime
 
 

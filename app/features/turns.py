@@ -7,6 +7,7 @@ from turnlog.commands import control
 from turnlog.commands.attachments import Attachment
 from turnlog.commands.control import TurnOutcome
 from turnlog.commands.submit import Started, Submission, submit
+from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.events.base import Logged
 from turnlog.domain.events.timestamped import TimestampedEvent
 from turnlog.domain.names import check_name
@@ -113,6 +114,8 @@ class TurnsApp(AppBase):
 
     async def events(self, after: int = 0) -> AsyncGenerator[Logged, None]:
         """The whole log in order, from the position `after` to where it ends now."""
+        if not isinstance(after, int) or not 0 <= after < 2**62:
+            raise InvalidInputError(f"after is the position of the last event seen, or 0, and not {after!r}.")
         log = self._open.services.log
         head = await log.call(log.store.head)
         while page := await log.call(log.store.page, after, head, limit=_PAGE):

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from turnlog.commands.tasks import stop_if_cancelled
 from turnlog.commands.turn.asking import Asker
 from turnlog.commands.turn.ending import Ending, failed
 from turnlog.commands.turn.own_agent import answer_with_own_agent
@@ -33,7 +32,7 @@ async def answer(running: Running) -> Ending | None:
         turn = running.turn
         if turn.unanswered_calls:
             await ToolCalls(running, tools).run()
-            stop_if_cancelled()
+            running.stop_if_asked()
             if running.turn.unanswered_calls:
                 return None
         elif turn.replies and not turn.replies[-1].tool_calls and turn.stop_reason != "pause_turn":
@@ -42,3 +41,5 @@ async def answer(running: Running) -> Ending | None:
         if len(running.turn.replies) >= limit:
             return failed("model_call_limit", f"The turn reached its limit of {limit} model calls (max_model_calls).")
         await asker.reply()
+        if running.turn.unanswered_calls:
+            running.stop_if_asked()

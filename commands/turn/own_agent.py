@@ -47,6 +47,9 @@ async def answer_with_own_agent(running: Running) -> Ending:
             running.context = replace(running.context, model_id=own_id)
         await running.journal.commit([*opening_events(running.context.model_id), *added])
     await running.journal.sync()  # The agent may act at once, so a stale owner must be fenced first.
+    if setup.before_model_call:  # Its own model calls are out of sight, so a budget is held once for them all.
+        await call(setup.before_model_call, running.context)
+    running.stop_if_asked()
     events = agent.run(running.context)
     if not hasattr(events, "__aiter__"):
         if inspect.iscoroutine(events):
@@ -86,6 +89,7 @@ async def _relay(running: Running, events: Any) -> Ending:
                 take_event(journal, event.model_copy(update=blank))
             else:
                 take_event(journal, event)
+            running.stop_if_asked()
             if journal.crowded or getattr(event, "type", None) == "tool_call_start":
                 await journal.sync()
     finally:

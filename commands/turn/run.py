@@ -98,7 +98,9 @@ class Run:
         async def work() -> Ending | BaseException | None:
             try:
                 return await answer(self._running)
-            except (Exception, SystemExit) as error:
+            except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
+                raise
+            except BaseException as error:  # Such as `sys.exit` or `pytest.fail`, which must end the turn too.
                 return error
 
         task = asyncio.create_task(work(), name=f"turnlog-answer-{self._running.turn.id}")
@@ -108,7 +110,7 @@ class Run:
                 self._woken.clear()
                 await self._woken.wait()
         finally:
-            task.cancel()
+            self._running.stopping = task.cancel()
         if not task.done():
             await asyncio.wait([task], timeout=_UNWIND_SECONDS)
             if task.cancel():  # Something swallowed the first.

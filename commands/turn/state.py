@@ -1,5 +1,6 @@
 """What the parts of one running turn share."""
 
+import asyncio
 import traceback
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -40,10 +41,17 @@ class Running:
     context_limit: int | None = None
     """Found by this turn, after the provider refused a longer prompt."""
     attachments: dict[str, str] = field(default_factory=dict)
+    stopping: bool = False
+    """The answer's task was cancelled. `Task.cancelling` can't say so: a user's failed `TaskGroup` may leave it set."""
 
     @property
     def turn(self) -> Turn:
         return self.journal.turn
+
+    def stop_if_asked(self) -> None:
+        """For after users' code, which may have swallowed the cancellation."""
+        if self.stopping:
+            raise asyncio.CancelledError
 
     def notice(self, code: str, message: str) -> None:
         if message not in self.turn.notices:

@@ -12,7 +12,6 @@ from turnlog.commands.clock import now
 from turnlog.commands.context import ToolContext
 from turnlog.commands.log import CONFLICT_TRIES, pause_after_conflict
 from turnlog.commands.logs import describe, get_logger
-from turnlog.commands.tasks import stop_if_cancelled
 from turnlog.commands.tools import Tool, ToolOutput
 from turnlog.commands.turn.intake import take_event
 from turnlog.commands.turn.journal import JournalClosedError
@@ -44,6 +43,8 @@ class ToolCalls:
     def __init__(self, running: Running, tools: Mapping[str, Tool]) -> None:
         self._running = running
         self._tools = tools
+        self._abandoned = False
+        """One call's result could not be logged, which cancels the others."""
 
     async def run(self) -> None:
         """Give a result to each call that does not wait for approval."""
@@ -105,10 +106,11 @@ class ToolCalls:
             return bool(rule)
         context = self._context(call)
         names = list(inspect.signature(rule).parameters)
-        if names and all(name in arguments for name in names):
-            return bool(await call_back(lambda: rule(**{name: arguments[name] for name in names})))
+        by_name = {"ctx": context, "context": context, **arguments}
+        if all(name in by_name for name in names):
+            return bool(await call_back(lambda: rule(**{name: by_name[name] for name in names})))
         if len(names) == 1:
-            return bool(await call_back(rule, context if names[0] in ("ctx", "context") else arguments))
+            return bool(await call_back(rule, arguments))
         return bool(await call_back(rule, context, arguments))
 
     async def _ask(self, calls: list[tuple[ToolCallPart, Tool]]) -> None:
@@ -145,9 +147,13 @@ class ToolCalls:
 
     async def _run_all(self, ready: list[tuple[ToolCallPart, Tool, dict[str, Any]]]) -> None:
         async def in_order(items: list[tuple[ToolCallPart, Tool, dict[str, Any]]]) -> None:
-            for item in items:
-                stop_if_cancelled()
-                await self._run_one(*item)
+            try:
+                for item in items:
+                    self._running.stop_if_asked()
+                    await self._run_one(*item)
+            except BaseException:
+                self._abandoned = True
+                raise
 
         lanes = [[item] for item in ready if not item[1].sequential]
         if sequential := [item for item in ready if item[1].sequential]:
@@ -186,11 +192,12 @@ class ToolCalls:
             async with asyncio.timeout(seconds) as deadline:
                 output = _as_output(await tool.run(context, arguments))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            task = asyncio.current_task()
-            if isinstance(error, JournalClosedError) or (task and task.cancelling()):
+            if isinstance(error, JournalClosedError) or self._running.stopping:
                 raise
             if deadline.expired():
                 return ToolOutput(f"{call.name} timed out after {seconds:g} s, and may have taken effect.", "unknown")
+            if isinstance(error, asyncio.CancelledError) and self._abandoned:
+                raise
             return _failure(call, error)
         if (size := utf8_size(output.result)) > config.max_tool_result_bytes:
             limit = f"the limit is {config.max_tool_result_bytes:,} (max_tool_result_bytes)"

@@ -69,6 +69,7 @@ async def test_bad_input_names_its_cause_and_stores_nothing(open_app, message, a
         ({"lease_seconds": 0}, "lease_seconds"),
         ({"lease": 5}, "no setting 'lease'"),
         ({"redis_url": "localhost"}, "Redis URL"),
+        ({"agent": print}, "agent must be an object with run"),
     ],
 )
 async def test_a_wrong_set_up_is_refused_at_once(open_app, arguments, cause):

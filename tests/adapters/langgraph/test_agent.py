@@ -188,3 +188,21 @@ async def test_a_graph_with_a_state_of_its_own_gets_its_input_and_the_context():
 def test_a_graph_that_is_not_compiled_is_refused():
     with pytest.raises(ConfigurationError, match="compile"):
         LangGraphAgent(StateGraph(MessagesState))
+
+
+def test_a_bare_graph_is_refused_with_the_remedy():
+    with pytest.raises(ConfigurationError, match=r"LangGraphAgent\(graph\)"):
+        Turnlog(":memory:", agent=chain(one=speaking("Hi")))
+
+
+async def test_options_that_a_graph_does_not_get_are_reported():
+    async with Turnlog(":memory:", agent=LangGraphAgent(chain(one=speaking("Hi")))) as app:
+        client = app.as_user("t", "u")
+
+        async def notices(**options):
+            operation_id, _ = await client.start_chat_stream("Go", **options)
+            return [item.event.message async for item in client.subscribe(operation_id) if item.event.type == "notice"]
+
+        assert await notices(disabled_tools=[], disable_rag=True) == []
+        [notice] = await notices(temperature=0, disabled_tools=["refund"])
+        assert "temperature, disabled_tools" in notice

@@ -93,6 +93,12 @@ def test_the_hosts_own_database_can_be_shared_but_is_not_changed_by_a_reader(tmp
         assert sql.rows("SELECT name FROM events") == [("sale",)]
 
 
+def test_options_in_a_dsn_do_not_become_a_files_name(tmp_path):
+    with pytest.raises(ConfigurationError, match="takes no options"):
+        open_store(f"sqlite:///{tmp_path}/chat.db?check_same_thread=False")
+    assert list(tmp_path.iterdir()) == []
+
+
 @pytest.mark.parametrize(
     "dsn", ["mysql://me:hunter2@db/x", "sqlite:///", "", "host=db password=hunter2", "postgresql://me:hunter2@[db/x"]
 )
