@@ -86,6 +86,18 @@ async def test_the_strategy_graph_follows_the_slider(make_service, browse):
     await expect(page.get_by_label("Message", exact=True)).to_have_count(0)
 
 
+async def test_a_large_strategy_opens_on_its_result(quick_service, browse):
+    service = await quick_service(model="mock", domain="strategy")
+    step = {"searchName": "kinases"}
+    for number in range(25):
+        inputs = {"primaryInput": step, "secondaryInput": {"searchName": "proteases"}}
+        step = {"searchName": "__combine__", "operator": "UNION", "displayName": f"Union {number}", **inputs}
+    strategy = await service.app.as_user("t1", "u1").strategies.create({"root": step})
+    page = await browse(service, f"stream={strategy.id}&tab=strategy")
+    await expect(page.locator(".node")).to_have_count(51)
+    await expect(page.locator(".node", has_text="Union 24")).to_be_in_viewport()
+
+
 async def test_the_memory_graph_marks_what_the_turn_recalled(quick_service, browse):
     chat = Chat()
     service = await quick_service(model=chat.model, enable_hms=True)

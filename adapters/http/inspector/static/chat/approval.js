@@ -18,13 +18,15 @@ export function Approval({ operationId, call, canDecide, onDecided, children }) 
   return html`<section class="approval" aria-label="Approval of ${call.name}">
     <header><span><code>${call.name}</code> needs approval</span>${children}</header>
     <${Code} text=${json(call.arguments)} />
-    ${canDecide &&
-    html`<div class="row">
+    ${
+      canDecide &&
+      html`<div class="row">
       <button class="primary" disabled=${action.busy} onClick=${() => decide(true)}>Approve</button>
       <button disabled=${action.busy} onClick=${() => decide(false)}>Deny</button>
       <input class="grow" aria-label="Reason" placeholder="Reason (optional)" value=${reason}
         onInput=${(event) => setReason(event.target.value)} />
-    </div>`}
+    </div>`
+    }
     <${Problem} error=${action.error} />
   </section>`;
 }

@@ -12,7 +12,9 @@ export function Composer({ me, stream, steps, toggleStep, send, stop }) {
   const draft = `turnlog.draft ${JSON.stringify([me.tenantId, me.userId, stream])}`;
   const [text, setText] = useState(() => sessionStorage.getItem(draft) ?? "");
   const [mentions, setMentions] = useState([]);
-  const [model, setModel] = useState(() => me.models.find((name) => name === sessionStorage.getItem("turnlog.model")) ?? "");
+  const [model, setModel] = useState(
+    () => me.models.find((name) => name === sessionStorage.getItem("turnlog.model")) ?? "",
+  );
   const [typed, setTyped] = useState(null);
   const [active, setActive] = useState(0);
   const box = useRef();
@@ -42,7 +44,12 @@ export function Composer({ me, stream, steps, toggleStep, send, stop }) {
 
   function input({ target: { value, selectionStart } }) {
     write(value);
-    setTyped(value.slice(0, selectionStart).slice(-100).match(/(?:^|\s)@([^\s@]*)$/)?.[1] ?? null);
+    setTyped(
+      value
+        .slice(0, selectionStart)
+        .slice(-100)
+        .match(/(?:^|\s)@([^\s@]*)$/)?.[1] ?? null,
+    );
     setActive(0);
   }
 
@@ -84,10 +91,14 @@ export function Composer({ me, stream, steps, toggleStep, send, stop }) {
   }
 
   const chip = (label, remove) =>
-    html`<button type="button" class="chip" aria-label="Remove ${label}" onClick=${remove}><span class="clip">${label}</span>×</button>`;
+    html`<button type="button" class="chip" aria-label="Remove ${label}" onClick=${remove}>
+      <span class="clip">${label}</span>×
+    </button>`;
   const chips = [
     ...steps.map((step) => chip(`Step: ${step.displayName}`, () => toggleStep(step))),
-    ...mentions.map((item) => chip(`@${item.displayName}`, () => setMentions(mentions.filter((kept) => kept !== item)))),
+    ...mentions.map((item) =>
+      chip(`@${item.displayName}`, () => setMentions(mentions.filter((kept) => kept !== item))),
+    ),
   ];
   return html`<form class="composer" onSubmit=${submit}>
     ${picking && html`<${Picker} from=${mentionable} ...${{ offered, active, pick }} />`}
@@ -98,11 +109,13 @@ export function Composer({ me, stream, steps, toggleStep, send, stop }) {
       aria-activedescendant=${offered.length ? `mention-${active}` : null}
       value=${text} onInput=${input} onKeyDown=${keyDown} onBlur=${() => setTyped(null)}></textarea>
     <div class="row">
-      ${me.models.length > 1 &&
-      html`<select aria-label="Model" value=${model} onChange=${chooseModel}>
+      ${
+        me.models.length > 1 &&
+        html`<select aria-label="Model" value=${model} onChange=${chooseModel}>
         <option value="">Default model</option>
         ${me.models.map((name) => html`<option value=${name}>${name}</option>`)}
-      </select>`}
+      </select>`
+      }
       <span class="muted clip grow">Enter sends, Shift+Enter adds a line</span>
       ${stop && html`<button type="button" onClick=${stop}>Stop</button>`}
       <button class="primary" disabled=${!text.trim() || sending.busy}>Send</button>
@@ -113,7 +126,8 @@ export function Composer({ me, stream, steps, toggleStep, send, stop }) {
 function Picker({ from, offered, active, pick }) {
   const nothing = from.error?.message ?? (from.data ? "No strategy or experiment of yours matches." : "Loading…");
   // The message box must keep the focus through a click.
-  return html`<ul id="mentions" class="picker" role="listbox" aria-label="Mentions" onMouseDown=${(event) => event.preventDefault()}>
+  return html`<ul id="mentions" class="picker" role="listbox" aria-label="Mentions"
+    onMouseDown=${(event) => event.preventDefault()}>
     ${offered.map(
       (item, index) =>
         html`<li id="mention-${index}" role="option" aria-selected=${index === active} onClick=${() => pick(item)}>

@@ -70,7 +70,10 @@ export function Conversation({ me, user, route, menu, onChange }) {
 
   let { turns } = history;
   if (version) {
-    const place = Math.max(turns.findIndex((turn) => turn.id === inspected), 0);
+    const place = Math.max(
+      turns.findIndex((turn) => turn.id === inspected),
+      0,
+    );
     turns = [...turns.slice(0, place), fromEvents(inspected, events)];
   }
   const drawTurn = (turn) =>
@@ -83,33 +86,43 @@ export function Conversation({ me, user, route, menu, onChange }) {
     <main class="chat">
       <header class="bar">
         ${menu}<h1 class="clip grow" dir="auto">${title}</h1>
-        ${canInspect &&
-        html`<button class="quiet" aria-pressed=${panelOpen} onClick=${() => (rewind(null), setPanelOpen(!panelOpen))}>
+        ${
+          canInspect &&
+          html`<button class="quiet" aria-pressed=${panelOpen} onClick=${() => (rewind(null), setPanelOpen(!panelOpen))}>
           Details
-        </button>`}
+        </button>`
+        }
       </header>
-      ${version &&
-      html`<div class="rewound" role="status">
+      ${
+        version &&
+        html`<div class="rewound" role="status">
         <span>As of event ${version}, <code>${events.at(-1)?.type}</code></span>
         <button onClick=${() => rewind(null)}>Back to now</button>
-      </div>`}
+      </div>`
+      }
       <${Transcript} history=${history} lastKey=${turns.at(-1)?.key}>
-        ${turns.length
-          ? turns.map(drawTurn)
-          : html`<${Empty} title="Ask something">
+        ${
+          turns.length
+            ? turns.map(drawTurn)
+            : html`<${Empty} title="Ask something">
               Each turn is logged as it happens. Once it starts, its timeline, events and exact requests are under Details.
-            <//>`}
+            <//>`
+        }
       <//>
       <${Problem} error=${stopping.error} />
-      ${own
-        ? html`<${Composer} ...${{ me, stream, steps, toggleStep, send, stop }} />`
-        : html`<div class="read-only">
+      ${
+        own
+          ? html`<${Composer} ...${{ me, stream, steps, toggleStep, send, stop }} />`
+          : html`<div class="read-only">
             <span>You are reading <b>${user}</b>'s conversation.</span>${stop && html`<button onClick=${stop}>Stop</button>`}
-          </div>`}
+          </div>`
+      }
     </main>
-    ${showPanel &&
-    html`<${Panel} id=${inspected} tab=${route.tab} isLatest=${inspected === latest}
-      ...${{ me, own, stream, log, events, version, rewind, steps, toggleStep }} />`}
+    ${
+      showPanel &&
+      html`<${Panel} id=${inspected} tab=${route.tab} isLatest=${inspected === latest}
+      ...${{ me, own, stream, log, events, version, rewind, steps, toggleStep }} />`
+    }
     ${running
       .slice(0, MOST_FOLLOWED)
       .map(({ id }) => html`<${Follower} key=${id} id=${id} onChange=${history.update} onEnd=${onChange} />`)}
@@ -120,9 +133,14 @@ export function Conversation({ me, user, route, menu, onChange }) {
 function Transcript({ history, lastKey, children }) {
   const element = useRef();
   const atEnd = useRef(true);
+  const lastTop = useRef(0);
   const fromEnd = useRef(null);
   const earlier = useAction();
   useLayoutEffect(() => void (atEnd.current = true), [lastKey]);
+  useLayoutEffect(() => {
+    const linked = element.current.querySelector(".inspected:not(:last-child)");
+    if (linked) [atEnd.current, element.current.scrollTop] = [false, linked.offsetTop];
+  }, [Boolean(history.about.data)]);
   useLayoutEffect(() => {
     if (fromEnd.current != null) element.current.scrollTop = element.current.scrollHeight - fromEnd.current;
     fromEnd.current = null;
@@ -131,7 +149,10 @@ function Transcript({ history, lastKey, children }) {
     if (atEnd.current) element.current.scrollTop = element.current.scrollHeight;
   });
   function scrolled({ currentTarget: { scrollHeight, scrollTop, clientHeight } }) {
-    atEnd.current = scrollHeight - scrollTop - clientHeight < NEAR_THE_END_PX;
+    const rest = scrollHeight - scrollTop - clientHeight;
+    // The least move upwards lets go, or a fast answer would keep pulling the reader back.
+    atEnd.current = scrollTop < lastTop.current ? rest < 2 : atEnd.current || rest < NEAR_THE_END_PX;
+    lastTop.current = scrollTop;
   }
   function loadEarlier() {
     atEnd.current = false;
@@ -139,8 +160,10 @@ function Transcript({ history, lastKey, children }) {
     earlier.run(history.loadEarlier);
   }
   return html`<div class="transcript" ref=${element} onScroll=${scrolled} role="region" aria-label="Messages" tabindex="0">
-    ${history.before != null &&
-    html`<button class="earlier" disabled=${earlier.busy} onClick=${loadEarlier}>Earlier turns</button>`}
+    ${
+      history.before != null &&
+      html`<button class="earlier" disabled=${earlier.busy} onClick=${loadEarlier}>Earlier turns</button>`
+    }
     <${Problem} error=${earlier.error} />
     <${Loaded} from=${history.about}>${() => children}<//>
   </div>`;

@@ -28,7 +28,10 @@ export function useHistory(stream, otherUser) {
       );
     },
     update(id, changes) {
-      setState((old) => ({ ...old, turns: old.turns.map((turn) => (turn.id === id ? { ...turn, ...changes } : turn)) }));
+      setState((old) => ({
+        ...old,
+        turns: old.turns.map((turn) => (turn.id === id ? { ...turn, ...changes } : turn)),
+      }));
     },
   };
 }

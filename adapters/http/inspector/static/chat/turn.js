@@ -28,32 +28,35 @@ export function Turn({ turn, me, own, actions, past, last, inspected }) {
   if (![turn.status, "end_turn"].includes(turn.stopReason)) facts.push(turn.stopReason);
   return html`<article class="turn ${inspected ? "inspected" : ""}" aria-busy=${unfinished(turn) && !past}>
     ${turn.question != null && html`<${Question} turn=${turn} run=${action.run} />`}
-    ${turn.reasoning &&
-    html`<${Fold} class="reasoning" summary=${html`<span>Reasoning</span><span class="gist clip">${turn.reasoning.slice(0, LONGEST_GIST)}</span>`}>
-      <p class="plain" dir="auto">${turn.reasoning}</p>
-    <//>`}
+    ${turn.reasoning && html`<${Reasoning} text=${turn.reasoning} />`}
     ${turn.calls.length > 0 && html`<div class="calls">${turn.calls.map(drawCall)}</div>`}
     ${turn.answer && html`<${Markdown} text=${turn.answer} />`}
     ${turn.notices.map((notice) => html`<p class="notice">${notice}</p>`)}
     <${Problem} error=${turn.error && { message: turn.error }} />
-    ${turn.id &&
-    html`<footer>
+    ${
+      turn.id &&
+      html`<footer>
       ${turn.status !== "completed" && html`<${Badge} word=${progress(turn)} />`}
       <span class="clip grow">${facts.filter(Boolean).join(" · ")}</span>
-      ${!past &&
-      html`<div>
+      ${
+        !past &&
+        html`<div>
         <button class="quiet" onClick=${() => actions.inspect(turn.id)}>Inspect</button>
-        ${own &&
-        !unfinished(turn) && [
-          act(
-            "Regenerate",
-            () => actions.regenerate(turn.id, !last),
-            last ? "Answer again, in this answer's place" : "Answer again in a fork, and keep the later turns here",
-          ),
-          act("Fork", () => actions.fork(turn.id), "Go on from here in a new conversation"),
-        ]}
-      </div>`}
-    </footer>`}
+        ${
+          own &&
+          !unfinished(turn) && [
+            act(
+              "Regenerate",
+              () => actions.regenerate(turn.id, !last),
+              last ? "Answer again, in this answer's place" : "Answer again in a fork, and keep the later turns here",
+            ),
+            act("Fork", () => actions.fork(turn.id), "Go on from here in a new conversation"),
+          ]
+        }
+      </div>`
+      }
+    </footer>`
+    }
     <${Problem} error=${action.error} />
   </article>`;
 }
@@ -64,13 +67,19 @@ function progress(turn) {
   return turn.started ? "running" : "queued";
 }
 
+function Reasoning({ text }) {
+  const summary = html`<span>Reasoning</span><span class="gist clip">${text.slice(0, LONGEST_GIST)}</span>`;
+  return html`<${Fold} class="reasoning" summary=${summary}><p class="plain" dir="auto">${text}</p><//>`;
+}
+
 function Question({ turn, run }) {
   const { text, steps } = splitSelection(turn.question);
   const chips = [
     ...steps.map((name) => html`<span class="chip clip">Step: ${name}</span>`),
     ...turn.mentions.map((mention) => html`<span class="chip clip">@${mention.displayName || mention.id}</span>`),
     ...turn.attachments.map(
-      (file) => html`<button class="chip clip" onClick=${() => run(() => download(file))}>↓ ${file.name ?? "Attachment"}</button>`,
+      (file) =>
+        html`<button class="chip clip" onClick=${() => run(() => download(file))}>↓ ${file.name ?? "Attachment"}</button>`,
     ),
   ];
   return html`<div class="question">
@@ -89,7 +98,11 @@ async function download({ attachmentId, name }) {
 function gistOf(values) {
   const pairs = Object.entries(values).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
   const clipped = (pair) => (pair.length > LONGEST_PAIR ? `${pair.slice(0, LONGEST_PAIR)}…` : pair);
-  return pairs.sort((one, other) => one.length - other.length).map(clipped).join(" ").slice(0, LONGEST_GIST);
+  return pairs
+    .sort((one, other) => one.length - other.length)
+    .map(clipped)
+    .join(" ")
+    .slice(0, LONGEST_GIST);
 }
 
 function Call({ call }) {

@@ -39,7 +39,10 @@ export async function request(path, { query = {}, headers = {}, ...options } = {
   const authorization = token.get() ? { Authorization: `Bearer ${token.get()}` } : {};
   let response;
   try {
-    response = await fetch(search ? `${path}?${search}` : path, { ...options, headers: { ...headers, ...authorization } });
+    response = await fetch(search ? `${path}?${search}` : path, {
+      ...options,
+      headers: { ...headers, ...authorization },
+    });
   } catch {
     throw new ApiError("The server can't be reached.", 0);
   }
@@ -98,7 +101,7 @@ export async function follow(operationId, { signal, onEvents, onConnected }) {
 async function* batches(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let chunk; !(chunk = await reader.read()).done; ) {
+  for (let chunk; !(chunk = await reader.read()).done;) {
     const frames = (rest + chunk.value).split("\n\n");
     rest = frames.pop();
     const events = frames.filter((frame) => !frame.startsWith(":")).map(eventOf);

@@ -32,7 +32,9 @@ export function Loaded({ from, children }) {
 /** Keeps a view that can't draw its data from taking the page with it. */
 export function Guard({ children }) {
   const [error, reset] = useErrorBoundary((caught) => console.error(caught));
-  return error ? html`<${Problem} error=${{ message: `This can't be drawn: ${error.message}` }} retry=${reset} />` : children;
+  return error
+    ? html`<${Problem} error=${{ message: `This can't be drawn: ${error.message}` }} retry=${reset} />`
+    : children;
 }
 
 /** A fold whose content is drawn only while it is open. */
@@ -69,7 +71,8 @@ export function Copy({ text, label = "Copy" }) {
 export function Choice({ label, options, value, onChange }) {
   return html`<div class="choice" role="group" aria-label=${label}>
     ${options.map(
-      ([option, text]) => html`<button aria-pressed=${option === value} onClick=${() => onChange(option)}>${text}</button>`,
+      ([option, text]) =>
+        html`<button aria-pressed=${option === value} onClick=${() => onChange(option)}>${text}</button>`,
     )}
   </div>`;
 }

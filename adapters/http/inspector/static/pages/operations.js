@@ -8,10 +8,18 @@ import { html, useState } from "../lib/view.js";
 import { Badge, Choice, Loaded, Table } from "../lib/widgets.js";
 
 const REFRESH = { every: 3000 };
-const STATUSES = [["", "All"], ["active", "Active"], ["waiting", "Waiting"], ["failed", "Failed"]];
+const STATUSES = [
+  ["", "All"],
+  ["active", "Active"],
+  ["waiting", "Waiting"],
+  ["failed", "Failed"],
+];
 const PROJECTOR_COLUMNS = [
   ["Read model", (row) => `${row.name} v${row.version}`],
-  ["State", (row) => html`<${Badge} word=${row.state} />${row.state === "failed" && html` See <code>turnlog status</code>`}`],
+  [
+    "State",
+    (row) => html`<${Badge} word=${row.state} />${row.state === "failed" && html` See <code>turnlog status</code>`}`,
+  ],
   ["Position", (row) => number(row.position), "number"],
   ["Events behind", (row) => number(row.lagEvents), "number"],
   ["Lag", (row) => duration(row.lagEvents ? row.lagSeconds * 1000 : null), "number"],

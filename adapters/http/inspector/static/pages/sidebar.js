@@ -23,8 +23,9 @@ export function Sidebar({ me, user, route, changes, onSignOut }) {
     <nav class="pages" aria-label="Pages">
       ${pages.map(([page, name]) => html`<a href=${href({ page })} aria-current=${route.page === page}>${name}</a>`)}
     </nav>
-    <input id="search" type="search" placeholder="Search" title="Search titles and messages (/)" aria-label="Search conversations" maxlength="1000"
-      value=${search} onInput=${(event) => setSearch(event.target.value)} />
+    <input id="search" type="search" placeholder="Search" title="Search titles and messages (/)"
+      aria-label="Search conversations" maxlength="1000" value=${search}
+      onInput=${(event) => setSearch(event.target.value)} />
     <nav class="conversations" aria-label="Conversations">
       <${Loaded} from=${first}>
         ${(page) =>

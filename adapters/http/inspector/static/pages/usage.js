@@ -50,18 +50,25 @@ function Report({ days, rows, users, admin }) {
       <${Stat} label="Input tokens">${number(all.inputTokens)}<//>
       <${Stat} label="Output tokens">${number(all.outputTokens)}<//>
     </dl>
-    ${all.unpricedCalls > 0 &&
-    html`<p class="muted">The cost leaves out ${count(all.unpricedCalls, "call")} with no known price.</p>`}
+    ${
+      all.unpricedCalls > 0 &&
+      html`<p class="muted">The cost leaves out ${count(all.unpricedCalls, "call")} with no known price.</p>`
+    }
     <div class="heading">
       <h2>By day (UTC)</h2>
-      <${Choice} label="Measure" options=${[[TOKENS, "Tokens"], [COST, "Cost"]]} value=${measure} onChange=${setMeasure} />
+      <${Choice} label="Measure" options=${[
+        [TOKENS, "Tokens"],
+        [COST, "Cost"],
+      ]} value=${measure} onChange=${setMeasure} />
     </div>
     <${Chart} ...${{ days, rows, measure, colour }} />
     <h2>By model</h2>
     <${Table} label="By model" columns=${[model, ...FIGURES]} rows=${byModel} />
-    ${admin &&
-    html`<h2>By user</h2>
-      <${Table} label="By user" columns=${[["User", (row) => row.userId || "(erased)"], ...FIGURES]} rows=${users} />`}
+    ${
+      admin &&
+      html`<h2>By user</h2>
+      <${Table} label="By user" columns=${[["User", (row) => row.userId || "(erased)"], ...FIGURES]} rows=${users} />`
+    }
     <h2>By day and model</h2>
     <${Table} label="By day and model" columns=${[["Day", (row) => row.day], model, ...FIGURES]} rows=${newestFirst} />`;
 }

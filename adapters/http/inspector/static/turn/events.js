@@ -1,20 +1,35 @@
 // The turn's events, with each run of deltas as one row.
-import { duration, json } from "../lib/format.js";
+import { count, duration, json } from "../lib/format.js";
 import { html, useEffect, useMemo, useRef, useState } from "../lib/view.js";
 import { Code } from "../lib/widgets.js";
 import { isDelta } from "./waterfall.js";
 
-const GIST_FIELDS = ["text", "args_delta", "tool_name", "result", "message", "name", "node_label", "match", "status", "model", "source", "worker"];
+const GIST_FIELDS = [
+  "text",
+  "args_delta",
+  "tool_name",
+  "result",
+  "message",
+  "name",
+  "node_label",
+  "match",
+  "status",
+  "model",
+  "source",
+  "worker",
+];
 const LONGEST_GIST = 160;
 
 function runsOf(events) {
   const runs = [];
   for (const event of events) {
-    if (isDelta(event) && runs.at(-1)?.[0].type === event.type) runs.at(-1).push(event);
+    if (isDelta(event) && runs.length && isDelta(runs.at(-1)[0])) runs.at(-1).push(event);
     else runs.push([event]);
   }
   return runs;
 }
+
+const typesOf = (run) => [...new Set(run.map((event) => event.type))].join(", ");
 
 function gist({ type, data }) {
   if (type === "usage") return `${data.input_tokens} in, ${data.output_tokens} out`;
@@ -40,18 +55,21 @@ export function Events({ log, version, rewind }) {
       <button aria-expanded=${Boolean(current)} onClick=${() => rewind(current ? null : run.at(-1).version)}>
         <span class="muted">${first.version}</span>
         <span class="muted">${duration(first.elapsedMs)}</span>
-        <span class="clip ${first.internal ? "internal" : ""}">${first.type}${run.length > 1 && ` ×${run.length}`}</span>
+        <span class="clip ${first.internal ? "internal" : ""}">
+          ${run.length > 1 && `${run.length}× `}${typesOf(run)}
+        </span>
         <span class="muted clip">${run.slice(0, LONGEST_GIST).map(gist).join("")}</span>
       </button>
       ${current && html`<${Code} text=${json({ version: current.version, at: current.at, data: current.data })} />`}
     </li>`;
   };
+  const key = log.events.some((event) => event.internal) && html`, some <span class="internal">internal</span>`;
   return html`<div class="toolbar">
       <input type="search" aria-label="Filter events by type" placeholder="Filter by type" value=${filter}
         onInput=${(event) => setFilter(event.target.value)} />
-      <span class="muted">${log.events.length} events${log.events.some((event) => event.internal) && html`, some <span class="internal">internal</span>`}</span>
+      <span class="muted">${count(log.events.length, "event")}${key}</span>
     </div>
     <ol class="events" ref=${list} aria-label="Events">
-      ${runs.filter(([first]) => first.type.includes(filter.trim().toLowerCase())).map(row)}
+      ${runs.filter((run) => typesOf(run).includes(filter.trim().toLowerCase())).map(row)}
     </ol>`;
 }

@@ -46,8 +46,11 @@ function curve([first, ...rest]) {
   return `M${first.x},${first.y} ${bends.join(" ")} L${rest.at(-1).x},${rest.at(-1).y}`;
 }
 
-/** `edges` have `from` and `to` as node ids, a `kind` for their style and a `title`. `draw(node)` fills a node's box. */
-export function Graph({ label, nodes, edges, box, draw }) {
+/**
+ * `edges` have `from` and `to` as node ids, a `kind` for their style and a `title`. `draw(node)` fills a node's box.
+ * A graph that is larger than its frame opens on the node `startAt`.
+ */
+export function Graph({ label, nodes, edges, box, draw, startAt }) {
   const frame = useRef();
   const [room, setRoom] = useState(0);
   useLayoutEffect(() => {
@@ -65,6 +68,10 @@ export function Graph({ label, nodes, edges, box, draw }) {
   const px = (value) => `${value}px`;
   const size = { width: px(box.width), height: px(box.height) };
   const zoom = Math.max(Math.min(room / width, 1), SMALLEST_FIT);
+  useLayoutEffect(() => {
+    const place = places[indexes.get(startAt)];
+    if (place) frame.current.scrollTo(place.x * zoom - room / 2, place.y * zoom - frame.current.clientHeight / 2);
+  }, [startAt, places]);
   return html`<div class="graph" ref=${frame} role="group" aria-label=${label}>
     <div style=${{ width: px(width), height: px(height), zoom: `${zoom}` }}>
       <svg width=${width} height=${height} aria-hidden="true">

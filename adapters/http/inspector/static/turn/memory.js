@@ -23,7 +23,12 @@ export function Memory({ id, log, events }) {
 function Picture({ nodes: kept, edges, truncated, all, recalled }) {
   const [openId, setOpenId] = useState();
   const byId = new Map(kept.map((node) => [node.id, node]));
-  const gone = (hit) => ({ id: hit.node_id, label: hit.node_label, layer: hit.layer, text: `${hit.node_label} (forgotten)` });
+  const gone = (hit) => ({
+    id: hit.node_id,
+    label: hit.node_label,
+    layer: hit.layer,
+    text: `${hit.node_label} (forgotten)`,
+  });
   const nodes = [...new Set([...all.map((hit) => byId.get(hit.node_id) ?? gone(hit)), ...kept])];
   if (!nodes.length) {
     return html`<${Empty} title="Nothing is remembered">
@@ -31,9 +36,12 @@ function Picture({ nodes: kept, edges, truncated, all, recalled }) {
     <//>`;
   }
   const hits = new Map(recalled.map((hit) => [hit.node_id, hit]));
-  const reached = (from, to) => hits.get(to)?.source_node_id === from;
-  const lines = edges.map(({ source: from, target: to, relationship: title }) => {
-    return { from, to, title, kind: reached(from, to) || reached(to, from) ? "recalled" : "" };
+  const lines = edges.flatMap(({ source: from, target: to, relationship: title }) => {
+    const joins = ({ node_id: one, source_node_id: other }) =>
+      (one === from && other === to) || (one === to && other === from);
+    // All that was said together is linked in pairs, which would bury the links that mean something.
+    if (title === "co_occurs" && !all.some(joins)) return [];
+    return [{ from, to, title, kind: recalled.some(joins) ? "recalled" : "" }];
   });
   const draw = (node) =>
     html`<button class="node memory ${hits.has(node.id) ? "recalled" : ""}" title=${node.text}
@@ -49,7 +57,7 @@ function Picture({ nodes: kept, edges, truncated, all, recalled }) {
       <span class="grow"><i class="swatch recalled"></i>${hits.size} recalled by this turn</span>
       <span class="muted">${truncated ? `Only ${kept.length} shown` : `${kept.length} in all`}, as remembered now</span>
     </div>
-    <${Graph} label="Memory" nodes=${nodes} edges=${lines} box=${BOX} draw=${draw} />
+    <${Graph} label="Memory" nodes=${nodes} edges=${lines} startAt=${all[0]?.node_id} box=${BOX} draw=${draw} />
     ${open && html`<${Entry} node=${open} ...${{ edges, byId }} />`}`;
 }
 

@@ -60,8 +60,9 @@ function Summary({ id, log, events, version, rewind }) {
       ${here && html`<${Badge} word=${turn.status} />`}
     </header>
     <${Problem} error=${log.error} />
-    ${here &&
-    html`<dl class="stats">
+    ${
+      here &&
+      html`<dl class="stats">
         <${Stat} label=${unfinished(turn) ? "Last event" : "Duration"}>${duration(all.at(-1).elapsedMs)}<//>
         <${Stat} label="First token">${duration(all.find(isDelta)?.elapsedMs)}<//>
         <${Stat} label="Tokens in">${usage ? about + number(usage.inputTokens) : "–"}<//>
@@ -74,5 +75,6 @@ function Summary({ id, log, events, version, rewind }) {
         <input id="as-of" type="range" min="1" max=${all.length} value=${events.length} onInput=${slide}
           aria-valuetext="Event ${here.version}, ${here.type}" />
         <span class="mono">${version ? `v${here.version}` : "now"} · ${duration(here.elapsedMs)}</span>
-      </div>`}`;
+      </div>`
+    }`;
 }

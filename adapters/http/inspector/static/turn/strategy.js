@@ -29,15 +29,16 @@ export function Strategy({ id, own, stream, log, version, isLatest, steps: selec
         <span class="mono">${step.estimatedSize == null ? "–" : number(step.estimatedSize)}</span>
       </span>
     </button>`;
+  const line = ({ sourceId, targetId, kind }) => ({ from: sourceId, to: targetId, kind, title: `${kind} input` });
   return html`<${Loaded} from=${graph}>
-    ${({ name, steps, edges }) =>
+    ${({ name, steps, edges, rootStepId }) =>
       steps.length
         ? html`<div class="toolbar">
               <span class="clip grow">${name && html`<b>${name}</b> · `}${count(steps.length, "step")}</span>
               ${own && html`<span class="muted">Click a step to ask about it</span>`}
             </div>
-            <${Graph} label="Strategy" nodes=${steps} box=${BOX} draw=${draw}
-              edges=${edges.map(({ sourceId, targetId, kind }) => ({ from: sourceId, to: targetId, kind, title: `${kind} input` }))} />`
+            <${Graph} label="Strategy" nodes=${steps} box=${BOX} draw=${draw} startAt=${rootStepId ?? steps.at(-1).id}
+              edges=${edges.map(line)} />`
         : html`<${Empty} title=${version ? "No steps at this event" : "No strategy"}>
             With <code>TURNLOG_DOMAIN=strategy</code> the model gets tools that build a search, step by step.
           <//>`}

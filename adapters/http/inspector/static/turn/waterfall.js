@@ -35,12 +35,15 @@ function spansOf(events) {
       attempt ??= openAttempt(attempts + 1, boundary);
       attempt.firstToken ??= now;
     } else if (type === "usage") {
-      const billed = named.get(`attempt ${data.attempt}`) ?? attempt ?? openAttempt(data.attempt || attempts + 1, boundary);
+      const billed =
+        named.get(`attempt ${data.attempt}`) ?? attempt ?? openAttempt(data.attempt || attempts + 1, boundary);
       close(billed, { usage: usageOf(data) });
       attempt = null;
     } else if (type === "attempt_superseded") {
       close(named.get(`attempt ${data.attempt}`) ?? attempt, { fault: "discarded" });
       attempt = null;
+    } else if (type === "error" && spans.at(-1).kind === "model") {
+      spans.at(-1).fault ||= "failed";
     } else if (type === "approval_requested") {
       open(`approval ${data.tool_call_id}`, { kind: "wait", label: `Approval of ${data.tool_name}`, start: now });
     } else if (type === "approval_decided") {
@@ -66,7 +69,11 @@ export function Waterfall({ events, cursorMs, rewind }) {
   const share = (ms) => `${(100 * ms) / whole}%`;
   const row = ({ kind, label, start, end, firstToken, usage, fault, version }) => {
     const waited = firstToken == null ? null : firstToken - start;
-    const facts = [waited != null && `first token ${duration(waited)}`, usage && tokens(usage), usage?.costUsd && cost(usage)];
+    const facts = [
+      waited != null && `first token ${duration(waited)}`,
+      usage && tokens(usage),
+      usage?.costUsd && cost(usage),
+    ];
     const about = [fault, ...facts].filter(Boolean).join(" · ");
     return html`<button class="span ${fault ? "fault" : kind}" title="${label} ${about}" onClick=${() => rewind(version)}>
       <span class="clip">${label}</span>
