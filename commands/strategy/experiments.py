@@ -56,7 +56,7 @@ class Experiments:
         if not experiment.positive_controls and not experiment.negative_controls:
             raise InvalidInputError("An evaluation needs at least one positive or negative control id.")
 
-        async def run(bench: Workbench) -> tuple[Experiment, str]:
+        async def run(bench: Workbench) -> None:
             evaluated, records = await bench.records(step_id, None)
             step = bench.state.steps[evaluated]
             subject = {
@@ -69,9 +69,12 @@ class Experiments:
                 "parameters": step.parameters,
             }
             scored = await asyncio.to_thread(experiment.scored, (record["id"] for record in records))
-            return scored.model_copy(update=subject), bench.conversation_id
+            # Or an experiment could outlive a conversation that is being deleted, with its name and parameters.
+            bench.strategy.fence()
+            bench.companions.append(self._recorded(scored.model_copy(update=subject), bench.conversation_id))
 
-        return await self._save(*await self._workshop.edit(self._owner, strategy_id, run))
+        await self._workshop.edit(self._owner, strategy_id, run)
+        return await self.get(experiment.id)
 
     async def record(
         self,
@@ -111,7 +114,9 @@ class Experiments:
             )
             return experiment if result_ids is None else experiment.scored(_ids(result_ids, "the result ids"))
 
-        return await self._save(await asyncio.to_thread(make), None)
+        recorded = self._recorded(await asyncio.to_thread(make), None)
+        await self._workshop.log.save(recorded)
+        return await self.get(recorded.id)
 
     async def get(self, experiment_id: str) -> ExperimentView:
         check_name("experiment_id", experiment_id)
@@ -129,7 +134,7 @@ class Experiments:
             "strategies", lambda sql: queries.experiments(sql, self._owner, limit=limit, before=before)
         )
 
-    async def _save(self, experiment: Experiment, conversation_id: str | None) -> ExperimentView:
+    def _recorded(self, experiment: Experiment, conversation_id: str | None) -> Aggregate:
         if folds := experiment.cross_validation:
             experiment = experiment.model_copy(update={"cross_validation": folds.against(experiment.metrics)})
         # One event is its whole life, so it needs no aggregate class of its own.
@@ -137,8 +142,7 @@ class Experiments:
         aggregate.emit(
             ExperimentRecordedEvent(**self._owner._asdict(), conversation_id=conversation_id, experiment=experiment)
         )
-        await self._workshop.log.save(aggregate)
-        return await self.get(experiment.id)
+        return aggregate
 
 
 def _checked(positives: Controls, negatives: Controls, **fields: Any) -> Experiment:

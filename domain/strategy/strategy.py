@@ -168,6 +168,11 @@ class Strategy(Aggregate):
         if self.state.after(event) != self.state:
             self.emit(event)
 
+    def fence(self) -> None:
+        """Change nothing, but make the commit conflict if the strategy was edited or erased since it was loaded."""
+        if not self.pending_events:
+            self.emit(events.StrategyMarkedEvent())
+
     def _numbered(self, drafts: Sequence[Step]) -> list[Step]:
         steps, serial = [], self.serial
         for draft in drafts:
