@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from itertools import groupby
 
 from turnlog.domain.events.base import Logged
+from turnlog.domain.events.conversation import EntryForgottenEvent
 from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.memory import events as ev
 from turnlog.projections.columns import pack
@@ -13,18 +14,22 @@ from turnlog.projections.memory.nodes import STATEMENTS, refresh_nodes
 from turnlog.projections.memory.tables import NAME, TABLES, node_key, scope_key, scoped_key, use_indexes
 from turnlog.projections.ports import Projector, Row, Sql
 
-_REMOVALS = frozenset({"memory_forgotten", "erased"})
+_REMOVALS = frozenset({"memory_forgotten", "entry_forgotten", "erased"})
 _COLUMNS = {
     "memory_statements": "position scope node aggregate_id conversation_id type at alias body"
     " embedding_model embedding",
     "memory_edges": "position scope source target relationship aggregate_id",
     "memory_uses": "node at aggregate_id",
     "memory_jobs": "aggregate_id position scope tenant_id user_id operation_id",
+    "memory_lessons": "aggregate_id conversation_id operation_id",
 }
+_TAKEN_BACK = """SELECT l.aggregate_id FROM {memory_lessons} l CROSS JOIN {memory_dropped_turns} d
+    WHERE d.conversation_id = l.conversation_id AND d.operation_id = l.operation_id AND"""
 
 
 class MemoryProjector(Projector):
     name = NAME
+    version = 2
     tables = TABLES
     types = _REMOVALS | {*STATEMENTS, "memory_change_opened", "graph_edge_created", "memory_consolidated"}
 
@@ -37,6 +42,8 @@ class MemoryProjector(Projector):
             for logged in run:
                 if isinstance(event := logged.event, ErasedEvent):
                     _erase(sql, event.aggregate_ids)
+                elif isinstance(event, EntryForgottenEvent):
+                    _take_back(sql, logged.originator_id, event.entry)
                 elif isinstance(event, ev.MemoryForgottenEvent):
                     _forget(sql, [scoped_key(scope_key(logged.identity.owner), digest) for digest in event.digests])
 
@@ -50,6 +57,7 @@ def _add(sql: Sql, events: Sequence[Logged]) -> None:
         match event := logged.event:
             case ev.MemoryChangeOpenedEvent() if event.operation_id:
                 rows["memory_jobs"].append((change, position, scope, *map(pack, owner), event.operation_id))
+                rows["memory_lessons"].append((change, logged.identity.conversation_id, event.operation_id))
             case ev.NodeStatement() | ev.GraphNodeRetractedEvent():
                 rows["memory_statements"].append(_statement(logged, event, scope))
             case ev.GraphEdgeCreatedEvent():
@@ -63,6 +71,10 @@ def _add(sql: Sql, events: Sequence[Logged]) -> None:
     sql.rows_in("DELETE FROM {memory_jobs} WHERE aggregate_id IN (...) RETURNING 1", done)
     refresh_nodes(sql, {row[2] for row in rows["memory_statements"]})
     _strengthen(sql, rows["memory_uses"])
+    # A job that was under way can end after its turn has been dropped.
+    of_turns = {logged.originator_id for logged in events if logged.identity.conversation_id}
+    if late := sql.rows_in(f"{_TAKEN_BACK} l.aggregate_id IN (...)", of_turns):
+        _unlearn(sql, [row[0] for row in late])
 
 
 def _statement(logged: Logged, event: ev.NodeStatement | ev.GraphNodeRetractedEvent, scope: int) -> Row:
@@ -103,7 +115,21 @@ def _forget(sql: Sql, nodes: Collection[int]) -> None:
     refresh_nodes(sql, nodes)
 
 
+def _take_back(sql: Sql, conversation_id: str, operation_id: str) -> None:
+    """An edited or regenerated turn teaches nothing. One that a fork drops still stands in its own conversation."""
+    columns = ("conversation_id", "operation_id")
+    sql.insert("memory_dropped_turns", columns, [(conversation_id, operation_id)], "ON CONFLICT DO NOTHING")
+    if taught := sql.rows(f"{_TAKEN_BACK} l.operation_id = ?", [operation_id]):
+        _unlearn(sql, [row[0] for row in taught])
+
+
 def _erase(sql: Sql, aggregate_ids: Collection[str]) -> None:
+    sql.rows_in("DELETE FROM {memory_lessons} WHERE aggregate_id IN (...) RETURNING 1", aggregate_ids)
+    sql.rows_in("DELETE FROM {memory_dropped_turns} WHERE conversation_id IN (...) RETURNING 1", aggregate_ids)
+    _unlearn(sql, aggregate_ids)
+
+
+def _unlearn(sql: Sql, aggregate_ids: Collection[str]) -> None:
     def drop(table: str, column: str) -> set[int]:
         statement = f"DELETE FROM {{{table}}} WHERE aggregate_id IN (...) RETURNING {column}"
         return {row[0] for row in sql.rows_in(statement, aggregate_ids)}

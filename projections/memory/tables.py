@@ -60,6 +60,14 @@ TABLES = {
         user_id TEXT NOT NULL, operation_id TEXT NOT NULL""",
         ("(scope, position)",),
     ),
+    # A change that is in both has been taken back. Either row may come first.
+    "memory_lessons": Table(
+        "aggregate_id TEXT PRIMARY KEY, conversation_id TEXT NOT NULL, operation_id TEXT NOT NULL",
+        ("(operation_id)",),
+    ),
+    "memory_dropped_turns": Table(
+        "conversation_id TEXT NOT NULL, operation_id TEXT NOT NULL, PRIMARY KEY (conversation_id, operation_id)"
+    ),
 }
 
 

@@ -24,19 +24,19 @@ def block(*ops):
 class Chat:
     def __init__(self):
         self.requests = []
-        self._ops = ()
+        self.ops = ()
         self.model = ScriptedModel(self._script)
 
     async def _script(self, request):
         self.requests.append(request)
         yield "Noted."
-        if self._ops:
-            hidden = block(*self._ops)
+        if self.ops:
+            hidden = block(*self.ops)
             yield hidden[:10]
             yield hidden[10:]
 
     async def say(self, client, message, *ops, **options):
-        self._ops = ops
+        self.ops = ops
         outcome = await client.ask(message, **options)
         assert outcome.status == "completed"
         return outcome

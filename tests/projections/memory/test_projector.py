@@ -1,5 +1,6 @@
 """The fold alone: any events, cut into pages in any way, with any conversations erased."""
 
+from collections import Counter
 from itertools import count
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from turnlog.domain.events.base import Identity, Logged
+from turnlog.domain.events.conversation import EntryForgottenEvent
 from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.memory import events as ev
 from turnlog.domain.memory.node import digest
@@ -31,22 +33,34 @@ CHANGED = st.one_of(
     st.builds(ev.GraphEdgeCreatedEvent, source=IDS, target=IDS, relationship=WORDS),
 )
 TURN = st.tuples(st.sampled_from("abc"), st.lists(CHANGED, max_size=3), st.none() | st.lists(IDS, max_size=2))
-STEPS = st.lists(TURN | TURN | st.tuples(st.just("forget"), IDS) | st.tuples(st.just("erase"), st.sampled_from("abc")))
+REMOVAL = st.one_of(
+    st.tuples(st.just("forget"), IDS),
+    st.tuples(st.just("erase"), st.sampled_from("abc")),
+    st.tuples(st.just("drop"), st.sampled_from("abc"), st.integers(0, 4)),
+)
+STEPS = st.lists(TURN | TURN | REMOVAL)
 
 
 def log_of(steps):
     """The events as the live projector sees them, and the ids of the aggregates that get erased."""
     events, erased, positions = [], set(), count(1)
 
+    lives = Counter()  # An erased conversation's id is never used again.
+
     def add(aggregate, conversation, event):
-        position = next(positions)
+        position, conversation = next(positions), conversation and f"{conversation}{lives[conversation]}"
+        aggregate = aggregate or conversation
         events.append(Logged(aggregate, 1, position, event, position, Identity("memory", "t", "u", conversation)))
 
     for number, (kind, *rest) in enumerate(steps):
         if kind == "forget":
             add(f"m{number}", None, ev.MemoryForgottenEvent(digests=(digest(rest[0]),)))
+        elif kind == "drop":
+            add(None, rest[0], EntryForgottenEvent(entry=f"o{rest[1]}"))
         elif kind == "erase":
-            ids = {logged.originator_id for logged in events if logged.identity.conversation_id == rest[0]}
+            gone = f"{rest[0]}{lives[rest[0]]}"
+            ids = {logged.originator_id for logged in events if logged.identity.conversation_id == gone}
+            lives[rest[0]] += 1
             erased |= ids
             add(f"m{number}", None, ErasedEvent(tenant_id="t", aggregate_ids=tuple(ids)))
         else:
@@ -86,6 +100,6 @@ def test_erasing_leaves_the_tables_as_if_the_content_had_never_been_seen(fold, s
 def test_erasing_everything_leaves_no_row(fold):
     said = ev.GraphNodeCreatedEvent(node_id="dog", label="Dog", layer="semantic", text="Rex")
     edge = ev.GraphEdgeCreatedEvent(source="dog", target="city", relationship="in")
-    steps = [("a", [said, edge], ["dog"]), ("a", [], None)]
+    steps = [("a", [said, edge], ["dog"]), ("a", [], None), ("drop", "a", 4)]
     assert all(fold(log_of(steps)[0], 2).values())
     assert not any(fold(log_of([*steps, ("erase", "a")])[0], 2).values())
