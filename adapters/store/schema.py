@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from eventsourcing.persistence import StoredEvent
 
-from turnlog.adapters.store.sql import Backend, Statement, Transaction, inserts
+from turnlog.adapters.store.sql import Backend, Statement, Transaction, in_batches, inserts
 from turnlog.domain.errors import StoreError
 from turnlog.domain.events.base import Recorded
+from turnlog.domain.events.turn import UserMessageEvent
 
 FORMAT = 1
 """Rises only for a change that older code can't read."""
@@ -69,3 +70,14 @@ def index_inserts(events: Sequence[Recorded]) -> list[Statement]:
     ]
     columns = ("aggregate_id", "kind", "tenant_id", "user_id", "conversation_id", "lookup_key")
     return list(inserts("aggregates", columns, rows))
+
+
+def attachment_guards(events: Sequence[Recorded]) -> list[Statement]:
+    """Make the commit conflict if a file that a message shares has been erased since it was looked up.
+
+    An erased aggregate's row has no user, and inserting that row again breaks the primary key.
+    """
+    messages = (recorded.event for recorded in events if type(recorded.event) is UserMessageEvent)
+    shared = {part.attachment_id for message in messages for part in message.attachments}
+    statement = "INSERT INTO {aggregates} SELECT * FROM {aggregates} WHERE user_id = '' AND aggregate_id IN (...)"
+    return list(in_batches(statement, shared))

@@ -12,7 +12,7 @@ from eventsourcing.utils import Environment, EnvType
 
 from turnlog.adapters.store import mapper
 from turnlog.adapters.store.leases import SqlLeases, lease_statements
-from turnlog.adapters.store.schema import event_inserts, index_inserts
+from turnlog.adapters.store.schema import attachment_guards, event_inserts, index_inserts
 from turnlog.adapters.store.sql import Backend, Transaction
 from turnlog.commands.ports.store import StoredRow
 from turnlog.domain.errors import VersionConflictError
@@ -66,7 +66,7 @@ class SqlStore:
         return self.backend.writing(durable=durable)
 
     def append(self, events: Sequence[Recorded]) -> None:
-        beside = index_inserts(events) + lease_statements(events)
+        beside = index_inserts(events) + attachment_guards(events) + lease_statements(events)
         try:
             self.application.save(cast(Any, _Group(events)), beside=beside)
         except VersionConflictError:
