@@ -16,6 +16,8 @@ _STOCK_TITLE = re.compile(r"(column|col|sheet|table|list|set|v)_?s?\d{1,2}", re.
 _TITLE_PART = re.compile(r"list|genes|hits|results|candidates|targets|table|[a-z]ases|_v\d{1,2}$", re.IGNORECASE)
 _WORDY = re.compile(r"[a-z]{5}")
 _R_VECTOR = re.compile(r"\s*(?:[\w.]+ *(?:<-|=) *)?c\((.*)\)\s*")
+_PANDAS_HEADER = re.compile(r"[,;\t]0([,;\t]\d{1,2})*\s*")
+"""Columns without names are numbered, after a blank for the index."""
 _SPACED_WORDS = re.compile(r"[^\s,;|] +[^\s,;|]")
 _CELL_END = re.compile("[\t,;|]")
 _TRAILING_COMMENT = re.compile(r"\s+#\s.*")
@@ -37,6 +39,8 @@ def ids_by_layout(lines: Sequence[Line], source: str) -> tuple[list[str], int]:
 
 def _plain_list(body: Sequence[Line]) -> list[str]:
     found = [(token, line.number) for line in body if not _is_header(line) for token in look.tokens(line.text)]
+    # A list that is saved as a row has its header in the first cell. Less sure names, such as IDS, are also genes'.
+    found = found[1:] if found and look.header_rank(found[0][0]) == 0 else found
     everything = [token for token, _ in found]
     # Beside serial ids a bare word or number is a stray; beside symbols such as EGFR it is one more.
     serials = sum(map(look.is_systematic, everything))
@@ -80,7 +84,7 @@ def _is_header(line: Line) -> bool:
 
 def _is_title(line: Line, below: Sequence[Line], stem: str) -> bool:
     own = look.tokens(line.text)
-    if not own or _is_header(line):
+    if not own or _is_header(line) or _PANDAS_HEADER.fullmatch(line.text):
         return True
     rest = [token for other in below for token in look.tokens(other.text)]
     if not rest:
@@ -93,7 +97,14 @@ def _is_title(line: Line, below: Sequence[Line], stem: str) -> bool:
 def _heads_an_empty_table(line: Line, own: Sequence[str]) -> bool:
     """As in the export of a search that found nothing."""
     names = [name for name in (*own, *_CELL_END.split(line.text)) if not look.is_coded(name.strip("\"' "))]
-    return any(look.header_rank(name) is not None for name in names) and not any(map(look.is_systematic, own))
+    if all(look.header_rank(name) is None for name in names) or any(map(look.is_systematic, own)):
+        return False
+    if len(own) > 2 and all(map(look.is_coded, own[1:])) and len(set(map(look.shape, own[1:]))) == 1:
+        raise IdListError(
+            f"it is ambiguous: line {line.number} could be a row of ids, or the header of an empty table. "
+            "Put the ids on the lines below their header."
+        )
+    return True
 
 
 def _is_odd_word(line: Line, rest: Sequence[str], stem: str) -> bool:

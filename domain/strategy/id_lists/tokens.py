@@ -20,7 +20,7 @@ _DIGITS = re.compile(r"\d+")
 _LONG_NUMBER = re.compile(r"\d{3}")
 _LINE_END = re.compile(r"\r\n|[\r\n\x0b\x0c\x85\u2028\u2029]")
 _DECORATION = re.compile(r"[\s,;|\"'\[\]:=*_-]*|\"?sep=.\"?[\s,;]*|```\w*", re.IGNORECASE)
-_BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)]) +(?=\S)")
+_BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)]|\[\d+\]) +(?=\S)")
 _MISSING = frozenset({"na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "."})
 _FOOTER = re.compile(r"\W*((grand )?totals?|count|sum|end|n ?=|\d+ (rows?|genes?|ids?|records?|results?))\b", re.I)
 # Names of an id column, the surest first.

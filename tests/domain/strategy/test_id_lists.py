@@ -56,6 +56,8 @@ LAYOUTS = {
         ids, "Screen results,,\n,,\nOrganism,Gene,Length", "P. falciparum 3D7,{id},{n}"
     ),
     "csv from pandas": lambda ids: table(ids, ",gene,log2fc", "{n},{id},-{n}.5"),
+    "csv from pandas, unnamed": lambda ids: table(ids, ",0", "{n},{id}"),
+    "printed by R": lambda ids: table(ids, "", ' [{n}] "{id}"'),
     "csv from Excel": lambda ids: table(ids, "sep=;\nGene ID;Note", '{id};"two\nlines"'),
     "csv without a header": lambda ids: table(ids, "", "{id},hypothetical protein,0.{n}"),
     "tsv from WDK": lambda ids: table(ids, "[Gene ID]\t[source_id]\t[Product Description]\t", "{id}\t{id}.1\tkinase\t"),
@@ -176,3 +178,9 @@ PIECES = ["PF3D7_0102600", "PVX_092275", "g1", "Gene ID", "id", "EGFR", "Total",
 def test_any_text_is_read_or_refused_and_no_id_is_invented(text):
     found = read(text)
     assert isinstance(found, str) or all(gene in text.casefold() or '"' in text for gene in found)
+
+
+def test_a_header_in_the_first_cell_of_a_row_is_not_an_id():
+    ids = SERIES["underscores"]
+    assert read(",".join(["gene_id", *ids]).encode()) == folded(ids)
+    assert "a row of ids, or the header of an empty table" in read(b"gene_id,g1,g2,g3")
