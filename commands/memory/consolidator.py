@@ -21,6 +21,7 @@ from turnlog.domain.memory.consolidation import Lesson, consolidate
 from turnlog.domain.memory.ops import checked
 from turnlog.domain.memory.secrets import without_secrets
 from turnlog.domain.memory.statements import SHARED_PREFIX
+from turnlog.domain.strategy.selection import parse_selected_nodes
 from turnlog.projections.memory.graph import Job, OwnNodes, pending_jobs
 from turnlog.projections.memory.tables import NAME
 from turnlog.projections.ports import ReadModels
@@ -135,4 +136,5 @@ def _lesson(recorded: Sequence[Recorded]) -> Lesson | None:
                 with contextlib.suppress(ValueError):
                     ops.append(without_secrets(checked(op)))
     first = recorded[0]
-    return Lesson(first.originator_id, opening.stream_id, first.timestamp, opening.text, ops, recalled)
+    _, message = parse_selected_nodes(opening.text)
+    return Lesson(first.originator_id, opening.stream_id, first.timestamp, message, ops, recalled)

@@ -15,6 +15,7 @@ from turnlog.domain.memory.change import MemoryChange
 from turnlog.domain.memory.events import ActivationEvent, ConsolidationScheduledEvent
 from turnlog.domain.memory.extraction import ExtractionFilter
 from turnlog.domain.memory.prompt import MEMORY_PROMPT, within_budget
+from turnlog.domain.strategy.selection import parse_selected_nodes
 from turnlog.domain.turn import Turn
 from turnlog.projections.memory.search import recall_for_turn
 
@@ -46,10 +47,11 @@ class TurnMemory:
         if ctx.options.context_size:
             budget = min(budget, ctx.options.context_size // 8)
         limit = min(max(budget // _TOKENS_AN_ENTRY, _FEWEST_ENTRIES), _MOST_ENTRIES)
+        _, message = parse_selected_nodes(ctx.message)  # A front end wrote the selection, not the user.
         try:
             hits = await self._service.read(
                 ctx.owner,
-                lambda graph: recall_for_turn(graph, ctx.message, ctx.conversation_id, limit, self._service.near),
+                lambda graph: recall_for_turn(graph, message, ctx.conversation_id, limit, self._service.near),
             )
         except TurnlogError as error:
             get_logger().warning("recall_skipped", code=error.code)

@@ -145,3 +145,11 @@ async def test_with_memory_off_a_turn_neither_recalls_nor_learns(make_app, chat)
     assert await chat.recalled(ada, "My dog likes sticks") == ""
     assert chat.requests[-1].system == ""
     assert logged(app, "consolidation_scheduled") == []
+
+
+async def test_a_selection_in_the_graph_is_neither_kept_nor_searched_for(ada, chat):
+    selection = '__NODE__{"nodes":[{"displayName":"Secreted proteases"}]}\n'
+    await ada.memory.remember("Proteases are boring")
+    assert await chat.recalled(ada, selection + "Why does this step find nothing?") == ""
+    await chat.say(ada, selection)
+    assert [entry.text for entry in await ada.memory.list(layer="episodic")] == ["Why does this step find nothing?"]
