@@ -68,6 +68,9 @@ class Models:
 
     def resolve(self, wanted: str | None, default: str | Model) -> Model:
         """A model of the default's provider uses its client, and so the key of the tenant that it was made for."""
+        own = (default if isinstance(default, str) else default.id).partition("/")[0]
+        if wanted and wanted != own and wanted in self._providers and (given := self._given_for(wanted)):
+            return given
         if isinstance(default, str):
             named = wanted and wanted.partition("/")[0] in self._providers
             return self.named(wanted) if wanted and named else self.resolve(wanted, self.named(default))
@@ -76,7 +79,7 @@ class Models:
         if wanted in self._given:
             return self._given[wanted]
         provider, _, name = wanted.partition("/")
-        if provider == default.id.partition("/")[0]:
+        if provider == own:
             return default.sibling(name) if name else default
         if provider in self._providers or "/" not in default.id:
             return self.named(wanted)
@@ -86,13 +89,15 @@ class Models:
         model = self._given.get(spec) or self._built.get(spec)
         if model is None:
             provider, _, name = spec.partition("/")
-            given = (item for item in self._given.values() if item.id.startswith(f"{provider}/"))
-            root = self._roots.get(provider) or next(given, None)
+            root = self._roots.get(provider) or self._given_for(provider)
             model = root.sibling(name) if root and name and "/" in root.id else self._build(spec)
             if root is None:
                 self._roots[provider] = model
             self._built.put(spec, model)
         return model
+
+    def _given_for(self, provider: str) -> Model | None:
+        return next((model for model in self._given.values() if model.id.startswith(f"{provider}/")), None)
 
     async def aclose(self) -> None:
         for model in self._roots.values():

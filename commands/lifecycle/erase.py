@@ -103,6 +103,15 @@ def check_whose(tenant_id: str | None, user_id: str | None) -> None:
 
 
 async def erase(services: Services, read_models: ProjectionEngine, scope: Scope, *, vacuum: bool) -> Receipt:
+    if scope.user_id is None:
+        return await _erase(services, read_models, scope, vacuum)
+    # Shielded: the caller may be a tool of one of the turns that this cancels.
+    task = asyncio.create_task(_erase(services, read_models, scope, vacuum))
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return await asyncio.shield(task)
+
+
+async def _erase(services: Services, read_models: ProjectionEngine, scope: Scope, vacuum: bool) -> Receipt:
     eraser = _Eraser(services, scope)
     if scope.stream_id is not None:
         await eraser.one_conversation(Owner(str(scope.tenant_id), str(scope.user_id)), scope.stream_id)

@@ -47,7 +47,14 @@ def ending_after(running: Running, error: BaseException) -> Ending:
         return failed(error.code, str(error) or error.code, in_history=kept or _ran_tools(running, error))
     get_logger().error("turn_failed", error=describe(error))
     running.journal.add(diagnostic("turn", error))
-    return failed("internal_error", f"The turn failed with an internal error. See: turnlog replay {running.turn.id}")
+    message = f"The turn failed with an internal error. See: turnlog replay {running.turn.id}"
+    return failed("internal_error", message, in_history=got_under_way(running))
+
+
+def got_under_way(running: Running) -> bool:
+    """If not, the message itself may be why the turn failed, and would then fail every later one."""
+    running.journal.seal()
+    return bool(running.turn.text or running.turn.calls)
 
 
 def _ran_tools(running: Running, error: TurnlogError) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from turnlog.commands.calling import call
-from turnlog.commands.turn.ending import Ending, failed
+from turnlog.commands.turn.ending import Ending, failed, got_under_way
 from turnlog.commands.turn.intake import take_event
 from turnlog.commands.turn.preparing import (
     added_context,
@@ -80,7 +80,7 @@ async def _relay(running: Running, events: Any) -> Ending:
                     text = text_filter.feed(text) + text_filter.flush()
                 ending = replace(ending, text=scrub(text))
             elif isinstance(event, ErrorEvent):
-                return failed(event.code, event.message)
+                return failed(event.code, event.message, in_history=got_under_way(running))
             elif isinstance(event, MessageEndEvent):
                 ending = replace(ending, status=event.status, stop_reason=event.stop_reason)
             elif isinstance(event, UsageEvent):

@@ -5,8 +5,9 @@ import contextlib
 
 import pytest
 
-from tests.support.turns import assert_sound, collect, of_type, scripted, stall
-from turnlog import ConfigurationError, InvalidInputError, Refused, tool
+from tests.support.turns import assert_sound, collect, eventually, of_type, scripted, stall
+from turnlog import ConfigurationError, InvalidInputError, NotFoundError, Refused, ToolContext, tool
+from turnlog.events import ErrorEvent
 from turnlog.testing import ToolCall
 
 
@@ -133,3 +134,45 @@ async def test_a_call_from_another_event_loop_is_refused_and_stores_nothing(open
 async def test_a_position_that_is_none_of_the_logs_is_refused(open_app, after):
     with pytest.raises(InvalidInputError, match="position"):
         await anext((await open_app(":memory:")).events(after))
+
+
+@pytest.mark.parametrize("failure", [ValueError("A filter refused it"), ErrorEvent(message="A filter refused it")])
+async def test_a_message_that_an_agent_fails_on_does_not_spoil_the_next(open_app, failure):
+    class Agent:
+        async def run(self, ctx):
+            said = [message.text for message in await ctx.history()]
+            if "Poison" not in said:
+                yield "|".join(said)
+            elif isinstance(failure, Exception):
+                raise failure
+            else:
+                yield failure
+
+    client = (await open_app(":memory:", agent=Agent())).as_user("t", "u")
+    failed = await client.ask("Poison", "s")
+    assert (failed.status, (await client.ask("Hi", "s")).text) == ("failed", "Hi")
+    assert (await client.messages("s"))[0].text == "Poison"
+    edited, _ = await client.edit(failed.operation_id, "Milder")
+    assert (await client.wait(edited)).text == "Milder"
+
+
+async def test_a_tool_can_erase_its_own_conversation(make_app):
+    async def forget_this(ctx: ToolContext) -> None:
+        await client.delete(ctx.stream_id)
+
+    async def is_gone():
+        return not await client.conversations()
+
+    app = await make_app(model=scripted([ToolCall("forget_this")], [stall]), tools=[forget_this])
+    client = app.as_user("t", "u")
+    operation_id, _ = await client.start_chat_stream("Forget this")
+    await eventually(is_gone)
+    with pytest.raises(NotFoundError):
+        await client.wait(operation_id)
+
+
+@pytest.mark.parametrize("default", ["mock", scripted(["Default."])])
+async def test_a_provider_by_itself_means_the_model_that_was_given_for_it(open_app, default):
+    app = await open_app(":memory:", model=default, models=[scripted(["Given."], id="anthropic/own")])
+    outcome = await app.as_user("t", "u").ask("Go", provider_override="anthropic")
+    assert (outcome.text, outcome.model) == ("Given.", "anthropic/own")
