@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from turnlog.domain.content import AttachmentPart, Message
 from turnlog.domain.events.base import Event, Owner
@@ -47,6 +47,12 @@ class TurnContext:
     @property
     def owner(self) -> Owner:
         return Owner(self.tenant_id, self.user_id)
+
+    def _with(self, **changes: Any) -> Self:
+        """`dataclasses.replace`, at a tenth of its cost."""
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), **changes)
+        return changed
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from turnlog.domain.errors import StoreFullError, StoreUnavailableError, Version
 from turnlog.domain.events.base import Recorded
 
 _CALLER_PATIENCE_SECONDS = 1.5
+_SOON_SECONDS = 0.005
 _EARLY = 0.25
 """Deltas may leave this share of the window early, to join a commit that is happening anyway."""
 
@@ -44,6 +45,7 @@ class GroupWriter:
         self._thread = ThreadPoolExecutor(1, "turnlog-writer")
         self._units: list[Unit] = []
         self._urgent: dict[Source, None] = {}
+        self._soon: dict[Source, asyncio.TimerHandle] = {}
         self._deadlines: deque[tuple[float, Source]] = deque()
         self._timer: asyncio.TimerHandle | None = None
         self._wake = asyncio.Event()
@@ -68,8 +70,15 @@ class GroupWriter:
         await result
 
     def now(self, source: Source) -> None:
+        if timer := self._soon.pop(source, None):
+            timer.cancel()
         self._urgent[source] = None
         self._wake.set()
+
+    def soon(self, source: Source) -> None:
+        """Too soon to notice, and late enough to share a commit with what follows at once."""
+        if source not in self._soon:
+            self._soon[source] = self._loop.call_later(min(_SOON_SECONDS, self.window), self.now, source)
 
     def within_window(self, source: Source) -> None:
         if not self.window:
@@ -80,6 +89,8 @@ class GroupWriter:
     async def aclose(self) -> None:
         """Commit what is pending, if the database is there."""
         self._closing = True
+        for source in list(self._soon):
+            self.now(source)
         self._wake.set()
         await self._task
         if self._timer:

@@ -76,11 +76,16 @@ class PostgresTransaction(Transaction):
     def execute_together(self, statements: Sequence[Statement]) -> None:
         """One message, which the server runs as one transaction without waiting for us. So a process that is suspended
         or slow never holds the log's lock."""
-        literal = Transformer(self.connection).as_literal
-        texts = (
-            self._filled(text, [literal(value).decode() for value in without_nul(parameters)])
-            for text, parameters in statements
-        )
+        quote, known = Transformer(self.connection).as_literal, dict[Any, str]()
+
+        def literal(value: Any) -> str:
+            if type(value) is bytes:
+                return f"E'\\\\x{value.hex()}'"
+            if (text := known.get(value)) is None:  # Ids, topics and versions repeat.
+                text = known[value] = quote(*without_nul([value])).decode()
+            return text
+
+        texts = (self._filled(text, list(map(literal, parameters))) for text, parameters in statements)
         self.connection.execute(";".join(texts).encode())
 
     def _cursor(self, statement: str, parameters: Sequence[Any]) -> psycopg.Cursor[Any]:

@@ -1,7 +1,5 @@
 """The agent loop: the model and the tools take turns until there is an answer."""
 
-from dataclasses import replace
-
 from turnlog.commands.turn.asking import Asker
 from turnlog.commands.turn.ending import Ending, failed
 from turnlog.commands.turn.own_agent import answer_with_own_agent
@@ -19,7 +17,7 @@ async def answer(running: Running) -> Ending | None:
     """None means that the turn waits for an approval."""
     if running.turn.opening.detached and running.given is None:
         return failed("context_lost", "The process that held this detached turn's context has gone.")
-    running.context = replace(running.context, history=lambda: history_of(running))
+    running.context = running.context._with(history=lambda: history_of(running))
     if running.services.setup.create_agent and running.given is None:
         return await answer_with_own_agent(running)
     model, notice = await choose_model(running)

@@ -1,5 +1,6 @@
 """One attempt at a model call: logged before it is made, and billed however it ends."""
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -67,7 +68,10 @@ class Attempt:
         try:
             await journal.sync()
             sent = True
-            reply = await self._read(prepared, logged)
+            # In a task of its own, or each delta would resume every coroutine between here and the turn's start.
+            reply = await asyncio.create_task(self._read(prepared, logged))
+            if isinstance(reply, SystemExit):
+                raise reply
         except BaseException as error:
             self._flush_filters()
             silent = self._counts is None and not self._characters
@@ -77,11 +81,10 @@ class Attempt:
         parts = self._usable(reply.parts)
         if not self._characters:
             self._characters = sum(len(canonical_json(part.model_dump(exclude_none=True))) for part in parts)
-        journal.add(
-            ModelResponseEvent(
-                attempt=self._number, parts=parts, stop_reason=reply.stop_reason, binding=prepared.binding
-            )
+        response = ModelResponseEvent(
+            attempt=self._number, parts=parts, stop_reason=reply.stop_reason, binding=prepared.binding
         )
+        journal.add(response, more_to_come=True)
         self._bill(used_nothing=False)
         for event in (event for text_filter in self._filters for event in text_filter.events()):
             journal.add(event)
@@ -106,28 +109,31 @@ class Attempt:
         )
         return logged
 
-    async def _read(self, prepared: Prepared, logged: LoggedBody) -> ModelReply:
+    async def _read(self, prepared: Prepared, logged: LoggedBody) -> ModelReply | SystemExit:
         running, journal = self._running, self._running.journal
         # Only now that it is durable, since another worker's event could have taken this version.
         if running.turn.request and running.turn.request_reference:
             running.services.requests.keep(running.turn.request_reference, logged, running.turn.request.base)
         show = journal.text if self._visible and not self._filters else self._show
         reply: ModelReply | None = None
-        async with aclosing(self._model.stream(prepared)) as items:
-            async for item in items:
-                if type(item) is str:
-                    self._characters += len(item)
-                    show(item)
-                elif isinstance(item, ModelReply):
-                    reply = item
-                elif isinstance(item, TokenCounts):
-                    self._counts = item
-                elif isinstance(item, Handoff):
-                    self._observe(item, logged)
-                else:
-                    self._take(TextDeltaEvent(text=str(item)) if isinstance(item, str) else item)
-                if journal.crowded:
-                    await journal.sync()
+        try:
+            async with aclosing(self._model.stream(prepared)) as items:
+                async for item in items:
+                    if type(item) is str:
+                        self._characters += len(item)
+                        show(item)
+                    elif isinstance(item, ModelReply):
+                        reply = item
+                    elif isinstance(item, TokenCounts):
+                        self._counts = item
+                    elif isinstance(item, Handoff):
+                        self._observe(item, logged)
+                    else:
+                        self._take(TextDeltaEvent(text=str(item)) if isinstance(item, str) else item)
+                    if journal.crowded:
+                        await journal.sync()
+        except SystemExit as error:  # Leaving a task, it would stop the event loop.
+            return error
         if reply is None:
             raise ModelError(f"The stream of {self._model.id} ended before its answer did.", retryable=True)
         return reply
@@ -206,4 +212,5 @@ class Attempt:
         elif not counts.final:
             counts = replace(counts, output_tokens=max(counts.output_tokens, output))
         tools = len(self._request.tools)
-        self._running.journal.add(usage_event(self._model, self._model.id, self._number, counts, estimated, tools))
+        usage = usage_event(self._model, self._model.id, self._number, counts, estimated, tools)
+        self._running.journal.add(usage, more_to_come=True)

@@ -19,6 +19,7 @@ Block = tuple[str, str, str | None]
 
 _TEXT: Block = (TextDeltaEvent.type, "", None)
 _THINKING: Block = (ThinkingDeltaEvent.type, "", None)
+_DELTAS = frozenset({TextDeltaEvent, ThinkingDeltaEvent, ToolCallDeltaEvent})
 _LARGEST_DELTA = 64 * 2**10
 _BUFFER = 2**20
 _EVENT_COST = 200
@@ -47,7 +48,7 @@ class Journal:
         self.crowded = False
         """The buffer is full: the producer must `sync`."""
         self._log = log
-        self._lost = lost
+        self.on_lost: Callable[[Exception], None] | None = lost
         self._block: Block | None = None
         self._pieces: list[str] = []
         self._block_size = 0
@@ -76,7 +77,7 @@ class Journal:
             self._seal()
             self._send()
 
-    def add(self, event: Event) -> None:
+    def add(self, event: Event, *, more_to_come: bool = False) -> None:
         """Raises `RuleError`. While tools run in parallel, use `commit` or `settled` first."""
         if type(event) is TextDeltaEvent:
             self.text(event.text)
@@ -89,7 +90,10 @@ class Journal:
             self.turn.record(event, now())
             self._kinds_seen.clear()
             self._count(_EVENT_COST * 5)
-            self._send()
+            if more_to_come:
+                self._log.writer.soon(self)
+            else:
+                self._send()
 
     def seal(self) -> None:
         """Make the deltas so far part of `turn`."""
@@ -118,6 +122,8 @@ class Journal:
         """Add events, all or none. With other aggregates, wait for the commit, and raise if one of those was stale."""
         await self.settled()
         self._check()
+        if len(events) == 1 and not aggregates and type(events[0]) not in _DELTAS:
+            return self.add(events[0])
         self.seal()
         self._unsent += self.turn.take_events()
         draft, moment = self.turn.copy(), now()
@@ -144,7 +150,8 @@ class Journal:
             self.error = error
             self._settle(False)
             self._release_waiters()
-            self._lost(error)
+            if self.on_lost:
+                self.on_lost(error)
 
     def drain(self) -> Unit | None:
         if self._in_flight or self.error:
@@ -190,8 +197,11 @@ class Journal:
         self._block, self._block_at = block, now()
         if block[0] in self._kinds_seen:
             self._log.writer.within_window(self)
+            return
+        self._kinds_seen.add(block[0])
+        if self.turn.replies:
+            self._log.writer.soon(self)
         else:
-            self._kinds_seen.add(block[0])
             self._send()
 
     def _seal(self, *, hold_half_pair: bool = True) -> None:

@@ -34,7 +34,7 @@ async def answer_with_own_agent(running: Running) -> Ending:
         return failed("agent_interrupted", message)
     wanted = await wanted_model(running)
     default = wanted or running.conversation.model or await running.services.models.default(setup, running.context)
-    running.context = replace(running.context, model_id=default if isinstance(default, str) else default.id)
+    running.context = running.context._with(model_id=default if isinstance(default, str) else default.id)
     added = [] if turn.started else await added_context(running)
     additions = [event for event in (*turn.additions, *added) if isinstance(event, ContextAddedEvent)]
     await set_prompt(running, additions)
@@ -44,7 +44,7 @@ async def answer_with_own_agent(running: Running) -> Ending:
     if not turn.started:
         own_id = getattr(agent, "model_id", None)
         if isinstance(own_id, str) and own_id and not (setup.resolve_model_id and wanted):
-            running.context = replace(running.context, model_id=own_id)
+            running.context = running.context._with(model_id=own_id)
         await running.journal.commit([*opening_events(running.context.model_id), *added])
     await running.journal.sync()  # The agent may act at once, so a stale owner must be fenced first.
     if setup.before_model_call:  # Its own model calls are out of sight, so a budget is held once for them all.

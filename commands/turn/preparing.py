@@ -1,7 +1,5 @@
 """What a turn is answered with: its model, added context, system prompt and tools."""
 
-from dataclasses import replace
-
 from turnlog.commands.attachments import with_data
 from turnlog.commands.calling import call
 from turnlog.commands.clock import new_id
@@ -57,7 +55,7 @@ async def choose_model(running: Running) -> tuple[Model, NoticeEvent | None]:
 
 async def open_message(running: Running, model_id: str, notice: NoticeEvent | None = None) -> None:
     """Emit the opening events, with what the features add, and put the system prompt together."""
-    running.context = replace(running.context, model_id=model_id)
+    running.context = running.context._with(model_id=model_id)
     if not running.turn.started:
         added = await added_context(running)
         await running.journal.commit([*opening_events(model_id), *([notice] if notice else []), *added])
@@ -92,7 +90,7 @@ async def set_prompt(running: Running, additions: list[ContextAddedEvent]) -> No
         pieces = [own or "", setup.named_domain(context.domain).prompt]
         pieces += [instruct(context) for instruct in running.services.hooks.instructions]
         pieces += [addition.system or "" for addition in additions]
-    running.context = replace(context, system_prompt=scrub("\n\n".join(piece for piece in pieces if piece.strip())))
+    running.context = context._with(system_prompt=scrub("\n\n".join(piece for piece in pieces if piece.strip())))
 
 
 async def offered_tools(running: Running) -> dict[str, Tool]:

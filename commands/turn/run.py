@@ -64,6 +64,9 @@ class Run:
             # The lease lapses, and another claim goes on from the log.
             get_logger().error("turn_abandoned", error=describe(error))
             self.journal.close(error)
+        finally:
+            # These two close cycles, which would keep each turn until the garbage collector's slowest pass.
+            self.journal.on_lost, self._running.context = None, context
 
     async def _drive(self) -> None:
         running = self._running

@@ -1,15 +1,18 @@
 """The group writer and the journal, seen from outside."""
 
 import asyncio
+import gc
+import weakref
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.turns import collect, of_type, scripted, stall, until
+from tests.support.turns import collect, eventually, of_type, scripted, stall, until
 from turnlog import Turnlog
 from turnlog.domain.errors import VersionConflictError
 from turnlog.domain.events.base import Recorded
 from turnlog.events import ExtensionEvent, ThinkingDeltaEvent
+from turnlog.testing import ToolCall
 
 
 async def test_the_first_delta_goes_at_once_and_later_ones_merge(make_app):
@@ -93,3 +96,26 @@ def test_any_pieces_reach_live_and_late_subscribers_alike(pieces):
             assert "".join(delta.text for delta in of_type(live, "assistant_delta")) == whole
 
     asyncio.run(check())
+
+
+async def test_text_that_resumes_after_a_tool_does_not_wait_for_the_window(open_app):
+    def ping() -> str:
+        return "pong"
+
+    model = scripted([ToolCall("ping")], ["Back.", stall])
+    client = (await open_app(":memory:", model=model, tools=[ping], commit_window_ms=60_000)).as_user("t", "u")
+    operation_id, _ = await client.start_chat_stream("go")
+    async with asyncio.timeout(30):
+        assert (await until(client, operation_id, "assistant_delta")).text == "Back."
+
+
+async def test_a_finished_turn_leaves_nothing_for_the_garbage_collector(open_app):
+    app = await open_app(":memory:")
+    gc.collect()
+    gc.disable()
+    try:
+        operation_id, _ = await app.as_user("t", "u").start_chat_stream("hello")
+        journal = weakref.ref(app._open.worker.runs[operation_id].journal)
+        await eventually(lambda: journal() is None, 10)
+    finally:
+        gc.enable()
