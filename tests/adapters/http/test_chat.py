@@ -90,7 +90,9 @@ async def test_a_turn_speaks_the_protocol(make_service):
 
 async def test_message_start_describes_the_strategy_and_its_new_name(make_service):
     service = await make_service(domain="strategy")
-    strategy = await service.app.as_user("t1", "u1").strategies.create({"recordType": "gene", "root": {"searchName": "kinases"}})
+    strategy = await service.app.as_user("t1", "u1").strategies.create(
+        {"recordType": "gene", "root": {"searchName": "kinases"}}
+    )
     await service.api.patch(f"/streams/{strategy.id}", json={"title": "Mine"})
     (start,) = data_of(await service.api.ask("Hi", strategy.id), "message_start")
     assert (start["strategy"]["name"], start["strategy"]["recordType"]) == ("Mine", "gene")
