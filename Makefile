@@ -3,9 +3,13 @@ PYTHON ?= python3
 MODEL ?=
 ARGS ?=
 UV := $(or $(shell command -v uv),.tools/bin/uv)
+COMMA := ,
 BIN := .venv/bin
 INSTALL = $(UV) pip install --quiet --python $(BIN)/python --constraints constraints.txt --editable
 PYTEST = $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+# The tests start hundreds of processes, and each would compile every package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo serve test test-slow lint bench chaos up down constraints everything
 
@@ -61,5 +65,3 @@ $(BIN)/python: | $(UV)
 	@echo "Installing uv into .tools" >&2
 	@($(PYTHON) -m venv .tools && .tools/bin/pip install --quiet --disable-pip-version-check uv) 2>/dev/null \
 		|| (rm -rf .tools && $(PYTHON) -m pip install --quiet --target .tools uv)
-
-COMMA := ,

@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -15,6 +16,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 OUTSIDE_SETTINGS = ("TURNLOG_", "ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_API_KEY", "OLLAMA_", "OTEL_")
+
+
+def pytest_collection_finish():
+    """The SDKs that the tests import are so large that walking them would take much of the run."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
 
 @pytest.fixture(autouse=True)
