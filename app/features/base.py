@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
 
 from turnlog.commands.models import Setup
+from turnlog.commands.ports.model import Model
 from turnlog.commands.services import Services
 from turnlog.commands.worker import Worker
 from turnlog.domain.errors import ConfigurationError
@@ -34,8 +36,17 @@ def _current_loop() -> asyncio.AbstractEventLoop | None:
 class AppBase:
     _settings: Settings
     _setup: Setup
+    _models: Sequence[Model]
     _projectors: Sequence[Projector]
     _runtime: Runtime | None = None
+
+    if TYPE_CHECKING:  # `Turnlog` has these.
+
+        async def __aenter__(self) -> Self: ...
+
+        async def __aexit__(self, *_: object) -> None: ...
+
+        def _derive(self, *, own_turns_only: bool = False, **changes: Any) -> "AppBase": ...
 
     def _install(self, runtime: Runtime) -> None:
         """Add this feature's projectors, hooks and domains, at each opening. Overrides call this first."""

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from turnlog.adapters.models.catalog import PROVIDERS, build_unsent_model
 from turnlog.adapters.store.opening import open_store
@@ -17,7 +17,6 @@ from turnlog.domain.errors import InvalidInputError, NotFoundError
 from turnlog.features.base import AppBase
 
 if TYPE_CHECKING:
-    from turnlog.application import Turnlog
     from turnlog.commands.rerun.report import Rerun
 
 _PAGE = 1_000
@@ -39,11 +38,11 @@ class DebuggingApp(AppBase):
         """
         services = self._open.services
         await opening_of(services, None, operation_id)
-        return await rerun_turn(cast("Turnlog", self), services.store, operation_id, model)
+        return await rerun_turn(self, services.store, operation_id, model)
 
 
 async def rerun_turn(
-    app: "Turnlog", source: Store, operation_id: str, model: str | Model | None, *, as_recorded: bool = False
+    app: AppBase, source: Store, operation_id: str, model: str | Model | None, *, as_recorded: bool = False
 ) -> "Rerun":
     """`as_recorded` takes the prompt, tools and model from the turn's own request, for want of its application."""
     from turnlog.adapters.models import bodies
