@@ -1,7 +1,6 @@
 """Jobs on a log of a million events. Each has a process of its own, so that its peak memory is its own."""
 
 import asyncio
-import itertools
 import json
 import os
 import resource
@@ -11,30 +10,46 @@ import time
 from pathlib import Path
 
 from benchmarks.bench import apart
-from benchmarks.systems.turnlog import application, catch_up
+from benchmarks.systems.turnlog import application
 from benchmarks.workload import Turn
 from turnlog import Turnlog, TurnlogError
 from turnlog.adapters.store.opening import open_store
+from turnlog.commands.ports.store import StoredRow
 
+_CONVERSATIONS = 50
 _TURNS_A_CONVERSATION = 5
+_COPY = "x"
 
 
 async def fill(dsn: str, events: int) -> dict[str, float]:
-    """Run conversations of workload W until the log has so many events."""
+    """Run conversations of workload W, then copy their events under new ids until the log has so many."""
     async with application(dsn) as app:
-        head = app._open.services.store.head
-        numbers = itertools.count(head())
+        store = app._open.services.store
 
-        async def chat() -> None:
-            while await asyncio.to_thread(head) < events:
-                number = next(numbers)
-                client = app.as_user(f"tenant{number % 10}", f"user{number % 500}")
-                for index in range(_TURNS_A_CONVERSATION):
-                    await client.ask(Turn(number * _TURNS_A_CONVERSATION + index).message, f"s{number}")
+        async def chat(number: int) -> None:
+            client = app.as_user(f"tenant{number % 10}", f"user{number}")
+            for index in range(_TURNS_A_CONVERSATION):
+                await client.ask(Turn(number * _TURNS_A_CONVERSATION + index).message, f"s{number}")
 
-        await asyncio.gather(*(chat() for _ in range(50)))
-        await catch_up(app)
-        return {"events": head()}
+        if not store.head():
+            await asyncio.gather(*map(chat, range(_CONVERSATIONS)))
+        originals = []
+        async for logged in app.events():
+            if _COPY in logged.originator_id:
+                break
+            originals.append(store.encode(logged))
+        while (head := store.head()) < events:
+            with store.writing() as sql:
+                store.append_rows(sql, [_copied(row, f"{_COPY}{head:x}") for row in originals], leases=False)
+        await app._open.read_models.catch_up()
+        return {"events": head}
+
+
+def _copied(row: StoredRow, mark: str) -> StoredRow:
+    aggregate_id, version, topic, state = row
+    for start in ('"cv_', '"op_', '"stream_id":"'):
+        state = state.replace(start.encode(), f"{start}{mark}".encode())
+    return StoredRow(aggregate_id.replace("_", f"_{mark}"), version, topic, state)
 
 
 def _read_through_the_library(dsn: str) -> None:

@@ -19,7 +19,7 @@ NAMES = {
 _LATE_MS = 150
 _MOST_OVERRUN_SECONDS = 1
 """A system could keep its deltas prompt by starting turns or tools late."""
-_STEP = 1.15
+_STEP = 1.25
 
 
 def _fits(name: str, store: str) -> bool:
@@ -49,7 +49,7 @@ def burst(bench: Bench) -> None:
 
 def paced(bench: Bench) -> None:
     """The most paced turns at once that one process keeps up with, and the bytes that each leaves."""
-    starts = {"turnlog": 500, "turnlog:no-window": 200, "redis_per_event": 50, "over_http": 100}
+    starts = {"turnlog": 240, "turnlog:no-window": 140, "redis_per_event": 40, "over_http": 50}
     cells = [(name, store) for store in bench.stores for name in starts if _fits(name, store)]
     kept: dict[Any, list[dict[str, float]]] = defaultdict(list)
     for _ in range(bench.rounds):

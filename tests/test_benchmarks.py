@@ -1,0 +1,29 @@
+"""That the benchmark's own parts still run and check what they measure. Nothing here is timed."""
+
+import pytest
+
+from benchmarks import large_log, trials
+from benchmarks.systems import Stores
+from benchmarks.workload import Turn
+
+
+async def test_a_subscriber_that_misses_a_delta_fails_its_turn():
+    whole, holed = Turn(1), Turn(1)
+    deltas = [delta for part in (0, 1) async for delta in whole.deltas(part)]
+    whole.saw("".join(deltas))
+    whole.check()
+    holed.saw("".join(deltas[:50] + deltas[51:]))
+    with pytest.raises(AssertionError, match="wrong text"):
+        holed.check()
+
+
+async def test_the_workload_runs_through_turnlog(dsn):
+    assert (await trials.burst(Stores(dsn), "turnlog", at_once=3, seconds=0.05))["turns_per_second"] > 0
+
+
+@pytest.mark.slow
+async def test_a_copied_log_is_sound_and_answers_during_a_rebuild(dsn):
+    assert (await large_log.fill(dsn, 10_000))["events"] >= 10_000
+    await large_log.measure(dsn, "verify")
+    figures = await large_log.chat_during_a_rebuild(dsn)
+    assert figures["turns"] and not figures["wrong"]
