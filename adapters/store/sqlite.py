@@ -169,7 +169,12 @@ class SqliteBackend(Backend):
 
     def _connect(self, durable: bool) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=256, uri=True
+            self._uri,
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=256,
+            uri=True,
         )
         try:
             connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
