@@ -41,14 +41,14 @@ bench: $(BIN)/python | $(UV)  ## Compare with LangGraph, DBOS and Redis-per-even
 	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: everything  ## Drive 1,000 turns while workers, PostgreSQL and Redis fail, then check the log
-	$(BIN)/python -m tests.chaos $(ARGS)
+	$(BIN)/python -m tools.chaos $(ARGS)
 
 up: $(BIN)/python | $(UV)  ## Start a local PostgreSQL, Redis and two servers
 	@$(INSTALL) '.[server,ag-ui,anthropic,openai,postgres,redis]'
-	@$(BIN)/python -m tests.cluster up $(if $(MODEL),--model $(MODEL)) $(ARGS)
+	@$(BIN)/python -m tools.cluster up $(if $(MODEL),--model $(MODEL)) $(ARGS)
 
 down: $(BIN)/python  ## Stop what `make up` started
-	@$(BIN)/python -m tests.cluster down
+	@$(BIN)/python -m tools.cluster down
 
 constraints: | $(UV)  ## Pin today's versions in constraints.txt
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --upgrade \

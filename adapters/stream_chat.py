@@ -7,18 +7,17 @@ from typing import Any
 
 from turnlog.adapters.http.protocol import ProtocolEncoder
 from turnlog.adapters.langgraph.reading import plain
-from turnlog.commands.clock import new_id
-from turnlog.commands.context import TurnContext
-from turnlog.commands.logs import describe, get_logger
-from turnlog.commands.models import Agent
-from turnlog.commands.turn.tool_calls import INTERRUPTED
+from turnlog.commands.agent.context import TurnContext
+from turnlog.commands.agent.models import Agent
+from turnlog.commands.agent.tool_runner import INTERRUPTED
+from turnlog.commands.runtime.clock import new_id
+from turnlog.commands.runtime.logger import describe, get_logger
 from turnlog.domain.content import Message, text_message
 from turnlog.domain.errors import ConfigurationError, InvalidInputError, RuleError, TurnlogError
 from turnlog.domain.events import turn as events
-from turnlog.domain.events.base import Event
-from turnlog.domain.events.timestamped import TimestampedEvent
+from turnlog.domain.events.base import Event, TimestampedEvent
 from turnlog.domain.strategy.extractors import tool_result_to_events
-from turnlog.domain.turn import Turn
+from turnlog.domain.turn.aggregate import Turn
 
 _OPENING = (events.UserMessageEvent, events.ModelSelectedEvent, events.MessageStartEvent)
 

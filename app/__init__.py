@@ -10,16 +10,15 @@ if TYPE_CHECKING:
     from turnlog.adapters.models.openai import OpenAIModel as OpenAIModel
     from turnlog.application import Turnlog as Turnlog
     from turnlog.client import Client as Client
+    from turnlog.commands.agent.context import ToolContext as ToolContext
+    from turnlog.commands.agent.context import TurnContext as TurnContext
+    from turnlog.commands.agent.hooks import Domain as Domain
+    from turnlog.commands.agent.tools import Tool as Tool
+    from turnlog.commands.agent.tools import tool as tool
     from turnlog.commands.attachments import Attachment as Attachment
-    from turnlog.commands.context import ToolContext as ToolContext
-    from turnlog.commands.context import TurnContext as TurnContext
-    from turnlog.commands.control import TurnOutcome as TurnOutcome
-    from turnlog.commands.hooks import Domain as Domain
-    from turnlog.commands.lifecycle.erase import Receipt as Receipt
-    from turnlog.commands.lifecycle.errors import InvalidExportError as InvalidExportError
-    from turnlog.commands.lifecycle.importing import Imported as Imported
-    from turnlog.commands.tools import Tool as Tool
-    from turnlog.commands.tools import tool as tool
+    from turnlog.commands.erasure.erase import Receipt as Receipt
+    from turnlog.commands.follow_turn import TurnOutcome as TurnOutcome
+    from turnlog.commands.transfer.importing import Imported as Imported
     from turnlog.domain.errors import *  # noqa: F403
     from turnlog.projections.ports import Projector as Projector
     from turnlog.projections.ports import Sql as Sql
@@ -33,17 +32,16 @@ _HOMES = {
     "application": "Turnlog",
     "client": "Client",
     "commands.attachments": "Attachment",
-    "commands.context": "ToolContext TurnContext",
-    "commands.control": "TurnOutcome",
-    "commands.hooks": "Domain",
-    "commands.lifecycle.erase": "Receipt",
-    "commands.lifecycle.errors": "InvalidExportError",
-    "commands.lifecycle.importing": "Imported",
-    "commands.tools": "Tool tool",
+    "commands.agent.context": "ToolContext TurnContext",
+    "commands.follow_turn": "TurnOutcome",
+    "commands.agent.hooks": "Domain",
+    "commands.erasure.erase": "Receipt",
+    "commands.transfer.importing": "Imported",
+    "commands.agent.tools": "Tool tool",
     "domain.errors": (
         "ConfigurationError ConflictError ConversationBusyError ForbiddenError InvalidInputError LimitError "
         "MissingExtraError NotFoundError ProjectionLagError Refused StoreError StoreFullError StoreUnavailableError "
-        "ToolError TurnlogError UnavailableError"
+        "InvalidExportError ToolError TurnlogError UnavailableError"
     ),
     "projections.ports": "Projector Sql Table",
 }

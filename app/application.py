@@ -7,12 +7,12 @@ from typing import Any, Self
 
 from turnlog import wiring
 from turnlog.client import Client
-from turnlog.commands.hooks import Domain
-from turnlog.commands.models import Agent, Callback, Setup
+from turnlog.commands.agent.hooks import Domain
+from turnlog.commands.agent.models import Agent, Callback, Setup
+from turnlog.commands.agent.tools import Tool, as_tools
 from turnlog.commands.ports.model import Model
-from turnlog.commands.tools import Tool, as_tools
 from turnlog.domain.errors import ConfigurationError
-from turnlog.domain.names import check_owner
+from turnlog.domain.owner import check_owner
 from turnlog.features.debugging import DebuggingApp
 from turnlog.features.http import HttpApp
 from turnlog.features.integrations import IntegrationsApp

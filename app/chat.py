@@ -10,18 +10,18 @@ from typing import Any, Literal
 from turnlog.adapters.models.catalog import build_model
 from turnlog.adapters.models.mock import MockModel
 from turnlog.application import Turnlog
-from turnlog.commands.control import TurnOutcome
-from turnlog.commands.hooks import Domain
-from turnlog.commands.host.following import TERMINAL_APP, FollowedTurn
-from turnlog.commands.host.history import check_length
-from turnlog.commands.models import Setup
+from turnlog.commands.agent.hooks import Domain
+from turnlog.commands.agent.models import Setup
+from turnlog.commands.follow_turn import TurnOutcome
 from turnlog.commands.ports.model import Model
-from turnlog.commands.submit import Submission
+from turnlog.commands.send_message import Submission
 from turnlog.domain.errors import InvalidInputError, TurnlogError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.internal import ModelRequestEvent
 from turnlog.domain.events.turn import ApprovalRequestedEvent
-from turnlog.domain.names import check_name, check_owner
+from turnlog.domain.owner import check_name, check_owner
+from turnlog.host.following import TERMINAL_APP, FollowedTurn
+from turnlog.host.history import check_length
 
 __all__ = ["ChatError", "ChatOutcome", "ChatRequest", "build_provider", "run_chat", "select_runtime"]
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from turnlog.adapters.models.boundary import mark_request_boundary as mark_request_boundary
     from turnlog.adapters.models.boundary import suspend_request_boundary as suspend_request_boundary
     from turnlog.adapters.stream_chat import stream_chat as stream_chat
-    from turnlog.domain.events.timestamped import TimestampedEvent as TimestampedEvent
+    from turnlog.domain.events.base import TimestampedEvent as TimestampedEvent
     from turnlog.domain.memory.extraction import ExtractionFilter as ExtractionFilter
     from turnlog.domain.speech.segmenter import SentenceSegmenter as SentenceSegmenter
     from turnlog.domain.strategy.extractors import EventExtractor as EventExtractor
@@ -23,7 +23,7 @@ _HOMES = {
         "OpenAIPayloadMatch install_openai_request_observer mark_request_boundary suspend_request_boundary"
     ),
     "adapters.stream_chat": "stream_chat",
-    "domain.events.timestamped": "TimestampedEvent",
+    "domain.events.base": "TimestampedEvent",
     "domain.memory.extraction": "ExtractionFilter",
     "domain.speech.segmenter": "SentenceSegmenter",
     "domain.strategy.extractors": "EventExtractor tool_result_to_events",

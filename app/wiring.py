@@ -7,20 +7,20 @@ from contextlib import AsyncExitStack
 from turnlog.adapters.models.catalog import PROVIDERS, build_model
 from turnlog.adapters.store.opening import is_postgres, open_store
 from turnlog.adapters.store.store import SqlStore
-from turnlog.commands.conversations import Conversations
-from turnlog.commands.feeds import Feeds
-from turnlog.commands.history import History
-from turnlog.commands.hooks import Hooks
-from turnlog.commands.log import Log
-from turnlog.commands.logs import describe, get_logger
-from turnlog.commands.models import Models, Setup
+from turnlog.commands.agent.history import History
+from turnlog.commands.agent.hooks import Hooks
+from turnlog.commands.agent.models import Models, Setup
+from turnlog.commands.agent.request_log import Requests
 from turnlog.commands.ports.model import Model
 from turnlog.commands.ports.relay import Relay
-from turnlog.commands.requests import Requests
+from turnlog.commands.runtime.concurrency import cancel_all
+from turnlog.commands.runtime.conversations import Conversations
+from turnlog.commands.runtime.logger import describe, get_logger
+from turnlog.commands.runtime.repository import Log
+from turnlog.commands.runtime.subscriptions import Subscriptions
+from turnlog.commands.runtime.worker import Worker
+from turnlog.commands.runtime.writer import GroupWriter
 from turnlog.commands.services import Services
-from turnlog.commands.tasks import cancel_all
-from turnlog.commands.worker import Worker
-from turnlog.commands.writer import GroupWriter
 from turnlog.domain.errors import MissingExtraError
 from turnlog.domain.events.base import Recorded
 from turnlog.features.base import Runtime
@@ -53,7 +53,7 @@ async def assemble(
     hooks = Hooks()
 
     def committed(events: Sequence[Recorded], seconds: float) -> None:
-        feeds.publish(events)
+        subscriptions.publish(events)
         worker.notice(events)
         if relay:
             relay.publish(events)
@@ -65,9 +65,9 @@ async def assemble(
 
     log = Log(store, GroupWriter(store, settings.commit_window_ms / 1000, committed))
     stack.push_async_callback(log.aclose)
-    feeds = Feeds(log, _POLL_BESIDE_REDIS_SECONDS if settings.redis_url else _POLL_SECONDS)
+    subscriptions = Subscriptions(log, _POLL_BESIDE_REDIS_SECONDS if settings.redis_url else _POLL_SECONDS)
     services = Services(
-        settings, setup, hooks, models, log, feeds, Conversations(log), History(log), Requests(log), relay
+        settings, setup, hooks, models, log, subscriptions, Conversations(log), History(log), Requests(log), relay
     )
     read_models = ProjectionEngine(store, log=get_logger())
     stack.push_async_callback(read_models.aclose)
@@ -80,15 +80,15 @@ def start(stack: AsyncExitStack, runtime: Runtime, *, runs_turns: bool) -> None:
     services, worker = runtime.services, runtime.worker
 
     def deliver(events: Sequence[Recorded]) -> None:
-        services.feeds.publish(events)
+        services.subscriptions.publish(events)
         worker.notice(events, elsewhere=True)
 
     def wake(workers_too: bool) -> None:
-        services.feeds.nudge()
+        services.subscriptions.nudge()
         if workers_too:
             worker.nudge()
 
-    jobs: list[Callable[[], Awaitable[None]]] = [services.feeds.follow]
+    jobs: list[Callable[[], Awaitable[None]]] = [services.subscriptions.follow]
     if relay := services.relay:
         jobs.append(lambda: relay.listen(deliver, wake))
     if runs_turns:
@@ -100,7 +100,7 @@ def start(stack: AsyncExitStack, runtime: Runtime, *, runs_turns: bool) -> None:
         try:
             await worker.aclose(services.config.drain_seconds)
         finally:
-            services.feeds.close()
+            services.subscriptions.close()
             await cancel_all(tasks)
             await asyncio.gather(*(close() for close in services.hooks.on_close), return_exceptions=True)
 

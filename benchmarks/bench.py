@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from tests.support.servers import Postgres, ProgramMissing, Redis
+from tools.servers import Postgres, ProgramMissing, Redis
 
 SQLITE, POSTGRES = "SQLite", "PostgreSQL"
 _OUTSIDE_SETTINGS = ("TURNLOG_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "DBOS_", "OTEL_")

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import jwt
 
-from tests.support.servers import accepts, free_port, wait_until
+from tools.servers import accepts, free_port, wait_until
 
 
 @dataclass(frozen=True)

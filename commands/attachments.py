@@ -8,13 +8,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Self
 
-from turnlog.commands.clock import new_id, now
-from turnlog.commands.config import Config
-from turnlog.commands.log import Log
+from turnlog.commands.runtime.clock import new_id, now
+from turnlog.commands.runtime.config import Config
+from turnlog.commands.runtime.repository import Log
 from turnlog.domain.content import AttachmentPart, Message
 from turnlog.domain.errors import InvalidInputError, LimitError, NotFoundError
 from turnlog.domain.events.attachment import AttachmentStoredEvent
-from turnlog.domain.events.base import Owner, Recorded
+from turnlog.domain.events.base import Recorded
+from turnlog.domain.owner import Owner
 from turnlog.domain.text import scrub
 
 _SIGNATURES = {

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from turnlog.commands.config import Config
-from turnlog.commands.conversations import Conversations
-from turnlog.commands.feeds import Feeds
-from turnlog.commands.history import History
-from turnlog.commands.hooks import Hooks
-from turnlog.commands.log import Log
-from turnlog.commands.models import Models, Setup
+from turnlog.commands.agent.history import History
+from turnlog.commands.agent.hooks import Hooks
+from turnlog.commands.agent.models import Models, Setup
+from turnlog.commands.agent.request_log import Requests
 from turnlog.commands.ports.relay import Relay
 from turnlog.commands.ports.store import Store
-from turnlog.commands.requests import Requests
+from turnlog.commands.runtime.config import Config
+from turnlog.commands.runtime.conversations import Conversations
+from turnlog.commands.runtime.repository import Log
+from turnlog.commands.runtime.subscriptions import Subscriptions
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Services:
     hooks: Hooks
     models: Models
     log: Log
-    feeds: Feeds
+    subscriptions: Subscriptions
     conversations: Conversations
     history: History
     requests: Requests

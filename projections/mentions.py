@@ -3,11 +3,12 @@
 from collections.abc import Collection, Sequence
 from types import MappingProxyType
 
-from turnlog.domain.events.base import Logged, Owner
+from turnlog.domain.events.base import Logged
 from turnlog.domain.events.conversation import ConversationRenamedEvent
 from turnlog.domain.events.erasure import ErasedEvent
-from turnlog.domain.strategy.blocks import experiment_block, strategy_block
+from turnlog.domain.owner import Owner
 from turnlog.domain.strategy.events import EVENTS, ExperimentRecordedEvent, StrategyOpenedEvent
+from turnlog.domain.strategy.mention_text import experiment_block, strategy_block
 from turnlog.domain.strategy.state import StrategyState
 from turnlog.domain.strategy.strategy import strategy_id_of
 from turnlog.projections.columns import pack, parameter, unpack

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.needs import missing, running
-from tests.support.servers import Postgres, Redis
 from tests.support.service import launch, make_service, serve  # noqa: F401
+from tools.servers import Postgres, Redis
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -13,11 +13,10 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from turnlog.adapters.export import lines
-from turnlog.commands.lifecycle.blocking import Checkpoint
-from turnlog.commands.lifecycle.errors import InvalidExportError
-from turnlog.commands.lifecycle.importing import Line
 from turnlog.commands.ports.store import StoredRow
-from turnlog.domain.errors import InvalidInputError, NotFoundError
+from turnlog.commands.runtime.concurrency import Checkpoint
+from turnlog.commands.transfer.importing import Line
+from turnlog.domain.errors import InvalidExportError, InvalidInputError, NotFoundError
 
 File = str | os.PathLike[str] | IO[bytes]
 

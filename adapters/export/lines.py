@@ -10,13 +10,12 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from turnlog.adapters.store import mapper
-from turnlog.commands.lifecycle.errors import InvalidExportError
-from turnlog.commands.lifecycle.importing import Line
 from turnlog.commands.ports.store import StoredRow
-from turnlog.domain.errors import InvalidInputError, StoreError
+from turnlog.commands.transfer.importing import Line
+from turnlog.domain.errors import InvalidExportError, InvalidInputError, StoreError
 from turnlog.domain.events.base import to_datetime, to_microseconds
 from turnlog.domain.events.catalog import EVENT_CLASSES
-from turnlog.domain.names import LONGEST_KEY, LONGEST_OWNER_ID, check_name
+from turnlog.domain.owner import LONGEST_KEY, LONGEST_OWNER_ID, check_name
 
 FORMAT = 1
 MARK = "turnlog_export"

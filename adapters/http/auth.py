@@ -10,7 +10,7 @@ from turnlog.adapters.http.config import HttpConfig
 from turnlog.adapters.http.errors import UnauthorizedError
 from turnlog.adapters.http.tokens import Tokens
 from turnlog.domain.errors import ConfigurationError, ForbiddenError
-from turnlog.domain.names import check_owner
+from turnlog.domain.owner import check_owner
 
 _CALLER = "turnlog.caller"
 _READING = ("GET", "HEAD")

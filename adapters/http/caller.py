@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from turnlog.domain.events.base import Owner
+from turnlog.domain.owner import Owner
 
 
 class Caller(NamedTuple):

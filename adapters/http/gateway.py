@@ -11,11 +11,11 @@ from turnlog.adapters.http.config import HttpConfig
 from turnlog.adapters.http.filtering import EventFilter, shown
 from turnlog.adapters.http.rate_limit import RateLimit
 from turnlog.adapters.http.sse import EventStream
+from turnlog.commands.send_message import Started, Submission
 from turnlog.commands.services import Services
-from turnlog.commands.submit import Started, Submission
-from turnlog.domain.events.base import Event, Owner, Recorded
-from turnlog.domain.events.timestamped import TimestampedEvent
+from turnlog.domain.events.base import Event, Recorded, TimestampedEvent
 from turnlog.domain.events.turn import TextDeltaEvent, ThinkingDeltaEvent, ToolCallDeltaEvent
+from turnlog.domain.owner import Owner
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +70,7 @@ class Gateway:
     ) -> AsyncGenerator[list[TimestampedEvent], None]:
         """What the caller may see of a turn, in runs that are ready together, with adjacent deltas merged."""
         owner = await self.owner_for(caller, operation_id)
-        async with aclosing(self.services.feeds.batches(operation_id, owner, after)) as batches:
+        async with aclosing(self.services.subscriptions.batches(operation_id, owner, after)) as batches:
             async for opening, batch in batches:
                 if items := self._visible(caller, opening, batch):
                     yield items

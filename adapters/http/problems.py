@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from turnlog.adapters.http import errors as ours
-from turnlog.commands.logs import describe
+from turnlog.commands.runtime.logger import describe
 from turnlog.domain import errors
 from turnlog.domain.strategy.errors import WdkError
 

@@ -19,7 +19,7 @@ from turnlog.adapters.http.bodies import LimitedRequest
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.problems import documented, for_the_log, problem
 from turnlog.adapters.http.tokens import Tokens
-from turnlog.commands.logs import get_logger
+from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.errors import ConfigurationError, MissingExtraError
 
 PREFIX = "/api/v1"

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from turnlog.adapters.http.problems import for_the_log
-from turnlog.commands.logs import get_logger
+from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.errors import NotFoundError, UnavailableError
 
 _FRAME = {"type": "object", "properties": {name: {"type": "string"} for name in ("id", "event", "data")}}

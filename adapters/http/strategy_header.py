@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from turnlog.commands.log import Log
+from turnlog.commands.runtime.repository import Log
 from turnlog.domain.events.conversation import ConversationRenamedEvent
 from turnlog.domain.events.turn import UserMessageEvent
 from turnlog.domain.strategy.state import LOCAL_SITE, StrategyState

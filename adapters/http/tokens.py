@@ -13,9 +13,9 @@ import jwt
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.config import HttpConfig
 from turnlog.adapters.http.errors import UnauthorizedError
-from turnlog.commands.logs import get_logger
+from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.errors import ConfigurationError, InvalidInputError
-from turnlog.domain.names import check_owner
+from turnlog.domain.owner import check_owner
 
 _STRONG_BYTES = 32
 

@@ -9,9 +9,9 @@ from typing import Any
 from turnlog.adapters.langgraph.reading import field, text_of
 from turnlog.adapters.langgraph.transpiler import GraphRun
 from turnlog.adapters.models.prices import Listing
-from turnlog.commands.calling import call
-from turnlog.commands.context import TurnContext
+from turnlog.commands.agent.context import TurnContext
 from turnlog.commands.ports.model import TokenCounts
+from turnlog.commands.runtime.concurrency import call
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event

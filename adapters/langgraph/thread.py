@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from turnlog.adapters.langgraph.reading import field
-from turnlog.commands.context import TurnContext
+from turnlog.commands.agent.context import TurnContext
 from turnlog.domain.content import AttachmentPart, Message
 from turnlog.domain.text import canonical_json
 

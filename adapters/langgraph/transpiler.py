@@ -9,8 +9,7 @@ from turnlog.adapters.langgraph import reading
 from turnlog.adapters.langgraph.calls import Calls
 from turnlog.adapters.langgraph.reading import field, plain
 from turnlog.domain.events import turn as events
-from turnlog.domain.events.base import Event
-from turnlog.domain.events.timestamped import TimestampedEvent
+from turnlog.domain.events.base import Event, TimestampedEvent
 
 _STATE = ("input", "output", "chunk")
 _TEXTS = (events.TextDeltaEvent, events.ThinkingDeltaEvent)

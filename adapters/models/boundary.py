@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from enum import StrEnum
 from typing import Any, TypeVar
 
-from turnlog.commands.ports.model import Handoff
+from turnlog.commands.ports.model import RequestSent
 
 _Client = TypeVar("_Client")
 _TRANSCRIPT_KEYS = ("system", "instructions", "messages", "input")
@@ -44,8 +44,8 @@ class RequestObserver:
         else:
             self.match = OpenAIPayloadMatch.MISMATCHED
 
-    def handoff(self) -> Handoff:
-        return Handoff(self.match.value, self.body)
+    def handoff(self) -> RequestSent:
+        return RequestSent(self.match.value, self.body)
 
 
 _observer: ContextVar[RequestObserver | None] = ContextVar("turnlog_request_observer", default=None)

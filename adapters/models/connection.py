@@ -19,7 +19,7 @@ from turnlog.adapters.models.boundary import (
     is_sdk_client,
 )
 from turnlog.adapters.models.errors import ProviderFault, one_line
-from turnlog.commands.ports.model import Handoff, ModelError
+from turnlog.commands.ports.model import ModelError, RequestSent
 from turnlog.domain.errors import ConfigurationError, MissingExtraError
 
 
@@ -73,7 +73,7 @@ class Connection:
 
     async def events(
         self, resource: str, body: Mapping[str, Any], required: tuple[str, ...]
-    ) -> AsyncGenerator[Handoff | Any, None]:
+    ) -> AsyncGenerator[RequestSent | Any, None]:
         """The `Handoff`, then each event. Raises `ProviderFault`, or `ModelError` where the provider said nothing."""
         client = self._client or await asyncio.to_thread(self.open)
         observer = RequestObserver(body)

@@ -16,12 +16,12 @@ from turnlog.adapters.models.errors import ProviderFault, model_error
 from turnlog.adapters.models.prices import Listing
 from turnlog.adapters.models.transcript import Json, Reader, newest_user_index
 from turnlog.commands.ports.model import (
-    Handoff,
     ModelError,
     ModelItem,
     ModelRequest,
     Prepared,
     RequestRejectedError,
+    RequestSent,
     TokenCounts,
 )
 from turnlog.domain.content import AttachmentPart
@@ -110,7 +110,7 @@ class ProviderModel(ABC):
         try:
             async with aclosing(self._connection.events(endpoint.resource, prepared.body, endpoint.required)) as events:
                 async for event in events:
-                    if isinstance(event, Handoff):
+                    if isinstance(event, RequestSent):
                         yield event
                         continue
                     heard = True

@@ -15,8 +15,8 @@ from redis.exceptions import RedisError
 
 from turnlog.adapters.store import mapper
 from turnlog.adapters.store.store import SqlStore
-from turnlog.commands.logs import get_logger
-from turnlog.commands.tasks import stop_if_cancelled
+from turnlog.commands.runtime.concurrency import stop_if_cancelled
+from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.errors import ConfigurationError, StoreError, UnavailableError
 from turnlog.domain.events.base import Recorded
 

@@ -9,8 +9,8 @@ import threading
 import wave
 from typing import TYPE_CHECKING
 
-from turnlog.commands.host.threads import in_daemon_thread
-from turnlog.commands.ports.speech import SpeechError
+from turnlog.adapters.speech.port import SpeechError
+from turnlog.commands.runtime.concurrency import in_daemon_thread
 from turnlog.domain.errors import MissingExtraError
 
 if TYPE_CHECKING:

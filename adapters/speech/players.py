@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from turnlog.commands.ports.speech import SpeechError
+from turnlog.adapters.speech.port import SpeechError
 from turnlog.domain.errors import ConfigurationError
 
 _PROGRAMS = (

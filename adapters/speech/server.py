@@ -7,8 +7,8 @@ import urllib.request
 from typing import Any
 from urllib.parse import urlsplit
 
-from turnlog.commands.host.threads import in_daemon_thread
-from turnlog.commands.ports.speech import SpeechError, SpeechTimeoutError
+from turnlog.adapters.speech.port import SpeechError, SpeechTimeoutError
+from turnlog.commands.runtime.concurrency import in_daemon_thread
 from turnlog.domain.errors import ConfigurationError
 
 _LARGEST_CLIP = 64 * 2**20

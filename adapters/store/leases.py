@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from turnlog.adapters.store.sql import Backend, Statement, in_batches, inserts
-from turnlog.commands.ports.store import Attention, Lease
+from turnlog.commands.ports.store import Lease, PendingWork
 from turnlog.domain.events.base import Recorded, to_microseconds
 
 _WAKE = "UPDATE {leases} SET state = 'ready', worker = NULL, due_at = {now} WHERE operation_id = ? AND state = ?"
@@ -98,13 +98,13 @@ class SqlLeases:
                 RETURNING operation_id"""
             return {row[0] for row in sql.rows_in(statement, operation_ids, [int(seconds * 1000), worker])}
 
-    def attention(self, app: str, worker: str) -> Attention:
+    def attention(self, app: str, worker: str) -> PendingWork:
         with self._backend.single() as sql:
             statement = f"""
                 SELECT NULL, count(*), max(cancelled) FROM {{leases}} WHERE {_DUE}
                 UNION ALL SELECT operation_id, 0, 0 FROM {{leases}} WHERE cancelled = 1 AND worker = ?"""
             rows = sql.rows(statement, [app, worker])
-        return Attention(any(row[1] for row in rows), any(row[2] for row in rows), [row[0] for row in rows if row[0]])
+        return PendingWork(any(row[1] for row in rows), any(row[2] for row in rows), [row[0] for row in rows if row[0]])
 
     def unfinished(self) -> list[Lease]:
         with self._backend.single() as sql:

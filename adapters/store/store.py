@@ -16,7 +16,8 @@ from turnlog.adapters.store.schema import attachment_guards, event_inserts, inde
 from turnlog.adapters.store.sql import Backend, Transaction
 from turnlog.commands.ports.store import StoredRow
 from turnlog.domain.errors import VersionConflictError
-from turnlog.domain.events.base import Identity, Logged, Owner, Recorded
+from turnlog.domain.events.base import Identity, Logged, Recorded
+from turnlog.domain.owner import Owner
 from turnlog.projections.ports import Row, Sql
 
 _EVENTS = "SELECT originator_id, originator_version, topic, state FROM {events}"

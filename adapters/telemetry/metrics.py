@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, start_http_server
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from turnlog.adapters.telemetry.runs import Run
+from turnlog.adapters.telemetry.runs import ClaimedTurn
 from turnlog.commands.ports.store import Lease
 from turnlog.domain.errors import ConfigurationError, TurnlogError
 from turnlog.domain.events.base import Recorded
@@ -48,7 +48,7 @@ class Metrics:
             if type(recorded.event) is MessageEndEvent:
                 self._turns.labels(recorded.event.status).inc()
 
-    def observe(self, run: Run) -> "_FirstToken":
+    def observe(self, run: ClaimedTurn) -> "_FirstToken":
         return _FirstToken(self._first_token, None if run.resumed else run.submitted_at)
 
     def text(self) -> str:

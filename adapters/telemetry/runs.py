@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from turnlog.commands.logs import get_logger
+from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.turn import UserMessageEvent
 
@@ -16,7 +16,7 @@ _MOST_RUNS = 50_000
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class ClaimedTurn:
     operation_id: str
     opening: UserMessageEvent
     submitted_at: int
@@ -45,7 +45,7 @@ class RunFollower:
 
     def __init__(
         self,
-        observe: Sequence[Callable[[Run], RunObserver]],
+        observe: Sequence[Callable[[ClaimedTurn], RunObserver]],
         read_opening: Callable[[str], Awaitable[Sequence[Recorded]]],
     ) -> None:
         self._observe, self._read_opening = observe, read_opening
@@ -100,7 +100,7 @@ class RunFollower:
         if before and isinstance(opening := before[0].event, UserMessageEvent):  # Not so once it is erased.
             resumed = any(recorded.event.type == "turn_claimed" for recorded in before)
             model = next((name for recorded in before if (name := getattr(recorded.event, "model", ""))), "")
-            run = Run(claim.originator_id, opening, before[0].at, claim.at, resumed, model)
+            run = ClaimedTurn(claim.originator_id, opening, before[0].at, claim.at, resumed, model)
             followed.observers = [observe(run) for observe in self._observe]
 
     def _tell(self, followed: _Followed, recorded: Recorded) -> None:

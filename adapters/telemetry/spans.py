@@ -9,7 +9,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from turnlog.adapters.telemetry.runs import Run
+from turnlog.adapters.telemetry.runs import ClaimedTurn
 from turnlog.domain.content import Part, TextPart, ThinkingPart, ToolCallPart
 from turnlog.domain.events import internal
 from turnlog.domain.events import turn as public
@@ -23,7 +23,7 @@ _DELTAS = frozenset({"assistant_delta", "thinking_delta", "tool_call_delta"})
 class RunSpans:
     """Spans take the times of the events, so they don't depend on when a commit ended."""
 
-    def __init__(self, run: Run, tracer: Tracer, *, content: bool) -> None:
+    def __init__(self, run: ClaimedTurn, tracer: Tracer, *, content: bool) -> None:
         self._tracer, self._content, self._opening = tracer, content, run.opening
         self._tools: dict[str, Span] = {}
         self._chat: Span | None = None

@@ -11,7 +11,7 @@ from turnlog.domain.strategy.errors import InvalidStrategyError, quoted
 from turnlog.domain.strategy.graph import Step
 from turnlog.domain.strategy.operators import Colocation
 from turnlog.domain.strategy.parameters import encode_parameters
-from turnlog.domain.strategy.reading import Draft, read_snapshot
+from turnlog.domain.strategy.plans import Draft, read_snapshot
 from turnlog.domain.text import canonical_json
 
 BOOLEAN_PREFIX = "boolean_question_"

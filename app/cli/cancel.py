@@ -42,7 +42,7 @@ def cancel(
 async def _cancel(app: "Turnlog", operation_id: str) -> tuple[bool, str | None]:
     import asyncio
 
-    from turnlog.commands import control
+    from turnlog.commands import follow_turn as control
 
     async with app:
         services, status = app._open.services, None

@@ -81,7 +81,7 @@ async def _chat(request: "ChatRequest", model: str | None, app: "Turnlog | None"
 
 async def _ask(request: "ApprovalRequestedEvent") -> bool:
     from turnlog.cli.chat_output import approval_question, is_yes
-    from turnlog.commands.host.threads import in_daemon_thread
+    from turnlog.commands.runtime.concurrency import in_daemon_thread
 
     print(approval_question(request), end="", file=sys.stderr, flush=True)
     # Unbuffered, because a thread that still holds stdin's buffer makes Python abort as it exits.
@@ -89,7 +89,7 @@ async def _ask(request: "ApprovalRequestedEvent") -> bool:
 
 
 def _read_stdin() -> str:
-    from turnlog.commands.host.prompt_file import decode_text
+    from turnlog.host.prompt_file import decode_text
 
     try:
         return decode_text(sys.stdin.buffer.read() if sys.stdin else b"").removesuffix("\n")

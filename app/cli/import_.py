@@ -11,7 +11,7 @@ from turnlog.cli.terminal import note, print_json, say
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:
-    from turnlog.commands.lifecycle.importing import Imported
+    from turnlog.commands.transfer.importing import Imported
 
 
 def register(cli: typer.Typer) -> None:

@@ -9,7 +9,7 @@ from turnlog.cli.reading import progress_bar, projecting_app
 from turnlog.cli.terminal import note, print_json, say
 
 if TYPE_CHECKING:
-    from turnlog.commands.rebuild import Rebuilt
+    from turnlog.commands.operating.rebuild import Rebuilt
 
 
 def register(cli: typer.Typer) -> None:

@@ -12,7 +12,7 @@ from turnlog.cli.terminal import print_json
 from turnlog.domain.errors import NotFoundError
 
 if TYPE_CHECKING:
-    from turnlog.commands.replay import Replay
+    from turnlog.commands.debugging.replay import Replay
 
 
 def register(cli: typer.Typer) -> None:
@@ -40,7 +40,7 @@ def replay(
     """
 
     async def work() -> None:
-        from turnlog.commands.replay import Replay
+        from turnlog.commands.debugging.replay import Replay
         from turnlog.features.lifecycle import is_export
 
         # A file that is no export may share its name with a stream. A broken export deserves its own error.

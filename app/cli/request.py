@@ -14,8 +14,8 @@ from turnlog.domain.errors import InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:
     from turnlog import Turnlog
+    from turnlog.commands.agent.request_log import PastRequest
     from turnlog.commands.ports.store import Store
-    from turnlog.commands.requests import PastRequest
 
 OperationArgument = Annotated[
     str, typer.Argument(metavar="OPERATION", help="An operation id, or an export file for its last turn.")
@@ -39,7 +39,7 @@ def request(
     """
 
     async def work() -> "PastRequest":
-        from turnlog.commands.requests import past_request
+        from turnlog.commands.agent.request_log import past_request
 
         async with found_turn(operation, dsn) as (store, operation_id):
             return past_request(store, operation_id, attempt)

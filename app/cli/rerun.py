@@ -10,7 +10,7 @@ from turnlog.cli.request import OperationArgument, found_turn
 from turnlog.cli.terminal import complain, console, note, one_line, print_json, safe, say
 
 if TYPE_CHECKING:
-    from turnlog.commands.rerun.report import Rerun, Side
+    from turnlog.commands.debugging.report import Rerun, Side
 
 
 def register(cli: typer.Typer) -> None:

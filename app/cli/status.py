@@ -9,7 +9,7 @@ from turnlog.cli.terminal import complain, one_line, print_json, print_table, sa
 from turnlog.domain.errors import StoreUnavailableError
 
 if TYPE_CHECKING:
-    from turnlog.commands.status import Status
+    from turnlog.commands.operating.status import Status
 
 _MOST_ROWS = 50
 
@@ -34,7 +34,7 @@ def status(dsn: DsnOption = None, as_json: JsonOption = False) -> None:
 
 
 async def _status(dsn: str | None) -> "Status":
-    from turnlog.commands.status import Status
+    from turnlog.commands.operating.status import Status
 
     try:
         async with reading_app(dsn) as app:

@@ -7,11 +7,11 @@ from decimal import Decimal
 
 from turnlog.cli.reading import dollars
 from turnlog.cli.terminal import one_line, safe
-from turnlog.commands.replay import ReplayedEvent
-from turnlog.domain.conversation import Conversation
+from turnlog.commands.debugging.replay import ReplayedEvent
+from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.events import conversation, internal, turn
 from turnlog.domain.events.base import Recorded
-from turnlog.domain.turn import Turn
+from turnlog.domain.turn.aggregate import Turn
 from turnlog.projections.columns import Tokens
 from turnlog.projections.usage import overall
 

@@ -9,7 +9,7 @@ from turnlog.cli.reading import progress_bar, projecting_app
 from turnlog.cli.terminal import complain, note, one_line, print_json, say
 
 if TYPE_CHECKING:
-    from turnlog.commands.verify import Report
+    from turnlog.commands.operating.verify import Report
 
 
 def register(cli: typer.Typer) -> None:

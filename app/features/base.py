@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
-from turnlog.commands.models import Setup
+from turnlog.commands.agent.models import Setup
 from turnlog.commands.ports.model import Model
+from turnlog.commands.runtime.worker import Worker
 from turnlog.commands.services import Services
-from turnlog.commands.worker import Worker
 from turnlog.domain.errors import ConfigurationError
-from turnlog.domain.events.base import Owner
+from turnlog.domain.owner import Owner
 from turnlog.projections.engine import ProjectionEngine
 from turnlog.projections.ports import Projector
 from turnlog.settings import Settings

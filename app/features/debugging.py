@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from turnlog.adapters.models.catalog import PROVIDERS, build_unsent_model
 from turnlog.adapters.store.opening import open_store
-from turnlog.commands.control import opening_of
-from turnlog.commands.models import Models
+from turnlog.commands.agent.models import Models
+from turnlog.commands.agent.request_log import past_request
+from turnlog.commands.follow_turn import opening_of
 from turnlog.commands.ports.model import Model
 from turnlog.commands.ports.store import Store
-from turnlog.commands.requests import past_request
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 from turnlog.features.base import AppBase
 
 if TYPE_CHECKING:
-    from turnlog.commands.rerun.report import Rerun
+    from turnlog.commands.debugging.report import Rerun
 
 _PAGE = 1_000
 
@@ -46,8 +46,8 @@ async def rerun_turn(
 ) -> "Rerun":
     """`as_recorded` takes the prompt, tools and model from the turn's own request, for want of its application."""
     from turnlog.adapters.models import bodies
-    from turnlog.commands.rerun.recording import Recording
-    from turnlog.commands.rerun.running import rerun, use_recorded_setup
+    from turnlog.commands.debugging.recording import Recording
+    from turnlog.commands.debugging.rerun import rerun, use_recorded_setup
 
     recording = await asyncio.to_thread(Recording.read, source, operation_id)
     recording.check()

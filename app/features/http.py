@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, cast
 
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.rate_limit import RateLimit
+from turnlog.commands.operating.status import Status, status
 from turnlog.commands.ports.model import Model
-from turnlog.commands.status import Status, status
 from turnlog.domain.errors import ConfigurationError, InvalidInputError, MissingExtraError
-from turnlog.domain.names import check_owner
+from turnlog.domain.owner import check_owner
 from turnlog.features.base import AppBase
 
 if TYPE_CHECKING:

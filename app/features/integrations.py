@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from turnlog.commands.context import TurnContext
-from turnlog.commands.tools import Tool
+from turnlog.commands.agent.context import TurnContext
+from turnlog.commands.agent.tools import Tool
 from turnlog.domain.errors import ConfigurationError, MissingExtraError
 from turnlog.domain.events.base import Recorded
 from turnlog.features.base import AppBase, Runtime
@@ -17,7 +17,7 @@ from turnlog.features.base import AppBase, Runtime
 if TYPE_CHECKING:
     from turnlog.adapters.mcp.toolbox import McpToolbox
     from turnlog.adapters.telemetry.metrics import Metrics
-    from turnlog.adapters.telemetry.runs import Run, RunObserver
+    from turnlog.adapters.telemetry.runs import ClaimedTurn, RunObserver
 
 
 class IntegrationsApp(AppBase):
@@ -70,7 +70,7 @@ class IntegrationsApp(AppBase):
         runtime.services.hooks.tools.append(tools)
         runtime.services.hooks.on_close.append(close)
 
-    def _span_observers(self) -> "list[Callable[[Run], RunObserver]]":
+    def _span_observers(self) -> "list[Callable[[ClaimedTurn], RunObserver]]":
         settings = self._settings
         if settings.otel is False or not (settings.otel or "opentelemetry.trace" in sys.modules):
             return []
@@ -85,7 +85,7 @@ class IntegrationsApp(AppBase):
 
         return [partial(RunSpans, tracer=provider.get_tracer("turnlog"), content=settings.otel_content)]
 
-    def _metric_observers(self, runtime: Runtime) -> "list[Callable[[Run], RunObserver]]":
+    def _metric_observers(self, runtime: Runtime) -> "list[Callable[[ClaimedTurn], RunObserver]]":
         settings, store, hooks = self._settings, runtime.services.store, runtime.services.hooks
         if not (settings.metrics or settings.metrics_port):
             return []

@@ -11,17 +11,17 @@ from turnlog.adapters.export import files
 from turnlog.adapters.export.files import File
 from turnlog.adapters.export.files import is_export as is_export
 from turnlog.adapters.store.opening import open_store
-from turnlog.commands.control import opening_of
-from turnlog.commands.lifecycle.aftermath import clean_up
-from turnlog.commands.lifecycle.blocking import Checkpoint, interruptible
-from turnlog.commands.lifecycle.erase import Receipt, Scope, erase
-from turnlog.commands.lifecycle.exporting import exported
-from turnlog.commands.lifecycle.fork import fork
-from turnlog.commands.lifecycle.importing import Imported, import_lines
-from turnlog.commands.lifecycle.revise import Revision, arguments_of
+from turnlog.commands.branching.edit import Revision, arguments_of
+from turnlog.commands.branching.fork import fork
+from turnlog.commands.erasure.erase import Receipt, Scope, erase
+from turnlog.commands.erasure.purge import purge
+from turnlog.commands.follow_turn import opening_of
 from turnlog.commands.ports.store import Store
-from turnlog.commands.submit import Started, Submission
-from turnlog.domain.names import check_name
+from turnlog.commands.runtime.concurrency import Checkpoint, interruptible
+from turnlog.commands.send_message import Started, Submission
+from turnlog.commands.transfer.exporting import exported
+from turnlog.commands.transfer.importing import Imported, import_lines
+from turnlog.domain.owner import check_name
 from turnlog.features.base import AppBase, ClientBase
 from turnlog.features.turns import TurnArguments, submission
 from turnlog.projections.engine.folding import ProjectorError
@@ -109,7 +109,7 @@ class LifecycleApp(AppBase):
         imported = await interruptible(lambda checkpoint: _import(runtime.services.store, source, checkpoint))
         runtime.worker.nudge()
         if imported.erased:
-            await clean_up(runtime.services, runtime.read_models, vacuum=True)
+            await purge(runtime.services, runtime.read_models, vacuum=True)
         if imported.added:
             with contextlib.suppress(ProjectorError):  # The events are in, and `turnlog status` shows what stopped.
                 await runtime.read_models.catch_up()

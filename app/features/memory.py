@@ -4,12 +4,11 @@ import asyncio
 from typing import cast
 
 from turnlog.adapters.embeddings import OnnxEmbedder
-from turnlog.commands.memory.meaning import Meanings
+from turnlog.commands.memory.embeddings import Embeddings
+from turnlog.commands.memory.feature import TurnMemory
 from turnlog.commands.memory.memory import Memory
 from turnlog.commands.memory.service import MemoryService
-from turnlog.commands.memory.turns import TurnMemory
-from turnlog.domain.events.base import Owner
-from turnlog.domain.names import check_owner
+from turnlog.domain.owner import Owner, check_owner
 from turnlog.features.base import AppBase, ClientBase, Runtime
 from turnlog.projections.memory.projector import MemoryProjector
 
@@ -32,8 +31,8 @@ class MemoryApp(AppBase):
         super()._install(runtime)
         settings, services = self._settings, runtime.services
         runtime.read_models.add(MemoryProjector())
-        meanings = Meanings(OnnxEmbedder(settings.embeddings)) if settings.embeddings else None
-        self._memory_service = MemoryService(services.log, runtime.read_models, meanings, settings.max_message_chars)
+        embeddings = Embeddings(OnnxEmbedder(settings.embeddings)) if settings.embeddings else None
+        self._memory_service = MemoryService(services.log, runtime.read_models, embeddings, settings.max_message_chars)
         if settings.enable_hms:
             TurnMemory(
                 self._memory_service,
@@ -42,8 +41,8 @@ class MemoryApp(AppBase):
             ).install(services.hooks)
 
     async def _prepare(self) -> None:
-        if meanings := self._memory_service.meanings:
-            await asyncio.to_thread(meanings.embedder.load)
+        if embeddings := self._memory_service.embeddings:
+            await asyncio.to_thread(embeddings.embedder.load)
 
 
 class MemoryClient(ClientBase):

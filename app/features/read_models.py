@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import UTC, date, datetime
 from typing import Any, TypeVar
 
-from turnlog.commands.rebuild import Rebuilt, rebuild
-from turnlog.commands.replay import Replay
-from turnlog.commands.verify import Report, verify
+from turnlog.commands.debugging.replay import Replay
+from turnlog.commands.operating.rebuild import Rebuilt, rebuild
+from turnlog.commands.operating.verify import Report, verify
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 from turnlog.features.base import AppBase, ClientBase, Runtime
 from turnlog.projections.engine import ProjectorStatus

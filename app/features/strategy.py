@@ -8,18 +8,18 @@ from pydantic import SecretStr
 from turnlog.adapters.catalog.backend import CatalogBackend
 from turnlog.adapters.catalog.folder import SAMPLE_CATALOG, CatalogFolder
 from turnlog.adapters.wdk.sites import SITES, address_of
-from turnlog.commands.calling import call
-from turnlog.commands.context import TurnContext
+from turnlog.commands.agent.context import TurnContext
 from turnlog.commands.ports.search import SearchBackend, Site
-from turnlog.commands.strategy.exchange import Exchange
+from turnlog.commands.runtime.concurrency import call
 from turnlog.commands.strategy.experiments import Experiments
 from turnlog.commands.strategy.extraction import Extraction
 from turnlog.commands.strategy.mentions import Mentions
+from turnlog.commands.strategy.repository import StrategyRepository
+from turnlog.commands.strategy.site_sync import SiteSync
 from turnlog.commands.strategy.strategies import Strategies
 from turnlog.commands.strategy.tools import strategy_domain
-from turnlog.commands.strategy.workshop import Workshop
-from turnlog.domain.events.base import Owner
 from turnlog.domain.options import Mention
+from turnlog.domain.owner import Owner
 from turnlog.domain.strategy.state import LOCAL_SITE
 from turnlog.features.base import AppBase, ClientBase, Runtime
 from turnlog.projections.mentions import MentionsProjector
@@ -66,16 +66,16 @@ class Backends:
 
 
 class StrategyApp(AppBase):
-    _workshop: Workshop
+    _repository: StrategyRepository
 
     def _install(self, runtime: Runtime) -> None:
         super()._install(runtime)
         services, backends = runtime.services, Backends(self._settings)
-        self._workshop = Workshop(services.log, services.conversations, backends, self._settings.max_steps)
-        extraction = Extraction(self._workshop, self._settings.extractors)
+        self._repository = StrategyRepository(services.log, services.conversations, backends, self._settings.max_steps)
+        extraction = Extraction(self._repository, self._settings.extractors)
         runtime.read_models.add(StrategiesProjector())
         runtime.read_models.add(MentionsProjector())
-        self._setup.domains["strategy"] = strategy_domain(self._workshop, extraction)
+        self._setup.domains["strategy"] = strategy_domain(self._repository, extraction)
         services.hooks.on_result.append(extraction.on_result)
         services.hooks.context.append(Mentions(runtime.read_models, services.config.max_mentions).turn_context)
         services.hooks.on_close.append(backends.close)
@@ -97,9 +97,9 @@ class StrategyClient(ClientBase):
         return await resolver.build_context(self._owner, mentions)
 
     @property
-    def _site_exchange(self) -> Exchange:
-        return Exchange(*self._strategy_parts())
+    def _site_sync(self) -> SiteSync:
+        return SiteSync(*self._strategy_parts())
 
-    def _strategy_parts(self) -> tuple[Workshop, ReadModels, Owner]:
+    def _strategy_parts(self) -> tuple[StrategyRepository, ReadModels, Owner]:
         read_models = self._open.read_models
-        return cast(StrategyApp, self._app)._workshop, read_models, self._owner
+        return cast(StrategyApp, self._app)._repository, read_models, self._owner

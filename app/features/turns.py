@@ -3,15 +3,14 @@
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
-from turnlog.commands import control
+from turnlog.commands import follow_turn as control
 from turnlog.commands.attachments import Attachment
-from turnlog.commands.control import TurnOutcome
-from turnlog.commands.submit import Started, Submission, submit
+from turnlog.commands.follow_turn import TurnOutcome
+from turnlog.commands.send_message import Started, Submission, submit
 from turnlog.domain.errors import InvalidInputError
-from turnlog.domain.events.base import Logged
-from turnlog.domain.events.timestamped import TimestampedEvent
-from turnlog.domain.names import check_name
+from turnlog.domain.events.base import Logged, TimestampedEvent
 from turnlog.domain.options import Mention, OnBusy, ReasoningEffort
+from turnlog.domain.owner import check_name
 from turnlog.domain.text import scrub
 from turnlog.features.base import AppBase, ClientBase
 

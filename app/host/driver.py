@@ -5,19 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from turnlog.client import Client
-from turnlog.commands.calling import call
-from turnlog.commands.context import TurnContext
-from turnlog.commands.host.following import FollowedTurn
-from turnlog.commands.host.history import HostHistory, Role
-from turnlog.commands.host.prompt_file import PromptFile
-from turnlog.commands.host.speaker import Speaker, check_speed
+from turnlog.commands.agent.context import TurnContext
 from turnlog.commands.ports.model import Model
+from turnlog.commands.runtime.concurrency import call
 from turnlog.domain.errors import InvalidInputError, TurnlogError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.turn import ApprovalRequestedEvent, AttemptSupersededEvent
-from turnlog.domain.names import check_name
+from turnlog.domain.owner import check_name
+from turnlog.host.following import FollowedTurn
+from turnlog.host.history import HostHistory, Role
+from turnlog.host.prompt_file import PromptFile
 from turnlog.host.protocol import Message, SendCancelledError, SendError, Tier
 from turnlog.host.sending import Listener, detached
+from turnlog.host.speaker import Speaker, check_speed
 
 
 class Screen(Protocol):

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from turnlog.commands.ports.model import Model
-from turnlog.commands.submit import Submission
-from turnlog.commands.turn.state import Given
+from turnlog.commands.runtime.claim import DetachedContext
+from turnlog.commands.send_message import Submission
 from turnlog.domain.content import text_message
 from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.events import turn as events
@@ -23,7 +23,7 @@ def detached(context: Sequence[Mapping[str, Any]], model: str | Model | None, st
     messages = [text_message(role, text) for role, text in said if role != "system"]
     if not messages:
         raise InvalidInputError("The context has no message to answer.")
-    return Submission(text=messages[-1].text, stream_id=stream_id, given=Given(system, messages, model))
+    return Submission(text=messages[-1].text, stream_id=stream_id, given=DetachedContext(system, messages, model))
 
 
 def _is_message(message: object) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
-from turnlog.commands.config import Config
+from turnlog.commands.runtime.config import Config
 from turnlog.domain.errors import ConfigurationError
 from turnlog.settings.http import HttpSettings
 from turnlog.settings.integrations import IntegrationSettings

@@ -9,11 +9,11 @@ import contextlib
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
-from turnlog.commands.log import Log
-from turnlog.commands.logs import describe, get_logger
-from turnlog.commands.memory.meaning import Meanings
+from turnlog.commands.memory.embeddings import Embeddings
+from turnlog.commands.runtime.logger import describe, get_logger
+from turnlog.commands.runtime.repository import Log
 from turnlog.domain.errors import NotFoundError, TurnlogError, UnavailableError, VersionConflictError
-from turnlog.domain.events.base import Event, Owner, Recorded
+from turnlog.domain.events.base import Event, Recorded
 from turnlog.domain.events.turn import UserMessageEvent
 from turnlog.domain.memory import events as ev
 from turnlog.domain.memory.change import MemoryChange
@@ -21,6 +21,7 @@ from turnlog.domain.memory.consolidation import Lesson, consolidate
 from turnlog.domain.memory.ops import checked
 from turnlog.domain.memory.secrets import without_secrets
 from turnlog.domain.memory.statements import SHARED_PREFIX
+from turnlog.domain.owner import Owner
 from turnlog.domain.strategy.selection import parse_selected_nodes
 from turnlog.projections.memory.graph import Job, OwnNodes, pending_jobs
 from turnlog.projections.memory.tables import NAME
@@ -35,8 +36,8 @@ _LESSON_TYPES = ("user_message", "activation", "memory_extracted")
 
 
 class Consolidator:
-    def __init__(self, log: Log, read_models: ReadModels, meanings: Meanings | None) -> None:
-        self._log, self._read_models, self._meanings = log, read_models, meanings
+    def __init__(self, log: Log, read_models: ReadModels, embeddings: Embeddings | None) -> None:
+        self._log, self._read_models, self._embeddings = log, read_models, embeddings
         self._locks: WeakValueDictionary[Owner, asyncio.Lock] = WeakValueDictionary()
         self._nudged = asyncio.Event()
         self._scheduled_here: set[Owner] = set()
@@ -115,9 +116,9 @@ class Consolidator:
         if lesson is None:
             return [ev.MemoryConsolidatedEvent()]
         events = await self._read_models.query(NAME, lambda sql: consolidate(lesson, OwnNodes(sql, job.owner)))
-        if meanings := self._meanings:
+        if embeddings := self._embeddings:
             try:
-                return await asyncio.to_thread(lambda: [meanings.embedded(event) for event in events])
+                return await asyncio.to_thread(lambda: [embeddings.embedded(event) for event in events])
             except Exception as error:  # What was learned is still found by its words.
                 get_logger().warning("embedding_failed", error=describe(error))
         return events

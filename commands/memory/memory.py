@@ -5,10 +5,10 @@ import builtins
 from collections.abc import Callable, Sequence
 from datetime import date, datetime
 
-from turnlog.commands.clock import now
 from turnlog.commands.memory.service import MemoryService
+from turnlog.commands.runtime.clock import now
 from turnlog.domain.errors import ForbiddenError, InvalidInputError, LimitError, NotFoundError
-from turnlog.domain.events.base import Owner, to_datetime
+from turnlog.domain.events.base import to_datetime
 from turnlog.domain.memory.consolidation import echoes
 from turnlog.domain.memory.dates import parse_time
 from turnlog.domain.memory.entry import MemoryEntry, MemoryGraph, MemoryHit, MemorySource
@@ -18,6 +18,7 @@ from turnlog.domain.memory.ops import LAYERS
 from turnlog.domain.memory.ranking import FOLLOWS
 from turnlog.domain.memory.secrets import redact
 from turnlog.domain.memory.statements import from_text
+from turnlog.domain.owner import Owner
 from turnlog.domain.text import scrub
 from turnlog.projections.memory.graph import Graph, OwnNodes
 from turnlog.projections.memory.search import search
@@ -60,7 +61,7 @@ class Memory:
         links = []
         if follows is not None:
             follows = (await self._changeable(follows)).id
-        meanings = self._service.meanings
+        embeddings = self._service.embeddings
 
         def state() -> GraphNodeCreatedEvent:
             said = from_text(
@@ -72,9 +73,9 @@ class Memory:
                 importance=importance,
                 shared=self._is_shared,
             )
-            return meanings.embedded(said) if meanings else said
+            return embeddings.embedded(said) if embeddings else said
 
-        said = await asyncio.to_thread(state) if meanings or len(text) > _LONG_TEXT else state()
+        said = await asyncio.to_thread(state) if embeddings or len(text) > _LONG_TEXT else state()
         if follows is not None:
             links.append(GraphEdgeCreatedEvent(source=said.node_id, target=follows, relationship=FOLLOWS))
         await self._service.write(self._owner, [said, *links])

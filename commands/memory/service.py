@@ -5,13 +5,14 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from turnlog.commands.clock import new_id, now
-from turnlog.commands.log import Log
 from turnlog.commands.memory.consolidator import Consolidator
-from turnlog.commands.memory.meaning import Meanings
+from turnlog.commands.memory.embeddings import Embeddings
+from turnlog.commands.runtime.clock import new_id, now
+from turnlog.commands.runtime.repository import Log
 from turnlog.domain.errors import ProjectionLagError
-from turnlog.domain.events.base import Event, Owner
+from turnlog.domain.events.base import Event
 from turnlog.domain.memory.change import MemoryChange
+from turnlog.domain.owner import Owner
 from turnlog.projections.memory.graph import Graph, pending_jobs
 from turnlog.projections.memory.tables import NAME
 from turnlog.projections.ports import ReadModels, Sql
@@ -22,11 +23,11 @@ _WRITES_AHEAD = 512
 
 
 class MemoryService:
-    def __init__(self, log: Log, read_models: ReadModels, meanings: Meanings | None, longest_text: int) -> None:
-        self.meanings = meanings
-        self.near = meanings.near if meanings else None
+    def __init__(self, log: Log, read_models: ReadModels, embeddings: Embeddings | None, longest_text: int) -> None:
+        self.embeddings = embeddings
+        self.near = embeddings.near if embeddings else None
         self.longest_text = longest_text
-        self.consolidator = Consolidator(log, read_models, meanings)
+        self.consolidator = Consolidator(log, read_models, embeddings)
         self._log, self._read_models = log, read_models
         self._pace = asyncio.Lock()
         self._writes = 0

@@ -59,7 +59,7 @@ class TokenCounts:
 
 
 @dataclass(frozen=True, slots=True)
-class Handoff:
+class RequestSent:
     """The request left the SDK. `body` is what it really held, if that could be seen."""
 
     match: Match
@@ -75,7 +75,7 @@ class ModelReply:
     """`end_turn`, `tool_use`, `max_tokens`, `refusal`, `pause_turn` (call again as it is), or the provider's word."""
 
 
-ModelItem = str | Event | TokenCounts | Handoff | ModelReply
+ModelItem = str | Event | TokenCounts | RequestSent | ModelReply
 """A `str` is a piece of the answer's text. Events are thinking and tool call deltas, notices and extensions."""
 
 

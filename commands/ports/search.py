@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from turnlog.commands.context import TurnContext
+from turnlog.commands.agent.context import TurnContext
 from turnlog.domain.errors import TurnlogError
 from turnlog.domain.strategy.events import Link
 from turnlog.domain.strategy.graph import Step
 from turnlog.domain.strategy.parameters import Search
-from turnlog.domain.strategy.reading import Draft
+from turnlog.domain.strategy.plans import Draft
 from turnlog.domain.strategy.state import StrategyState
 
 

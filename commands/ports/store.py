@@ -3,7 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from turnlog.domain.events.base import Identity, Owner, Recorded
+from turnlog.domain.events.base import Identity, Recorded
+from turnlog.domain.owner import Owner
 from turnlog.projections.ports import Database, Sql
 
 
@@ -30,7 +31,7 @@ class Lease(NamedTuple):
     cancelled: bool
 
 
-class Attention(NamedTuple):
+class PendingWork(NamedTuple):
     """What a worker should look at."""
 
     due: bool
@@ -51,7 +52,7 @@ class Leases(Protocol):
     def renew(self, worker: str, operation_ids: Collection[str], seconds: float) -> set[str]:
         """Extend leases, and give those that were extended."""
 
-    def attention(self, app: str, worker: str) -> Attention: ...
+    def attention(self, app: str, worker: str) -> PendingWork: ...
 
     def unfinished(self) -> list[Lease]: ...
 

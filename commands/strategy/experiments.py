@@ -11,13 +11,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from turnlog.commands.strategy.editor import StrategyEditor
+from turnlog.commands.strategy.repository import StrategyRepository
 from turnlog.commands.strategy.strategies import check_numbers
-from turnlog.commands.strategy.workbench import Workbench
-from turnlog.commands.strategy.workshop import Workshop
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.errors import InvalidInputError, LimitError, NotFoundError
-from turnlog.domain.events.base import Owner
-from turnlog.domain.names import check_name
+from turnlog.domain.owner import Owner, check_name
 from turnlog.domain.strategy.errors import IdListError, faults, quoted
 from turnlog.domain.strategy.events import ExperimentRecordedEvent
 from turnlog.domain.strategy.experiment import Experiment
@@ -35,8 +34,8 @@ _DEEPEST = 16
 
 
 class Experiments:
-    def __init__(self, workshop: Workshop, read_models: ReadModels, owner: Owner) -> None:
-        self._workshop, self._read_models, self._owner = workshop, read_models, owner
+    def __init__(self, repository: StrategyRepository, read_models: ReadModels, owner: Owner) -> None:
+        self._repository, self._read_models, self._owner = repository, read_models, owner
 
     async def evaluate(
         self,
@@ -56,24 +55,24 @@ class Experiments:
         if not experiment.positive_controls and not experiment.negative_controls:
             raise InvalidInputError("An evaluation needs at least one positive or negative control id.")
 
-        async def run(bench: Workbench) -> None:
-            evaluated, records = await bench.records(step_id, None)
-            step = bench.state.steps[evaluated]
+        async def run(editor: StrategyEditor) -> None:
+            evaluated, records = await editor.records(step_id, None)
+            step = editor.state.steps[evaluated]
             subject = {
-                "name": experiment.name or bench.state.name,
-                "strategy_id": bench.state.stream_id,
+                "name": experiment.name or editor.state.name,
+                "strategy_id": editor.state.stream_id,
                 "step_id": step.id,
-                "site_id": bench.site_id,
+                "site_id": editor.site_id,
                 "search_name": step.search_name,
                 "record_type": step.record_type,
                 "parameters": step.parameters,
             }
             scored = await asyncio.to_thread(experiment.scored, (record["id"] for record in records))
             # Or an experiment could outlive a conversation that is being deleted, with its name and parameters.
-            bench.strategy.fence()
-            bench.companions.append(self._recorded(scored.model_copy(update=subject), bench.conversation_id))
+            editor.strategy.fence()
+            editor.companions.append(self._recorded(scored.model_copy(update=subject), editor.conversation_id))
 
-        await self._workshop.edit(self._owner, strategy_id, run)
+        await self._repository.edit(self._owner, strategy_id, run)
         return await self.get(experiment.id)
 
     async def record(
@@ -115,7 +114,7 @@ class Experiments:
             return experiment if result_ids is None else experiment.scored(_ids(result_ids, "the result ids"))
 
         recorded = self._recorded(await asyncio.to_thread(make), None)
-        await self._workshop.log.save(recorded)
+        await self._repository.log.save(recorded)
         return await self.get(recorded.id)
 
     async def get(self, experiment_id: str) -> ExperimentView:

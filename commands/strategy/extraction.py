@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from turnlog.commands.context import ToolContext
-from turnlog.commands.strategy.workshop import Workshop
-from turnlog.commands.tools import ToolOutput
+from turnlog.commands.agent.context import ToolContext
+from turnlog.commands.agent.tools import ToolOutput
+from turnlog.commands.strategy.repository import StrategyRepository
 from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.internal import DiagnosticEvent
 from turnlog.domain.events.turn import ExtensionEvent, NoticeEvent
 from turnlog.domain.strategy import extractors as registry
 from turnlog.domain.strategy.extractors import AnyExtractor, ProtocolEvent, Result
-from turnlog.domain.strategy.reading import read_snapshot
+from turnlog.domain.strategy.plans import read_snapshot
 from turnlog.domain.strategy.state import StrategyState
 from turnlog.domain.strategy.views import present, snapshot_view
 from turnlog.domain.text import nests_deeper_than, scrub_deep
@@ -31,8 +31,8 @@ class ExtractedOutput(ToolOutput):
 
 
 class Extraction:
-    def __init__(self, workshop: Workshop, extractors: Sequence[AnyExtractor]) -> None:
-        self._workshop, self._extractors = workshop, extractors
+    def __init__(self, repository: StrategyRepository, extractors: Sequence[AnyExtractor]) -> None:
+        self._repository, self._extractors = repository, extractors
 
     async def on_result(self, context: ToolContext, output: ToolOutput) -> ToolOutput:
         if isinstance(output, ExtractedOutput) or not registry.opens_an_object(output.result):
@@ -49,7 +49,7 @@ class Extraction:
         if not registry.has_failed(result) and result.get("graphSnapshot"):
             output, result, state = await self._edit(context, output, result)
         elif self._extractors or "stepId" in result:
-            state = (await self._workshop.bench(context)).state
+            state = (await self._repository.editor(context)).state
         return replace(output, events=[*output.events, *self.events(context, result, state)])
 
     def events(
@@ -76,21 +76,21 @@ class Extraction:
     async def _edit(
         self, context: ToolContext, output: ToolOutput, result: Result
     ) -> tuple[ToolOutput, Result, StrategyState]:
-        bench = await self._workshop.bench(context)
+        editor = await self._repository.editor(context)
         try:
-            bench.replace(read_snapshot(result["graphSnapshot"], bench.most_steps))
+            editor.replace(read_snapshot(result["graphSnapshot"], editor.most_steps))
         except InvalidInputError as error:
             message = f"The graphSnapshot of {context.tool_name} was not applied: {error}"
             told = json.dumps({**result, "graphSnapshotError": message}, ensure_ascii=False)
             notice = NoticeEvent(code="invalid_graph_snapshot", message=message)
-            return replace(output, result=told, events=[*output.events, notice]), {**result, "ok": False}, bench.state
-        await bench.recount()
+            return replace(output, result=told, events=[*output.events, notice]), {**result, "ok": False}, editor.state
+        await editor.recount()
         # The client gets the graph as it was stored, whatever the tool says of having sent one itself.
-        shown = {**result, "graphSnapshot": snapshot_view(bench.state)}
+        shown = {**result, "graphSnapshot": snapshot_view(editor.state)}
         shown.pop("autoBuild", None)
         if "graphId" in result or "stepId" in result:
-            shown["graphId"] = bench.state.stream_id
-        return replace(output, aggregates=[*output.aggregates, bench.strategy]), shown, bench.state
+            shown["graphId"] = editor.state.stream_id
+        return replace(output, aggregates=[*output.aggregates, editor.strategy]), shown, editor.state
 
 
 def _as_json(data: Any) -> Any:

@@ -5,14 +5,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from turnlog.commands.context import TurnContext
+from turnlog.commands.agent.context import TurnContext
 from turnlog.domain.errors import InvalidInputError, LimitError, ProjectionLagError
-from turnlog.domain.events.base import Event, Owner
+from turnlog.domain.events.base import Event
 from turnlog.domain.events.internal import ContextAddedEvent
 from turnlog.domain.events.turn import NoticeEvent
 from turnlog.domain.options import Mention
-from turnlog.domain.strategy.blocks import selection_block
+from turnlog.domain.owner import Owner
 from turnlog.domain.strategy.errors import faults, quoted
+from turnlog.domain.strategy.mention_text import selection_block
 from turnlog.domain.strategy.selection import parse_selected_nodes
 from turnlog.projections import mentions as read_model
 from turnlog.projections.ports import ReadModels

@@ -6,15 +6,14 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from turnlog.commands.clock import new_id
-from turnlog.commands.strategy.workbench import Workbench
-from turnlog.commands.strategy.workshop import Workshop
-from turnlog.domain.conversation import Conversation
+from turnlog.commands.runtime.clock import new_id
+from turnlog.commands.strategy.editor import StrategyEditor
+from turnlog.commands.strategy.repository import StrategyRepository
+from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import InvalidInputError, NotFoundError
-from turnlog.domain.events.base import Owner
-from turnlog.domain.names import check_name
+from turnlog.domain.owner import Owner, check_name
 from turnlog.domain.strategy.errors import StrategyNotFoundError, quoted
-from turnlog.domain.strategy.reading import read_graph
+from turnlog.domain.strategy.plans import read_graph
 from turnlog.domain.strategy.state import LOCAL_SITE, site_or_none
 from turnlog.domain.text import scrub
 from turnlog.projections.ports import ReadModels
@@ -33,12 +32,12 @@ def check_numbers(**numbers: object) -> None:
 class Strategies:
     """A strategy's id is its conversation's stream id. `plan` may be a plan, or a snapshot with `steps`."""
 
-    def __init__(self, workshop: Workshop, read_models: ReadModels, owner: Owner) -> None:
-        self._workshop, self._read_models, self._owner = workshop, read_models, owner
+    def __init__(self, repository: StrategyRepository, read_models: ReadModels, owner: Owner) -> None:
+        self._repository, self._read_models, self._owner = repository, read_models, owner
 
     async def get(self, strategy_id: str, *, as_of: str | None = None, version: int | None = None) -> StrategyView:
         """Now; or at the end of the turn `as_of`; or at that turn's event `version`."""
-        owner, conversation_id = self._owner, await self._workshop.conversation_id(self._owner, strategy_id)
+        owner, conversation_id = self._owner, await self._repository.conversation_id(self._owner, strategy_id)
         if as_of is None and version is not None:
             raise InvalidInputError("A version is that of a turn's event, so it needs the turn's operation id.")
         if as_of is None:
@@ -47,7 +46,7 @@ class Strategies:
             )
         else:
             check_numbers(version=version)
-            moment = await self._workshop.log.call(self._moment, check_name("as_of", as_of), version)
+            moment = await self._repository.log.call(self._moment, check_name("as_of", as_of), version)
             view = await self._read_models.query(
                 "strategies", lambda sql: queries.strategy_as_of(sql, owner, conversation_id, *moment)
             )
@@ -87,13 +86,13 @@ class Strategies:
         named = plan.get("siteId") if isinstance(plan, Mapping) else None
         site_id = site_or_none(check_name("site_id", site_id or named or LOCAL_SITE))
         conversation = Conversation.open(new_id("cv"), self._owner, str(uuid.uuid4()), site_id=site_id)
-        bench = self._workshop.new_bench(conversation)
-        bench.check_site()
-        await _apply(bench, plan, name, None)
-        if bench.state.heading.name:
-            conversation.rename(bench.state.heading.name)
-            bench.strategy.mark(title=conversation.title)
-        await self._workshop.log.save(conversation, bench.strategy)
+        editor = self._repository.new_editor(conversation)
+        editor.check_site()
+        await _apply(editor, plan, name, None)
+        if editor.state.heading.name:
+            conversation.rename(editor.state.heading.name)
+            editor.strategy.mark(title=conversation.title)
+        await self._repository.log.save(conversation, editor.strategy)
         return await self.get(conversation.stream_id)
 
     async def update(
@@ -110,38 +109,38 @@ class Strategies:
         """Change what is given, all or nothing. A `wdk_strategy_id` of 0 drops the link to the site's copy."""
         check_numbers(wdk_strategy_id=wdk_strategy_id)
 
-        async def update(bench: Workbench) -> None:
-            await _apply(bench, plan, name, description)
-            bench.strategy.mark(is_saved=is_saved, dismissed=dismissed)
-            if wdk_strategy_id is not None and wdk_strategy_id != bench.state.wdk_strategy_id:
-                bench.strategy.record_link(bench.backend.link_to(wdk_strategy_id) if wdk_strategy_id else None)
-            if name is not None and name.strip() != bench.state.title:
-                await self._workshop.retitle(bench, name)
+        async def update(editor: StrategyEditor) -> None:
+            await _apply(editor, plan, name, description)
+            editor.strategy.mark(is_saved=is_saved, dismissed=dismissed)
+            if wdk_strategy_id is not None and wdk_strategy_id != editor.state.wdk_strategy_id:
+                editor.strategy.record_link(editor.backend.link_to(wdk_strategy_id) if wdk_strategy_id else None)
+            if name is not None and name.strip() != editor.state.title:
+                await self._repository.retitle(editor, name)
 
-        await self._workshop.edit(self._owner, strategy_id, update)
+        await self._repository.edit(self._owner, strategy_id, update)
         return await self.get(strategy_id)
 
     async def undo(self, strategy_id: str) -> StrategyView:
-        async def undo(bench: Workbench) -> None:
-            bench.strategy.undo()
-            await bench.recount()
+        async def undo(editor: StrategyEditor) -> None:
+            editor.strategy.undo()
+            await editor.recount()
 
-        await self._workshop.edit(self._owner, strategy_id, undo)
+        await self._repository.edit(self._owner, strategy_id, undo)
         return await self.get(strategy_id)
 
     async def build(self, strategy_id: str) -> StrategyView:
         """Run the complete strategy on its site or catalog, and count each step's results."""
-        await self._workshop.edit(self._owner, strategy_id, Workbench.build)
+        await self._repository.edit(self._owner, strategy_id, StrategyEditor.build)
         return await self.get(strategy_id)
 
     async def ids(self, strategy_id: str, step_id: str | None = None) -> builtins.list[str]:
         """Every id in the strategy's result, or in one step's."""
-        _, records = await self._workshop.edit(self._owner, strategy_id, lambda bench: bench.records(step_id, None))
+        _, records = await self._repository.edit(self._owner, strategy_id, lambda editor: editor.records(step_id, None))
         return [record["id"] for record in records]
 
     def _moment(self, operation_id: str, version: int | None) -> tuple[str, int]:
         """The conversation that ran a turn, and the position of one of its events. This blocks."""
-        store = self._workshop.log.store
+        store = self._repository.log.store
         identity, last = store.identity(operation_id), store.last(operation_id)
         if not identity or not last or identity.kind != "turn" or identity.owner != self._owner:
             raise NotFoundError(f"No turn {quoted(operation_id)}.")
@@ -149,15 +148,17 @@ class Strategies:
         return identity.conversation_id or "", store.position(operation_id, version) or 0
 
 
-async def _apply(bench: Workbench, plan: Mapping[str, Any] | None, name: str | None, description: str | None) -> None:
+async def _apply(
+    editor: StrategyEditor, plan: Mapping[str, Any] | None, name: str | None, description: str | None
+) -> None:
     """As one edit, so that one undo takes it back."""
     if not all(text is None or isinstance(text, str) for text in (name, description)):
         raise InvalidInputError("A strategy's name and description are text.")
     name, description = name and scrub(name), description and scrub(description)
     if plan is None:
-        bench.strategy.rename(name, description)
+        editor.strategy.rename(name, description)
         return
-    draft = await asyncio.to_thread(read_graph, plan, bench.most_steps)
+    draft = await asyncio.to_thread(read_graph, plan, editor.most_steps)
     given = {key: text for key, text in (("name", name), ("description", description)) if text is not None}
-    bench.replace(draft._replace(**given))  # type: ignore[arg-type]
-    await bench.recount()
+    editor.replace(draft._replace(**given))  # type: ignore[arg-type]
+    await editor.recount()

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from turnlog.domain.content import Value
+from turnlog.domain.owner import Owner
 
 if TYPE_CHECKING:
     from turnlog.domain.aggregate import Aggregate
@@ -13,13 +14,6 @@ if TYPE_CHECKING:
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 Upcaster = Callable[[dict[str, Any]], dict[str, Any]]
-
-
-class Owner(NamedTuple):
-    """Whom a command or query runs as."""
-
-    tenant_id: str
-    user_id: str
 
 
 class Identity(NamedTuple):
@@ -110,3 +104,19 @@ def reference(aggregate_id: str, version: int) -> str:
 def parse_reference(text: str) -> tuple[str, int]:
     aggregate_id, _, version = text.rpartition("@")
     return aggregate_id, int(version)
+
+
+@dataclass(frozen=True, slots=True)
+class TimestampedEvent:
+    event: Event
+    elapsed_ms: float
+    """Since the turn began."""
+    version: int = 0
+    """The cursor to resume after. Zero for an event that is not in a log."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "elapsed_ms": round(self.elapsed_ms, 1),
+            "event_type": type(self.event).__name__,
+            "data": self.event.model_dump(mode="json"),
+        }

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Self
 
 from turnlog.domain.aggregate import Aggregate
-from turnlog.domain.events.base import Event, Owner
+from turnlog.domain.events.base import Event
 from turnlog.domain.memory.events import MemoryChangeOpenedEvent
+from turnlog.domain.owner import Owner
 
 
 class MemoryChange(Aggregate):

@@ -6,14 +6,15 @@ from typing import Any, Self
 
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.errors import LimitError
-from turnlog.domain.events.base import Event, Owner
+from turnlog.domain.events.base import Event
 from turnlog.domain.events.erasure import TombstoneEvent
+from turnlog.domain.owner import Owner
 from turnlog.domain.strategy import events
 from turnlog.domain.strategy.errors import InvalidEditError
 from turnlog.domain.strategy.events import Change, Heading, Link
 from turnlog.domain.strategy.graph import LONGEST_NAME, Graph, Step
 from turnlog.domain.strategy.operators import Colocation, Operator
-from turnlog.domain.strategy.reading import Draft
+from turnlog.domain.strategy.plans import Draft
 from turnlog.domain.strategy.state import StrategyState
 
 MOST_STEPS = 500

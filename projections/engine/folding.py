@@ -25,7 +25,7 @@ class ProjectorError(TurnlogError):
     code = "projector_failed"
 
 
-class Reach(NamedTuple):
+class SkipMark(NamedTuple):
     """What one process knows: a generation that stands at `stored` needs nothing up to `clear`."""
 
     generation_id: str = ""
@@ -62,8 +62,8 @@ class Fold:
         return not self.overtaken and self.failure is None
 
     @property
-    def reach(self) -> Reach:
-        return Reach(self.generation.id, self.generation.position, self.position)
+    def skip_mark(self) -> SkipMark:
+        return SkipMark(self.generation.id, self.generation.position, self.position)
 
     @property
     def trouble(self) -> str:
@@ -72,7 +72,7 @@ class Fold:
 
     def resume(self, generation: Generation) -> None:
         """Go on from the stored row, and try again what failed."""
-        self.generation, self.position = generation, self.reach.of(generation)
+        self.generation, self.position = generation, self.skip_mark.of(generation)
         self.overtaken, self.failure = False, None
 
     def take(self, events: Sequence[Logged], through: int) -> None:
@@ -139,7 +139,7 @@ class Fold:
             self.page_size = min(self.page_size * 3 // 2, _LARGEST_PAGE)
 
 
-class Stretch(NamedTuple):
+class SharedPage(NamedTuple):
     """A part of the log, read once for several projectors that each fold it in a thread of their own."""
 
     after: int
@@ -155,7 +155,9 @@ class Stretch(NamedTuple):
         return True
 
 
-def read_stretch(database: Database, projectors: Collection[Projector], after: int, until: int) -> Stretch | None:
+def read_shared_page(
+    database: Database, projectors: Collection[Projector], after: int, until: int
+) -> SharedPage | None:
     """None where it holds an event that can't be read, which each projector must then meet by itself."""
     events: list[Logged] = []
     through = after
@@ -168,7 +170,7 @@ def read_stretch(database: Database, projectors: Collection[Projector], after: i
                 break
     except StoreError:
         return None
-    return Stretch(after, through, events)
+    return SharedPage(after, through, events)
 
 
 def step(folds: Collection[Fold], until: int) -> bool:

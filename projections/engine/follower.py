@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from turnlog.domain.errors import StoreError, UnavailableError
 from turnlog.projections.engine import generations
-from turnlog.projections.engine.folding import Fold, Reach, Stretch, step
+from turnlog.projections.engine.folding import Fold, SharedPage, SkipMark, step
 from turnlog.projections.engine.generations import Generation
 from turnlog.projections.ports import Database, Projector, Sql
 
@@ -26,19 +26,19 @@ class Follower:
         self.projector = projector
         self.shape = generations.shape_of(projector)
         self.fold: Fold | None = None
-        self._reach = Reach()
+        self._skip_mark = SkipMark()
         self._saved = time.monotonic()
         self._standstill: tuple[Generation, float] | None = None
 
     def read(self, head: int, read: Callable[[Sql], T]) -> tuple[T] | None:
         """Call `read` if the tables hold everything up to `head`."""
-        if self._reach == Reach():  # The catalog itself may not be there yet.
+        if self._skip_mark == SkipMark():  # The catalog itself may not be there yet.
             return None
         generation = None
         try:
             with self.database.reading() as sql:
                 generation = generations.live(sql, self.projector.name, self.shape)
-                if generation is None or self._reach.of(generation) < head:
+                if generation is None or self._skip_mark.of(generation) < head:
                     return None
                 return (read(generation.view(sql)),)
         except UnavailableError:
@@ -46,25 +46,25 @@ class Follower:
         except Exception:
             # On PostgreSQL, a swap may drop the tables from under a transaction that has not touched them yet.
             if generation is None or generations.ensure_live(self.database, self.projector).id != generation.id:
-                self._reach = Reach()
+                self._skip_mark = SkipMark()
                 return None
             raise
 
-    def advance(self, until: int, worker: str | None, stretch: Stretch | None) -> bool:
+    def advance(self, until: int, worker: str | None, shared_page: SharedPage | None) -> bool:
         """Fold up to one page, and say whether there is more to do. A `worker` claims the projector."""
         fold = self._resumed()
         fold.worker = worker
-        more = (fold.going and fold.position < until) if stretch and stretch.feed(fold) else step([fold], until)
+        more = (fold.going and fold.position < until) if shared_page and shared_page.feed(fold) else step([fold], until)
         if not more and self._is_unsaved():
             fold.save()
             self._saved = time.monotonic()
         if fold.failure and generations.ensure_live(self.database, self.projector).id != fold.generation.id:
             return True
-        self._reach = fold.reach
+        self._skip_mark = fold.skip_mark
         return more or fold.overtaken
 
     def position(self, stored: Generation | None) -> int:
-        return self._reach.of(stored) if stored else 0
+        return self._skip_mark.of(stored) if stored else 0
 
     def is_due(self, stored: Generation | None, head: int, worker: str) -> bool:
         """Whether this worker's background loop is to advance it now."""
@@ -74,7 +74,7 @@ class Follower:
         if stored is None:
             return head > 0
         if stored.error is None and stored.worker in (None, worker):
-            return self._reach.of(stored) < head or self._is_unsaved()
+            return self._skip_mark.of(stored) < head or self._is_unsaved()
         if self._standstill is None or self._standstill[0] != stored:
             self._standstill = (stored, time.monotonic())
         if time.monotonic() - self._standstill[1] < (_RETRY_SECONDS if stored.error else FAILOVER_SECONDS):

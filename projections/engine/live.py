@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 from turnlog.domain.errors import ConfigurationError, InvalidInputError, ProjectionLagError
 from turnlog.projections.engine import generations, sweeping
-from turnlog.projections.engine.folding import ProjectorError, Stretch, read_stretch
+from turnlog.projections.engine.folding import ProjectorError, SharedPage, read_shared_page
 from turnlog.projections.engine.follower import Follower
 from turnlog.projections.engine.status import ProjectorStatus, measure
 from turnlog.projections.ports import Database, Projector, Sql
@@ -128,20 +128,20 @@ class ProjectionEngine:
         return self._followers[name]
 
     def _advance(
-        self, follower: Follower, head: int, worker: str | None = None, stretch: Stretch | None = None
+        self, follower: Follower, head: int, worker: str | None = None, shared_page: SharedPage | None = None
     ) -> asyncio.Task[Exception | None]:
         """The one task that advances this projector. It outlives a query that gives up, so the next has less to do."""
         name = follower.projector.name
         if name not in self._advances:
-            self._advances[name] = asyncio.create_task(self._fold(follower, head, worker, stretch))
+            self._advances[name] = asyncio.create_task(self._fold(follower, head, worker, shared_page))
         return self._advances[name]
 
     async def _fold(
-        self, follower: Follower, head: int, worker: str | None, stretch: Stretch | None
+        self, follower: Follower, head: int, worker: str | None, shared_page: SharedPage | None
     ) -> Exception | None:
         name = follower.projector.name
         try:
-            while await self.call(follower.advance, head, worker, stretch, lane=f"projector {name}"):
+            while await self.call(follower.advance, head, worker, shared_page, lane=f"projector {name}"):
                 pass
         except Exception as error:
             self._report(name, "projector_interrupted", projector=name, error=type(error).__name__)
@@ -167,12 +167,12 @@ class ProjectionEngine:
             if name not in self._advances and follower.is_due(generation, head, self._worker):
                 abreast.setdefault(follower.position(generation), []).append(follower)
         for position, followers in abreast.items():
-            stretch = None
+            shared_page = None
             if len(followers) > 1 and position < head:
                 projectors = [follower.projector for follower in followers]
-                stretch = await self.call(read_stretch, self.database, projectors, position, head, lane="tick")
+                shared_page = await self.call(read_shared_page, self.database, projectors, position, head, lane="tick")
             for follower in followers:
-                self._advance(follower, head, self._worker, stretch)
+                self._advance(follower, head, self._worker, shared_page)
 
     async def _sweep(self) -> None:
         await self.call(sweeping.sweep, self.database, self.projectors(), lane="sweep")

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
-from turnlog.domain.events.base import Owner, to_datetime
+from turnlog.domain.events.base import to_datetime
 from turnlog.domain.memory.entry import MemoryEdge, MemoryEntry, MemoryGraph, MemorySource
 from turnlog.domain.memory.events import NodeStatement
 from turnlog.domain.memory.node import Node
 from turnlog.domain.memory.ranking import Link, Traits
+from turnlog.domain.owner import Owner
 from turnlog.projections.columns import unpack
 from turnlog.projections.memory.nodes import STATEMENTS, load_node
 from turnlog.projections.memory.tables import STANDING, node_key, scope_key, scoped_key, term_key, use_indexes

@@ -7,8 +7,8 @@ dropping an erased aggregate's rows and working it out again gives what a rebuil
 import hashlib
 import json
 
-from turnlog.domain.events.base import Owner
 from turnlog.domain.memory.node import digest
+from turnlog.domain.owner import Owner
 from turnlog.projections.ports import Sql, Table
 
 NAME = "memory"

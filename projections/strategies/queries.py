@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from turnlog.domain.errors import NotFoundError
-from turnlog.domain.events.base import Owner, to_datetime
+from turnlog.domain.events.base import to_datetime
+from turnlog.domain.owner import Owner
 from turnlog.domain.strategy.events import STRATEGY_EVENTS, Heading
 from turnlog.domain.strategy.state import StrategyState
 from turnlog.projections.columns import parameter

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from turnlog.domain.events.base import Owner, to_datetime
+from turnlog.domain.events.base import to_datetime
+from turnlog.domain.owner import Owner
 from turnlog.domain.strategy.selection import parse_selected_nodes
 from turnlog.projections.columns import unpack
 from turnlog.projections.ports import Sql

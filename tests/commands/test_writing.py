@@ -115,7 +115,7 @@ async def test_a_finished_turn_leaves_nothing_for_the_garbage_collector(open_app
     gc.disable()
     try:
         operation_id, _ = await app.as_user("t", "u").start_chat_stream("hello")
-        journal = weakref.ref(app._open.worker.runs[operation_id].journal)
-        await eventually(lambda: journal() is None, 10)
+        buffer = weakref.ref(app._open.worker.runs[operation_id].buffer)
+        await eventually(lambda: buffer() is None, 10)
     finally:
         gc.enable()

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnlog.domain.conversation import Conversation
+from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import ConversationBusyError, ForbiddenError, TurnlogError
-from turnlog.domain.events.base import Owner
+from turnlog.domain.owner import Owner
 
 
 def with_turns(*operation_ids):

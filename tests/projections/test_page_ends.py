@@ -5,7 +5,7 @@ import random
 import pytest
 
 from tests.support.author import call
-from turnlog.commands.verify.read_models import check_read_models
+from turnlog.commands.operating.verify_models import check_read_models
 from turnlog.domain.events import conversation as said
 from turnlog.domain.events import turn
 

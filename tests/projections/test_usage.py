@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from turnlog.commands.rebuild import rebuild
+from turnlog.commands.operating.rebuild import rebuild
 from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.events.base import to_microseconds
 from turnlog.domain.events.turn import UsageEvent

@@ -6,7 +6,7 @@ import itertools
 import pytest
 
 from turnlog.adapters.store.opening import open_store
-from turnlog.commands.clock import now
+from turnlog.commands.runtime.clock import now
 from turnlog.domain.events import conversation, turn
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.erasure import ErasedEvent, TombstoneEvent

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support.servers import ProgramMissing, program
+from tools.servers import ProgramMissing, program
 
 
 def missing(reason):

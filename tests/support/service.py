@@ -14,8 +14,8 @@ import jwt
 import pytest
 
 from tests.support.cli import spawn
-from tests.support.servers import free_port
 from tests.support.turns import eventually
+from tools.servers import free_port
 from turnlog.adapters.http.server import bind, serving
 
 SECRET = "a-secret-for-tests-that-is-long-enough"

@@ -65,7 +65,7 @@ def crash(app):
     worker = app._open.worker
     worker.accepting = False
     for run in list(worker.runs.values()):
-        run.journal.close(RuntimeError("killed"))
+        run.buffer.close(RuntimeError("killed"))
 
 
 async def assert_sound(app):

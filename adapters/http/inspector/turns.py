@@ -9,11 +9,12 @@ from turnlog.adapters.http.auth import CurrentCaller, Operator
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.memory import MemoryPicture
+from turnlog.commands.agent.request_log import past_request
+from turnlog.commands.debugging.replay import ReplayedEvent
 from turnlog.commands.memory.memory import Memory
-from turnlog.commands.replay import ReplayedEvent
-from turnlog.commands.requests import past_request
-from turnlog.domain.events.base import Owner, Recorded
+from turnlog.domain.events.base import Recorded
 from turnlog.domain.memory.events import ActivationEvent
+from turnlog.domain.owner import Owner
 
 _EVENTS_A_PAGE = 1_000
 _MEMORY_NODES = 60
@@ -23,7 +24,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     async def find(caller: Caller, operation_id: str) -> tuple[Owner, Recorded]:
         """The turn's owner and first event. Raises `NotFoundError` for a turn that the caller may not see."""
         owner = await gateway.owner_for(caller, operation_id)
-        return owner, await gateway.services.feeds.opening(operation_id, owner)
+        return owner, await gateway.services.subscriptions.opening(operation_id, owner)
 
     @router.get("/turns/{operation_id}/events")
     async def turn_events(

@@ -8,17 +8,17 @@ from pydantic import StrictBool
 from turnlog.adapters.http import sse
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
+from turnlog.adapters.http.front_ends import runs
+from turnlog.adapters.http.front_ends.messages import Answer, find_answer, last_turn
+from turnlog.adapters.http.front_ends.runs import Decision, Run
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.front_ends import Choices, answer, checked, frames
 from turnlog.adapters.http.wire import Wire, attachment_from
 from turnlog.commands.attachments import Attachment
-from turnlog.commands.front_ends import runs
-from turnlog.commands.front_ends.messages import Answer, find_answer, last_turn
-from turnlog.commands.front_ends.runs import Decision, Run
-from turnlog.domain.conversation import Conversation
+from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import InvalidInputError, MissingExtraError
 from turnlog.domain.events.turn import ExtensionEvent
-from turnlog.domain.names import check_name
+from turnlog.domain.owner import check_name
 from turnlog.domain.strategy.strategy import Strategy, strategy_id_of
 from turnlog.domain.strategy.views import snapshot_view
 from turnlog.domain.text import scrub

@@ -8,14 +8,14 @@ from pydantic import Field, StrictBool
 from turnlog.adapters.http import sse
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
+from turnlog.adapters.http.front_ends import runs
+from turnlog.adapters.http.front_ends.messages import find_answer, last_turn
+from turnlog.adapters.http.front_ends.runs import Decision, Run
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.ai_sdk_chunks import AiSdkEncoder
 from turnlog.adapters.http.routes.front_ends import Choices, answer, checked, frames
 from turnlog.adapters.http.wire import Wire, attachment_from
-from turnlog.commands import control
-from turnlog.commands.front_ends import runs
-from turnlog.commands.front_ends.messages import find_answer, last_turn
-from turnlog.commands.front_ends.runs import Decision, Run
+from turnlog.commands import follow_turn as control
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 
 SdkVersion = Annotated[

@@ -10,7 +10,7 @@ from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.filtering import shown_approval
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.wire import Wire
-from turnlog.commands import control
+from turnlog.commands import follow_turn as control
 from turnlog.domain.events.turn import Approver
 from turnlog.projections.streams.views import ApprovalView
 

@@ -16,10 +16,10 @@ from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.protocol import REMEMBERED, ProtocolEncoder
 from turnlog.adapters.http.strategy_header import strategy_header
 from turnlog.adapters.http.wire import AttachmentBody, TurnChoices, Wire, attachment_from
-from turnlog.commands import control
-from turnlog.commands.submit import Submission
+from turnlog.commands import follow_turn as control
+from turnlog.commands.send_message import Submission
 from turnlog.domain.errors import InvalidInputError
-from turnlog.domain.events.timestamped import TimestampedEvent
+from turnlog.domain.events.base import TimestampedEvent
 from turnlog.domain.events.turn import MessageEndEvent, UserMessageEvent
 from turnlog.domain.options import OnBusy
 

@@ -11,13 +11,13 @@ from pydantic import BaseModel, Field, ValidationError
 
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.frames import frame
+from turnlog.adapters.http.front_ends.messages import Answer, keyed
+from turnlog.adapters.http.front_ends.runs import Encoder, Run, follow
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.chat import MentionBody
 from turnlog.adapters.http.wire import TurnChoices
 from turnlog.commands.attachments import Attachment
-from turnlog.commands.front_ends.messages import Answer, keyed
-from turnlog.commands.front_ends.runs import Encoder, Run, follow
-from turnlog.commands.submit import Submission
+from turnlog.commands.send_message import Submission
 from turnlog.domain.options import OnBusy
 
 M = TypeVar("M", bound=BaseModel)

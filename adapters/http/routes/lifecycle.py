@@ -9,7 +9,7 @@ from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.chat import MentionBody
 from turnlog.adapters.http.wire import AttachmentBody, TurnChoices, Wire, attachment_from
-from turnlog.commands.logs import get_logger
+from turnlog.commands.runtime.logger import get_logger
 
 _Key = Annotated[str | None, Header(description="A repeat gives the first turn.")]
 

@@ -12,7 +12,7 @@ from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes import strategy_shapes as shapes
 from turnlog.adapters.http.routes.strategy_shapes import Strategy
 from turnlog.adapters.http.wire import Before
-from turnlog.commands.strategy.exchange import Exchange
+from turnlog.commands.strategy.site_sync import SiteSync
 from turnlog.commands.strategy.strategies import Strategies
 from turnlog.domain.errors import NotFoundError
 from turnlog.projections.strategies.views import StrategyView
@@ -171,8 +171,8 @@ def _strategies(gateway: Gateway, caller: Caller) -> Strategies:
     return strategies
 
 
-def _exchange(gateway: Gateway, caller: Caller) -> Exchange:
-    exchange: Exchange = gateway.client(caller)._site_exchange
+def _exchange(gateway: Gateway, caller: Caller) -> SiteSync:
+    exchange: SiteSync = gateway.client(caller)._site_sync
     return exchange
 
 

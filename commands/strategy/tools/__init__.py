@@ -4,14 +4,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from turnlog.commands.hooks import Domain
+from turnlog.commands.agent.hooks import Domain
+from turnlog.commands.agent.tools import Tool
 from turnlog.commands.strategy.extraction import Extraction
+from turnlog.commands.strategy.repository import StrategyRepository
 from turnlog.commands.strategy.tools.discovery import DiscoveryTools
 from turnlog.commands.strategy.tools.editing import EDITING_TOOLS
 from turnlog.commands.strategy.tools.results import RESULT_TOOLS
 from turnlog.commands.strategy.tools.wrapping import as_tool
-from turnlog.commands.strategy.workshop import Workshop
-from turnlog.commands.tools import Tool
 
 PROMPT = """\
 You help biologists build a search strategy: a graph of searches, transforms and set operations whose one output \
@@ -27,9 +27,11 @@ Only a root, which is a step that nothing consumes yet, can be an input.
 - Ask before you clear the strategy. Give a new conversation a short title."""
 
 
-def strategy_domain(workshop: Workshop, extraction: Extraction) -> Domain:
-    functions = (*DiscoveryTools(workshop).all(), *EDITING_TOOLS, *RESULT_TOOLS)
-    return Domain("strategy", PROMPT, _OnFirstUse(lambda: [as_tool(item, workshop, extraction) for item in functions]))
+def strategy_domain(repository: StrategyRepository, extraction: Extraction) -> Domain:
+    functions = (*DiscoveryTools(repository).all(), *EDITING_TOOLS, *RESULT_TOOLS)
+    return Domain(
+        "strategy", PROMPT, _OnFirstUse(lambda: [as_tool(item, repository, extraction) for item in functions])
+    )
 
 
 class _OnFirstUse(Sequence[Tool]):

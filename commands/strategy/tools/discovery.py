@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from turnlog.commands.strategy.editor import StrategyEditor
+from turnlog.commands.strategy.repository import StrategyRepository
 from turnlog.commands.strategy.tools.editing import Parameters
 from turnlog.commands.strategy.tools.wrapping import Reply, ToolFunction
-from turnlog.commands.strategy.workbench import Workbench
-from turnlog.commands.strategy.workshop import Workshop
 from turnlog.domain.strategy.errors import InvalidEditError, quoted
 from turnlog.domain.strategy.parameters import Parameter, Search
 from turnlog.domain.strategy.ranking import rank_searches
@@ -20,8 +20,8 @@ _DATASET_HELP = "Give a list of ids."
 
 
 class DiscoveryTools:
-    def __init__(self, workshop: Workshop) -> None:
-        self._workshop = workshop
+    def __init__(self, repository: StrategyRepository) -> None:
+        self._repository = repository
 
     def all(self) -> tuple[ToolFunction, ...]:
         return (
@@ -32,33 +32,33 @@ class DiscoveryTools:
             self.set_conversation_title,
         )
 
-    async def list_sites(self, bench: Workbench) -> Reply:
+    async def list_sites(self, editor: StrategyEditor) -> Reply:
         """List the sites, and say which one this strategy runs on. Only the user can choose another."""
-        sites = [site._asdict() for site in self._workshop.backends.sites()]
-        return Reply({"currentSiteId": bench.site_id or LOCAL_SITE, "sites": sites})
+        sites = [site._asdict() for site in self._repository.backends.sites()]
+        return Reply({"currentSiteId": editor.site_id or LOCAL_SITE, "sites": sites})
 
-    async def set_conversation_title(self, bench: Workbench, title: str) -> Reply:
+    async def set_conversation_title(self, editor: StrategyEditor, title: str) -> Reply:
         """Give the conversation a short title."""
-        await self._workshop.retitle(bench, title)
+        await self._repository.retitle(editor, title)
         return Reply({"conversationTitle": title.strip()})
 
 
-async def get_record_types(bench: Workbench, site_id: str | None = None) -> Reply:
+async def get_record_types(editor: StrategyEditor, site_id: str | None = None) -> Reply:
     """List the kinds of record that can be searched. On a WDK site, searches for genes are under `transcript`."""
-    _check_site(bench, site_id)
-    return Reply({"recordTypes": list(await bench.backend.record_types())})
+    _check_site(editor, site_id)
+    return Reply({"recordTypes": list(await editor.backend.record_types())})
 
 
 async def search_for_searches(
-    bench: Workbench,
+    editor: StrategyEditor,
     query: str = "",
     record_type: str | None = None,
     limit: Annotated[int, Field(ge=1, le=100)] = 10,
     site_id: str | None = None,
 ) -> Reply:
     """Find searches by keywords, best first. An empty query lists them."""
-    _check_site(bench, site_id)
-    searches = await bench.backend.searches(record_type)
+    _check_site(editor, site_id)
+    searches = await editor.backend.searches(record_type)
     found = await asyncio.to_thread(rank_searches, query, searches)
     told: dict[str, Any] = {"searches": [_search(search) for search in found[:limit]], "matches": len(found)}
     if not found:
@@ -67,7 +67,7 @@ async def search_for_searches(
 
 
 async def get_search_parameters(
-    bench: Workbench,
+    editor: StrategyEditor,
     search_name: str,
     record_type: str | None = None,
     query: str = "",
@@ -77,17 +77,17 @@ async def get_search_parameters(
     """Describe a search's parameters. `query` narrows long lists of options to those with these words.
     `parameters` gives values already chosen, on which other parameters' options may depend.
     Choosing a group in a tree of options, such as a genus, chooses all that is under it."""
-    _check_site(bench, site_id)
-    search = await bench.backend.describe(search_name, record_type, parameters or {})
+    _check_site(editor, site_id)
+    search = await editor.backend.describe(search_name, record_type, parameters or {})
     shown = [item for item in search.parameters if item.type != "input-step" and (item.visible or item.required)]
     described = await asyncio.to_thread(lambda: [_parameter(item, query) for item in shown])
     return Reply({**_search(search), "searchName": search.name, "parameters": described})
 
 
-def _check_site(bench: Workbench, site_id: str | None) -> None:
-    if site_id and site_or_none(site_id) != bench.site_id:
+def _check_site(editor: StrategyEditor, site_id: str | None) -> None:
+    if site_id and site_or_none(site_id) != editor.site_id:
         raise InvalidEditError(
-            f"This strategy runs on {bench.site_id or LOCAL_SITE}, not {quoted(site_id)}. Leave site_id out, "
+            f"This strategy runs on {editor.site_id or LOCAL_SITE}, not {quoted(site_id)}. Leave site_id out, "
             "or ask the user to start a conversation on that site."
         )
 

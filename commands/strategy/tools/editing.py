@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from turnlog.commands.strategy.editor import StrategyEditor
 from turnlog.commands.strategy.tools.wrapping import Reply, whole_graph
-from turnlog.commands.strategy.workbench import Workbench
 from turnlog.domain.strategy.errors import InvalidEditError, InvalidStrategyError
 from turnlog.domain.strategy.graph import Step
 from turnlog.domain.strategy.operators import Colocation, parse_operator
@@ -41,9 +41,9 @@ def _short(value: Any) -> Any:
     return value if len(str(value)) <= _LONGEST_VALUE else f"{str(value)[:_LONGEST_VALUE]}... (cut)"
 
 
-async def _edited(bench: Workbench, step_id: str | None = None, **facts: Any) -> Reply:
-    await bench.recount()
-    state = bench.state
+async def _edited(editor: StrategyEditor, step_id: str | None = None, **facts: Any) -> Reply:
+    await editor.recount()
+    state = editor.state
     told = {**facts, "rootStepIds": state.graph.roots[-_ROOTS_SHOWN:], "stepCount": len(state.steps)}
     if step_id is None:
         return Reply(told, whole_graph(state))
@@ -53,7 +53,7 @@ async def _edited(bench: Workbench, step_id: str | None = None, **facts: Any) ->
 
 
 async def create_step(
-    bench: Workbench,
+    editor: StrategyEditor,
     search_name: str | None = None,
     parameters: Parameters | None = None,
     record_type: str | None = None,
@@ -83,11 +83,11 @@ async def create_step(
         colocation=near if parsed == "COLOCATE" else None,
         display_name=(display_name or "").strip(),
     )
-    return await _edited(bench, (await bench.create_step(draft)).id)
+    return await _edited(editor, (await editor.create_step(draft)).id)
 
 
 async def update_step(
-    bench: Workbench,
+    editor: StrategyEditor,
     step_id: str,
     search_name: str | None = None,
     parameters: Parameters | None = None,
@@ -98,7 +98,7 @@ async def update_step(
     strand: Strand | None = None,
 ) -> Reply:
     """Change a step's search, parameters, operator or name. `parameters` replaces all the old ones."""
-    await bench.update_step(
+    await editor.update_step(
         step_id,
         search_name=search_name,
         parameters=parameters,
@@ -106,58 +106,60 @@ async def update_step(
         colocation=present(upstream=upstream, downstream=downstream, strand=strand),
         display_name=display_name,
     )
-    return await _edited(bench, step_id)
+    return await _edited(editor, step_id)
 
 
-async def rename_step(bench: Workbench, step_id: str, new_name: str) -> Reply:
+async def rename_step(editor: StrategyEditor, step_id: str, new_name: str) -> Reply:
     """Change a step's display name."""
-    bench.strategy.rename_step(step_id, new_name)
-    return await _edited(bench, step_id)
+    editor.strategy.rename_step(step_id, new_name)
+    return await _edited(editor, step_id)
 
 
-async def delete_step(bench: Workbench, step_id: str) -> Reply:
+async def delete_step(editor: StrategyEditor, step_id: str) -> Reply:
     """Delete a step and every step that depends on it. Their other inputs become roots."""
-    return await _edited(bench, deleted=bench.strategy.delete_step(step_id))
+    return await _edited(editor, deleted=editor.strategy.delete_step(step_id))
 
 
-async def undo_last_change(bench: Workbench) -> Reply:
+async def undo_last_change(editor: StrategyEditor) -> Reply:
     """Take back the latest edit, even one from an earlier message. Call it again to go further back."""
-    bench.strategy.undo()
-    reply = await _edited(bench)
-    return reply if bench.state.steps else Reply(reply.for_model, {**reply.for_client, "cleared": True})
+    editor.strategy.undo()
+    reply = await _edited(editor)
+    return reply if editor.state.steps else Reply(reply.for_model, {**reply.for_client, "cleared": True})
 
 
-async def ensure_single_output(bench: Workbench, operator: str = "UNION", display_name: str | None = None) -> Reply:
+async def ensure_single_output(
+    editor: StrategyEditor, operator: str = "UNION", display_name: str | None = None
+) -> Reply:
     """Combine all the roots into one with this operator, in the order of their ids."""
     parsed = parse_operator(operator)
     try:
-        if len(bench.state.graph.roots) > 1:
-            bench.backend.check(Step(id="", operator=parsed))
-        root = bench.strategy.join_roots(parsed, display_name or "", most_steps=bench.most_steps)
+        if len(editor.state.graph.roots) > 1:
+            editor.backend.check(Step(id="", operator=parsed))
+        root = editor.strategy.join_roots(parsed, display_name or "", most_steps=editor.most_steps)
     except InvalidStrategyError as error:
         return Reply({"ok": False, "code": "ENSURE_SINGLE_OUTPUT_FAILED", "message": str(error)})
-    reply = await _edited(bench, rootStepId=root)
-    return Reply({**reply.for_model, **present(estimatedSize=bench.state.counts.get(root))}, reply.for_client)
+    reply = await _edited(editor, rootStepId=root)
+    return Reply({**reply.for_model, **present(estimatedSize=editor.state.counts.get(root))}, reply.for_client)
 
 
-async def rename_strategy(bench: Workbench, new_name: str, description: str | None = None) -> Reply:
+async def rename_strategy(editor: StrategyEditor, new_name: str, description: str | None = None) -> Reply:
     """Name the strategy, and say in a sentence or two what it finds."""
-    if not bench.state.steps:
+    if not editor.state.steps:
         raise InvalidStrategyError("The strategy has no steps. Create one first, or call set_conversation_title.")
-    bench.strategy.rename(new_name, description)
-    shown = whole_graph(bench.state)
+    editor.strategy.rename(new_name, description)
+    shown = whole_graph(editor.state)
     return Reply(present(name=shown["name"], description=shown["description"]), shown)
 
 
-async def clear_strategy(bench: Workbench, confirm: bool = False) -> Reply:
+async def clear_strategy(editor: StrategyEditor, confirm: bool = False) -> Reply:
     """Delete every step. Set confirm only when the user has asked for this."""
     if not confirm:
         raise InvalidEditError(
             "This deletes every step. If the user wants that, call it again with confirm=true.",
             requiresConfirmation=True,
         )
-    bench.strategy.clear()
-    return Reply({"cleared": True}, {"graphId": bench.state.stream_id})
+    editor.strategy.clear()
+    return Reply({"cleared": True}, {"graphId": editor.state.stream_id})
 
 
 EDITING_TOOLS = (

@@ -4,22 +4,22 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from turnlog.commands.strategy.editor import StrategyEditor
 from turnlog.commands.strategy.tools.editing import brief_step
 from turnlog.commands.strategy.tools.wrapping import Reply, site_link, whole_graph
-from turnlog.commands.strategy.workbench import Workbench
 from turnlog.domain.strategy.state import LOCAL_SITE, StrategyState
 from turnlog.domain.strategy.views import present
 
 
-async def list_current_steps(bench: Workbench) -> Reply:
+async def list_current_steps(editor: StrategyEditor) -> Reply:
     """List the strategy's steps, with their inputs and any counts."""
-    state = bench.state
+    state = editor.state
     graph = state.graph
     return Reply(
         {
             "graphId": state.stream_id,
             "graphName": state.name,
-            "siteId": bench.site_id or LOCAL_SITE,
+            "siteId": editor.site_id or LOCAL_SITE,
             "recordType": graph.record_type,
             **site_link(state),
             "isBuilt": state.result_count is not None,
@@ -30,12 +30,12 @@ async def list_current_steps(bench: Workbench) -> Reply:
     )
 
 
-async def validate_graph_structure(bench: Workbench) -> Reply:
+async def validate_graph_structure(editor: StrategyEditor) -> Reply:
     """Check that the strategy is complete, which means that it has exactly one root."""
-    roots = bench.state.graph.roots
+    roots = editor.state.graph.roots
     told: dict[str, Any] = {"rootStepIds": roots, "rootCount": len(roots), "errors": []}
     if len(roots) == 1:
-        return Reply(told, {"graphSnapshot": whole_graph(bench.state)["graphSnapshot"]})
+        return Reply(told, {"graphSnapshot": whole_graph(editor.state)["graphSnapshot"]})
     if roots:
         code, message = "MULTIPLE_ROOTS", f"The strategy has {len(roots)} outputs and needs one."
         fix = "Combine them with create_step or ensure_single_output, or delete those that are not needed."
@@ -47,10 +47,10 @@ async def validate_graph_structure(bench: Workbench) -> Reply:
     )
 
 
-async def build_strategy(bench: Workbench) -> Reply:
+async def build_strategy(editor: StrategyEditor) -> Reply:
     """Run the complete strategy and count each step's results. On a site this also gives the user a link to it."""
-    root = await bench.build()
-    state = bench.state
+    root = await editor.build()
+    state = editor.state
     counts = {step.id: state.counts[step.id] for step in state.graph if step.id in state.counts}
     told = {
         "rootStepId": root,
@@ -63,21 +63,21 @@ async def build_strategy(bench: Workbench) -> Reply:
     return Reply(told, {**whole_graph(state), **site_link(state), "isSaved": state.is_saved})
 
 
-async def get_result_count(bench: Workbench, step_id: str | None = None, wdk_step_id: str | None = None) -> Reply:
+async def get_result_count(editor: StrategyEditor, step_id: str | None = None, wdk_step_id: str | None = None) -> Reply:
     """Count the results of one step, or by default of the whole strategy. Genes count once, not by transcript."""
-    step_id = await bench.build(_own_id(bench.state, step_id or wdk_step_id))
-    return Reply({"stepId": step_id, "count": bench.state.counts[step_id]})
+    step_id = await editor.build(_own_id(editor.state, step_id or wdk_step_id))
+    return Reply({"stepId": step_id, "count": editor.state.counts[step_id]})
 
 
 async def get_sample_records(
-    bench: Workbench,
+    editor: StrategyEditor,
     step_id: str | None = None,
     wdk_step_id: str | None = None,
     limit: Annotated[int, Field(ge=1, le=100)] = 5,
 ) -> Reply:
     """Get the first few results of one step, or by default of the whole strategy."""
-    step_id, records = await bench.records(_own_id(bench.state, step_id or wdk_step_id), limit)
-    return Reply({"stepId": step_id, "totalCount": bench.state.counts[step_id], "records": records})
+    step_id, records = await editor.records(_own_id(editor.state, step_id or wdk_step_id), limit)
+    return Reply({"stepId": step_id, "totalCount": editor.state.counts[step_id], "records": records})
 
 
 def _own_id(state: StrategyState, given: str | None) -> str | None:

@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from turnlog.commands.agent.context import ToolContext
+from turnlog.commands.agent.tools import Tool, ToolOutput, tool
 from turnlog.commands.cache import Cache
-from turnlog.commands.context import ToolContext
+from turnlog.commands.strategy.editor import Pushed
 from turnlog.commands.strategy.extraction import DEEPEST_PAYLOAD, ExtractedOutput, Extraction
-from turnlog.commands.strategy.workbench import Pushed
-from turnlog.commands.strategy.workshop import Workshop
-from turnlog.commands.tools import Tool, ToolOutput, tool
+from turnlog.commands.strategy.repository import StrategyRepository
 from turnlog.domain.content import Outcome
 from turnlog.domain.errors import StoreUnavailableError, ToolError, TurnlogError
 from turnlog.domain.strategy.state import StrategyState
@@ -51,31 +51,31 @@ def site_link(state: StrategyState) -> dict[str, Any]:
     return {"wdkStrategyId": state.link.strategy_id, "wdkUrl": state.link.url}
 
 
-def as_tool(function: ToolFunction, workshop: Workshop, extraction: Extraction) -> Tool:
+def as_tool(function: ToolFunction, repository: StrategyRepository, extraction: Extraction) -> Tool:
     # By call, since the turn runs a call again when its commit conflicts.
     pushes: Cache[str, Pushed] = Cache(_REMOTE_STEPS_KEPT)
 
     @functools.wraps(function)
     async def run(context: ToolContext, **arguments: Any) -> ToolOutput:
-        bench = await workshop.bench(context)
-        before, bench.pushed = bench.state, pushes.get(context.idempotency_key)
+        editor = await repository.editor(context)
+        before, editor.pushed = editor.state, pushes.get(context.idempotency_key)
         try:
-            reply = await function(bench, **arguments)
+            reply = await function(editor, **arguments)
         except StoreUnavailableError:
             raise
         except TurnlogError as error:
             reply = Reply(_failure(error))
-        if bench.pushed:
-            pushes.put(context.idempotency_key, bench.pushed, 1 + len(bench.pushed.link.steps))
+        if editor.pushed:
+            pushes.put(context.idempotency_key, editor.pushed, 1 + len(editor.pushed.link.steps))
         outcome: Outcome = "error" if reply.for_model.get("ok") is False else "ok"
-        changed = bench.state != before and (outcome == "ok" or bench.has_built)
+        changed = editor.state != before and (outcome == "ok" or editor.has_built)
         shown = {**reply.for_client}
-        if changed and bench.has_built and outcome == "ok":
-            shown |= {**whole_graph(bench.state), **site_link(bench.state), "isSaved": bench.state.is_saved}
+        if changed and editor.has_built and outcome == "ok":
+            shown |= {**whole_graph(editor.state), **site_link(editor.state), "isSaved": editor.state.is_saved}
         # Counts and errors name a step too, but the built-in rules must not take that for a changed step.
         told = {key: value for key, value in reply.for_model.items() if key not in _NOT_NEWS}
-        events = extraction.events(context, {**told, **shown}, bench.state, own=True)
-        aggregates = [*bench.companions, *([bench.strategy] if changed else [])]
+        events = extraction.events(context, {**told, **shown}, editor.state, own=True)
+        aggregates = [*editor.companions, *([editor.strategy] if changed else [])]
         return ExtractedOutput(_text({"ok": True, **reply.for_model}), outcome, events, aggregates)
 
     signature = inspect.signature(function)

@@ -240,7 +240,7 @@ async def test_a_silent_stream_gets_keepalives_and_a_gone_reader_is_let_go(quick
         while len(comments) < 3:
             frame = await anext(frames)
             comments += [frame.data] if frame.event == ":" else []
-        feed = service.app._open.services.feeds._feeds[operation_id]
+        feed = service.app._open.services.subscriptions._subscriptions[operation_id]
         assert feed.holders == 2
     assert comments == ["keepalive"] * 3
     await eventually(lambda: feed.holders == 1)

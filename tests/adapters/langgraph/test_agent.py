@@ -13,7 +13,7 @@ from langgraph.types import RetryPolicy, interrupt
 from tests.adapters.langgraph.graphs import Model, calls, parallel_script, react, usage
 from turnlog import Attachment, Turnlog
 from turnlog.adapters.langgraph import LangGraphAgent
-from turnlog.commands.context import TurnContext
+from turnlog.commands.agent.context import TurnContext
 from turnlog.domain.content import text_message
 from turnlog.domain.errors import ConfigurationError
 

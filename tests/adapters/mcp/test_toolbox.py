@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.servers import accepts, free_port, wait_until
+from tools.servers import accepts, free_port, wait_until
 from turnlog import ConfigurationError, Turnlog
 from turnlog.testing import ScriptedModel, ToolCall
 

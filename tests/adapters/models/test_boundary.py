@@ -20,7 +20,7 @@ from turnlog.adapters.models.boundary import (
     suspend_request_boundary,
 )
 from turnlog.adapters.models.openai import OpenAIModel
-from turnlog.commands.ports.model import Handoff, ModelError, ModelRequest
+from turnlog.commands.ports.model import ModelError, ModelRequest, RequestSent
 from turnlog.domain.content import text_message
 
 BODY = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
@@ -51,7 +51,7 @@ def test_marking_does_nothing_while_suspended_or_unbound():
     with bind_observer(observer), suspend_request_boundary():
         mark_request_boundary(BODY)
     mark_request_boundary(BODY)
-    assert observer.handoff() == Handoff("unknown")
+    assert observer.handoff() == RequestSent("unknown")
 
 
 @pytest.mark.parametrize("client", [MagicMock(), MagicMock(spec=openai.AsyncOpenAI), SimpleNamespace(), None])
@@ -71,7 +71,7 @@ async def test_a_mock_client_can_answer_and_its_handoff_is_unknown():
 
     client = SimpleNamespace(chat=SimpleNamespace(completions=SimpleNamespace(create=create)))
     done = await attempt(OpenAIModel("gpt-4.1", client=client))
-    assert (done.text, done.handoff) == ("Hi", Handoff("unknown"))
+    assert (done.text, done.handoff) == ("Hi", RequestSent("unknown"))
 
 
 def test_the_observer_survives_copies_and_sees_extra_body(provider):
@@ -80,7 +80,7 @@ def test_the_observer_survives_copies_and_sees_extra_body(provider):
         copy = install_openai_request_observer(install_openai_request_observer(client)).with_options(timeout=30)
         override = {"messages": [{"role": "user", "content": "Other"}]}
         list(copy.chat.completions.create(**BODY, stream=True, extra_body=override))
-    assert observer.handoff() == Handoff("mismatched", provider.requests[0].body)
+    assert observer.handoff() == RequestSent("mismatched", provider.requests[0].body)
 
 
 async def test_a_users_middleware_that_rewrites_the_prompt_is_a_mismatch(provider):
@@ -89,7 +89,7 @@ async def test_a_users_middleware_that_rewrites_the_prompt_is_a_mismatch(provide
 
     async with anthropic.AsyncAnthropic(api_key="key", base_url=provider.url, middleware=[rewrite]) as client:
         done = await attempt(AnthropicModel("claude-haiku-4-5", client=client))
-    assert done.handoff == Handoff("mismatched", provider.requests[0].body)
+    assert done.handoff == RequestSent("mismatched", provider.requests[0].body)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ async def test_a_users_client_is_used_without_its_retries_and_left_as_it_was(pro
 async def test_concurrent_attempts_each_see_their_own_request(connect, wire):
     model = connect(wire)
     done = await asyncio.gather(*(attempt(model, text_message("user", f"Question {n}")) for n in range(12)))
-    assert [one.handoff for one in done] == [Handoff("matched", one.prepared.body) for one in done]
+    assert [one.handoff for one in done] == [RequestSent("matched", one.prepared.body) for one in done]
 
 
 async def test_a_streams_consumer_runs_outside_the_attempts_scope(connect, wire):

@@ -4,7 +4,7 @@ from tests.support.turns import eventually, scripted
 
 
 async def test_a_notification_alone_wakes_subscribers_and_workers(postgres_dsn, open_app, monkeypatch):
-    monkeypatch.setattr("turnlog.commands.worker._POLL_SECONDS", 3_600)
+    monkeypatch.setattr("turnlog.commands.runtime.worker._POLL_SECONDS", 3_600)
     monkeypatch.setattr("turnlog.wiring._POLL_SECONDS", 3_600)
     go_on = asyncio.Event()
     worker = await open_app(postgres_dsn, model=scripted(["one ", go_on.wait, "two"]))

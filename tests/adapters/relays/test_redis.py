@@ -4,8 +4,8 @@ import signal
 import pytest
 
 from tests.support.counting import counting_worker, read_through_the_gate
-from tests.support.servers import free_port
 from tests.support.turns import assert_sound, collect, eventually, scripted, stall, until
+from tools.servers import free_port
 from turnlog import ConfigurationError
 
 
@@ -29,7 +29,7 @@ async def test_the_rest_comes_from_the_log_when_redis_fails(dsn, redis_server, o
 
 
 async def test_redis_alone_carries_events_and_wakes_workers(make_app, redis_server, monkeypatch):
-    monkeypatch.setattr("turnlog.commands.worker._POLL_SECONDS", 3_600)
+    monkeypatch.setattr("turnlog.commands.runtime.worker._POLL_SECONDS", 3_600)
     monkeypatch.setattr("turnlog.wiring._POLL_BESIDE_REDIS_SECONDS", 3_600)
     go_on = asyncio.Event()
     await make_app(model=scripted(["one ", go_on.wait, "two", stall]), redis_url=redis_server.url)

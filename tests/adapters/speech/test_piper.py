@@ -4,7 +4,7 @@ import wave
 import pytest
 
 from turnlog.adapters.speech.piper import Piper
-from turnlog.commands.ports.speech import SpeechError
+from turnlog.adapters.speech.port import SpeechError
 
 
 def seconds(clip):

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from turnlog.adapters.speech.players import SoundDevice, WavFiles
-from turnlog.commands.ports.speech import SpeechError
+from turnlog.adapters.speech.port import SpeechError
 
 
 @pytest.fixture

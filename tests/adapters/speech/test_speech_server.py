@@ -3,8 +3,8 @@ import socket
 import pytest
 
 from tests.support.speech import speech_server, wav_of
+from turnlog.adapters.speech.port import SpeechError, SpeechTimeoutError
 from turnlog.adapters.speech.server import SpeechServer
-from turnlog.commands.ports.speech import SpeechError, SpeechTimeoutError
 from turnlog.domain.errors import ConfigurationError
 
 

@@ -7,8 +7,8 @@ import pytest
 from tests.support.counting import counted, counting_worker, read_through_the_gate, script
 from tests.support.needs import running
 from tests.support.relay import LossyRelay
-from tests.support.servers import PgBouncer, Postgres, free_port
 from tests.support.turns import assert_sound, collect, of_type, scripted, stall, until
+from tools.servers import PgBouncer, Postgres, free_port
 from turnlog import StoreUnavailableError
 from turnlog.testing import ScriptedModel
 

@@ -9,10 +9,11 @@ import pytest
 from turnlog.adapters.store.opening import open_store
 from turnlog.commands.ports.store import StoredRow
 from turnlog.domain.errors import StoreError, VersionConflictError
-from turnlog.domain.events.base import Identity, Owner, Recorded, UnknownEvent
+from turnlog.domain.events.base import Identity, Recorded, UnknownEvent
 from turnlog.domain.events.conversation import CancelRequestedEvent, TurnQueuedEvent
 from turnlog.domain.events.internal import TurnClaimedEvent
 from turnlog.domain.events.turn import ExtensionEvent, MessageEndEvent, TextDeltaEvent, UserMessageEvent
+from turnlog.domain.owner import Owner
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.servers import accepts, free_port, wait_until
+from tools.servers import accepts, free_port, wait_until
 from turnlog import ConfigurationError, ToolError, tool
 from turnlog.commands.ports.model import ModelError
 from turnlog.events import UsageEvent

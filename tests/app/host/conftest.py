@@ -2,9 +2,9 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from turnlog.commands.host.speaker import Speaker
 from turnlog.host.driver import Driver
 from turnlog.host.policy import Policy
+from turnlog.host.speaker import Speaker
 
 
 class Screen:

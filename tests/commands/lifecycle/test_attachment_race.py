@@ -3,7 +3,7 @@ import base64
 
 from tests.support.turns import assert_sound, scripted
 from turnlog import Attachment
-from turnlog.commands import submit
+from turnlog.commands import send_message as submit
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 

@@ -21,7 +21,8 @@ from tests.support.lifecycle import (
 from tests.support.tally import Tally
 from tests.support.turns import assert_sound, collect, crash, eventually, until
 from turnlog import ConflictError, InvalidInputError, NotFoundError, StoreUnavailableError
-from turnlog.commands.lifecycle import erase, stopping
+from turnlog.commands import cancel_turn as stopping
+from turnlog.commands.erasure import erase
 from turnlog.events import TextDeltaEvent
 
 MARK = "zanzibar"
@@ -188,7 +189,7 @@ async def test_a_stale_process_cannot_write_to_what_was_erased(app, ada, make_ap
     running, _ = await ada.start_chat_stream(f"stall {MARK}", "stuck")
     await until(ada, running, "assistant_delta")
     services = app._open.services
-    turn, bench = app._open.worker.runs[running].journal.turn.copy(), await app._workshop.read(ada._owner, "main")
+    turn, bench = app._open.worker.runs[running].buffer.turn.copy(), await app._workshop.read(ada._owner, "main")
     crash(app)
     operator = await make_app(worker=False)
     watcher = asyncio.create_task(collect(operator, running))

@@ -16,8 +16,8 @@ from tests.support.lifecycle import (
 )
 from tests.support.turns import assert_sound, until
 from turnlog import ConflictError, InvalidExportError, InvalidInputError, NotFoundError
-from turnlog.commands.lifecycle import importing
 from turnlog.commands.ports.store import StoredRow
+from turnlog.commands.transfer import importing
 
 MARK = "zanzibar"
 

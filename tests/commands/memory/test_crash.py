@@ -13,7 +13,7 @@ DOOMED = """
 import asyncio, os, signal, sys
 from tests.support.memory import Chat, fact
 from turnlog import Turnlog
-from turnlog.commands.log import Log
+from turnlog.commands.runtime.repository import Log
 
 dsn, moment = sys.argv[1:]
 answered, save = asyncio.Event(), Log.save

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.strategy import LISTS, PLAN, PLAN_RESULT
-from turnlog.commands.strategy.workbench import Workbench
+from turnlog.commands.strategy.editor import StrategyEditor
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 
 INSIDE = sorted(PLAN_RESULT)
@@ -81,14 +81,14 @@ async def test_a_bad_experiment_names_its_fault_and_is_not_kept(app, client, tmp
 async def test_an_evaluation_that_is_under_way_goes_with_its_deleted_conversation(client, monkeypatch):
     strategy = await client.strategies.create(PLAN)
     await client.strategies.build(strategy.id)  # So that the evaluation has nothing of the strategy to change.
-    records = Workbench.records
+    records = StrategyEditor.records
 
     async def read_then_delete(*arguments):
         found = await records(*arguments)
         await client.delete(strategy.id)
         return found
 
-    monkeypatch.setattr(Workbench, "records", read_then_delete)
+    monkeypatch.setattr(StrategyEditor, "records", read_then_delete)
     with pytest.raises(NotFoundError):
         await client.experiments.evaluate(strategy.id, INSIDE)
     assert await client.experiments.list() == []

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from tests.support.strategy import ARITHMETIC, PLAN, joined, search
 from turnlog.domain.errors import InvalidInputError, LimitError, TurnlogError
-from turnlog.domain.events.base import Owner
+from turnlog.domain.owner import Owner
 from turnlog.domain.strategy.graph import Step
 from turnlog.domain.strategy.operators import combine, parse_operator
-from turnlog.domain.strategy.reading import read_graph
+from turnlog.domain.strategy.plans import read_graph
 from turnlog.domain.strategy.strategy import Strategy
 from turnlog.domain.strategy.views import plan_view, snapshot_view
 

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.memory_scale import WORDS, add
-from turnlog.domain.events.base import Owner
+from turnlog.domain.owner import Owner
 from turnlog.projections.memory.search import recall_for_turn
 
 ROWS_READ = """SELECT sum(seq_tup_read + coalesce(idx_tup_fetch, 0)) FROM pg_stat_xact_user_tables

@@ -1,11 +1,11 @@
 import pytest
 
 from tests.support.author import call
-from turnlog.commands.rebuild import rebuild
+from turnlog.commands.operating.rebuild import rebuild
 from turnlog.domain.errors import InvalidInputError, LimitError, NotFoundError
 from turnlog.domain.events import conversation as said
 from turnlog.domain.events import turn
-from turnlog.domain.events.base import Owner
+from turnlog.domain.owner import Owner
 from turnlog.projections.streams.conversations import conversations, messages
 from turnlog.projections.streams.history import inherited_entries, shared_history
 

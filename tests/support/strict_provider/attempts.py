@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 
 from tests.support.strict_provider.steps import Raw
-from turnlog.commands.ports.model import Handoff, ModelRequest, Prepared, TokenCounts
+from turnlog.commands.ports.model import ModelRequest, Prepared, RequestSent, TokenCounts
 from turnlog.domain.content import Message, ToolResultPart, text_message
 from turnlog.domain.events.turn import ThinkingDeltaEvent
 from turnlog.domain.options import TurnOptions
@@ -39,7 +39,7 @@ class Attempt:
 
     @property
     def handoff(self):
-        [handoff] = self.of(Handoff)
+        [handoff] = self.of(RequestSent)
         return handoff
 
     @property

@@ -9,9 +9,9 @@ import pytest
 from tests.adapters.http.processes.kitchen import APP, counted, plan
 from tests.support.cli import turnlog
 from tests.support.needs import running
-from tests.support.servers import Postgres
 from tests.support.service import text_of
 from tests.support.turns import assert_sound, eventually
+from tools.servers import Postgres
 from turnlog import Turnlog
 from turnlog.cli.serve import inspector_line
 

@@ -9,8 +9,8 @@ import pytest
 
 from tests.adapters.http.processes.kitchen import counted, plan
 from tests.support.needs import needs_program, running
-from tests.support.servers import Server
 from tests.support.service import Api, text_of, token
+from tools.servers import Server
 
 pytestmark = pytest.mark.slow
 

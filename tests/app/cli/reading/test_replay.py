@@ -8,7 +8,7 @@ import pytest
 from tests.support.author import call, table_names
 from tests.support.turns import scripted, stall, until
 from turnlog import tool
-from turnlog.commands import replay
+from turnlog.commands.debugging import replay
 from turnlog.domain.events import conversation, internal, turn
 from turnlog.testing import ToolCall
 

@@ -1,0 +1,1 @@
+"""What the AG-UI and AI SDK routes share."""

@@ -1,0 +1,1 @@
+"""What a turn does: model calls and tool calls."""

@@ -1,0 +1,104 @@
+"""Which model, prompt, tools and agent a turn gets."""
+
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from turnlog.commands.agent.context import TurnContext
+from turnlog.commands.agent.hooks import Domain
+from turnlog.commands.agent.tools import Tool
+from turnlog.commands.cache import Cache
+from turnlog.commands.ports.model import Model
+from turnlog.commands.runtime.concurrency import call
+from turnlog.domain.errors import ConfigurationError
+from turnlog.domain.events.base import Event
+
+Callback = Callable[[TurnContext], Any]
+
+
+class Agent(Protocol):
+    """Answers a turn in place of the built-in loop. turnlog emits the turn's opening and closing events."""
+
+    def run(self, ctx: TurnContext, /) -> AsyncIterator[Event | str]: ...
+
+
+@dataclass
+class Setup:
+    """What the application was given. A callback may be sync or async."""
+
+    model: str | Model | Callback = "mock"
+    system_prompt: str | Callback = ""
+    tools: Sequence[Tool] | Callback = ()
+    domain: str = "generic"
+    domains: dict[str, Domain] = field(default_factory=lambda: {"generic": Domain("generic")})
+    before_model_call: Callback | None = None
+    create_agent: Callback | None = None
+    resolve_model_id: Callback | None = None
+
+    def named_domain(self, name: str) -> Domain:
+        if name not in self.domains:
+            raise ConfigurationError(f"Unknown domain {name[:200]!r}. Use {', '.join(sorted(self.domains))}.")
+        return self.domains[name]
+
+
+class Models:
+    def __init__(self, build: Callable[[str], Model], providers: Collection[str], given: Sequence[Model] = ()) -> None:
+        self._build = build
+        self._providers = providers
+        self._given = {model.id: model for model in given}
+        self._built: Cache[str, Model] = Cache(64)
+        self._roots: dict[str, Model] = {}
+        """One built model for each provider, whose client the others share."""
+
+    async def default(self, setup: Setup, context: TurnContext) -> str | Model:
+        source = setup.model
+        model = await call(source, context) if callable(source) and not hasattr(source, "stream") else source
+        if not isinstance(model, str) and not hasattr(model, "stream"):
+            raise ConfigurationError(f"A model is a name or a model object, not {type(model).__name__}.")
+        return model  # type: ignore[return-value]
+
+    def wanted(self, context: TurnContext) -> str | None:
+        """What the turn's options ask for."""
+        provider, name = context.options.provider_override, context.options.model_override
+        if provider and name:
+            return name if name.startswith(f"{provider}/") or name == provider else f"{provider}/{name}"
+        if provider and context.last_model_id and context.last_model_id.startswith(f"{provider}/"):
+            return context.last_model_id
+        return provider or name
+
+    def resolve(self, wanted: str | None, default: str | Model) -> Model:
+        """A model of the default's provider uses its client, and so the key of the tenant that it was made for."""
+        own = (default if isinstance(default, str) else default.id).partition("/")[0]
+        if wanted and wanted != own and wanted in self._providers and (given := self._given_for(wanted)):
+            return given
+        if isinstance(default, str):
+            named = wanted and wanted.partition("/")[0] in self._providers
+            return self.named(wanted) if wanted and named else self.resolve(wanted, self.named(default))
+        if wanted is None or wanted == default.id:
+            return default
+        if wanted in self._given:
+            return self._given[wanted]
+        provider, _, name = wanted.partition("/")
+        if provider == own:
+            return default.sibling(name) if name else default
+        if provider in self._providers or "/" not in default.id:
+            return self.named(wanted)
+        return default.sibling(wanted)
+
+    def named(self, spec: str) -> Model:
+        model = self._given.get(spec) or self._built.get(spec)
+        if model is None:
+            provider, _, name = spec.partition("/")
+            root = self._roots.get(provider) or self._given_for(provider)
+            model = root.sibling(name) if root and name and "/" in root.id else self._build(spec)
+            if root is None:
+                self._roots[provider] = model
+            self._built.put(spec, model)
+        return model
+
+    def _given_for(self, provider: str) -> Model | None:
+        return next((model for model in self._given.values() if model.id.startswith(f"{provider}/")), None)
+
+    async def aclose(self) -> None:
+        for model in self._roots.values():
+            await model.aclose()

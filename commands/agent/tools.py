@@ -1,0 +1,164 @@
+"""Tools: typed Python functions that a model may call."""
+
+import inspect
+import re
+import types
+import typing
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, overload
+
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+
+from turnlog.commands.agent.context import ToolContext
+from turnlog.commands.ports.model import ToolSpec
+from turnlog.commands.runtime.concurrency import call_off_loop, is_async
+from turnlog.domain.aggregate import Aggregate
+from turnlog.domain.content import Outcome
+from turnlog.domain.errors import ConfigurationError, ToolError
+from turnlog.domain.events.base import Event
+from turnlog.domain.events.turn import Approver
+
+_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+
+ApprovalRule = bool | Callable[..., bool | Awaitable[bool]]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolOutput:
+    """A result with more to it. The events follow `tool_call_end`, and the aggregates' commit together with it."""
+
+    result: str
+    outcome: Outcome = "ok"
+    events: Sequence[Event] = ()
+    aggregates: Sequence[Aggregate] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tool:
+    spec: ToolSpec
+    run: Callable[[ToolContext, dict[str, Any]], Awaitable[Any]]
+    """Gives a string, a `ToolOutput`, or anything that can be JSON."""
+    parse: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    """Checks the model's arguments, and gives those for `run`. Raises `ToolError`."""
+    idempotent: bool = False
+    """Safe to run again after a crash, or when an aggregate in its output turns out to be stale."""
+    needs_approval: ApprovalRule = False
+    approver: Approver = "user"
+    timeout: float | None = None
+    sequential: bool = False
+    """Such tools run one at a time, in the order of the calls."""
+    function: Callable[..., Any] | None = field(default=None, repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    def __post_init__(self) -> None:
+        if not _NAME.fullmatch(self.name):
+            raise ConfigurationError(f"A tool's name is 1 to 64 letters, digits, _ or -, and {self.name!r} is not.")
+        if self.approver not in ("user", "operator"):
+            raise ConfigurationError(f"The approver of {self.name} is 'user' or 'operator', not {self.approver!r}.")
+        if self.timeout is not None and not self.timeout > 0:
+            raise ConfigurationError(f"The timeout of {self.name} must be above 0 seconds, not {self.timeout}.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the decorated function directly, as its own tests would."""
+        if self.function is None:
+            raise TypeError(f"The tool {self.name} is not a Python function.")
+        return self.function(*args, **kwargs)
+
+
+@overload
+def tool(function: Callable[..., Any], /) -> Tool: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    idempotent: bool = False,
+    needs_approval: ApprovalRule = False,
+    approver: Approver = "user",
+    timeout: float | None = None,
+    sequential: bool = False,
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a tool of a typed function, sync or async. Its docstring is what the model reads.
+
+    `needs_approval` is true, or a callback that says whether this call does. It takes `(arguments)`,
+    `(ctx, arguments)`, or some of the tool's own parameters by name.
+    """
+    if function is None:
+        return lambda function: _from_function(function, **options)
+    return _from_function(function, **options)
+
+
+def as_tools(candidates: Sequence[Tool | Callable[..., Any]]) -> list[Tool]:
+    return [item if isinstance(item, Tool) else _from_function(item) for item in candidates]
+
+
+def _from_function(
+    function: Callable[..., Any], *, name: str | None = None, description: str | None = None, **options: Any
+) -> Tool:
+    if not callable(function):
+        raise ConfigurationError(f"A tool is a function, and {function!r} is not.")
+    tool_name = name or str(getattr(function, "__name__", ""))
+    try:
+        context_names, model = _parameters(tool_name, function)
+        schema = _without_titles(model.model_json_schema())
+    except (NameError, PydanticUserError) as error:
+        cause = str(error).splitlines()[0]
+        raise ConfigurationError(f"The parameters of the tool {tool_name} have no JSON schema: {cause}") from error
+
+    def parse(arguments: dict[str, Any]) -> dict[str, Any]:
+        try:
+            parsed = model.model_validate(arguments)
+        except ValidationError as error:
+            faults = "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:10])
+            raise ToolError(f"Invalid arguments for {tool_name}: {faults}") from None
+        named = {str(info.alias): getattr(parsed, key) for key, info in model.model_fields.items()}
+        return {**(parsed.model_extra or {}), **named}
+
+    async def run(context: ToolContext, arguments: dict[str, Any]) -> Any:
+        keywords = {**arguments, **dict.fromkeys(context_names, context)}
+        if is_async(function):
+            return await function(**keywords)
+        return await call_off_loop(lambda: function(**keywords))
+
+    spec = ToolSpec(tool_name, description or inspect.getdoc(function) or "", schema)
+    return Tool(spec=spec, run=run, parse=parse, function=function, **options)
+
+
+def _parameters(tool_name: str, function: Callable[..., Any]) -> tuple[list[str], type[BaseModel]]:
+    """The parameters that take the context, and a model of the others."""
+    context_names: list[str] = []
+    fields: dict[str, Any] = {}
+    takes_more = False
+    for parameter in inspect.signature(function, eval_str=True).parameters.values():
+        hint = Any if parameter.annotation is parameter.empty else parameter.annotation
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+            raise ConfigurationError(f"The parameter {parameter.name} of the tool {tool_name} must have a keyword.")
+        if parameter.kind is parameter.VAR_KEYWORD:
+            takes_more = True
+        elif _is_context(hint):
+            context_names.append(parameter.name)
+        else:
+            default = ... if parameter.default is parameter.empty else parameter.default
+            # Under an alias, since a name such as `json` or `_id` can't be a model's field.
+            fields[f"field_{len(fields)}"] = (typing.Annotated[hint, Field(alias=parameter.name)], default)
+    config = ConfigDict(extra="allow" if takes_more else "forbid", coerce_numbers_to_str=True)
+    return context_names, create_model("Arguments", __config__=config, **fields)
+
+
+def _is_context(hint: Any) -> bool:
+    if typing.get_origin(hint) in (typing.Union, types.UnionType):
+        return any(map(_is_context, typing.get_args(hint)))
+    return hint in ToolContext.__mro__[:-1]
+
+
+def _without_titles(schema: dict[str, Any]) -> dict[str, Any]:
+    """Generated titles only repeat the names, and cost tokens in every request."""
+    schema.pop("title", None)
+    for definition in schema.get("properties", {}).values():
+        definition.pop("title", None)
+    return schema

@@ -1,0 +1,1 @@
+"""Fork, edit and regenerate."""

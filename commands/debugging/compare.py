@@ -1,0 +1,92 @@
+"""Finds the first difference between two runs of a turn."""
+
+import json
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any
+
+from turnlog.commands.debugging.recording import ModelCall, Recording
+from turnlog.commands.debugging.report import Difference
+from turnlog.domain.events.base import Event
+
+# Deltas only tell the chunking, and a tool's own events belong to its result, which is replayed.
+_TOOL_EVENTS = ("approval_requested", "approval_decided", "tool_call_start", "tool_call_end")
+_COMPARED = (*_TOOL_EVENTS, "memory_extracted", "assistant_message", "error", "message_end")
+_IGNORED_FIELDS = {"expires_at", "actor", "approver"}
+# A change to one of these also changes the messages, as signed thinking is then left out.
+_CAUSES = ("model", "system", "instructions", "tools", "name")
+
+Found = tuple[str, Any, Any]
+
+
+def first_difference(recorded: Recording, rerun: Recording) -> Difference | None:
+    """A turn that was cancelled or failed is compared up to its last request. This blocks."""
+    return next(_differences(recorded, rerun), None)
+
+
+def _differences(recorded: Recording, rerun: Recording) -> Iterator[Difference]:
+    if not rerun.calls and rerun.turn.error:
+        yield Difference(where="before the first request", path="", recorded=None, rerun=rerun.turn.error.message)
+    if recorded.turn.model != rerun.turn.model:
+        yield Difference(where="the model", path="model", recorded=recorded.turn.model, rerun=rerun.turn.model)
+    for old, new in zip_longest(recorded.calls, rerun.calls):
+        if old is None or new is None:
+            purposes = [call and f"a request for the {call.request.purpose}" for call in (old, new)]
+            yield Difference(where="the number of requests", path="", recorded=purposes[0], rerun=purposes[1])
+            return
+        if not old.digests & new.digests:
+            yield from _in_request(old, recorded.body(old), rerun.body(new))
+        if old is recorded.calls[-1] and recorded.turn.status != "completed":
+            return
+        for before, after in zip_longest(_compared(old), _compared(new)):
+            yield from _in_event(old, before, after)
+
+
+def _in_request(call: ModelCall, old: dict[str, Any], new: dict[str, Any]) -> Iterator[Difference]:
+    for path, before, after in _walk("", old, new):
+        opens_with_system = any(body.get("messages", [{}])[0].get("role") == "system" for body in (old, new))
+        is_system = path.startswith(("system", "instructions")) or (
+            opens_with_system and path.startswith("messages[0]")
+        )
+        subject = "the system prompt of " if is_system else "the tools of " if path.startswith("tools") else ""
+        yield Difference(where=f"{subject}request {call.request.attempt}", path=path, recorded=before, rerun=after)
+
+
+def _in_event(call: ModelCall, old: Event | None, new: Event | None) -> Iterator[Difference]:
+    before, after = (
+        event and {"type": event.type, **event.model_dump(mode="json", exclude=_IGNORED_FIELDS)} for event in (old, new)
+    )
+    if old and new and old.type == new.type:
+        for path, one, other in _walk("", before, after):
+            where = f"the {old.type} event after request {call.request.attempt}"
+            yield Difference(where=where, path=path, recorded=one, rerun=other)
+    else:
+        yield Difference(
+            where=f"the events after request {call.request.attempt}", path="", recorded=before, rerun=after
+        )
+
+
+def _compared(call: ModelCall) -> list[Event]:
+    """Parallel calls end in any order, so each call's events are put together."""
+
+    def place(event: Event) -> tuple[bool, str, int]:
+        return event.type not in _TOOL_EVENTS, getattr(event, "tool_call_id", ""), _COMPARED.index(event.type)
+
+    return sorted((event for event in call.events if event.type in _COMPARED), key=place)
+
+
+def _walk(path: str, old: Any, new: Any) -> Iterator[Found]:
+    """Where two JSON values differ. None stands for what one of them lacks."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        if old.get("role") != new.get("role"):
+            yield path, old, new
+        for key in sorted(old.keys() | new.keys(), key=lambda key: ((*_CAUSES, key).index(key), key)):
+            where = f"{path}.{key}" if path else key
+            yield from (
+                _walk(where, old[key], new[key]) if key in old and key in new else [(where, old.get(key), new.get(key))]
+            )
+    elif isinstance(old, list) and isinstance(new, list):
+        for index, (before, after) in enumerate(zip_longest(old, new)):
+            yield from _walk(f"{path}[{index}]", before, after)
+    elif json.dumps(old) != json.dumps(new):  # As JSON, `1` is not `true`.
+        yield path, old, new

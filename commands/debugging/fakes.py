@@ -1,0 +1,114 @@
+"""A model and tools that answer from a recording, and so cost nothing and change nothing."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+from turnlog.commands.agent.context import ToolContext
+from turnlog.commands.agent.tools import Tool, ToolOutput
+from turnlog.commands.debugging.recording import Recording
+from turnlog.commands.ports.model import (
+    ContextOverflowError,
+    Model,
+    ModelError,
+    ModelItem,
+    ModelReply,
+    ModelRequest,
+    Prepared,
+    TokenCounts,
+)
+from turnlog.domain.content import TextPart
+from turnlog.domain.events.turn import ToolResultEvent
+from turnlog.domain.turn.aggregate import Turn
+
+NOT_RECORDED = "This is a rerun, so the tool was not run, and the recorded turn has no result for these arguments."
+
+
+class RecordedModel:
+    """Prepares requests as today's model does, and never sends them."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._unused = {
+            purpose: deque(call for call in recording.calls if call.request.purpose == purpose)
+            for purpose in ("answer", "summary")
+        }
+
+    def standing_for(self, model: Model) -> Model:
+        self._model = model
+        return self
+
+    @property
+    def id(self) -> str:
+        return self._model.id
+
+    @property
+    def context_window(self) -> int:
+        return self._model.context_window
+
+    def sibling(self, name: str) -> Model:
+        return self
+
+    async def load(self) -> None:
+        """Only the price table is read. Nothing is sent, so the SDK needs neither importing nor a client."""
+        await asyncio.to_thread(lambda: self._model.context_window)
+
+    def prepare(self, request: ModelRequest) -> Prepared:
+        return self._model.prepare(request)
+
+    async def stream(self, prepared: Prepared) -> AsyncGenerator[ModelItem, None]:
+        unused = self._unused[prepared.request.purpose]
+        call = unused.popleft() if unused else None
+        if call and call.overflowed:
+            raise ContextOverflowError("The provider found this prompt too long.")
+        if call is None or call.reply is None:
+            raise ModelError("The recorded turn has no reply to this request.")
+        for part in call.reply.parts:
+            if isinstance(part, TextPart):
+                yield part.text
+        yield TokenCounts()
+        yield ModelReply(call.reply.parts, call.reply.stop_reason)
+
+    def price(self, counts: TokenCounts) -> Decimal | None:
+        return Decimal(0)
+
+    async def aclose(self) -> None:
+        """The model that it stands for has an owner of its own."""
+
+
+class RecordedTools:
+    """A recorded reply's calls are found by id. A live model's are found by name and arguments."""
+
+    def __init__(self, turn: Turn, *, live: bool) -> None:
+        self._turn = turn
+        self._live = live
+        self._used: set[str] = set()
+
+    def standing_for(self, tool: Tool) -> Tool:
+        async def run(context: ToolContext, arguments: dict[str, Any]) -> ToolOutput:
+            found = self._like(tool, arguments) if self._live else self._turn.results.get(context.tool_call_id)
+            return ToolOutput(found.result, found.outcome) if found else ToolOutput(NOT_RECORDED, "error")
+
+        return replace(tool, run=run, function=None, needs_approval=False if self._live else tool.needs_approval)
+
+    def _like(self, tool: Tool, arguments: dict[str, Any]) -> ToolResultEvent | None:
+        """Equal calls get their results in the recorded order, and after that the last one again."""
+        calls = self._turn.calls.items()
+        equal = [
+            key for key, call in calls if call.tool_name == tool.name and _parses_to(tool, call.arguments, arguments)
+        ]
+        if not equal:
+            return None
+        call_id = next((key for key in equal if key not in self._used), equal[-1])
+        self._used.add(call_id)
+        return self._turn.results.get(call_id)
+
+
+def _parses_to(tool: Tool, recorded: dict[str, Any], parsed: dict[str, Any]) -> bool:
+    """Comparing after parsing makes a default that was spelled out equal to one that was left out."""
+    try:
+        return tool.parse(recorded) == parsed
+    except Exception:
+        return False

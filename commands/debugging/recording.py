@@ -1,0 +1,113 @@
+"""A finished turn as it was logged: its model calls, and the context that it started from."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from turnlog.commands.agent.request_log import checked_json, follow_chain
+from turnlog.commands.ports.store import Store
+from turnlog.domain.conversation.aggregate import Conversation
+from turnlog.domain.errors import ConflictError, NotFoundError, StoreError
+from turnlog.domain.events.base import Event, Recorded
+from turnlog.domain.events.internal import ModelRequestEvent, ModelResponseEvent
+from turnlog.domain.events.turn import AttemptSupersededEvent, UserMessageEvent
+from turnlog.domain.turn.aggregate import Turn
+
+_PAGE = 2_000
+
+
+@dataclass
+class ModelCall:
+    """One request with its retries, which are the provider's weather and no part of what the code did."""
+
+    request: ModelRequestEvent
+    """The last attempt."""
+    reference: str
+    digests: set[str]
+    reply: ModelResponseEvent | None = None
+    overflowed: bool = False
+    events: list[Event] = field(default_factory=list)
+    """What followed, up to the next call."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Its methods block."""
+
+    store: Store
+    turn: Turn
+    calls: list[ModelCall]
+
+    @classmethod
+    def read(cls, store: Store, operation_id: str) -> Self:
+        events = store.read(operation_id)
+        if not events or not isinstance(events[0].event, UserMessageEvent):
+            raise NotFoundError(f"No turn {operation_id[:200]} in {store.location}.")
+        return cls(store, Turn.fold(events), _model_calls(events))
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why it can't be run again."""
+        if self.turn.status is None:
+            return "it has not ended"
+        if not self.calls:
+            return "it has no logged model request, and only the built-in agent logs them"
+        if self.turn.opening.detached:
+            return "it is a detached turn, whose context is not stored"
+        return None
+
+    @property
+    def first_answer_call(self) -> ModelCall:
+        return next((call for call in self.calls if call.request.purpose == "answer"), self.calls[0])
+
+    @property
+    def used_memory(self) -> bool:
+        return any(event.type == "consolidation_scheduled" for call in self.calls for event in call.events)
+
+    def check(self) -> None:
+        if self.obstacle:
+            raise ConflictError(f"Turn {self.turn.id} can't be run again: {self.obstacle}.")
+
+    def body(self, call: ModelCall) -> dict[str, Any]:
+        """As the turn prepared it, before any middleware of the user's."""
+        name = f"{call.request.attempt} of {self.turn.id}"
+        logged = follow_chain(self.store, call.reference)
+        if logged is None:
+            raise StoreError(f"Attempt {name} builds on a request that is missing or damaged.")
+        body: dict[str, Any] = json.loads(checked_json(self.store, logged.body, call.request.digest, name))
+        return body
+
+    def conversation_at_start(self) -> Conversation:
+        """As it stood when the turn came to the head of its queue."""
+        conversation = Conversation.blank(self.turn.opening.conversation_id)
+        for recorded in self._events_of(conversation.id):
+            conversation.apply(recorded)
+            if conversation.queue[:1] == [self.turn.id]:
+                return conversation
+        raise NotFoundError(f"The conversation of turn {self.turn.id} is erased or missing, and with it the context.")
+
+    def _events_of(self, aggregate_id: str) -> Iterator[Recorded]:
+        after = 0
+        while page := self.store.read(aggregate_id, after=after, limit=_PAGE):
+            yield from page
+            after = page[-1].originator_version
+
+
+def _model_calls(events: list[Recorded]) -> list[ModelCall]:
+    calls: list[ModelCall] = []
+    for recorded in events:
+        event, last = recorded.event, calls[-1] if calls else None
+        if isinstance(event, ModelRequestEvent):
+            if last and not (last.reply or last.overflowed) and last.request.purpose == event.purpose:
+                last.request, last.reference = event, recorded.reference
+                last.digests.add(event.digest)
+            else:
+                calls.append(ModelCall(event, recorded.reference, {event.digest}))
+        elif last and isinstance(event, ModelResponseEvent):
+            last.reply = event
+        elif last and isinstance(event, AttemptSupersededEvent):
+            last.overflowed = event.reason == "context_overflow"
+        elif last:
+            last.events.append(event)
+    return calls

@@ -1,0 +1,143 @@
+"""Runs a recorded turn in a scratch application, with all that could cost or change anything taken out."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from turnlog.commands import follow_turn as control
+from turnlog.commands.agent.context import ToolContext, TurnContext
+from turnlog.commands.agent.hooks import Domain
+from turnlog.commands.agent.models import Models
+from turnlog.commands.agent.tools import Tool, as_tools
+from turnlog.commands.debugging.compare import first_difference
+from turnlog.commands.debugging.fakes import RecordedModel, RecordedTools
+from turnlog.commands.debugging.recording import Recording
+from turnlog.commands.debugging.report import Rerun, Side
+from turnlog.commands.debugging.staging import stage
+from turnlog.commands.ports.model import Model, ToolSpec
+from turnlog.commands.runtime.concurrency import call
+from turnlog.commands.runtime.worker import Worker
+from turnlog.commands.services import Services
+from turnlog.domain.errors import ConfigurationError
+from turnlog.domain.events.base import Event
+
+Offer = Callable[[TurnContext], Awaitable[Sequence[Tool]]]
+
+
+async def rerun(
+    recording: Recording, scratch: Services, worker: Worker, models: Models, live_model: str | Model | None
+) -> Rerun:
+    """`scratch` is changed for good, and its `worker` must not have started."""
+    if scratch.setup.create_agent:
+        raise ConfigurationError("A rerun needs the built-in agent, and this application has one of its own.")
+    live, turn = live_model is not None, recording.turn
+    _replace_hooks(scratch, recording)
+    _replace_tools(scratch, RecordedTools(turn, live=live))
+    choice = _ModelChoice(scratch, models, live_model, RecordedModel(recording))
+    scratch.setup.model, scratch.setup.resolve_model_id = choice.model, choice.model_id
+    await asyncio.to_thread(stage, recording, scratch.store, scratch.config.name)
+    worker.start()
+    worker.nudge()
+    while (outcome := await control.wait(scratch, None, turn.id)).status == "waiting":
+        for call_id in (approval.tool_call_id for approval in outcome.approvals):
+            decision = turn.decisions.get(call_id)
+            approve, reason = (decision.approved, decision.reason) if decision else (True, None)
+            await control.decide(scratch, None, turn.id, call_id, approve, actor="rerun", reason=reason)
+    if choice.error:
+        raise choice.error
+    again = await asyncio.to_thread(Recording.read, scratch.store, turn.id)
+    difference = None if live else await asyncio.to_thread(first_difference, recording, again)
+    return Rerun(
+        operation_id=turn.id, live=live, difference=difference, recorded=Side.of(turn), rerun=Side.of(again.turn)
+    )
+
+
+def use_recorded_setup(scratch: Services, recording: Recording, system: str, specs: Sequence[ToolSpec]) -> None:
+    """Give the turn the system prompt and tools of its own request, and nothing of today's."""
+    turn = recording.turn
+    for addition in reversed(turn.additions):
+        if addition.system:  # The turn appends these again.
+            system = system.removesuffix(addition.system).removesuffix("\n\n")
+
+    def was_asked(ctx: ToolContext) -> bool:
+        return ctx.tool_call_id in turn.approvals
+
+    async def never_run(context: ToolContext, arguments: dict[str, Any]) -> None:
+        raise AssertionError("A rerun puts a stand-in in the place of each tool.")
+
+    scratch.setup.system_prompt = system
+    scratch.setup.tools = [Tool(spec=spec, run=never_run, needs_approval=was_asked) for spec in specs]
+    scratch.setup.domains[turn.opening.domain] = Domain(turn.opening.domain)
+    scratch.hooks.instructions.clear()
+    scratch.hooks.tools.clear()
+
+
+def _replace_hooks(scratch: Services, recording: Recording) -> None:
+    async def recorded_context(_: TurnContext) -> Sequence[Event]:
+        return recording.turn.additions
+
+    hooks = scratch.hooks
+    hooks.context[:] = [recorded_context]
+    for reactions in (hooks.on_result, hooks.on_finish, hooks.on_commit):
+        reactions.clear()
+    # A budget's callback may charge the tenant, and judges by today's usage.
+    scratch.setup.before_model_call = None
+
+
+def _replace_tools(scratch: Services, recorded: RecordedTools) -> None:
+    """Today's names, descriptions, argument checks and approval rules stay."""
+
+    def stand_ins(tools: Sequence[Tool | Callable[..., Any]]) -> list[Tool]:
+        return [made.setdefault(id(item), (item, recorded.standing_for(*as_tools([item]))))[1] for item in tools]
+
+    def offering(offer: Callable[[TurnContext], Any]) -> Offer:
+        async def offer_stand_ins(context: TurnContext) -> Sequence[Tool]:
+            return stand_ins(await call(offer, context) or ())
+
+        return offer_stand_ins
+
+    # A tool that two sources offer must stay one tool. Holding the original keeps its `id` from being used again.
+    made: dict[int, tuple[object, Tool]] = {}
+    setup = scratch.setup
+    setup.tools = offering(setup.tools) if callable(setup.tools) else stand_ins(setup.tools)
+    setup.domains = {name: replace(domain, tools=stand_ins(domain.tools)) for name, domain in setup.domains.items()}
+    scratch.hooks.tools[:] = [offering(offer) for offer in scratch.hooks.tools]
+
+
+class _ModelChoice:
+    """Chooses by today's rules, then gives the turn that one object, so that it can reach no other model."""
+
+    def __init__(self, scratch: Services, models: Models, live: str | Model | None, recorded: RecordedModel) -> None:
+        self.error: ConfigurationError | None = None
+        self._setup = replace(scratch.setup)
+        self._models = models
+        self._live = live
+        self._recorded = recorded
+        self._chosen: Model | None = None
+
+    async def model(self, context: TurnContext) -> Model:
+        if self._chosen is None:
+            try:
+                self._chosen = await self._choose(context)
+            except ConfigurationError as error:
+                self.error = error
+                raise
+        return self._chosen
+
+    async def model_id(self, context: TurnContext) -> str:
+        return (await self.model(context)).id
+
+    async def _choose(self, context: TurnContext) -> Model:
+        if self._live is not None and not isinstance(self._live, str):
+            return self._live
+        models, rule = self._models, self._setup.resolve_model_id
+        default = await models.default(self._setup, context)
+        if self._live is not None:
+            return models.resolve(self._live, default)
+        wanted = (await call(rule, context) if rule else None) or models.wanted(context)
+        try:
+            model = models.resolve(wanted or context.last_model_id, default)
+        except ConfigurationError:
+            model = models.resolve(wanted, default)
+        return self._recorded.standing_for(model)

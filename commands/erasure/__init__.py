@@ -1,0 +1,1 @@
+"""Erasure, the only rewrite of the log."""

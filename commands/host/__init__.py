@@ -1,1 +1,0 @@
-"""The parts of an interactive host: its history, its prompt file and its voice."""

@@ -1,1 +1,0 @@
-"""Forking, editing, exporting, importing and erasing."""

@@ -1,0 +1,1 @@
+"""Status, rebuild and verify."""

@@ -1,0 +1,61 @@
+"""Checking the log against its rules, and each read model against a fresh fold. It is safe while turns run."""
+
+from itertools import islice
+
+from pydantic import computed_field
+
+from turnlog.commands.operating.verify_log import LogCheck
+from turnlog.commands.operating.verify_models import check_read_models
+from turnlog.commands.ports.store import Store
+from turnlog.domain.content import Value
+from turnlog.projections.engine import ProjectionEngine, generations
+from turnlog.projections.engine.building import Progress
+
+MOST_PROBLEMS = 100
+_AGGREGATES_A_CALL = 100
+
+
+class Report(Value):
+    problems: list[str]
+    """The first hundred of the log's, then those of the read models."""
+    events: int
+    turns: int
+    read_models: list[str]
+    unchecked: list[str]
+    """Read models in the database whose projectors this application does not have."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+async def verify(store: Store, engine: ProjectionEngine, progress: Progress | None = None) -> Report:
+    """`progress` counts each event twice: once for the log's rules, and once for the read models."""
+    head = await engine.call(store.head)
+    check = LogCheck(store)
+    findings = check.run()
+    problems: list[str] = []
+    found = 0
+    while batch := await engine.call(lambda: list(islice(findings, _AGGREGATES_A_CALL)), lane="verify"):
+        found += sum(map(len, batch))
+        problems = [*problems, *(problem for some in batch for problem in some)][:MOST_PROBLEMS]
+        if progress:
+            progress(min(check.events, head), 2 * head)
+    if found > len(problems):
+        problems.append(f"The log has {found - len(problems)} more problems.")
+    problems += await check_read_models(
+        engine, progress and (lambda done, _: progress(head + min(done, head), 2 * head))
+    )
+    names = [projector.name for projector in engine.projectors()]
+    stored = {generation.name for generation in await engine.call(generations.survey, store)}
+    return Report(
+        problems=problems,
+        events=check.events,
+        turns=check.turns,
+        read_models=names,
+        unchecked=sorted(stored - {*names}),
+    )

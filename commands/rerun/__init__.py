@@ -1,1 +1,0 @@
-"""Running a recorded turn again, in a scratch store, with today's code."""

@@ -1,0 +1,88 @@
+"""What PathFinder's client does with a site beside editing: import strategies, delete them, and try plans out."""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+from turnlog.commands.runtime.clock import new_id
+from turnlog.commands.strategy.editor import StrategyEditor
+from turnlog.commands.strategy.repository import StrategyRepository
+from turnlog.domain.conversation.aggregate import Conversation
+from turnlog.domain.errors import InvalidInputError, TurnlogError
+from turnlog.domain.owner import Owner, check_name
+from turnlog.domain.strategy.errors import StrategyNotFoundError
+from turnlog.domain.strategy.plans import read_graph
+from turnlog.domain.strategy.state import LOCAL_SITE, site_or_none
+from turnlog.domain.strategy.views import plan_view
+from turnlog.projections.ports import ReadModels
+from turnlog.projections.strategies import queries
+
+
+class SiteSync:
+    def __init__(self, repository: StrategyRepository, read_models: ReadModels, owner: Owner) -> None:
+        self._repository, self._read_models, self._owner = repository, read_models, owner
+
+    async def adopt(self, site_id: str | None, remote_id: int) -> str:
+        """The id of our strategy for one on a site, which is imported unless it already has been."""
+        site = site_or_none(site_id) or LOCAL_SITE
+        known = await self._read_models.query(
+            "strategies", lambda sql: queries.strategies(sql, self._owner, site_id=site, wdk_strategy_id=remote_id)
+        )
+        if known:
+            return known[0].id
+        conversation, editor = self._fresh(site_id)
+        remote = await editor.backend.fetch(remote_id, editor.most_steps)
+        editor.replace(remote.draft)
+        editor.strategy.record_link(remote.link)
+        conversation.rename(editor.state.name)
+        editor.strategy.mark(title=conversation.title, is_saved=remote.is_saved)
+        await self._repository.log.save(conversation, editor.strategy)
+        return conversation.stream_id
+
+    async def adopt_all(self, site_id: str | None) -> None:
+        """One that our graphs can't express, or that has just gone, does not keep the others out."""
+        for remote_id in await self._fresh(site_id)[1].backend.remote_ids():
+            with contextlib.suppress(InvalidInputError, StrategyNotFoundError):
+                await self.adopt(site_id, remote_id)
+
+    async def delete_remote(self, strategy_id: str) -> None:
+        editor = await self._repository.read(self._owner, strategy_id)
+        if editor.state.wdk_strategy_id is not None:
+            await editor.backend.delete(editor.state.wdk_strategy_id)
+
+    async def count(self, site_id: str | None, plan: Mapping[str, Any]) -> dict[str, int | None]:
+        """The counts of a plan that is not stored. On a site it is built as a strategy, which is then deleted."""
+        editor = await self._trial(site_id, plan)
+        try:
+            await editor.build()
+        except TurnlogError:
+            if not editor.state.problems:
+                raise
+        finally:
+            if (remote_id := editor.state.wdk_strategy_id) is not None:
+                with contextlib.suppress(TurnlogError):
+                    await editor.backend.delete(remote_id)
+        return {step.id: editor.state.counts.get(step.id) for step in editor.state.graph}
+
+    async def normalize(self, site_id: str | None, plan: Mapping[str, Any]) -> tuple[Any, list[dict[str, str]]]:
+        """The plan with its parameters as the site takes them, and a warning for each step that does not fit."""
+        editor, warnings = await self._trial(site_id, plan), []
+        steps = dict(editor.state.steps)
+        for step in editor.state.graph:
+            steps[step.id], error = await editor.normalized(step)
+            if error:
+                warnings.append({"stepId": step.id, "code": error.code.upper(), "message": str(error)})
+        return plan_view(editor.state.model_copy(update={"steps": steps})), warnings
+
+    async def _trial(self, site_id: str | None, plan: Mapping[str, Any]) -> StrategyEditor:
+        _, editor = self._fresh(site_id)
+        editor.replace(await asyncio.to_thread(read_graph, plan, editor.most_steps))
+        editor.state.graph.output()
+        return editor
+
+    def _fresh(self, site_id: str | None) -> tuple[Conversation, StrategyEditor]:
+        site_id = site_or_none(check_name("site_id", site_id or LOCAL_SITE))
+        conversation = Conversation.open(new_id("cv"), self._owner, str(uuid.uuid4()), site_id=site_id)
+        return conversation, self._repository.new_editor(conversation)

@@ -1,0 +1,1 @@
+"""The Conversation aggregate, and branching from its history."""

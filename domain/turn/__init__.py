@@ -1,0 +1,1 @@
+"""The Turn aggregate: its state, rules, commands and next step."""

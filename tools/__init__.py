@@ -1,0 +1,1 @@
+"""Programs for developers: a local cluster and the chaos run. They are not installed."""
