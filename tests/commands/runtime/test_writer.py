@@ -1,0 +1,87 @@
+import asyncio
+
+import pytest
+
+from tests.support.fake_store import delta, until
+from turnlog.commands.runtime import writer as module
+from turnlog.domain.errors import StoreError, StoreFullError, StoreUnavailableError, VersionConflictError
+
+
+def write_all(writer, *names):
+    return asyncio.gather(*(writer.write([delta(name, 1)]) for name in names), return_exceptions=True)
+
+
+async def test_what_comes_during_a_commit_shares_the_next_one(writer, store):
+    store.open.clear()
+    first = write_all(writer, "a")
+    await until(lambda: store.tries)
+    others = write_all(writer, "b", "c")
+    await asyncio.sleep(0)
+    store.open.set()
+    assert await first + await others == [None] * 3
+    assert store.commits == [[delta("a", 1)], [delta("b", 1), delta("c", 1)]]
+
+
+async def test_listeners_hear_of_a_commit_only_once_it_is_durable(writer, store, announced):
+    store.open.clear()
+    writing = write_all(writer, "a")
+    await until(lambda: store.tries)
+    assert (announced, writing.done()) == ([], False)
+    store.open.set()
+    await writing
+    assert announced == [[delta("a", 1)]]
+
+
+async def test_a_conflict_fails_only_the_stale_write(writer, store, announced):
+    store.put(delta("b", 1, "another's"))
+    a, b, c = await write_all(writer, "a", "b", "c")
+    assert (a, type(b), b.stale, c) == (None, VersionConflictError, {"b"}, None)
+    assert store.commits == announced == [[delta("a", 1), delta("c", 1)]]
+
+
+async def test_a_write_that_the_store_refuses_is_found_by_trying_each_alone(writer, store):
+    refusal = StoreError("Too large.")
+    store.faults = [refusal, refusal]
+    assert await write_all(writer, "a", "b") == [refusal, None]
+    assert store.log == [delta("b", 1)]
+
+
+async def test_a_full_disk_fails_the_whole_group_in_one_try(writer, store):
+    store.faults = [full := StoreFullError("Full.")]
+    assert await write_all(writer, "a", "b") == [full, full]
+    assert (store.tries, store.log) == (1, [])
+
+
+async def test_a_short_outage_is_waited_out(writer, store):
+    store.faults = [StoreUnavailableError("Down.")] * 2
+    assert await write_all(writer, "a") == [None]
+    assert (store.tries, store.log) == (3, [delta("a", 1)])
+
+
+async def test_a_caller_is_told_of_a_long_outage(writer, store, monkeypatch):
+    monkeypatch.setattr(module, "_CALLER_PATIENCE_SECONDS", 0)
+    store.faults = [down := StoreUnavailableError("Down.")] * 9
+    assert await write_all(writer, "a") == [down]
+    assert (store.tries, store.log) == (2, [])
+
+
+async def test_a_commit_whose_reply_was_lost_counts_once(writer, store, announced):
+    store.lost_replies = [StoreUnavailableError("The connection broke.")]
+    assert await write_all(writer, "a", "b") == [None, None]
+    assert store.log == [event for commit in announced for event in commit] == [delta("a", 1), delta("b", 1)]
+
+
+async def test_another_writers_event_is_not_taken_for_a_lost_reply(writer, store):
+    store.faults = [StoreUnavailableError("The connection broke.")]
+    store.put(delta("a", 1, "another's"))
+    with pytest.raises(VersionConflictError):
+        await writer.write([delta("a", 1)])
+
+
+async def test_closing_commits_what_is_pending_and_refuses_more(writer, store):
+    writing = write_all(writer, "a")
+    await asyncio.sleep(0)
+    await writer.aclose()
+    assert (await writing, store.log) == ([None], [delta("a", 1)])
+    with pytest.raises(StoreUnavailableError, match="closing"):
+        await writer.write([delta("b", 1)])

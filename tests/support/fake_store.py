@@ -1,0 +1,74 @@
+"""An event store in a list, whose commits a test can hold up or fail."""
+
+import asyncio
+import threading
+
+from turnlog.domain.errors import VersionConflictError
+from turnlog.domain.events.base import Recorded
+from turnlog.domain.events.turn import MessageStartEvent, TextDeltaEvent, UserMessageEvent
+
+
+class FakeStore:
+    def __init__(self):
+        self.log, self.commits, self.reads = [], [], []
+        self.faults = []
+        """Each is raised by one append, before it stores anything."""
+        self.lost_replies = []
+        """Each is raised by one append, after it has stored its events."""
+        self.read_faults = []
+        self.tries = 0
+        self.open = threading.Event()
+        self.open.set()
+
+    def put(self, *events):
+        """As another process would: no listener here is told."""
+        self.log += events
+
+    def events_of(self, aggregate_id):
+        return [item for item in self.log if item.originator_id == aggregate_id]
+
+    def append(self, events):
+        self.tries += 1
+        self.open.wait()
+        if self.faults:
+            raise self.faults.pop(0)
+        taken = {item.reference for item in self.log}
+        if stale := frozenset(item.originator_id for item in events if item.reference in taken):
+            raise VersionConflictError(stale)
+        self.log += events
+        self.commits.append(list(events))
+        if self.lost_replies:
+            raise self.lost_replies.pop(0)
+
+    def holds(self, events):
+        return events[-1] in self.log
+
+    def read(self, aggregate_id, *, after=0, until=None, limit=None):
+        self.reads.append(after)
+        if self.read_faults:
+            raise self.read_faults.pop(0)
+        return self.events_of(aggregate_id)[after:until][:limit]
+
+    def last(self, aggregate_id):
+        return next(reversed(self.events_of(aggregate_id)), None)
+
+    def head(self):
+        return len(self.log)
+
+    def changes(self, after):
+        return len(self.log), {item.originator_id: item.originator_version for item in self.log[after:]}
+
+
+def opened(name):
+    asked = UserMessageEvent(text="Hi", tenant_id="t", user_id="ada")
+    return [Recorded(name, 1, 1, asked), Recorded(name, 2, 1, MessageStartEvent())]
+
+
+def delta(name, version, text="x"):
+    return Recorded(name, version, 1, TextDeltaEvent(text=text))
+
+
+async def until(condition):
+    async with asyncio.timeout(10):
+        while not condition():
+            await asyncio.sleep(0.001)
