@@ -1,25 +1,25 @@
 """An agent's answer in the chat protocol, with no store behind it."""
 
-import inspect
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
 from turnlog.adapters.http.protocol import ProtocolEncoder
 from turnlog.adapters.langgraph.reading import plain
 from turnlog.commands.agent.context import TurnContext
 from turnlog.commands.agent.models import Agent
-from turnlog.commands.agent.tool_runner import INTERRUPTED
+from turnlog.commands.agent.own_agent import agent_items
 from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.runtime.logger import describe, get_logger
 from turnlog.domain.content import Message, text_message
-from turnlog.domain.errors import ConfigurationError, InvalidInputError, RuleError, TurnlogError
+from turnlog.domain.errors import ConfigurationError, InvalidInputError, TurnlogError
 from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event, TimestampedEvent
 from turnlog.domain.strategy.extractors import tool_result_to_events
+from turnlog.domain.turn.agent_output import AgentOutput
 from turnlog.domain.turn.aggregate import Turn
-
-_OPENING = (events.UserMessageEvent, events.ModelSelectedEvent, events.MessageStartEvent)
+from turnlog.domain.turn.steps import End
 
 
 async def stream_chat(agent: Agent, message: str, *, model_id: str = "") -> AsyncGenerator[dict[str, Any], None]:
@@ -46,73 +46,40 @@ async def stream_chat(agent: Agent, message: str, *, model_id: str = "") -> Asyn
 
 
 async def _answer(agent: Agent, context: TurnContext) -> AsyncGenerator[Event, None]:
-    answer, source = _Answer(context), None
+    """A turn that is never stored holds the agent to the same rules as a logged one."""
+    turn, output = Turn.begin(context.operation_id, events.UserMessageEvent(text=context.message)), AgentOutput("agent")
+    turn.start_message(context.model_id, "")
+    turn.collect_events()
     try:
-        source = agent.run(context)
-        if inspect.iscoroutine(source):
-            source.close()
-        if not hasattr(source, "__aiter__"):
-            raise ConfigurationError("An agent's run(ctx) must be an async generator of events.")
-        async for item in source:
-            for event in answer.take(item):
-                yield event
-            if answer.error:
-                break
+        async with agent_items(agent, context) as items:
+            async for item in items:
+                for event in _taken(turn, output, item.event if isinstance(item, TimestampedEvent) else item):
+                    yield event
+                if output.end.error:
+                    break
+        end = output.end
     except TurnlogError as error:
-        answer.error = events.ErrorEvent(code=error.code, message=str(error) or error.code)
+        end = End.failed(error.code, str(error) or error.code)
     except Exception as error:  # Its text may hold a secret, and these events are meant for a client.
         get_logger().error("agent_failed", error=describe(error))
-        answer.error = events.ErrorEvent(code="internal_error", message="The agent failed with an internal error.")
-    finally:
-        if close := getattr(source, "aclose", None):
-            await close()
-    for event in answer.finish():
-        yield event
+        end = End.failed("internal_error", "The agent failed with an internal error.")
+    turn.close(replace(end, text=output.end.text))
+    for recorded in turn.collect_events():
+        yield recorded.event
 
 
-class _Answer:
-    """Keeps an agent's events to the rules of a turn, and holds back those that close one."""
-
-    def __init__(self, context: TurnContext) -> None:
-        self.error: events.ErrorEvent | None = None
-        self._text: str | None = None
-        self._end = events.MessageEndEvent(stop_reason="end_turn")
-        self._turn = Turn.begin(context.operation_id, events.UserMessageEvent(text=context.message))
-        self._turn.record(events.MessageStartEvent())
-
-    def take(self, item: object) -> Iterator[Event]:
-        match event := item.event if isinstance(item, TimestampedEvent) else item:
-            case str():
-                yield from self._checked(events.TextDeltaEvent(text=event)) if event else ()
-            case events.ResponseCompleteEvent():
-                self._text = event.text
-            case events.ErrorEvent():
-                self.error = event
-            case events.MessageEndEvent():
-                self._end = event
-            case events.ExtensionEvent():
-                yield events.ExtensionEvent(name=event.name, payload=plain(event.payload))
-            case Event():
-                if not isinstance(event, _OPENING):
-                    yield from self._checked(event)
-            case _:
-                yield events.ExtensionEvent(name=type(event).__name__, payload=plain(event))
-
-    def finish(self) -> Iterator[Event]:
-        for call_id in self._turn.open_calls:
-            yield events.ToolResultEvent(tool_call_id=call_id, result=INTERRUPTED, outcome="unknown")
-        yield events.ResponseCompleteEvent(text=self._turn.text if self._text is None else self._text)
-        if self.error:
-            yield self.error
-        yield events.MessageEndEvent(status="failed", stop_reason="failed") if self.error else self._end
-
-    def _checked(self, event: Event) -> Iterator[Event]:
-        try:
-            self._turn.record(event)
-        except RuleError:
-            yield events.ExtensionEvent(name=event.type, payload=plain(event))
-            return
-        yield event
-        if isinstance(event, events.ToolResultEvent) and event.outcome == "ok":
-            for found in tool_result_to_events(event.result):
-                yield events.ExtensionEvent(name=found["type"], payload=plain(found["data"]))
+def _taken(turn: Turn, output: AgentOutput, item: object) -> Iterator[Event]:
+    if isinstance(item, events.ExtensionEvent):
+        item = events.ExtensionEvent(name=item.name, payload=plain(item.payload))
+    elif not isinstance(item, str | Event):
+        item = events.ExtensionEvent(name=type(item).__name__, payload=plain(item))
+    read = output.read(item)
+    if isinstance(item, Event) and type(read) is events.ExtensionEvent:
+        yield item  # There is no log to protect from an event that only turnlog may store.
+    elif read:
+        turn.accept(events.TextDeltaEvent(text=read) if isinstance(read, str) else read)
+        for event in (recorded.event for recorded in turn.collect_events()):
+            yield event
+            if isinstance(event, events.ToolResultEvent) and event.outcome == "ok":
+                for found in tool_result_to_events(event.result):
+                    yield events.ExtensionEvent(name=found["type"], payload=plain(found["data"]))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from turnlog.commands.agent.tools import Tool as Tool
     from turnlog.commands.agent.tools import tool as tool
     from turnlog.commands.attachments import Attachment as Attachment
-    from turnlog.commands.erasure.erase import Receipt as Receipt
+    from turnlog.commands.erasure.receipt import Receipt as Receipt
     from turnlog.commands.follow_turn import TurnOutcome as TurnOutcome
     from turnlog.commands.transfer.importing import Imported as Imported
     from turnlog.domain.errors import *  # noqa: F403
@@ -35,7 +35,7 @@ _HOMES = {
     "commands.agent.context": "ToolContext TurnContext",
     "commands.follow_turn": "TurnOutcome",
     "commands.agent.hooks": "Domain",
-    "commands.erasure.erase": "Receipt",
+    "commands.erasure.receipt": "Receipt",
     "commands.transfer.importing": "Imported",
     "commands.agent.tools": "Tool tool",
     "domain.errors": (

@@ -1,36 +1,67 @@
 """The application that a backend embeds."""
 
+import asyncio
 import os
-from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
-from typing import Any, Self
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
+from datetime import date, datetime
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from turnlog import wiring
+from turnlog import exports, serving
+from turnlog.adapters.export.files import File
 from turnlog.client import Client
 from turnlog.commands.agent.hooks import Domain
-from turnlog.commands.agent.models import Agent, Callback, Setup
-from turnlog.commands.agent.tools import Tool, as_tools
+from turnlog.commands.agent.models import Agent, Callback
+from turnlog.commands.agent.tools import Tool
+from turnlog.commands.debugging.replay import Replay, whole_log
+from turnlog.commands.erasure.receipt import Receipt, Scope
+from turnlog.commands.memory.memory import Memory
+from turnlog.commands.operating.rebuild import Rebuilt, rebuild
+from turnlog.commands.operating.status import Status, status
+from turnlog.commands.operating.verify import Report, verify
 from turnlog.commands.ports.model import Model
-from turnlog.domain.errors import ConfigurationError
-from turnlog.domain.owner import check_owner
-from turnlog.features.debugging import DebuggingApp
-from turnlog.features.http import HttpApp
-from turnlog.features.integrations import IntegrationsApp
-from turnlog.features.lifecycle import LifecycleApp
-from turnlog.features.memory import MemoryApp
-from turnlog.features.read_models import OperatorReads
-from turnlog.features.strategy import StrategyApp
-from turnlog.features.turns import TurnsApp
-from turnlog.projections.ports import Projector
-from turnlog.settings import read_settings
+from turnlog.commands.transfer.importing import Imported
+from turnlog.domain.errors import ConfigurationError, InvalidInputError
+from turnlog.domain.events.base import Logged, TimestampedEvent
+from turnlog.domain.owner import LONGEST_OWNER_ID, OPERATOR, Owner, check_name, check_owner
+from turnlog.internals import Arguments, Internals
+from turnlog.projections.engine.building import Progress
+from turnlog.projections.engine.status import ProjectorStatus
+from turnlog.projections.ports import Projector, Row
+from turnlog.projections.streams.views import ApprovalView, ConversationView, OperationView
+from turnlog.projections.usage import GROUPS, UsageRow
+from turnlog.settings import SettingArguments
+
+if TYPE_CHECKING:
+    from fastapi import APIRouter
+
+    from turnlog.adapters.http.filtering import EventFilter
+    from turnlog.commands.debugging.report import Rerun
 
 
-class Turnlog(TurnsApp, LifecycleApp, DebuggingApp, HttpApp, IntegrationsApp, MemoryApp, StrategyApp, OperatorReads):
-    """A log, and the turns that run on it. Making one does no I/O; use it inside `async with`.
+class Turnlog:
+    """A log, and the turns that run on it.
 
-    `model`, `system_prompt` and `tools` may each be a callback that takes the turn's context. `models` are further
-    ones that a turn may name. With `worker=False` it accepts and streams turns, but runs none. Any setting can be given
-    as a keyword.
+    Making one does no I/O. Use it inside `async with`, on one event loop. Its methods are an operator's and reach every
+    user's data; `as_user` gives what one user may do. Any method that reaches the log raises `ConfigurationError` while
+    the application is closed, and `UnavailableError` while the database or a read model can't answer.
+
+    Args:
+        dsn: A SQLite file's path, `sqlite:///PATH` or `postgresql://…`. By default `TURNLOG_DSN`, or `turnlog.db`.
+        model: A model's name, a model object, or a callback that takes the turn's context and gives either.
+        models: Further model objects that a turn may name.
+        tools: Tools or plain functions, or a callback that takes the turn's context and gives them.
+        system_prompt: Text, or a callback that takes the turn's context and gives it.
+        before_model_call: Called with the turn's context before each model call. Raise `Refused` to fail the turn.
+        agent: An object with `run(ctx)`, which answers in place of the built-in loop.
+        domain: The domain of a message that names none.
+        domains: Your own named prompts with tools.
+        projectors: Your own read models.
+        worker: With False, it accepts and streams turns but runs none.
+        create: With False, a database that does not exist is refused instead of made.
+        **settings: Any setting of `docs/settings.md`.
+
+    Raises:
+        ConfigurationError: A setting, tool or agent is wrong.
     """
 
     def __init__(
@@ -48,96 +79,549 @@ class Turnlog(TurnsApp, LifecycleApp, DebuggingApp, HttpApp, IntegrationsApp, Me
         projectors: Sequence[Projector] = (),
         worker: bool = True,
         create: bool = True,
-        **settings: Any,
+        **settings: Unpack[SettingArguments],
     ) -> None:
-        self._arguments = {name: value for name, value in locals().items() if name not in ("self", "settings")}
-        self._arguments.update(settings)
-        given = {name: value for name, value in settings.items() if value is not None}
-        self._settings = read_settings(**given, **({} if dsn is None else {"dsn": os.fspath(dsn)}))
-        self._setup = Setup(
-            model=self._settings.model if model is None else model,
-            system_prompt=system_prompt or "",
-            tools=_listed(tools),
-            domain=domain,
-            before_model_call=before_model_call,
-            create_agent=None if agent is None else _giving(agent),
+        self._inside = Internals(
+            Arguments(
+                dsn=dsn,
+                model=model,
+                models=models,
+                tools=tools,
+                system_prompt=system_prompt,
+                before_model_call=before_model_call,
+                agent=agent,
+                domain=domain,
+                domains=domains,
+                projectors=projectors,
+                worker=worker,
+                create=create,
+                settings=settings,
+            )
         )
-        self._domains = [Domain(item.name, item.prompt, _distinct(as_tools(item.tools))) for item in domains]
-        self._models = models
-        self._projectors = projectors
-        self._runs_turns = worker
-        self._create = create
-        self._own_turns_only = False
-        self._stack: AsyncExitStack | None = None
-
-    def configure(
-        self, *, create_agent_fn: Callback | None = None, resolve_model_id_fn: Callback | None = None
-    ) -> None:
-        """Swap the agent, or the rule that gives a turn's model. Each callback takes the turn's context."""
-        self._setup.create_agent = create_agent_fn or self._setup.create_agent
-        self._setup.resolve_model_id = resolve_model_id_fn or self._setup.resolve_model_id
-
-    def as_user(self, tenant_id: str, user_id: str) -> Client:
-        return Client(self, check_owner(tenant_id, user_id))
 
     async def __aenter__(self) -> Self:
-        if self._stack is not None:
-            raise ConfigurationError("The application is already open.")
-        setup, stack = self._setup, AsyncExitStack()
-        self._stack = stack
-        try:
-            models = wiring.make_models(setup, self._models, runs_turns=self._runs_turns)
-            self._runtime = runtime = await wiring.assemble(
-                stack, self._settings, setup, models, create=self._create, own_only=self._own_turns_only
-            )
-            self._install(runtime)
-            await self._prepare()
-            setup.domains.update({domain.name: domain for domain in self._domains})
-            setup.named_domain(setup.domain)
-            wiring.start(stack, runtime, runs_turns=self._runs_turns)
-        except BaseException:
-            await self.__aexit__()
-            raise
+        """Connect, make the tables if need be, and start the worker.
+
+        Raises:
+            ConfigurationError: It is open already, or a model, domain or projector is wrong.
+            StoreError: The database is damaged, or not turnlog's.
+            StoreUnavailableError: The database can't be reached.
+        """
+        await self._inside.__aenter__()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         """Let running turns finish for `drain_seconds`, and hand the rest over to other workers or a restart."""
-        stack, self._stack = self._stack, None
-        try:
-            if stack:
-                await stack.aclose()
-        finally:
-            self._runtime = None
+        await self._inside.__aexit__()
 
-    def _derive(self, *, own_turns_only: bool = False, **changes: Any) -> "Turnlog":
-        """A new, closed application like this one, with some arguments changed."""
-        other = Turnlog(**{**self._arguments, **changes})
-        if "agent" not in changes:
-            other._setup.create_agent = self._setup.create_agent
-        other._setup.resolve_model_id = self._setup.resolve_model_id
-        other._own_turns_only = own_turns_only
-        return other
+    def configure(
+        self, *, create_agent_fn: Callback | None = None, resolve_model_id_fn: Callback | None = None
+    ) -> None:
+        """Swap the agent, or the rule that gives a turn's model. None leaves one as it is.
+
+        Args:
+            create_agent_fn: Takes the turn's context, and gives an object with `run(ctx)`.
+            resolve_model_id_fn: Takes the turn's context, and gives a model's id, or None for the usual choice.
+        """
+        setup = self._inside.setup
+        setup.create_agent = create_agent_fn or setup.create_agent
+        setup.resolve_model_id = resolve_model_id_fn or setup.resolve_model_id
+
+    def as_user(self, tenant_id: str, user_id: str) -> Client:
+        """Act as one user. This is cheap, and works before the application opens.
+
+        Args:
+            tenant_id: Your id for the user's organisation.
+            user_id: Your id for the user, unique within the tenant.
+
+        Returns:
+            A client that reaches only this user's data.
+
+        Raises:
+            InvalidInputError: An id is empty, too long or not valid text.
+        """
+        return Client(self._inside, check_owner(tenant_id, user_id))
+
+    def shared_memory(self, tenant_id: str) -> Memory:
+        """The entries that all of a tenant's users recall, and that only this can change.
+
+        Args:
+            tenant_id: The tenant.
+
+        Returns:
+            The same interface as `client.memory`.
+
+        Raises:
+            InvalidInputError: The id is empty, too long or not valid text.
+        """
+        owner = Owner.shared(check_name("tenant_id", tenant_id, LONGEST_OWNER_ID))
+        return Memory(lambda: self._inside.parts.memory, owner)
+
+    # Turns
+
+    def subscribe(self, operation_id: str, after: int = 0) -> AsyncGenerator[TimestampedEvent, None]:
+        """Follow anyone's turn, live or long past.
+
+        Args:
+            operation_id: The turn.
+            after: The `version` of the last event that you saw, or 0 to start from the first.
+
+        Yields:
+            Its events up to `message_end`, internal ones too.
+
+        Raises:
+            NotFoundError: There is no such turn.
+        """
+        return self._inside.parts.turns.subscribe(OPERATOR, operation_id, after)
+
+    async def cancel(self, operation_id: str) -> bool:
+        """Stop anyone's turn, wherever it runs. What it has said so far is kept.
+
+        Args:
+            operation_id: The turn.
+
+        Returns:
+            False if it was already over, or is unknown.
+        """
+        return await self._inside.parts.canceller.cancel(OPERATOR, operation_id)
+
+    async def decide(
+        self,
+        operation_id: str,
+        tool_call_id: str,
+        approve: bool = True,
+        *,
+        actor: str = "operator",
+        reason: str | None = None,
+    ) -> bool:
+        """Approve or deny any waiting call, also one that its user may not.
+
+        Args:
+            operation_id: The turn.
+            tool_call_id: The call, from `outcome.approvals` or `approvals()`.
+            approve: False denies it.
+            actor: Who decided, for the log.
+            reason: Kept in the log. The model is told it with a denial.
+
+        Returns:
+            False if it is too late: the call is decided or expired, or its turn is over. Nothing changes then.
+
+        Raises:
+            NotFoundError: There is no such turn, or no such call waits.
+        """
+        decider, actor = self._inside.parts.decider, check_name("actor", actor)
+        return await decider.decide(OPERATOR, operation_id, tool_call_id, approve, actor=actor, reason=reason)
+
+    # Queries
+
+    async def log(
+        self,
+        *,
+        tenant_id: str | None = None,
+        user_id: str | None = None,
+        stream_id: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        status: str | None = None,
+        model: str | None = None,
+        tool: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        text: str | None = None,
+        limit: int | None = 50,
+        before: int | None = None,
+    ) -> list[OperationView]:
+        """Find turns.
+
+        Args:
+            tenant_id: Only this tenant's.
+            user_id: Only this user's.
+            stream_id: Only this conversation's.
+            since: Only those begun at or after this time. A naive time counts as UTC.
+            until: Only those begun up to this time.
+            status: Only those with this status.
+            model: Any part of the model's id, in any case.
+            tool: Only those that called this tool.
+            metadata: Only those whose metadata has these items.
+            text: Any part of the message or the answer, in any case.
+            limit: The most to give. None gives all.
+            before: The `cursor` of the last one on the previous page.
+
+        Returns:
+            The turns that pass every filter, newest first.
+
+        Raises:
+            InvalidInputError: A filter or a page argument is wrong.
+        """
+        what: dict[str, Any] = {"status": status, "model": model, "tool": tool, "metadata": metadata, "text": text}
+        return await self._inside.parts.queries.operations(
+            tenant_id, user_id, since, until, stream_id=stream_id, limit=limit, before=before, **what
+        )
+
+    async def operation(self, operation_id: str) -> OperationView:
+        """Look up anyone's turn.
+
+        Args:
+            operation_id: The turn.
+
+        Returns:
+            Its status, message, answer, tool calls and usage.
+
+        Raises:
+            NotFoundError: There is no such turn.
+        """
+        return await self._inside.parts.queries.operation(None, None, operation_id)
+
+    async def conversations(
+        self,
+        *,
+        tenant_id: str | None = None,
+        user_id: str | None = None,
+        search: str | None = None,
+        site_id: str | None = None,
+        limit: int | None = None,
+        before: int | None = None,
+    ) -> list[ConversationView]:
+        """List anyone's conversations.
+
+        Args:
+            tenant_id: Only this tenant's.
+            user_id: Only this user's.
+            search: Text to look for in titles, messages and answers, in any case.
+            site_id: Only those on this site.
+            limit: The most to give. None gives all.
+            before: The `cursor` of the last one on the previous page.
+
+        Returns:
+            The most recently active first.
+
+        Raises:
+            InvalidInputError: A filter or a page argument is wrong.
+        """
+        queries = self._inside.parts.queries
+        return await queries.conversations(
+            tenant_id, user_id, search=search, site_id=site_id, limit=limit, before=before
+        )
+
+    async def approvals(self, *, tenant_id: str | None = None, user_id: str | None = None) -> list[ApprovalView]:
+        """List the tool calls that wait for a decision.
+
+        Args:
+            tenant_id: Only this tenant's.
+            user_id: Only this user's.
+
+        Returns:
+            The oldest first.
+        """
+        return await self._inside.parts.queries.approvals(tenant_id, user_id)
+
+    async def usage(
+        self,
+        *,
+        tenant_id: str | None = None,
+        user_id: str | None = None,
+        model: str | None = None,
+        since: date | None = None,
+        until: date | None = None,
+        by: Collection[str] = GROUPS,
+    ) -> list[UsageRow]:
+        """Total the tokens and the cost.
+
+        Args:
+            tenant_id: Only this tenant's.
+            user_id: Only this user's.
+            model: Only this model's.
+            since: The first UTC day.
+            until: The last UTC day, which is included.
+            by: What to group by: any of `tenant`, `user`, `model` and `day`.
+
+        Returns:
+            A row for each group.
+
+        Raises:
+            InvalidInputError: A day or a group is wrong.
+        """
+        return await self._inside.parts.queries.usage(tenant_id, user_id, model, since, until, by)
+
+    async def query(self, name: str, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        """Run a SELECT on your own read model, after bringing it up to the end of the log.
+
+        Args:
+            name: The projector's `name`.
+            statement: SQL with `{table}` for each of its tables and `?` for each parameter.
+            parameters: The values of the `?`s.
+
+        Returns:
+            The rows, as tuples.
+
+        Raises:
+            InvalidInputError: There is no such read model.
+            ProjectionLagError: It is far behind, or its projector has stopped.
+            StoreError: The database refused the statement.
+        """
+        return await self._inside.parts.read_models.query(name, lambda sql: sql.rows(statement, parameters))
+
+    # Debugging
+
+    async def events(self, after: int = 0) -> AsyncGenerator[Logged, None]:
+        """Read the whole log, up to where it ends now.
+
+        Args:
+            after: The `position` of the last event that you saw, or 0 to start from the first.
+
+        Yields:
+            Each event in the log's order, with its position and its owner.
+
+        Raises:
+            InvalidInputError: `after` is not a position.
+        """
+        async for logged in whole_log(self._inside.parts.store, after):
+            yield logged
+
+    def replay(
+        self,
+        id: str,
+        *,
+        tenant_id: str | None = None,
+        user_id: str | None = None,
+        until: int | None = None,
+        speed: float | None = None,
+        follow: bool = False,
+    ) -> Replay:
+        """Read a turn or a conversation from the log. No model or tool is called, and nothing is written.
+
+        Args:
+            id: An operation id or a stream id.
+            tenant_id: With `user_id`, says whose stream id it is, where several users have it.
+            user_id: See `tenant_id`.
+            until: The last version to give.
+            speed: A multiple of the recorded pace. None gives the events at once.
+            follow: Stay with a turn that is still running.
+
+        Returns:
+            The events, internal ones too. Await it for a list, or use `async for`.
+
+        Raises:
+            NotFoundError: On reading: the id is unknown or erased.
+            InvalidInputError: An argument is wrong or, on reading, several users have the stream id.
+        """
+        if not isinstance(id, str):
+            raise InvalidInputError(f"A replay takes an operation id or a stream id, not {type(id).__name__}.")
+        return Replay(self._inside.parts.store, id, tenant_id, user_id, until, speed, follow)
+
+    async def request(self, operation_id: str, attempt: int | None = None) -> dict[str, Any]:
+        """Rebuild what a model was sent, and check it against its logged digest.
+
+        Args:
+            operation_id: The turn.
+            attempt: From 1. The default is the last.
+
+        Returns:
+            The request's JSON body.
+
+        Raises:
+            NotFoundError: There is no such turn or attempt.
+            StoreError: The logged request is damaged.
+        """
+        return (await self._inside.parts.turns.request(OPERATOR, operation_id, attempt)).body
+
+    async def rerun(self, operation_id: str, *, model: str | Model | None = None) -> "Rerun":
+        """Run a turn again in a scratch store, with today's code and the recorded replies. No tool runs.
+
+        Args:
+            operation_id: The turn.
+            model: A live model to ask in place of the recorded replies.
+
+        Returns:
+            Both runs, and their first difference.
+
+        Raises:
+            NotFoundError: There is no such turn.
+            ConflictError: The turn is unfinished or detached, or logged no model request.
+            ConfigurationError: The application has an agent of its own.
+        """
+        from turnlog.reruns import rerun_turn
+
+        await self._inside.parts.turns.opening(OPERATOR, operation_id)
+        return await rerun_turn(self._inside, self._inside.parts.store, operation_id, model)
+
+    # Operating
+
+    async def status(self) -> Status:
+        """Look at the whole deployment. It answers within a few seconds, whatever is down.
+
+        Returns:
+            The unfinished turns, each projector's lag, and whether each store can be reached.
+        """
+        parts = self._inside.parts
+        return await status(
+            parts.store.leases, parts.read_models, parts.relay if self._inside.settings.redis_url else None
+        )
+
+    async def projector_status(self) -> list[ProjectorStatus]:
+        """Look at the read models, without advancing them.
+
+        Returns:
+            For each, how far behind the log it is, and why it has stopped if it has.
+        """
+        return await self._inside.parts.read_models.status()
+
+    async def metrics(self) -> str:
+        """Read this process's metrics.
+
+        Returns:
+            Prometheus's text format.
+
+        Raises:
+            ConfigurationError: Metrics are off.
+        """
+        if (metrics := self._inside.parts.metrics) is None:
+            raise ConfigurationError("Metrics are off. Pass metrics=True, or set TURNLOG_METRICS=1.")
+        return await asyncio.to_thread(metrics.text)
+
+    async def rebuild(self, *names: str, progress: Progress | None = None) -> Rebuilt:
+        """Fold the log into new tables, and swap them in. Turns and queries go on meanwhile.
+
+        Args:
+            *names: The read models. With none, all of them.
+            progress: Called now and then with how much is done and how much there is.
+
+        Returns:
+            What was rebuilt, up to which position, and how long it took.
+
+        Raises:
+            InvalidInputError: There is no such read model.
+            TurnlogError: A projector raised. Its old tables stay, and the others are rebuilt.
+        """
+        return await rebuild(self._inside.parts.read_models, names, progress)
+
+    async def verify(self, *, progress: Progress | None = None) -> Report:
+        """Check the log's rules, and compare each read model with a fresh fold. It is safe while turns run.
+
+        Args:
+            progress: Called now and then with how much is done and how much there is.
+
+        Returns:
+            A report, which is true if there is no problem.
+
+        Raises:
+            ConflictError: Erasures or rebuilds kept changing a read model while it was checked.
+        """
+        return await verify(self._inside.parts.store, self._inside.parts.read_models, progress)
+
+    async def export(
+        self, id: str | None = None, *, to: File, tenant_id: str | None = None, user_id: str | None = None
+    ) -> int:
+        """Write events as JSON Lines, all from one moment of the log.
+
+        Args:
+            id: A stream id, or an operation id for its conversation up to that turn. Without one, all that the filters
+                match.
+            to: A path, or a binary file.
+            tenant_id: Only this tenant's.
+            user_id: Only this user's.
+
+        Returns:
+            The number of events.
+
+        Raises:
+            NotFoundError: There is no such turn or conversation.
+            InvalidInputError: Several users have the stream id, or a user is named without a tenant.
+        """
+        return await exports.export(self._inside.parts, to, id, tenant_id, user_id)
+
+    async def import_(self, source: File) -> Imported:
+        """Add the events of an export, all or none. Other writers wait while they go in.
+
+        Args:
+            source: A path, or a binary file.
+
+        Returns:
+            How many events were added, present already or withheld.
+
+        Raises:
+            InvalidExportError: The file is cut short, damaged or no export.
+            ConflictError: It disagrees with what the log has.
+        """
+        return await exports.import_(self._inside.parts, source)
+
+    async def erase(
+        self,
+        *,
+        tenant_id: str | None = None,
+        user_id: str | None = None,
+        stream_id: str | None = None,
+        idle_since: datetime | date | None = None,
+        vacuum: bool = True,
+    ) -> Receipt:
+        """Erase a tenant, a user, a conversation, or idle conversations, for good. If cut off, call it again.
+
+        Args:
+            tenant_id: The tenant.
+            user_id: Only this user of the tenant.
+            stream_id: Only this conversation of the user.
+            idle_since: Only conversations with no activity since this time.
+            vacuum: On SQLite, then rewrite the file. That reaches every stale byte, and holds up writers meanwhile.
+
+        Returns:
+            What was erased, and what could not be cleared just now.
+
+        Raises:
+            InvalidInputError: The arguments name nothing, or don't fit together.
+            NotFoundError: There is no such conversation.
+        """
+        return await self._inside.parts.eraser.erase(Scope(tenant_id, user_id, stream_id, idle_since), vacuum=vacuum)
+
+    # HTTP
+
+    def router(
+        self,
+        routes: Collection[str] | None = None,
+        *,
+        auth: Callable[..., Any] | None = None,
+        event_filter: "EventFilter | None" = None,
+    ) -> "APIRouter":
+        """Make the routes under `/api/v1`. The router opens and closes this application, unless your lifespan does.
+
+        Args:
+            routes: The groups of routes to include. By default, all.
+            auth: A FastAPI dependency that gives a `Caller`, in place of tokens.
+            event_filter: Takes `(event, caller)`, and gives True, False or a changed copy.
+
+        Returns:
+            A router for your FastAPI application's `include_router`.
+
+        Raises:
+            ConfigurationError: A group is unknown.
+            MissingExtraError: FastAPI or PyJWT is not installed.
+        """
+        return serving.router(self, self._inside, routes, auth, event_filter)
+
+    def token(self, tenant_id: str, user_id: str, *, admin: bool = False, hours: float = 24) -> str:
+        """Sign a token for the HTTP service.
+
+        Args:
+            tenant_id: The bearer's tenant.
+            user_id: The bearer's user id.
+            admin: Make an operator's token, which reaches all users of its tenant.
+            hours: How long it lasts.
+
+        Returns:
+            A JSON Web Token.
+
+        Raises:
+            InvalidInputError: An id or `hours` is wrong.
+            MissingExtraError: PyJWT is not installed.
+        """
+        return serving.token(self._inside, tenant_id, user_id, admin, hours)
 
 
-def _giving(agent: Agent) -> Callback:
-    if not callable(getattr(agent, "run", None)):
-        hint = " For a graph, pass LangGraphAgent(graph)." if hasattr(agent, "astream_events") else ""
-        raise ConfigurationError(f"agent must be an object with run(ctx), not {type(agent).__name__}.{hint}")
-
-    async def create_agent(_: object) -> Agent:
-        return agent
-
-    return create_agent
+def internals(app: Turnlog) -> Internals:
+    """For turnlog's own programs. It is no part of the public API."""
+    return app._inside
 
 
-def _listed(tools: Sequence[Tool | Callable[..., Any]] | Callback | None) -> Sequence[Tool] | Callback:
-    if isinstance(tools, Tool):
-        return [tools]
-    return tools if callable(tools) else _distinct(as_tools(tools or ()))
-
-
-def _distinct(tools: list[Tool]) -> list[Tool]:
-    names = [tool.name for tool in tools]
-    if twice := next((name for name in names if names.count(name) > 1), None):
-        raise ConfigurationError(f"Two tools are called {twice}. Rename one with @tool(name=...).")
-    return tools
+def derive(app: Turnlog, **changes: Any) -> Turnlog:
+    """A closed application like this one, with some arguments or settings changed."""
+    other = object.__new__(Turnlog)
+    other._inside = app._inside.derive(**changes)
+    return other

@@ -9,24 +9,24 @@ from typing import Any, Literal
 
 from turnlog.adapters.models.catalog import build_model
 from turnlog.adapters.models.mock import MockModel
-from turnlog.application import Turnlog
+from turnlog.application import Turnlog, internals
 from turnlog.commands.agent.hooks import Domain
 from turnlog.commands.agent.models import Setup
 from turnlog.commands.follow_turn import TurnOutcome
 from turnlog.commands.ports.model import Model
-from turnlog.commands.send_message import Submission
+from turnlog.commands.send_message import Submission, check_length
 from turnlog.domain.errors import InvalidInputError, TurnlogError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.internal import ModelRequestEvent
 from turnlog.domain.events.turn import ApprovalRequestedEvent
 from turnlog.domain.owner import check_name, check_owner
 from turnlog.host.following import TERMINAL_APP, FollowedTurn
-from turnlog.host.history import check_length
+from turnlog.internals import Internals
+from turnlog.wiring import BUILT_IN_DOMAINS
 
 __all__ = ["ChatError", "ChatOutcome", "ChatRequest", "build_provider", "run_chat", "select_runtime"]
 
 Runtime = Literal["facade", "platform"]
-_BUILT_IN_DOMAINS = ("generic", "strategy")
 
 
 @dataclass(frozen=True)
@@ -113,11 +113,9 @@ async def run_chat(
         runtime, derived = _application(request, provider, app)
         _check(request, derived)
         options = {"model_override": provider.id} if provider else {}
-        async with derived:
+        async with derived as parts:
             submission = Submission(text=request.query, stream_id=request.stream_id, options=options)
-            turn = await FollowedTurn(derived._open.services, derived._open.worker, owner, submission).run(
-                observe, approve
-            )
+            turn = await FollowedTurn(parts, owner, submission).run(observe, approve)
     except TurnlogError as error:
         raise ChatError(str(error)) from error
     finally:
@@ -126,36 +124,36 @@ async def run_chat(
     return _outcome(request, runtime, turn, counts, time.perf_counter() - began)
 
 
-def _application(request: ChatRequest, provider: Model | None, app: Turnlog | None) -> tuple[Runtime, Turnlog]:
-    base = app or Turnlog(name=os.environ.get("TURNLOG_NAME") or TERMINAL_APP)
+def _application(request: ChatRequest, provider: Model | None, app: Turnlog | None) -> tuple[Runtime, Internals]:
+    base = internals(app or Turnlog(name=os.environ.get("TURNLOG_NAME") or TERMINAL_APP))
     request = replace(
         request,
-        dsn=base._arguments["dsn"] if request.dsn is None else request.dsn,
-        enable_hms=request.enable_hms or base._settings.enable_hms,
-        domain=base._setup.domain if request.domain == "generic" else request.domain,
+        dsn=base.settings.dsn if request.dsn is None and base.arguments.dsn is not None else request.dsn,
+        enable_hms=request.enable_hms or base.settings.enable_hms,
+        domain=base.setup.domain if request.domain == "generic" else request.domain,
     )
     runtime = select_runtime(request)
     changes: dict[str, Any] = {"dsn": request.dsn} if runtime == "platform" else {"dsn": ":memory:", "redis_url": ""}
     if provider:
         changes["model"] = provider
-    derived = base._derive(
+    derived = base.derive(
         own_turns_only=True, worker=True, enable_hms=request.enable_hms, domain=request.domain, **changes
     )
     if provider:
         # The application's own rule would overrule the model that was asked for.
-        derived._setup.resolve_model_id = None
+        derived.setup.resolve_model_id = None
     return runtime, derived
 
 
-def _check(request: ChatRequest, app: Turnlog) -> None:
+def _check(request: ChatRequest, app: Internals) -> None:
     """The turn would refuse these too, but only after a database had been made for it."""
     if not isinstance(request.query, str) or not request.query.strip():
         raise InvalidInputError("The message is blank.")
-    check_length(request.query, app._settings.max_message_chars)
+    check_length(request.query, app.settings.max_message_chars)
     if request.stream_id is not None:
         check_name("stream_id", request.stream_id)
-    domains = {domain.name: domain for domain in (*map(Domain, _BUILT_IN_DOMAINS), *app._domains)}
-    Setup(domains=domains).named_domain(app._setup.domain)
+    domains = {name: Domain(name) for name in (*BUILT_IN_DOMAINS, *app.domains)}
+    Setup(domains=domains).named_domain(app.setup.domain)
 
 
 def _outcome(

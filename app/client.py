@@ -1,11 +1,390 @@
 """What one user of one tenant can do."""
 
-from turnlog.features.lifecycle import LifecycleClient
-from turnlog.features.memory import MemoryClient
-from turnlog.features.read_models import ClientReads
-from turnlog.features.strategy import StrategyClient
-from turnlog.features.turns import TurnsClient
+from collections.abc import AsyncGenerator, Collection, Iterable, Mapping
+from datetime import date
+from typing import Any, Unpack
+
+from turnlog.commands.erasure.receipt import Receipt, Scope
+from turnlog.commands.follow_turn import TurnOutcome
+from turnlog.commands.memory.memory import Memory
+from turnlog.commands.send_message import Started, TurnArguments, as_submission
+from turnlog.commands.strategy.experiments import Experiments
+from turnlog.commands.strategy.strategies import Strategies
+from turnlog.domain.events.base import TimestampedEvent
+from turnlog.domain.options import Mention
+from turnlog.domain.owner import Owner, check_name
+from turnlog.internals import Internals
+from turnlog.projections.streams.views import ApprovalView, ConversationView, MessageView, OperationView
+from turnlog.projections.usage import GROUPS, UsageRow
 
 
-class Client(TurnsClient, ClientReads, LifecycleClient, StrategyClient, MemoryClient):
-    """Made by `app.as_user`. Anything of another owner behaves as if it did not exist."""
+class Client:
+    """One user's conversations, turns, memory and strategies. Make it with `app.as_user`.
+
+    Anything of another owner behaves as if it did not exist. Any method that reaches the log raises
+    `ConfigurationError` while the application is closed, and `UnavailableError` while the database or a read model
+    can't answer.
+    """
+
+    def __init__(self, inside: Internals, owner: Owner) -> None:
+        self._inside = inside
+        self._owner = owner
+
+    @property
+    def tenant_id(self) -> str:
+        """The tenant that this client acts in."""
+        return self._owner.tenant_id
+
+    @property
+    def user_id(self) -> str:
+        """The user that this client acts as."""
+        return self._owner.user_id
+
+    # Turns
+
+    async def start_chat_stream(
+        self, message: str, stream_id: str | None = None, **arguments: Unpack[TurnArguments]
+    ) -> Started:
+        """Accept a message durably. Its turn then runs by itself, whether or not anyone follows it.
+
+        Args:
+            message: What the user wrote.
+            stream_id: Your id for the conversation, which is made if it is new. None starts one with a random id.
+            **arguments: The turn's options, metadata, mentions and attachments. `docs/embedding.md` lists them.
+
+        Returns:
+            `(operation_id, stream_id)`.
+
+        Raises:
+            InvalidInputError: The message or an argument is wrong, or past a limit. Nothing is stored.
+            ConfigurationError: The domain is unknown.
+            ConversationBusyError: A turn is unfinished, and `on_busy` is `reject`.
+        """
+        return await self._inside.parts.sender.send(self._owner, as_submission(message, stream_id, arguments))
+
+    def subscribe(self, operation_id: str, after: int = 0) -> AsyncGenerator[TimestampedEvent, None]:
+        """Follow a turn, live or long past.
+
+        Args:
+            operation_id: The turn.
+            after: The `version` of the last event that you saw, or 0 to start from the first.
+
+        Yields:
+            Its events, up to `message_end`.
+
+        Raises:
+            NotFoundError: There is no such turn.
+        """
+        return self._inside.parts.turns.subscribe(self._owner, operation_id, after)
+
+    async def ask(self, message: str, stream_id: str | None = None, **arguments: Unpack[TurnArguments]) -> TurnOutcome:
+        """Start a turn and `wait` for it.
+
+        Args:
+            message: What the user wrote.
+            stream_id: Your id for the conversation, which is made if it is new. None starts one with a random id.
+            **arguments: The turn's options, metadata, mentions and attachments. `docs/embedding.md` lists them.
+
+        Returns:
+            The outcome. A turn that fails does not raise: its `status` is `failed`.
+
+        Raises:
+            InvalidInputError: The message or an argument is wrong, or past a limit. Nothing is stored.
+            ConfigurationError: The domain is unknown.
+            ConversationBusyError: A turn is unfinished, and `on_busy` is `reject`.
+        """
+        started = await self.start_chat_stream(message, stream_id, **arguments)
+        return await self.wait(started.operation_id)
+
+    async def wait(self, operation_id: str) -> TurnOutcome:
+        """Wait until a turn has ended, or is `waiting` for an approval.
+
+        Args:
+            operation_id: The turn.
+
+        Returns:
+            The outcome.
+
+        Raises:
+            NotFoundError: There is no such turn.
+        """
+        return await self._inside.parts.turns.wait(self._owner, operation_id)
+
+    async def cancel_chat_operation(self, operation_id: str) -> bool:
+        """Stop a turn, wherever it runs. What it has said so far is kept.
+
+        Args:
+            operation_id: The turn.
+
+        Returns:
+            False if it was already over, or is unknown.
+        """
+        return await self._inside.parts.canceller.cancel(self._owner, operation_id)
+
+    async def decide(
+        self, operation_id: str, tool_call_id: str, approve: bool = True, *, reason: str | None = None
+    ) -> bool:
+        """Approve or deny a waiting call.
+
+        Args:
+            operation_id: The turn.
+            tool_call_id: The call, from `outcome.approvals` or `approvals()`.
+            approve: False denies it.
+            reason: Kept in the log. The model is told it with a denial.
+
+        Returns:
+            False if it is too late: the call is decided or expired, or its turn is over. Nothing changes then.
+
+        Raises:
+            NotFoundError: There is no such turn, or no such call waits.
+            ForbiddenError: Only an operator may decide this call.
+        """
+        decider = self._inside.parts.decider
+        return await decider.decide(self._owner, operation_id, tool_call_id, approve, actor=self.user_id, reason=reason)
+
+    # Conversations
+
+    async def rename(self, stream_id: str, title: str) -> None:
+        """Give a conversation a title.
+
+        Args:
+            stream_id: The conversation.
+            title: 1 to 255 characters.
+
+        Raises:
+            NotFoundError: There is no such conversation.
+            InvalidInputError: The title is blank or too long.
+        """
+        conversations, stream_id = self._inside.parts.conversations, check_name("stream_id", stream_id)
+        await conversations.update_stream(self._owner, stream_id, lambda conversation: conversation.rename(title))
+
+    async def fork(self, operation_id: str, *, new_stream_id: str | None = None) -> str:
+        """Start a conversation that shares the history up to and including a turn.
+
+        Args:
+            operation_id: The turn.
+            new_stream_id: The fork's id. By default, a random one.
+
+        Returns:
+            The fork's stream id.
+
+        Raises:
+            NotFoundError: There is no such turn.
+            ConflictError: The turn is unfinished or detached, or the stream id is taken.
+        """
+        return await self._inside.parts.forker.fork(self._owner, operation_id, new_stream_id)
+
+    async def edit(
+        self,
+        operation_id: str,
+        message: str,
+        *,
+        stream_id: str | None = None,
+        fork: bool = False,
+        **arguments: Unpack[TurnArguments],
+    ) -> Started:
+        """Ask another message in a turn's place. That turn and all after it leave the conversation, and stay in the
+        log.
+
+        Args:
+            operation_id: The turn.
+            message: The new message.
+            stream_id: The conversation to change, where that is a fork that shares the turn.
+            fork: Leave the conversation as it is, and ask in a new fork.
+            **arguments: As for `start_chat_stream`. Those left out are the old turn's.
+
+        Returns:
+            `(operation_id, stream_id)` of the new turn.
+
+        Raises:
+            NotFoundError: There is no such turn among the conversation's messages.
+            ConflictError: The turn is part of the conversation's summary, and can be asked again only in a fork.
+            InvalidInputError: The message or an argument is wrong, or past a limit. Nothing is stored.
+        """
+        editor = self._inside.parts.editor
+        return await editor.ask_again(self._owner, operation_id, lambda _: message, stream_id, fork, arguments)
+
+    async def regenerate(
+        self, operation_id: str, *, stream_id: str | None = None, fork: bool = False, **arguments: Unpack[TurnArguments]
+    ) -> Started:
+        """Ask a turn's message again, for another answer. It is `edit` with the same message.
+
+        Args:
+            operation_id: The turn.
+            stream_id: The conversation to change, where that is a fork that shares the turn.
+            fork: Leave the conversation as it is, and ask in a new fork.
+            **arguments: As for `start_chat_stream`. Those left out are the old turn's.
+
+        Returns:
+            `(operation_id, stream_id)` of the new turn.
+
+        Raises:
+            NotFoundError: There is no such turn among the conversation's messages.
+            ConflictError: The turn is part of the conversation's summary, and can be asked again only in a fork.
+            InvalidInputError: The message or an argument is wrong, or past a limit. Nothing is stored.
+        """
+        editor = self._inside.parts.editor
+        return await editor.ask_again(self._owner, operation_id, lambda text: text, stream_id, fork, arguments)
+
+    async def delete(self, stream_id: str) -> Receipt:
+        """Erase a conversation, with its strategy and what memory learned from it. Its forks stay whole.
+
+        Args:
+            stream_id: The conversation.
+
+        Returns:
+            What was erased, and what could not be cleared just now.
+
+        Raises:
+            NotFoundError: There is no such conversation.
+        """
+        return await self._inside.parts.eraser.erase(
+            Scope(*self._owner, check_name("stream_id", stream_id)), vacuum=False
+        )
+
+    # Queries
+
+    async def conversations(
+        self,
+        *,
+        search: str | None = None,
+        site_id: str | None = None,
+        limit: int | None = None,
+        before: int | None = None,
+    ) -> list[ConversationView]:
+        """List conversations.
+
+        Args:
+            search: Text to look for in titles, messages and answers, in any case.
+            site_id: Only those on this site.
+            limit: The most to give. None gives all.
+            before: The `cursor` of the last one on the previous page.
+
+        Returns:
+            The most recently active first.
+
+        Raises:
+            InvalidInputError: A filter or a page argument is wrong.
+        """
+        queries = self._inside.parts.queries
+        return await queries.conversations(*self._owner, search=search, site_id=site_id, limit=limit, before=before)
+
+    async def conversation(self, stream_id: str) -> ConversationView:
+        """Look up a conversation.
+
+        Args:
+            stream_id: The conversation.
+
+        Returns:
+            Its title, model, times and number of turns.
+
+        Raises:
+            NotFoundError: There is no such conversation.
+        """
+        return await self._inside.parts.queries.conversation(self._owner, stream_id)
+
+    async def messages(
+        self, stream_id: str, *, limit: int | None = None, before: int | None = None
+    ) -> list[MessageView]:
+        """Read a conversation's messages.
+
+        Args:
+            stream_id: The conversation.
+            limit: Only the last so many turns. None gives all.
+            before: A message's `cursor`. Only earlier turns are given.
+
+        Returns:
+            The oldest first, and none for an unknown id.
+
+        Raises:
+            InvalidInputError: `limit` or `before` is wrong.
+        """
+        return await self._inside.parts.queries.messages(self._owner, stream_id, limit, before)
+
+    async def operation(self, operation_id: str) -> OperationView:
+        """Look up a turn.
+
+        Args:
+            operation_id: The turn.
+
+        Returns:
+            Its status, message, answer, tool calls and usage.
+
+        Raises:
+            NotFoundError: There is no such turn.
+        """
+        return await self._inside.parts.queries.operation(*self._owner, operation_id)
+
+    async def active_operations(self, stream_id: str | None = None) -> list[OperationView]:
+        """List the turns that are queued, running or waiting for an approval.
+
+        Args:
+            stream_id: Only this conversation's.
+
+        Returns:
+            The oldest first.
+        """
+        return (await self._inside.parts.queries.operations(*self._owner, stream_id=stream_id, unfinished=True))[::-1]
+
+    async def approvals(self) -> list[ApprovalView]:
+        """List the tool calls that wait for a decision.
+
+        Returns:
+            The oldest first.
+        """
+        return await self._inside.parts.queries.approvals(*self._owner)
+
+    async def usage(
+        self,
+        *,
+        model: str | None = None,
+        since: date | None = None,
+        until: date | None = None,
+        by: Collection[str] = GROUPS,
+    ) -> list[UsageRow]:
+        """Total this user's tokens and cost.
+
+        Args:
+            model: Only this model's.
+            since: The first UTC day.
+            until: The last UTC day, which is included.
+            by: What to group by: any of `tenant`, `user`, `model` and `day`.
+
+        Returns:
+            A row for each group.
+
+        Raises:
+            InvalidInputError: A day or a group is wrong.
+        """
+        return await self._inside.parts.queries.usage(*self._owner, model, since, until, by)
+
+    # Memory and strategies
+
+    @property
+    def memory(self) -> Memory:
+        """What is remembered about this user."""
+        return Memory(lambda: self._inside.parts.memory, self._owner)
+
+    @property
+    def strategies(self) -> Strategies:
+        """This user's search strategies, one for each conversation."""
+        return Strategies(self._inside.parts.strategies, self._inside.parts.read_models, self._owner)
+
+    @property
+    def experiments(self) -> Experiments:
+        """This user's evaluations of strategies against control lists."""
+        return Experiments(self._inside.parts.strategies, self._inside.parts.read_models, self._owner)
+
+    async def build_mention_context(self, mentions: Iterable[Mention | Mapping[str, Any]] | None) -> str:
+        """Describe strategies and experiments as a turn that mentions them would.
+
+        Args:
+            mentions: Each with a `type` and an `id`.
+
+        Returns:
+            Markdown for those that are this user's, or `""` if none is.
+
+        Raises:
+            InvalidInputError: A mention is malformed, or there are too many.
+        """
+        return await self._inside.parts.mentions.build_context(self._owner, mentions)

@@ -1,6 +1,5 @@
 """Test an application with no provider: script the model, or run an exported turn again."""
 
-import asyncio
 import os
 from typing import TYPE_CHECKING
 
@@ -19,11 +18,13 @@ async def assert_unchanged(app: "Turnlog", export: str | os.PathLike[str], opera
     `app` need not be open. Its database, its provider and its tools are never reached.
     """
     __tracebackhide__ = True
-    from turnlog.features.debugging import last_asked_turn, opened_export, rerun_turn
+    from turnlog.application import internals
+    from turnlog.exports import last_asked_turn, opened_export
+    from turnlog.reruns import rerun_turn
 
     async with opened_export(export) as store:
-        if operation_id and not await asyncio.to_thread(store.identity, operation_id):
+        if operation_id and not await store.identity(operation_id):
             raise NotFoundError(f"No turn {operation_id} in {export}.")
-        result = await rerun_turn(app, store, operation_id or await last_asked_turn(store), None)
+        result = await rerun_turn(internals(app), store, operation_id or await last_asked_turn(store), None)
     if result.difference:
         raise AssertionError(f"Turn {result.operation_id} no longer runs as it was recorded.\n{result.difference}")

@@ -1,110 +1,220 @@
-"""The one place where the stores, the writer, the worker and the projectors are put together."""
+"""The one place where the store, the runtime, the use cases and the features are put together."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
+from typing import TYPE_CHECKING
 
-from turnlog.adapters.models.catalog import PROVIDERS, build_model
-from turnlog.adapters.store.opening import is_postgres, open_store
+from turnlog.adapters.embeddings import OnnxEmbedder
+from turnlog.adapters.store.opening import is_postgres, open_threaded
 from turnlog.adapters.store.store import SqlStore
+from turnlog.adapters.store.threaded import ThreadedStore
+from turnlog.commands.agent.answerer import TurnAnswerer
 from turnlog.commands.agent.history import History
 from turnlog.commands.agent.hooks import Hooks
 from turnlog.commands.agent.models import Models, Setup
-from turnlog.commands.agent.request_log import Requests
-from turnlog.commands.ports.model import Model
+from turnlog.commands.agent.request_log import RequestLog
+from turnlog.commands.answer_call import CallDecider
+from turnlog.commands.attachments import Attachments
+from turnlog.commands.branching.edit import TurnEditor
+from turnlog.commands.branching.fork import Forker
+from turnlog.commands.cancel_turn import TurnCanceller
+from turnlog.commands.erasure.erase import Eraser
+from turnlog.commands.erasure.purge import Purger
+from turnlog.commands.find_answer import AnswerFinder
+from turnlog.commands.follow_turn import TurnReader
+from turnlog.commands.memory.embeddings import Embeddings
+from turnlog.commands.memory.feature import TurnMemory
+from turnlog.commands.memory.service import MemoryService
 from turnlog.commands.ports.relay import Relay
+from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.concurrency import cancel_all
+from turnlog.commands.runtime.config import Config
 from turnlog.commands.runtime.conversations import Conversations
 from turnlog.commands.runtime.logger import describe, get_logger
-from turnlog.commands.runtime.repository import Log
+from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.runtime.subscriptions import Subscriptions
 from turnlog.commands.runtime.worker import Worker
 from turnlog.commands.runtime.writer import GroupWriter
-from turnlog.commands.services import Services
+from turnlog.commands.send_message import MessageSender
+from turnlog.commands.strategy.feature import StrategyFeature
+from turnlog.commands.strategy.mentions import Mentions
+from turnlog.commands.strategy.repository import StrategyRepository
+from turnlog.commands.strategy.tools import STRATEGY_DOMAIN
 from turnlog.domain.errors import MissingExtraError
 from turnlog.domain.events.base import Recorded
-from turnlog.features.base import Runtime
-from turnlog.projections.engine import ProjectionEngine
+from turnlog.domain.memory.change import MemoryChange
+from turnlog.domain.strategy.selection import parse_selected_nodes
+from turnlog.integrations import Backends, install_mcp, install_telemetry
+from turnlog.projections.engine.live import ProjectionEngine
+from turnlog.projections.memory.projector import MemoryProjector
+from turnlog.projections.mentions import MentionsProjector
+from turnlog.projections.ports import Projector
+from turnlog.projections.strategies.projector import StrategiesProjector
+from turnlog.projections.streams.projector import StreamsProjector
+from turnlog.projections.usage import UsageProjector
+from turnlog.queries import Queries
 from turnlog.settings import Settings
 
+if TYPE_CHECKING:
+    from turnlog.adapters.telemetry.metrics import Metrics
+
+BUILT_IN_DOMAINS = ("generic", STRATEGY_DOMAIN)
 _POLL_SECONDS = 0.05
 _POLL_BESIDE_REDIS_SECONDS = 0.25
 
 
-def make_models(setup: Setup, given: Sequence[Model], *, runs_turns: bool) -> Models:
-    models = Models(build_model, PROVIDERS, given)
-    if runs_turns and isinstance(setup.model, str) and setup.create_agent is None:
-        models.named(setup.model)  # A wrong name or a missing key is refused before anything is stored.
-    return models
+class Components:
+    """The parts of an open application. Each part is given what it needs, and none is given this object."""
 
+    def __init__(
+        self,
+        stack: AsyncExitStack,
+        settings: Settings,
+        setup: Setup,
+        models: Models,
+        store: ThreadedStore,
+        relay: Relay | None,
+        *,
+        own_only: bool,
+    ) -> None:
+        self.config: Config = settings
+        self.setup, self.models, self.relay = setup, models, relay
+        self.store: EventStore = store
+        self.hooks = hooks = Hooks()
 
-async def assemble(
-    stack: AsyncExitStack, settings: Settings, setup: Setup, models: Models, *, create: bool, own_only: bool
-) -> Runtime:
-    """Make the parts. `stack` closes them, last first."""
-    stack.push_async_callback(models.aclose)
-    store = await asyncio.to_thread(
-        open_store, settings.dsn, schema=settings.postgres_schema, pool_size=settings.postgres_pool_size, create=create
-    )
-    stack.push_async_callback(asyncio.to_thread, store.close)
-    relay = await asyncio.to_thread(_relay, settings, store)
-    if relay:
-        stack.push_async_callback(relay.aclose)
-    hooks = Hooks()
-
-    def committed(events: Sequence[Recorded], seconds: float) -> None:
-        subscriptions.publish(events)
-        worker.notice(events)
+        # The runtime
+        self.writer = GroupWriter(store, settings.commit_window_ms / 1000, hooks.on_commit)
+        stack.push_async_callback(self.writer.aclose)
+        self.repository = repository = Repository(store, self.writer)
+        self.conversations = conversations = Conversations(store, repository)
+        self.subscriptions = subscriptions = Subscriptions(
+            store, _POLL_BESIDE_REDIS_SECONDS if settings.redis_url else _POLL_SECONDS
+        )
+        self.history, self.attachments, requests = History(store), Attachments(store), RequestLog(store.admin)
+        answerer = TurnAnswerer(settings, setup, hooks, models, repository, self.history, requests, self.attachments)
+        self.worker = Worker(
+            settings, store.leases, repository, conversations, subscriptions, answerer, own_only=own_only
+        )
+        hooks.on_commit.append(lambda events, _: self._deliver(events))
         if relay:
-            relay.publish(events)
-        for observe in hooks.on_commit:
-            try:
-                observe(events, seconds)
-            except Exception as error:
-                get_logger().warning("on_commit_failed", error=describe(error))
+            hooks.on_commit.append(lambda events, _: relay.publish(events))
 
-    log = Log(store, GroupWriter(store, settings.commit_window_ms / 1000, committed))
-    stack.push_async_callback(log.aclose)
-    subscriptions = Subscriptions(log, _POLL_BESIDE_REDIS_SECONDS if settings.redis_url else _POLL_SECONDS)
-    services = Services(
-        settings, setup, hooks, models, log, subscriptions, Conversations(log), History(log), Requests(log), relay
-    )
-    read_models = ProjectionEngine(store, log=get_logger())
-    stack.push_async_callback(read_models.aclose)
-    worker = Worker(services, own_only=own_only)
-    return Runtime(services, worker, read_models)
+        # The read side
+        self.read_models = read_models = ProjectionEngine(store.blocking, log=get_logger())
+        stack.push_async_callback(read_models.aclose)
+        self.queries = Queries(read_models, own_words=lambda message: parse_selected_nodes(message)[1])
 
+        # The use cases
+        self.turns = turns = TurnReader(store, subscriptions, conversations)
+        self.sender = MessageSender(
+            settings, setup, store, repository, conversations, subscriptions, self.attachments, self.worker
+        )
+        self.canceller = TurnCanceller(turns, conversations, store.leases)
+        self.decider = CallDecider(turns, conversations)
+        self.answers = AnswerFinder(store.admin, conversations)
+        self.forker = Forker(store.admin, repository, turns, self.history, hooks.on_fork)
+        self.editor = TurnEditor(
+            store.admin,
+            conversations,
+            self.attachments,
+            turns,
+            self.sender,
+            self.canceller,
+            self.forker,
+            hooks.on_rewind,
+        )
+        caches = (conversations.forget_all, self.history.forget_all, requests.forget_all)
+        self.purger = Purger(store.admin, read_models, relay, caches)
+        self.eraser = Eraser(
+            store.admin, self.writer, self.canceller, self.purger, hooks.derived_ids, hooks.background_kinds
+        )
 
-def start(stack: AsyncExitStack, runtime: Runtime, *, runs_turns: bool) -> None:
-    """Set the background work going, once the features are installed."""
-    services, worker = runtime.services, runtime.worker
+        # The features. Their hooks run in this order.
+        self.mentions = Mentions(read_models, settings.max_mentions)
+        self.strategies = self._add_strategies(settings)
+        self.memory = self._add_memory(settings)
+        install_mcp(settings, hooks)
+        self.metrics: Metrics | None = install_telemetry(settings, hooks, store, read_models)
 
-    def deliver(events: Sequence[Recorded]) -> None:
-        services.subscriptions.publish(events)
-        worker.notice(events, elsewhere=True)
+    def _add_strategies(self, settings: Settings) -> StrategyRepository:
+        backends = Backends(settings)
+        strategies = StrategyRepository(self.store, self.repository, self.conversations, backends, settings.max_steps)
+        StrategyFeature(strategies, self.mentions, settings.extractors).install(self.hooks, self.setup)
+        self.hooks.on_close.append(backends.close)
+        return strategies
 
-    def wake(workers_too: bool) -> None:
-        services.subscriptions.nudge()
-        if workers_too:
-            worker.nudge()
+    def _add_memory(self, settings: Settings) -> MemoryService:
+        embeddings = Embeddings(OnnxEmbedder(settings.embeddings)) if settings.embeddings else None
+        memory = MemoryService(self.store, self.repository, self.read_models, embeddings, settings.max_message_chars)
+        self.hooks.background_kinds.add(MemoryChange.kind)  # Even while it is off, as the log may have some.
+        if settings.enable_hms:
+            TurnMemory(
+                memory, recall_tokens=settings.recall_tokens, max_extraction_bytes=settings.max_extraction_bytes
+            ).install(self.hooks)
+        return memory
 
-    jobs: list[Callable[[], Awaitable[None]]] = [services.subscriptions.follow]
-    if relay := services.relay:
-        jobs.append(lambda: relay.listen(deliver, wake))
-    if runs_turns:
-        jobs += [runtime.read_models.run, *services.hooks.background]
-        worker.start()
-    tasks = [asyncio.create_task(_keep_going(job)) for job in jobs]
+    def start(self, stack: AsyncExitStack, *, runs_turns: bool) -> None:
+        """Set the background work going. `stack` stops it."""
+        jobs: list[Callable[[], Awaitable[None]]] = [self.subscriptions.follow]
+        if self.relay:
+            jobs.append(partial(self.relay.listen, self._deliver, self._wake))
+        if runs_turns:
+            jobs += [self.read_models.run, *self.hooks.background]
+            self.worker.start()
+        stack.push_async_callback(self._stop, [asyncio.create_task(_keep_going(job)) for job in jobs])
 
-    async def stop() -> None:
+    async def _stop(self, tasks: list[asyncio.Task[None]]) -> None:
         try:
-            await worker.aclose(services.config.drain_seconds)
+            await self.worker.aclose(self.config.drain_seconds)
         finally:
-            services.subscriptions.close()
+            self.subscriptions.close()
             await cancel_all(tasks)
-            await asyncio.gather(*(close() for close in services.hooks.on_close), return_exceptions=True)
+            await asyncio.gather(*(close() for close in self.hooks.on_close), return_exceptions=True)
 
-    stack.push_async_callback(stop)
+    def _deliver(self, events: Sequence[Recorded]) -> None:
+        """A commit of this process, or one that the relay brings."""
+        self.subscriptions.publish(events)
+        self.worker.notice(events)
+
+    def _wake(self, workers_too: bool) -> None:
+        self.subscriptions.nudge()
+        if workers_too:
+            self.worker.nudge()
+
+
+async def build(
+    stack: AsyncExitStack,
+    settings: Settings,
+    setup: Setup,
+    models: Models,
+    projectors: Sequence[Projector],
+    *,
+    create: bool,
+    own_only: bool,
+) -> Components:
+    """Connect, and make the parts. `stack` closes them, last first."""
+    stack.push_async_callback(models.aclose)
+    store = await open_threaded(
+        settings.dsn, schema=settings.postgres_schema, pool_size=settings.postgres_pool_size, create=create
+    )
+    stack.push_async_callback(store.aclose)
+    if relay := await asyncio.to_thread(_relay, settings, store.blocking):
+        stack.push_async_callback(relay.aclose)
+    parts = Components(stack, settings, setup, models, store, relay, own_only=own_only)
+    for projector in (
+        StreamsProjector(),
+        UsageProjector(),
+        *projectors,
+        StrategiesProjector(),
+        MentionsProjector(),
+        MemoryProjector(),
+    ):
+        parts.read_models.add(projector)
+    if embeddings := parts.memory.embeddings:
+        await asyncio.to_thread(embeddings.embedder.load)
+    return parts
 
 
 async def _keep_going(job: Callable[[], Awaitable[None]]) -> None:

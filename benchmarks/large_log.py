@@ -13,8 +13,10 @@ from benchmarks.bench import apart
 from benchmarks.systems.turnlog import application
 from benchmarks.workload import Turn
 from turnlog import Turnlog, TurnlogError
+from turnlog.adapters.store import mapper
 from turnlog.adapters.store.opening import open_store
-from turnlog.commands.ports.store import StoredRow
+from turnlog.application import internals
+from turnlog.commands.ports.admin import StoredRow
 
 _CONVERSATIONS = 50
 _TURNS_A_CONVERSATION = 5
@@ -24,24 +26,24 @@ _COPY = "x"
 async def fill(dsn: str, events: int) -> dict[str, float]:
     """Run conversations of workload W, then copy their events under new ids until the log has so many."""
     async with application(dsn) as app:
-        store = app._open.services.store
+        parts = internals(app).parts
 
         async def chat(number: int) -> None:
             client = app.as_user(f"tenant{number % 10}", f"user{number}")
             for index in range(_TURNS_A_CONVERSATION):
                 await client.ask(Turn(number * _TURNS_A_CONVERSATION + index).message, f"s{number}")
 
-        if not store.head():
+        if not await parts.store.head():
             await asyncio.gather(*map(chat, range(_CONVERSATIONS)))
         originals = []
         async for logged in app.events():
             if _COPY in logged.originator_id:
                 break
-            originals.append(store.encode(logged))
-        while (head := store.head()) < events:
-            with store.writing() as sql:
-                store.append_rows(sql, [_copied(row, f"{_COPY}{head:x}") for row in originals], leases=False)
-        await app._open.read_models.catch_up()
+            originals.append(StoredRow(logged.originator_id, logged.originator_version, *mapper.encode(logged)))
+        while (head := await parts.store.head()) < events:
+            with parts.store.admin.writing() as rows:
+                rows.append([_copied(row, f"{_COPY}{head:x}") for row in originals], leases=False)
+        await parts.read_models.catch_up()
         return {"events": head}
 
 

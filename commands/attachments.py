@@ -8,15 +8,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Self
 
-from turnlog.commands.runtime.clock import new_id, now
+from turnlog.commands.ports.admin import Rows
+from turnlog.commands.ports.store import EventStore
+from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.runtime.config import Config
-from turnlog.commands.runtime.repository import Log
+from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.content import AttachmentPart, Message
 from turnlog.domain.errors import InvalidInputError, LimitError, NotFoundError
 from turnlog.domain.events.attachment import AttachmentStoredEvent
-from turnlog.domain.events.base import Recorded
-from turnlog.domain.owner import Owner
-from turnlog.domain.text import scrub
+from turnlog.domain.events.base import reference
+from turnlog.domain.owner import OPERATOR, Owner, Principal, may_see
 
 _SIGNATURES = {
     b"\x89PNG\r\n\x1a\n": "image/png",
@@ -53,50 +54,53 @@ def check_attachments(attachments: Sequence[Attachment], config: Config) -> None
         _media_type(attachment)
 
 
-def stage_attachments(
-    log: Log, owner: Owner, attachments: Sequence[Attachment]
-) -> tuple[tuple[AttachmentPart, ...], list[Recorded]]:
-    """References for a message, and the events that store the files which this owner has not sent before. Blocks."""
+class Attachments:
+    def __init__(self, store: EventStore) -> None:
+        self._store = store
+
+    async def stage(
+        self, owner: Owner, files: Sequence[Attachment]
+    ) -> tuple[tuple[AttachmentPart, ...], list[Aggregate]]:
+        """References for a message, and an aggregate to save for each file that this owner has not sent before."""
+        return await self._store.admin.read(lambda rows: _stage(rows, owner, files))
+
+    async def load(self, principal: Principal, attachment_id: str) -> AttachmentStoredEvent:
+        stored = await self._store.event_at(reference(attachment_id, 1)) if attachment_id.isascii() else None
+        if isinstance(stored, AttachmentStoredEvent) and may_see(principal, Owner(stored.tenant_id, stored.user_id)):
+            return stored
+        raise NotFoundError(f"No attachment {attachment_id!r}.")
+
+    async def with_data(self, messages: list[Message], loaded: dict[str, str]) -> list[Message]:
+        """Fill in each attachment's data, and leave out an erased one. `loaded` keeps the data by id."""
+        for index, message in enumerate(messages):
+            if message.role == "user" and any(part.type == "attachment" for part in message.parts):
+                parts = []
+                for part in message.parts:
+                    if part.type == "attachment":
+                        try:
+                            if part.attachment_id not in loaded:
+                                loaded[part.attachment_id] = (await self.load(OPERATOR, part.attachment_id)).data
+                        except NotFoundError:
+                            continue
+                        part = part.model_copy(update={"data": loaded[part.attachment_id]})
+                    parts.append(part)
+                messages[index] = message.model_copy(update={"parts": tuple(parts)})
+        return messages
+
+
+def _stage(rows: Rows, owner: Owner, files: Sequence[Attachment]) -> tuple[tuple[AttachmentPart, ...], list[Aggregate]]:
     parts: list[AttachmentPart] = []
-    new: dict[str, Recorded] = {}
-    for attachment in attachments:
-        sha256, media_type = hashlib.sha256(attachment.data).hexdigest(), _media_type(attachment)
-        attachment_id = log.store.find("attachment", owner, sha256)
+    new: dict[str, Aggregate] = {}
+    for file in files:
+        sha256, media_type = hashlib.sha256(file.data).hexdigest(), _media_type(file)
+        attachment_id = new[sha256].id if sha256 in new else rows.find("attachment", owner, sha256)
         if attachment_id is None:
-            data = base64.b64encode(attachment.data).decode()
-            stored = AttachmentStoredEvent(**owner._asdict(), sha256=sha256, media_type=media_type, data=data)
-            attachment_id = new.setdefault(sha256, Recorded(new_id("at"), 1, now(), stored)).originator_id
-        name = scrub(attachment.name)[:255] if attachment.name else None
-        parts.append(
-            AttachmentPart(attachment_id=attachment_id, media_type=media_type, name=name, size=len(attachment.data))
-        )
+            stored = new[sha256] = Aggregate(attachment_id := new_id("at"))  # One event is its whole life.
+            data = base64.b64encode(file.data).decode()
+            stored.emit(AttachmentStoredEvent(**owner._asdict(), sha256=sha256, media_type=media_type, data=data))
+        name = file.name[:255] if file.name else None
+        parts.append(AttachmentPart(attachment_id=attachment_id, media_type=media_type, name=name, size=len(file.data)))
     return tuple(parts), list(new.values())
-
-
-async def load_attachment(log: Log, owner: Owner | None, attachment_id: str) -> AttachmentStoredEvent:
-    """Another owner's is an unknown one; an operator passes None."""
-    stored = await log.call(log.event_at, f"{attachment_id}@1") if attachment_id.isascii() else None
-    if isinstance(stored, AttachmentStoredEvent) and owner in (None, (stored.tenant_id, stored.user_id)):
-        return stored
-    raise NotFoundError(f"No attachment {attachment_id!r}.")
-
-
-async def with_data(log: Log, messages: list[Message], loaded: dict[str, str]) -> list[Message]:
-    """The messages with each attachment's data filled in. `loaded` keeps the data by id. An erased one is left out."""
-    for index, message in enumerate(messages):
-        if message.role == "user" and any(part.type == "attachment" for part in message.parts):
-            parts = []
-            for part in message.parts:
-                if part.type == "attachment":
-                    try:
-                        if part.attachment_id not in loaded:
-                            loaded[part.attachment_id] = (await load_attachment(log, None, part.attachment_id)).data
-                    except NotFoundError:
-                        continue
-                    part = part.model_copy(update={"data": loaded[part.attachment_id]})
-                parts.append(part)
-            messages[index] = message.model_copy(update={"parts": tuple(parts)})
-    return messages
 
 
 def _media_type(attachment: Attachment) -> str:

@@ -1,36 +1,42 @@
-"""Stopping turns before their conversation is changed under them."""
+"""Cancelling turns, from any process. The request goes to the conversation, since only a turn's worker writes to it."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
 
-from turnlog.commands import follow_turn as control
-from turnlog.commands.services import Services
-from turnlog.domain.errors import VersionConflictError
-from turnlog.projections.ports import Sql
+from turnlog.commands.follow_turn import TurnReader
+from turnlog.commands.ports.store import Leases
+from turnlog.commands.runtime.conversations import Conversations
+from turnlog.domain.errors import NotFoundError, VersionConflictError
+from turnlog.domain.owner import OPERATOR, Principal
 
 _PATIENCE_SECONDS = 10.0
 _POLL_SECONDS = 0.02
 
 
-async def stop_turns(services: Services, operation_ids: Collection[str]) -> None:
-    """Cancel them, and wait for the workers that have one to close it and bill it. A dead worker is not waited for."""
-    if not operation_ids:
-        return
-    for operation_id in operation_ids:
-        with contextlib.suppress(VersionConflictError):
-            await control.cancel(services, None, operation_id)
+@dataclass(frozen=True)
+class TurnCanceller:
+    turns: TurnReader
+    conversations: Conversations
+    leases: Leases
 
-    def any_runs() -> bool:
-        with services.store.reading() as sql:
-            return bool(running(sql, operation_ids))
+    async def cancel(self, principal: Principal, operation_id: str) -> bool:
+        """False if the turn is over or unknown."""
+        try:
+            opening = await self.turns.opening(principal, operation_id)
+            return await self.conversations.update(opening.conversation_id, lambda it: it.cancel(operation_id))
+        except NotFoundError:
+            return False
 
-    give_up_at = time.monotonic() + _PATIENCE_SECONDS
-    while await services.log.call(any_runs) and time.monotonic() < give_up_at:
-        await asyncio.sleep(_POLL_SECONDS)
-
-
-def running(sql: Sql, operation_ids: Collection[str]) -> list[str]:
-    statement = "SELECT operation_id FROM {leases} WHERE state = 'running' AND due_at > {now} AND operation_id IN (...)"
-    return [row[0] for row in sql.rows_in(statement, operation_ids)]
+    async def cancel_and_wait(self, operation_ids: Collection[str]) -> None:
+        """Cancel them, and give their workers time to close and bill them. A dead worker is not waited for."""
+        for operation_id in operation_ids:
+            with suppress(VersionConflictError):
+                await self.cancel(OPERATOR, operation_id)
+        give_up_at = time.monotonic() + _PATIENCE_SECONDS
+        while operation_ids and time.monotonic() < give_up_at:
+            if not any(lease.is_held for lease in await self.leases.unfinished(operation_ids)):
+                return
+            await asyncio.sleep(_POLL_SECONDS)

@@ -1,22 +1,28 @@
-"""Following, stopping and steering a turn, from any process. An operator passes None as the owner."""
+"""Reading a turn from any process, live or long past. It needs only the log."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal, cast
 
-from turnlog.commands.runtime.clock import now
-from turnlog.commands.runtime.conversations import ConversationGoneError
-from turnlog.commands.services import Services
-from turnlog.domain.errors import InvalidInputError, LimitError, NotFoundError
-from turnlog.domain.events.base import TimestampedEvent
-from turnlog.domain.events.turn import ApprovalRequestedEvent, ErrorEvent, UsageEvent, UserMessageEvent
-from turnlog.domain.owner import Owner
-from turnlog.domain.text import scrub
+from turnlog.commands.debugging.past_request import PastRequest, past_request
+from turnlog.commands.ports.store import EventStore
+from turnlog.commands.runtime.conversations import Conversations
+from turnlog.commands.runtime.subscriptions import Subscriptions
+from turnlog.domain.errors import InvalidInputError
+from turnlog.domain.events.base import Recorded, TimestampedEvent
+from turnlog.domain.events.turn import (
+    ApprovalRequestedEvent,
+    ErrorEvent,
+    MessageEndEvent,
+    Status,
+    UsageEvent,
+    UserMessageEvent,
+)
+from turnlog.domain.owner import OPERATOR, Owner, Principal
 from turnlog.domain.turn.aggregate import Turn
-
-_LONGEST_REASON = 2_000
+from turnlog.domain.turn.usage import total_cost
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,90 +41,90 @@ class TurnOutcome:
     @property
     def cost_usd(self) -> Decimal | None:
         """None if the price of any attempt is unknown."""
-        costs = [Decimal(attempt.cost_usd) for attempt in self.usage if attempt.cost_usd is not None]
-        return sum(costs, Decimal(0)) if len(costs) == len(self.usage) else None
+        return total_cost(self.usage)
 
 
-async def opening_of(services: Services, owner: Owner | None, operation_id: str) -> UserMessageEvent:
-    """Raises `NotFoundError` for an unknown turn, and for another owner's."""
-    return cast(UserMessageEvent, (await services.subscriptions.opening(operation_id, owner)).event)
+@dataclass(frozen=True)
+class TurnReader:
+    """Every call raises `NotFoundError` for an unknown turn, and for one that the principal may not see."""
 
+    store: EventStore
+    subscriptions: Subscriptions
+    conversations: Conversations
 
-async def subscribe(
-    services: Services, owner: Owner | None, operation_id: str, after: int = 0, *, internal: bool = False
-) -> AsyncGenerator[TimestampedEvent, None]:
-    if not isinstance(after, int) or not 0 <= after < 2**62:
-        raise InvalidInputError(f"after is the version of the last event seen, or 0, and not {after!r}.")
-    async with aclosing(services.subscriptions.batches(operation_id, owner, after)) as batches:
-        async for opening, batch in batches:
-            for item in batch:
-                if internal or not item.event.internal:
-                    yield TimestampedEvent(item.event, max(item.at - opening.at, 0) / 1000, item.originator_version)
+    async def opening(self, principal: Principal, operation_id: str) -> UserMessageEvent:
+        return cast(UserMessageEvent, (await self.subscriptions.opening(operation_id, principal)).event)
 
+    async def events(
+        self,
+        principal: Principal,
+        operation_id: str,
+        *,
+        after: int = 0,
+        until: int | None = None,
+        limit: int | None = None,
+        types: Collection[str] | None = None,
+    ) -> list[Recorded]:
+        """What the log has now, internal events too."""
+        await self.opening(principal, operation_id)
+        return await self.store.read(operation_id, after=after, until=until, limit=limit, types=types)
 
-async def wait(services: Services, owner: Owner | None, operation_id: str) -> TurnOutcome:
-    """Until the turn ends, or waits for an approval that has not been given."""
-    turn = Turn.blank(operation_id)
-    async with aclosing(services.subscriptions.batches(operation_id, owner)) as batches:
-        async for _, batch in batches:
-            for recorded in batch:
-                turn.apply(recorded)
-            if batch[-1].event.type == "turn_waiting" and await still_waits(services, turn.opening, turn.undecided):
-                break
-    return TurnOutcome(
-        operation_id=operation_id,
-        stream_id=turn.opening.stream_id,
-        status=turn.status or "waiting",
-        text=turn.text,
-        model=turn.model,
-        stop_reason=turn.stop_reason,
-        error=turn.error,
-        approvals=tuple(turn.approvals[call_id] for call_id in turn.undecided),
-        usage=tuple(turn.usage),
-    )
+    async def status(self, principal: Principal, operation_id: str) -> Status | None:
+        """None until it ends."""
+        await self.opening(principal, operation_id)
+        last = await self.store.last(operation_id)
+        return last.event.status if last and isinstance(last.event, MessageEndEvent) else None
 
+    async def request(self, principal: Principal, operation_id: str, attempt: int | None) -> PastRequest:
+        if attempt is not None and (type(attempt) is not int or attempt < 1):
+            raise InvalidInputError(f"Attempts are numbered from 1, so {attempt!r} is not one.")
+        await self.opening(principal, operation_id)
+        return await self.store.admin.read(lambda rows: past_request(rows, operation_id, attempt))
 
-async def still_waits(services: Services, opening: UserMessageEvent, call_ids: list[str]) -> bool:
-    """After `turn_waiting`: whether nothing has yet happened that will wake the turn."""
-    conversation = await services.conversations.load(opening.conversation_id)
-    return conversation.parked and set(conversation.undecided) == set(call_ids)
+    def batches(
+        self, principal: Principal, operation_id: str, after: int = 0
+    ) -> AsyncGenerator[tuple[Recorded, list[Recorded]], None]:
+        """The turn's first event with each run of events that are ready together, internal ones too."""
+        return self.subscriptions.batches(operation_id, principal, after)
 
+    async def subscribe(
+        self, principal: Principal, operation_id: str, after: int = 0
+    ) -> AsyncGenerator[TimestampedEvent, None]:
+        """Only `OPERATOR` gets internal events."""
+        if not isinstance(after, int) or not 0 <= after < 2**62:
+            raise InvalidInputError(f"after is the version of the last event seen, or 0, and not {after!r}.")
+        async with aclosing(self.batches(principal, operation_id, after)) as batches:
+            async for opening, batch in batches:
+                for item in batch:
+                    if principal is OPERATOR or not item.event.internal:
+                        yield TimestampedEvent(item.event, max(item.at - opening.at, 0) / 1000, item.originator_version)
 
-async def cancel(services: Services, owner: Owner | None, operation_id: str) -> bool:
-    try:
-        opening = await opening_of(services, owner, operation_id)
-        return await services.conversations.update(opening.conversation_id, lambda it: it.cancel(operation_id))
-    except NotFoundError:
-        return False
-
-
-async def decide(
-    services: Services,
-    owner: Owner | None,
-    operation_id: str,
-    tool_call_id: str,
-    approve: bool,
-    *,
-    actor: str,
-    reason: str | None = None,
-) -> bool:
-    if not isinstance(approve, bool):
-        raise InvalidInputError(f"approve is True or False, not {approve!r}.")
-    if reason is not None and len(reason) > _LONGEST_REASON:
-        raise LimitError(f"A reason has at most {_LONGEST_REASON:,} characters.")
-    opening = await opening_of(services, owner, operation_id)
-    try:
-        return await services.conversations.update(
-            opening.conversation_id,
-            lambda conversation: conversation.decide(
-                operation_id,
-                tool_call_id,
-                approve,
-                actor=actor,
-                operator=owner is None,
-                reason=reason and scrub(reason),
-                now=now(),
-            ),
+    async def wait(self, principal: Principal, operation_id: str) -> TurnOutcome:
+        """Until the turn ends, or waits for an approval that has not been given."""
+        turn = Turn(operation_id)
+        async with aclosing(self.batches(principal, operation_id)) as batches:
+            async for _, batch in batches:
+                for recorded in batch:
+                    turn.apply(recorded)
+                if batch[-1].event.type == "turn_waiting" and await self.still_waits(turn.opening, turn.undecided):
+                    break
+        return TurnOutcome(
+            operation_id=operation_id,
+            stream_id=turn.opening.stream_id,
+            status=turn.status or "waiting",
+            text=turn.text,
+            model=turn.model,
+            stop_reason=turn.stop_reason,
+            error=turn.error,
+            approvals=tuple(turn.approvals[call_id] for call_id in turn.undecided),
+            usage=tuple(turn.usage),
         )
-    except ConversationGoneError:
-        return False
+
+    async def still_waits(self, opening: UserMessageEvent, call_ids: Collection[str]) -> bool:
+        """After `turn_waiting`: whether nothing has yet happened that will wake the turn."""
+        return (await self.conversations.load(opening.conversation_id)).waits_for(call_ids)
+
+    async def owner_of(self, aggregate_id: str) -> Owner | None:
+        """Whose a turn or an attachment is, for a caller that then decides who may see it."""
+        identity = await self.store.identity(aggregate_id) if aggregate_id.isascii() else None
+        return identity.owner if identity else None

@@ -1,29 +1,32 @@
 """Accepting a message. It is checked, then committed with its place in the conversation, all or nothing."""
 
-import asyncio
 import json
 import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, get_args
+from functools import partial
+from typing import Any, NamedTuple, TypedDict, cast, get_args
 
 from pydantic import ValidationError
 
-from turnlog.commands.attachments import Attachment, check_attachments, stage_attachments
+from turnlog.commands.agent.models import Setup
+from turnlog.commands.attachments import Attachment, Attachments, check_attachments
+from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.claim import DetachedContext
-from turnlog.commands.runtime.clock import new_id, now
+from turnlog.commands.runtime.clock import new_id
+from turnlog.commands.runtime.concurrency import shielded
 from turnlog.commands.runtime.config import Config
-from turnlog.commands.runtime.repository import stamped
+from turnlog.commands.runtime.conversations import Conversations
+from turnlog.commands.runtime.repository import Repository
+from turnlog.commands.runtime.subscriptions import Subscriptions
 from turnlog.commands.runtime.worker import Worker
-from turnlog.commands.services import Services
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import InvalidInputError, LimitError
-from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.turn import UserMessageEvent
-from turnlog.domain.options import Mention, OnBusy, TurnOptions
+from turnlog.domain.options import Mention, OnBusy, ReasoningEffort, TurnOptions
 from turnlog.domain.owner import Owner, check_name
-from turnlog.domain.text import nests_deeper_than, scrub, scrub_deep
+from turnlog.domain.text import nests_deeper_than, scrub
 from turnlog.domain.turn.aggregate import Turn
 
 _NO_OPTIONS = TurnOptions.model_construct()
@@ -50,74 +53,107 @@ class Submission:
     """The client's own id for the message."""
     prepare: Callable[[Conversation], Awaitable[Sequence[Aggregate]]] | None = None
     """Changes the conversation first, and gives other aggregates for the same commit. It may run more than once."""
-    given: DetachedContext | None = None
+    detached: DetachedContext | None = None
     """Makes the turn a detached one."""
 
 
-async def submit(services: Services, worker: Worker, owner: Owner, submission: Submission) -> Started:
-    fields = check_submission(services, submission)
-    # Shielded: a caller that goes away in mid-commit must not leave a claimed turn with nobody running it.
-    task = asyncio.create_task(_commit(services, worker, owner, submission, fields))
-    task.add_done_callback(lambda done: done.cancelled() or done.exception())
-    return await asyncio.shield(task)
+class TurnArguments(TypedDict, total=False):
+    """What a message may come with. `docs/embedding.md` describes each."""
+
+    metadata: Mapping[str, Any] | None
+    idempotency_key: str | None
+    on_busy: OnBusy
+    site_id: str | None
+    domain: str | None
+    mentions: Sequence[Mention | Mapping[str, Any]] | None
+    attachments: Sequence[Attachment] | None
+    provider_override: str | None
+    model_override: str | None
+    reasoning_effort: ReasoningEffort | None
+    reasoning_budget: int | None
+    temperature: float | None
+    seed: int | None
+    context_size: int | None
+    response_tokens: int | None
+    disabled_tools: Sequence[str] | None
+    disable_rag: bool | None
 
 
-async def _commit(
-    services: Services, worker: Worker, owner: Owner, submission: Submission, fields: dict[str, Any]
-) -> Started:
-    log, subscriptions = services.log, services.subscriptions
-    stream_id = submission.stream_id or str(uuid.uuid4())
+_BESIDE_OPTIONS = ("metadata", "idempotency_key", "on_busy", "site_id", "domain", "mentions", "attachments")
 
-    async def start(conversation: Conversation) -> Started:
-        key = submission.idempotency_key
-        if key and (earlier := await log.call(log.store.find, Turn.kind, owner, key)):
-            opening = (await subscriptions.opening(earlier, owner)).event
-            return Started(earlier, opening.stream_id if isinstance(opening, UserMessageEvent) else stream_id)
-        files: list[Recorded] = []
+
+def as_submission(
+    message: str, stream_id: str | None, arguments: Mapping[str, Any], message_id: str | None = None
+) -> Submission:
+    options = {name: value for name, value in arguments.items() if name not in _BESIDE_OPTIONS}
+    fields = {name: arguments[name] for name in _BESIDE_OPTIONS if arguments.get(name) is not None}
+    return Submission(text=message, stream_id=stream_id, options=options, message_id=message_id, **fields)
+
+
+@dataclass(frozen=True)
+class MessageSender:
+    config: Config
+    setup: Setup
+    store: EventStore
+    repository: Repository
+    conversations: Conversations
+    subscriptions: Subscriptions
+    attachments: Attachments
+    worker: Worker
+
+    async def send(self, owner: Owner, submission: Submission) -> Started:
+        fields = self.check(submission)
+        stream_id = submission.stream_id or str(uuid.uuid4())
+        change = self.conversations.change_stream(
+            owner,
+            stream_id,
+            partial(self._start, submission, fields),
+            create=True,
+            site_id=submission.site_id,
+            surely_new=submission.stream_id is None,
+        )
+        # A caller that goes away in mid-commit must not leave a claimed turn with nobody running it.
+        return await shielded(change)
+
+    async def earlier(self, owner: Owner, idempotency_key: str | None) -> Started | None:
+        """The turn that this key has already started."""
+        found = idempotency_key and await self.store.find(Turn.kind, owner, idempotency_key)
+        if not found:
+            return None
+        return Started(found, cast(UserMessageEvent, (await self.subscriptions.opening(found, owner)).event).stream_id)
+
+    def check(self, submission: Submission) -> dict[str, Any]:
+        return _opening_fields(submission, self.config, self.setup)
+
+    async def _start(self, submission: Submission, fields: dict[str, Any], conversation: Conversation) -> Started:
+        owner, worker = conversation.owner, self.worker
+        if earlier := await self.earlier(owner, submission.idempotency_key):
+            return earlier
+        files: list[Aggregate] = []
         if submission.attachments:
-            fields["attachments"], files = await log.call(stage_attachments, log, owner, submission.attachments)
-        operation_id, before = new_id("op", 12), conversation.version
+            fields["attachments"], files = await self.attachments.stage(owner, submission.attachments)
         others = await submission.prepare(conversation) if submission.prepare else ()
-        conversation.enqueue(operation_id, submission.on_busy, detached=submission.given is not None)
-        names = {**owner._asdict(), "stream_id": stream_id, "conversation_id": conversation.id}
-        turn = Turn.begin(operation_id, UserMessageEvent(**fields, **names), now())
-        mine = len(conversation.queue) == 1 and worker.promise()
-        if mine:
-            turn.record(worker.claim_event())
-        if submission.given:
-            worker.given[operation_id] = submission.given
-        if worker.own is not None:
-            worker.own.update(conversation.queue)  # With those ahead, in case their process has died.
-        try:
-            with subscriptions.holding(operation_id) as feed:
-                feed.local = mine
-                await log.writer.write([*files, *stamped([*others, conversation, turn])])
-                if mine:
-                    worker.launch(turn, conversation.copy())
-        except BaseException:
-            worker.given.pop(operation_id, None)
-            raise
-        finally:
-            if mine:
-                worker.unpromise()
-        if not mine:
-            worker.nudge()
-        log.snapshot_if_due(conversation, before)
-        return Started(operation_id, stream_id)
-
-    return await services.conversations.change_stream(
-        owner, stream_id, start, create=True, site_id=submission.site_id, surely_new=submission.stream_id is None
-    )
+        names = {**owner._asdict(), "stream_id": conversation.stream_id, "conversation_id": conversation.id}
+        turn = Turn.begin(new_id("op", 12), UserMessageEvent(**fields, **names))
+        conversation.enqueue(turn.id, submission.on_busy, detached=turn.opening.detached)
+        with worker.admitting(turn, conversation, submission.detached):
+            await self.repository.save(*files, *others, conversation, turn)
+        return Started(turn.id, conversation.stream_id)
 
 
-def check_submission(services: Services, submission: Submission) -> dict[str, Any]:
+def check_length(message: str, limit: int) -> None:
+    if len(message) > limit:
+        raise LimitError(
+            f"The message has {len(message):,} characters, and the limit is {limit:,} (max_message_chars)."
+        )
+
+
+def _opening_fields(submission: Submission, config: Config, setup: Setup) -> dict[str, Any]:
     """The fields of its `user_message`. Raises `InvalidInputError`, or `ConfigurationError` for an unknown domain."""
-    config, text = services.config, submission.text
+    text = submission.text
     if not isinstance(text, str):
         raise InvalidInputError(f"A message is a string, not {type(text).__name__}.")
-    if len(text) > config.max_message_chars:
-        limit = f"the limit is {config.max_message_chars:,} (max_message_chars)"
-        raise LimitError(f"The message has {len(text):,} characters, and {limit}.")
+    check_length(text, config.max_message_chars)
     if not text.strip() and not submission.attachments:
         raise InvalidInputError("The message is blank.")
     if submission.on_busy not in get_args(OnBusy):
@@ -130,20 +166,20 @@ def check_submission(services: Services, submission: Submission) -> dict[str, An
             check_name(name, value)
     check_attachments(submission.attachments, config)
     try:
-        mentions = tuple(Mention.model_validate(scrub_deep(mention)) for mention in submission.mentions)
+        mentions = tuple(Mention.model_validate(mention) for mention in submission.mentions)
     except ValidationError as error:
         raise InvalidInputError(f"A mention needs a type and an id: {_first_fault(error)}.") from None
     return {
-        "text": scrub(text),
+        "text": text,
         "message_id": submission.message_id or new_id("msg"),
         "app": config.name,
-        "domain": services.setup.named_domain(submission.domain or services.setup.domain).name,
+        "domain": setup.named_domain(submission.domain or setup.domain).name,
         "site_id": submission.site_id,
         "idempotency_key": submission.idempotency_key,
         "mentions": mentions,
         "options": _options(submission.options),
         "metadata": _metadata(submission.metadata, config),
-        "detached": submission.given is not None,
+        "detached": submission.detached is not None,
     }
 
 
@@ -155,7 +191,7 @@ def _options(options: TurnOptions | Mapping[str, Any]) -> TurnOptions:
     if unknown := sorted(options.keys() - TurnOptions.model_fields.keys()):
         raise InvalidInputError(f"Unknown option {unknown[0]!r}. Use {', '.join(TurnOptions.model_fields)}.")
     try:
-        return TurnOptions.model_validate(scrub_deep(dict(options)))
+        return TurnOptions.model_validate(scrub(dict(options)))
     except ValidationError as error:
         raise InvalidInputError(f"Invalid option {_first_fault(error)}.") from None
 

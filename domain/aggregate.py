@@ -1,28 +1,34 @@
 """The base of our aggregates."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
-from eventsourcing.domain import BaseAggregate
-
 from turnlog.domain.events.base import Event, Recorded
+from turnlog.domain.text import scrub
 
 _CONTAINERS = frozenset({list, dict, set})
 
 
-class Aggregate(BaseAggregate[str]):
-    """A command checks the rules and emits events. `evolve` only folds, and never refuses, because replay runs it too.
+class Aggregate:
+    """A command checks the rules and emits events. `evolve` only folds and never refuses, because replay runs it too.
 
-    Subclasses set their state in `reset`, not in class annotations, which the library would turn into a dataclass.
+    It meets the `eventsourcing` library's protocol for an aggregate, so the library's repository can load it.
     """
 
     kind: ClassVar[str] = ""
 
-    @classmethod
-    def blank(cls, aggregate_id: str) -> Self:
+    def __init__(self, aggregate_id: str) -> None:
         """The aggregate before its first event."""
-        aggregate = object.__new__(cls)
-        aggregate._id, aggregate._version, aggregate._pending_events = aggregate_id, 0, []
-        aggregate.reset()
+        self.id = aggregate_id
+        self.version = 0
+        self.pending_events: list[Recorded] = []
+        self.reset()
+
+    @classmethod
+    def fold(cls, events: Sequence[Recorded]) -> Self:
+        aggregate = cls(events[0].originator_id)
+        for recorded in events:
+            aggregate.apply(recorded)
         return aggregate
 
     def reset(self) -> None:
@@ -35,29 +41,30 @@ class Aggregate(BaseAggregate[str]):
         """The state as JSON. An aggregate whose history has no bound gives one, so that loading it stays quick."""
         return None
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def load_snapshot(self, state: dict[str, Any]) -> None:
         """Take up what `snapshot` gave. Raising `KeyError` or `ValueError` means: fold the events instead."""
 
     @classmethod
     def from_snapshot(cls, aggregate_id: str, version: int, state: dict[str, Any]) -> Self:
-        aggregate = cls.blank(aggregate_id)
-        aggregate._version = version
-        aggregate.restore(state)
+        aggregate = cls(aggregate_id)
+        aggregate.version = version
+        aggregate.load_snapshot(state)
         return aggregate
 
     def apply(self, recorded: Recorded) -> None:
-        self._version = recorded.originator_version
+        self.version = recorded.originator_version
         self.evolve(recorded.event)
 
-    def emit(self, event: Event, at: int = 0) -> None:
-        recorded = Recorded(self._id, self._version + 1, at, event)
+    def emit(self, event: Event) -> None:
+        # Text enters the log here, so the state, the subscribers and the store all get the same valid Unicode.
+        recorded = Recorded(self.id, self.version + 1, 0, scrub(event))
         self.apply(recorded)
-        self._pending_events.append(recorded)  # type: ignore[arg-type]
+        self.pending_events.append(recorded)
 
-    def take_events(self) -> list[Recorded]:
-        """The events emitted since the last call."""
-        events, self._pending_events = self._pending_events, []
-        return events  # type: ignore[return-value]
+    def collect_events(self) -> list[Recorded]:
+        """Take the events that were emitted since the last call."""
+        events, self.pending_events = self.pending_events, []
+        return events
 
     def copy(self) -> Self:
         """A draft whose commands leave this one alone. State must be immutable values in flat lists, dicts and sets."""

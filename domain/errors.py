@@ -127,3 +127,26 @@ class InvalidExportError(TurnlogError, ValueError):
     def __init__(self, name: str, line: int, fault: str) -> None:
         super().__init__(f"{name}, line {line}: {fault}. Nothing was imported.")
         self.line = line
+
+
+class ModelError(TurnlogError):
+    """An attempt failed. The message reaches clients, so it holds no key."""
+
+    code = "model_error"
+
+    def __init__(self, message: str, *, retryable: bool = False, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class RequestRejectedError(ModelError):
+    """The provider or model won't take this request's content, so the turn is left out of later history."""
+
+    code = "request_rejected"
+
+
+class ContextOverflowError(RequestRejectedError):
+    """The prompt is longer than the model takes."""
+
+    code = "context_overflow"

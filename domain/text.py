@@ -1,32 +1,45 @@
 """Rules for text and JSON that come from outside."""
 
 import json
-from typing import Any
+from typing import Any, TypeVar, cast
+
+from pydantic import BaseModel
+
+T = TypeVar("T")
 
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 _BYTES_PER_TOKEN = 4
+_ATOMS = frozenset({int, float, bool, type(None)})
 
 
-def scrub(text: str) -> str:
-    """Join surrogate pairs and turn lone surrogates into U+FFFD, since UTF-8 can hold neither."""
-    if text.isascii():
-        return text
+def scrub(value: T) -> T:
+    """Make every string in a value valid Unicode: surrogate pairs are joined, and lone surrogates become U+FFFD.
+
+    UTF-8 can hold neither. `Aggregate.emit` does this to every event, so call it only for what never becomes one.
+    """
+    if type(value) in _ATOMS:
+        return value
+    if isinstance(value, str):
+        return value if value.isascii() else cast(T, _valid(value))
+    if isinstance(value, dict):
+        return cast(T, {scrub(key): scrub(item) for key, item in value.items()})
+    if isinstance(value, list | tuple):
+        items = [scrub(item) for item in value]
+        return cast(T, tuple(items) if isinstance(value, tuple) else items)
+    if isinstance(value, BaseModel):
+        changed = {
+            name: clean for name, item in vars(value).items() if (clean := scrub(item)) is not item and clean != item
+        }
+        return value.model_copy(update=changed) if changed else value
+    return value
+
+
+def _valid(text: str) -> str:
     try:
         text.encode()
     except UnicodeEncodeError:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return text
-
-
-def scrub_deep(value: Any) -> Any:
-    """`scrub` every string in a JSON value, keys included."""
-    if isinstance(value, str):
-        return scrub(value)
-    if isinstance(value, dict):
-        return {scrub_deep(key): scrub_deep(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [scrub_deep(item) for item in value]
-    return value
 
 
 def canonical_json(value: Any) -> str:

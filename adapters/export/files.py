@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from turnlog.adapters.export import lines
-from turnlog.commands.ports.store import StoredRow
+from turnlog.commands.ports.admin import StoredRow
 from turnlog.commands.runtime.concurrency import Checkpoint
 from turnlog.commands.transfer.importing import Line
 from turnlog.domain.errors import InvalidExportError, InvalidInputError, NotFoundError

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from turnlog.adapters.store import mapper
-from turnlog.commands.ports.store import StoredRow
+from turnlog.commands.ports.admin import StoredRow
 from turnlog.commands.transfer.importing import Line
 from turnlog.domain.errors import InvalidExportError, InvalidInputError, StoreError
 from turnlog.domain.events.base import to_datetime, to_microseconds

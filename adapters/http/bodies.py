@@ -10,7 +10,7 @@ from fastapi import Request
 
 from turnlog.adapters.http.errors import BodyTooLargeError, UnsupportedMediaTypeError
 from turnlog.domain.errors import InvalidInputError, LimitError
-from turnlog.domain.text import nests_deeper_than, scrub_deep
+from turnlog.domain.text import nests_deeper_than, scrub
 
 _JSON_TYPE = re.compile(r"\s*application/(\S+\+)?json\s*(;|$)", re.IGNORECASE)
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -58,7 +58,7 @@ class LimitedRequest(Request):
         if nests_deeper_than(value, self._max_depth):
             raise LimitError(too_deep)
         # A browser that cuts a string inside an emoji sends half of it.
-        return scrub_deep(value) if _SURROGATE.search(text) else value
+        return scrub(value) if _SURROGATE.search(text) else value
 
     def _too_large(self) -> BodyTooLargeError:
         return BodyTooLargeError(f"The request's body has more than {self._max_bytes:,} bytes (max_body_bytes).")

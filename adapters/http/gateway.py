@@ -6,44 +6,40 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from turnlog.adapters.http.allowed_models import allowed_options
+from turnlog.adapters.http.application import Application, UseCases, User
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.config import HttpConfig
 from turnlog.adapters.http.filtering import EventFilter, shown
 from turnlog.adapters.http.rate_limit import RateLimit
 from turnlog.adapters.http.sse import EventStream
 from turnlog.commands.send_message import Started, Submission
-from turnlog.commands.services import Services
 from turnlog.domain.events.base import Event, Recorded, TimestampedEvent
 from turnlog.domain.events.turn import TextDeltaEvent, ThinkingDeltaEvent, ToolCallDeltaEvent
-from turnlog.domain.owner import Owner
+from turnlog.domain.owner import Owner, check_owner
 
 
 @dataclass(frozen=True, kw_only=True)
 class Gateway:
-    app: Any
-    """The `Turnlog`, which this layer can't name."""
+    app: Application
     config: HttpConfig
     max_json_depth: int
-    get_services: Callable[[], Services]
+    open_use_cases: Callable[[], UseCases]
     models: Callable[[], Sequence[str]]
     """Those that a client may name."""
     rate_limit: RateLimit
     event_filter: EventFilter | None = None
 
     @property
-    def services(self) -> Services:
-        return self.get_services()
+    def use_cases(self) -> UseCases:
+        return self.open_use_cases()
 
-    def client(self, caller: Caller) -> Any:
+    def client(self, caller: Caller) -> User:
         return self.app.as_user(caller.tenant_id, caller.user_id)
 
     async def owner_for(self, caller: Caller, aggregate_id: str) -> Owner:
         """As whom to ask for a turn or an attachment: its own owner, if the caller is an operator of that tenant."""
-        if caller.admin and aggregate_id.isascii():
-            found = await self.services.log.call(self.services.store.identity, aggregate_id)
-            if found and found.tenant_id == caller.tenant_id:
-                return found.owner
-        return caller.owner
+        found = await self.use_cases.turns.owner_of(aggregate_id) if caller.admin else None
+        return found if found and found.tenant_id == caller.tenant_id else caller.owner
 
     def allowed(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """A turn's options as a client gave them. Raises `ModelNotAllowedError`."""
@@ -54,12 +50,14 @@ class Gateway:
         """Goes around whatever starts a turn. Raises `RateLimitedError`."""
         return self.rate_limit.admitting(caller.owner)
 
-    async def submit(self, caller: Caller, submission: Submission) -> Started:
-        """Start a turn, within the allowed models and the rate limit."""
+    async def submit(self, caller: Caller, submission: Submission, instead_of: str | None = None) -> Started:
+        """Start a turn, or edit the turn `instead_of`, within the allowed models and the rate limit."""
+        owner = check_owner(*caller.owner)
         submission = replace(submission, options=self.allowed(dict(submission.options)))
         with self.admitting(caller):
-            started: Started = await self.client(caller)._submit(submission)
-        return started
+            if instead_of:
+                return await self.use_cases.editor.in_place(owner, instead_of, submission)
+            return await self.use_cases.sender.send(owner, submission)
 
     def shown(self, caller: Caller, event: Event) -> Event | None:
         """An event as this caller may see it, if at all."""
@@ -70,7 +68,7 @@ class Gateway:
     ) -> AsyncGenerator[list[TimestampedEvent], None]:
         """What the caller may see of a turn, in runs that are ready together, with adjacent deltas merged."""
         owner = await self.owner_for(caller, operation_id)
-        async with aclosing(self.services.subscriptions.batches(operation_id, owner, after)) as batches:
+        async with aclosing(self.use_cases.turns.batches(owner, operation_id, after)) as batches:
             async for opening, batch in batches:
                 if items := self._visible(caller, opening, batch):
                     yield items

@@ -2,21 +2,16 @@
 
 from typing import Any
 
-from turnlog.commands.runtime.repository import Log
-from turnlog.domain.events.conversation import ConversationRenamedEvent
+from turnlog.commands.strategy.repository import StrategyRepository
 from turnlog.domain.events.turn import UserMessageEvent
-from turnlog.domain.strategy.state import LOCAL_SITE, StrategyState
-from turnlog.domain.strategy.strategy import Strategy, strategy_id_of
+from turnlog.domain.strategy.state import LOCAL_SITE
 
 
-async def strategy_header(log: Log, opening: UserMessageEvent) -> dict[str, Any]:
+async def strategy_header(strategies: StrategyRepository, opening: UserMessageEvent) -> dict[str, Any]:
     """As it stands now. A turn with neither a site nor the strategy tools costs no read, and gets only the id."""
     if opening.site_id is None and opening.domain != "strategy":
         return {"id": opening.stream_id}
-    strategy = await log.load(Strategy, strategy_id_of(opening.conversation_id))
-    state = strategy.state if strategy else StrategyState()
-    for renamed in await log.call(log.store.read, opening.conversation_id, types=[ConversationRenamedEvent.type]):
-        state = state.after(renamed.event)
+    state = await strategies.titled_state(opening.conversation_id)
     header = {
         "id": opening.stream_id,
         "name": state.name,

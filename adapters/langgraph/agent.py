@@ -10,12 +10,12 @@ from turnlog.adapters.langgraph.reading import field, text_of
 from turnlog.adapters.langgraph.transpiler import GraphRun
 from turnlog.adapters.models.prices import Listing
 from turnlog.commands.agent.context import TurnContext
-from turnlog.commands.ports.model import TokenCounts
 from turnlog.commands.runtime.concurrency import call
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event
 from turnlog.domain.options import TurnOptions
+from turnlog.domain.turn.usage import TokenCounts
 
 _PROVIDERS = {"google_genai": "google", "google_vertexai": "google"}
 _FOR_THE_MODEL = [name for name in TurnOptions.model_fields if name != "disable_rag"]

@@ -15,9 +15,10 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeou
 from turnlog.adapters.mcp.config import McpServer
 from turnlog.adapters.mcp.connection import Connection
 from turnlog.commands.agent.context import ToolContext
-from turnlog.commands.agent.tools import Tool, ToolOutput
+from turnlog.commands.agent.tools import Tool
 from turnlog.commands.ports.model import ToolSpec
 from turnlog.commands.runtime.logger import get_logger
+from turnlog.domain.turn.tool_calls import ToolOutput
 
 RELIST_SECONDS = 60.0
 RETRY_SECONDS = 5.0

@@ -19,8 +19,8 @@ from turnlog.adapters.models.boundary import (
     is_sdk_client,
 )
 from turnlog.adapters.models.errors import ProviderFault, one_line
-from turnlog.commands.ports.model import ModelError, RequestSent
-from turnlog.domain.errors import ConfigurationError, MissingExtraError
+from turnlog.commands.ports.model import RequestSent
+from turnlog.domain.errors import ConfigurationError, MissingExtraError, ModelError
 
 
 @dataclass(frozen=True)

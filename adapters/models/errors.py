@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from turnlog.commands.ports.model import ContextOverflowError, ModelError, RequestRejectedError
+from turnlog.domain.errors import ContextOverflowError, ModelError, RequestRejectedError
 
 _OVERFLOW = re.compile(
     r"context[_ ](length|window|size|limit)|(prompt|input|request|conversation)( is)? too (long|large)"

@@ -6,8 +6,9 @@ from dataclasses import replace
 from decimal import Decimal
 
 from turnlog.adapters.models.offline import OfflineModel, sampling_options
-from turnlog.commands.ports.model import ModelItem, ModelReply, ModelRequest, Prepared, TokenCounts
+from turnlog.commands.ports.model import ModelItem, ModelReply, ModelRequest, Prepared
 from turnlog.domain.content import TextPart
+from turnlog.domain.turn.usage import TokenCounts
 
 _PIECES = re.compile(r"\S+\s*|\s+")
 _WORDS_STREAMED = 200

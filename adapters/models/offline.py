@@ -4,8 +4,9 @@ import copy
 from decimal import Decimal
 from typing import Any, Self
 
-from turnlog.commands.ports.model import ModelRequest, Prepared, TokenCounts
+from turnlog.commands.ports.model import ModelRequest, Prepared
 from turnlog.domain.content import Message, Part, TextPart
+from turnlog.domain.turn.usage import TokenCounts
 
 
 class OfflineModel:

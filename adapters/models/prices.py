@@ -4,7 +4,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from turnlog.commands.ports.model import TokenCounts
+from turnlog.domain.turn.usage import TokenCounts
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation

@@ -15,17 +15,10 @@ from turnlog.adapters.models.connection import Connection
 from turnlog.adapters.models.errors import ProviderFault, model_error
 from turnlog.adapters.models.prices import Listing
 from turnlog.adapters.models.transcript import Json, Reader, newest_user_index
-from turnlog.commands.ports.model import (
-    ModelError,
-    ModelItem,
-    ModelRequest,
-    Prepared,
-    RequestRejectedError,
-    RequestSent,
-    TokenCounts,
-)
+from turnlog.commands.ports.model import ModelItem, ModelRequest, Prepared, RequestSent
 from turnlog.domain.content import AttachmentPart
-from turnlog.domain.errors import ConfigurationError
+from turnlog.domain.errors import ConfigurationError, ModelError, RequestRejectedError
+from turnlog.domain.turn.usage import TokenCounts
 
 OWN_KEYS = frozenset({"model", "system", "instructions", "messages", "input", "tools", "stream"})
 _STALE_THINKING = re.compile(r"signature|different conversation|encrypted.content|`(redacted_)?thinking` block", re.I)

@@ -9,11 +9,12 @@ from decimal import Decimal
 from typing import Any
 
 from turnlog.adapters.models.offline import OfflineModel
-from turnlog.commands.ports.model import ModelItem, ModelReply, ModelRequest, Prepared, TokenCounts
+from turnlog.commands.ports.model import ModelItem, ModelReply, ModelRequest, Prepared
 from turnlog.domain.content import Part, TextPart, ThinkingPart, ToolCallPart
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.turn import TextDeltaEvent, ThinkingDeltaEvent, ToolCallStartEvent, UsageEvent
+from turnlog.domain.turn.usage import TokenCounts
 
 
 @dataclass(frozen=True, slots=True)

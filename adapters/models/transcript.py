@@ -8,9 +8,9 @@ from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from turnlog.commands.ports.model import RequestRejectedError
 from turnlog.domain.content import AttachmentPart, Message, TextPart, ToolCallPart, ToolResultPart
-from turnlog.domain.text import canonical_json, nests_deeper_than, scrub, scrub_deep
+from turnlog.domain.errors import RequestRejectedError
+from turnlog.domain.text import canonical_json, nests_deeper_than, scrub
 
 Json = dict[str, Any]
 
@@ -120,7 +120,7 @@ def data_url(attachment: AttachmentPart) -> str:
 def tool_call(call_id: str, name: str, arguments: str, *, cut: bool, extra: Json | None = None) -> ToolCallPart:
     """Parse streamed arguments. `cut` says that the reply ended while they may still have been coming."""
     parsed, error = _parse_arguments(arguments, cut)
-    return ToolCallPart(id=scrub(call_id), name=scrub(name), arguments=parsed, error=error, extra=extra or None)
+    return ToolCallPart(id=call_id, name=name, arguments=parsed, error=error, extra=extra or None)
 
 
 def _parse_arguments(text: str, cut: bool) -> tuple[Json, str | None]:
@@ -134,7 +134,7 @@ def _parse_arguments(text: str, cut: bool) -> tuple[Json, str | None]:
         return {}, "The arguments are not a JSON object, so the tool was not run."
     if nests_deeper_than(value, _DEEPEST_ARGUMENTS):
         return {}, f"The arguments nest more than {_DEEPEST_ARGUMENTS} deep, so the tool was not run."
-    return scrub_deep(value), None
+    return value, None
 
 
 def _finite(number: str) -> float:

@@ -14,18 +14,19 @@ from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
 from turnlog.adapters.store import mapper
+from turnlog.adapters.store.schema import log_id
 from turnlog.adapters.store.store import SqlStore
 from turnlog.commands.runtime.concurrency import stop_if_cancelled
 from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.errors import ConfigurationError, StoreError, UnavailableError
 from turnlog.domain.events.base import Recorded
+from turnlog.domain.wake_ups import wake_ups
 
 _KEEP_ENTRIES = 1_000
 _KEEP_SECONDS = 60
 _MOST_UNSENT = 1_000
 _LARGEST_EVENT = 256 * 2**10
 """Subscribers read a larger one from the log."""
-_SIGNALS = frozenset({"turn_queued", "turn_finished", "cancel_requested", "approval_answered", "turn_released"})
 _TROUBLE = (RedisError, OSError, TimeoutError)
 
 
@@ -37,8 +38,7 @@ class RedisRelay:
             )
         except ValueError:
             raise ConfigurationError("The Redis URL is malformed. Its form is redis://HOST:PORT/0.") from None
-        with store.reading() as sql:
-            self._key = "turnlog:" + sql.rows("SELECT value FROM {meta} WHERE name = 'id'")[0][0]
+        self._key = f"turnlog:{log_id(store.backend)}"
         self._signature = secrets.token_hex(4).encode()
         self._unsent: list[Sequence[Recorded]] = []
         self._sender: asyncio.Task[None] | None = None
@@ -119,9 +119,9 @@ class RedisRelay:
 
 def _pack(events: Sequence[Recorded]) -> bytes:
     """A line an event: id, version, topic and stored state. JSON has no raw newline."""
-    lines = []
+    lines, waking = [], {wake_up.recorded.reference for wake_up in wake_ups(events)}
     for recorded in events:
-        if recorded.originator_id.startswith("op_") or recorded.event.type in _SIGNALS:
+        if recorded.originator_id.startswith("op_") or recorded.reference in waking:
             topic, state = mapper.encode(recorded)
             head = json.dumps([recorded.originator_id, recorded.originator_version, topic]).encode()
             lines.append(head + b"\t" + (state if len(state) <= _LARGEST_EVENT else b""))

@@ -10,7 +10,7 @@ import wave
 from typing import TYPE_CHECKING
 
 from turnlog.adapters.speech.port import SpeechError
-from turnlog.commands.runtime.concurrency import in_daemon_thread
+from turnlog.commands.runtime.concurrency import call_off_loop
 from turnlog.domain.errors import MissingExtraError
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Piper:
     async def synthesize(self, text: str, voice: str | None, speed: float) -> bytes:
         name = voice or DEFAULT_VOICE
         if name not in self._paths:
-            self._paths[name] = await in_daemon_thread(lambda: _find(name))
+            self._paths[name] = await call_off_loop(lambda: _find(name))
         return await asyncio.to_thread(self._render, self._paths[name], text, speed)
 
     def _render(self, path: str, text: str, speed: float) -> bytes:

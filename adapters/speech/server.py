@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from turnlog.adapters.speech.port import SpeechError, SpeechTimeoutError
-from turnlog.commands.runtime.concurrency import in_daemon_thread
+from turnlog.commands.runtime.concurrency import call_off_loop
 from turnlog.domain.errors import ConfigurationError
 
 _LARGEST_CLIP = 64 * 2**20
@@ -57,7 +57,7 @@ class SpeechServer:
             fields = {"model": self._model, "input": text, "voice": voice or "alloy"}
         else:
             fields = {"text": text, "voice": voice or "M1", "lang": self._lang}
-        return await in_daemon_thread(lambda: self._post(fields | {"speed": speed, "response_format": "wav"}))
+        return await call_off_loop(lambda: self._post(fields | {"speed": speed, "response_format": "wav"}))
 
     def _post(self, body: dict[str, Any]) -> bytes:
         request = urllib.request.Request(self._url, json.dumps(body).encode(), {"Content-Type": "application/json"})

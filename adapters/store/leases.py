@@ -1,11 +1,14 @@
 """A row for each unfinished turn, kept in the same transaction as the events that change it."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
-from turnlog.adapters.store.sql import Backend, Statement, in_batches, inserts
-from turnlog.commands.ports.store import Lease, PendingWork
+from turnlog.adapters.store.sql import Backend, Statement, Transaction, in_batches, inserts
+from turnlog.commands.ports.admin import Lease
+from turnlog.commands.ports.store import PendingWork
 from turnlog.domain.events.base import Recorded, to_microseconds
+from turnlog.domain.events.internal import TurnClaimedEvent
+from turnlog.domain.events.turn import MessageEndEvent, TurnWaitingEvent, UserMessageEvent
+from turnlog.domain.wake_ups import WakeUp
 
 _WAKE = "UPDATE {leases} SET state = 'ready', worker = NULL, due_at = {now} WHERE operation_id = ? AND state = ?"
 _CANCEL = """UPDATE {leases} SET cancelled = 1, due_at = CASE WHEN state = 'running' THEN due_at ELSE {now} END
@@ -15,43 +18,31 @@ _MOVE = "UPDATE {leases} SET state = ?, worker = ?, due_at = {now} + ? WHERE ope
 _DUE = "due_at <= {now} AND (app = ? OR cancelled = 1)"
 
 
-def lease_statements(events: Sequence[Recorded]) -> list[Statement]:
-    """What these events do to the leases. A turn that is claimed as it starts costs no statement of its own."""
+def lease_statements(events: Sequence[Recorded], due: Sequence[WakeUp]) -> list[Statement]:
+    """What a commit and its wake-ups do to the leases. A turn that is claimed as it starts costs one insert."""
     new: dict[str, tuple[str, str]] = {}
     moves: dict[str, tuple[str, str | None, int | None]] = {}
     ended: list[str] = []
-    signals: list[Statement] = []
-    first: set[str] = set()
     for recorded in events:
-        event: Any = recorded.event
-        turn = recorded.originator_id
-        match event.type:
-            case "assistant_delta":
-                pass
-            case "user_message":
-                new[turn] = event.app, event.tenant_id
-            case "turn_claimed":
-                moves[turn] = "running", event.worker, event.lease_ms
-            case "turn_released":
-                moves[turn] = "ready", None, 0
-            case "turn_waiting":
-                wait = event.until and (to_microseconds(event.until) - recorded.at) // 1000 + 1
-                moves[turn] = "waiting", None, wait
-            case "message_end":
-                ended.append(turn)
-            case "turn_queued" if event.first:
-                first.add(event.operation_id)
-            case "turn_finished" if event.successor:
-                signals.append(Statement(_WAKE, (event.successor, "queued")))
-            case "approval_answered":
-                signals.append(Statement(_WAKE, (event.operation_id, "waiting")))
-            case "cancel_requested":
-                signals.append(Statement(_CANCEL, (event.operation_id,)))
-    signals += [Statement(_WAKE, (turn, "queued")) for turn in first - new.keys()]
-    rows = [
-        (turn, *names, *moves.pop(turn, ("ready", None, 0) if turn in first else ("queued", None, None)))
-        for turn, names in new.items()
-    ]
+        turn, event = recorded.originator_id, recorded.event
+        if type(event) is UserMessageEvent:
+            new[turn] = event.app, event.tenant_id
+        elif type(event) is TurnClaimedEvent:
+            moves[turn] = "running", event.worker, event.lease_ms
+        elif type(event) is TurnWaitingEvent:
+            wait = (to_microseconds(event.until) - recorded.at) // 1000 + 1 if event.until else None
+            moves[turn] = "waiting", None, wait
+        elif type(event) is MessageEndEvent:
+            ended.append(turn)
+    signals: list[Statement] = []
+    for turn, cause, _ in due:
+        if cause == "cancelled":
+            signals.append(Statement(_CANCEL, (turn,)))
+        elif cause == "released" or (cause == "first_in_queue" and turn in new and turn not in moves):
+            moves[turn] = "ready", None, 0
+        else:
+            signals.append(Statement(_WAKE, (turn, "waiting" if cause == "answered" else "queued")))
+    rows = [(turn, *names, *moves.pop(turn, ("queued", None, None))) for turn, names in new.items()]
     columns = ("operation_id", "app", "tenant_id", "state", "worker", "due_at")
     return [
         *inserts("leases", columns, rows, values="(?,?,?,?,?,{now} + ?)"),
@@ -98,7 +89,7 @@ class SqlLeases:
                 RETURNING operation_id"""
             return {row[0] for row in sql.rows_in(statement, operation_ids, [int(seconds * 1000), worker])}
 
-    def attention(self, app: str, worker: str) -> PendingWork:
+    def pending_work(self, app: str, worker: str) -> PendingWork:
         with self._backend.single() as sql:
             statement = f"""
                 SELECT NULL, count(*), max(cancelled) FROM {{leases}} WHERE {_DUE}
@@ -106,12 +97,15 @@ class SqlLeases:
             rows = sql.rows(statement, [app, worker])
         return PendingWork(any(row[1] for row in rows), any(row[2] for row in rows), [row[0] for row in rows if row[0]])
 
-    def unfinished(self) -> list[Lease]:
+    def unfinished(self, only: Collection[str] | None = None) -> list[Lease]:
         with self._backend.single() as sql:
-            rows = sql.rows(
-                "SELECT operation_id, app, tenant_id, state, worker, due_at <= {now}, cancelled FROM {leases}"
-            )
-        return [Lease._make((*row[:5], bool(row[5]), bool(row[6]))) for row in rows]
+            return select_leases(sql, only)
+
+
+def select_leases(sql: Transaction, only: Collection[str] | None) -> list[Lease]:
+    statement = "SELECT operation_id, app, tenant_id, state, worker, due_at <= {now}, cancelled FROM {leases}"
+    rows = sql.rows(statement) if only is None else sql.rows_in(f"{statement} WHERE operation_id IN (...)", only)
+    return [Lease._make((*row[:5], bool(row[5]), bool(row[6]))) for row in rows]
 
 
 def _skip_locked(dialect: str) -> str:

@@ -1,12 +1,15 @@
 """From a DSN to an open store."""
 
+import asyncio
 import os
 import re
+from typing import Any
 
 from turnlog.adapters.store.schema import ensure_tables
 from turnlog.adapters.store.sql import Backend
 from turnlog.adapters.store.sqlite import MEMORY, SqliteBackend
 from turnlog.adapters.store.store import SqlStore
+from turnlog.adapters.store.threaded import ThreadedStore
 from turnlog.domain.errors import ConfigurationError, MissingExtraError
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
@@ -52,3 +55,7 @@ def open_store(dsn: str, *, schema: str = "public", pool_size: int = 10, create:
         backend.close()
         raise
     return SqlStore(backend)
+
+
+async def open_threaded(dsn: str, **options: Any) -> ThreadedStore:
+    return ThreadedStore(await asyncio.to_thread(open_store, dsn, **options))

@@ -3,24 +3,19 @@
 import re
 import secrets
 import select
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from typing import Any, Literal
 
 import psycopg
-from eventsourcing.persistence import StoredEvent
-from eventsourcing.postgres import PostgresApplicationRecorder, PostgresDatastore
 from psycopg import errors
 from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
-from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
-from turnlog.adapters.store.schema import event_inserts
-from turnlog.adapters.store.sql import PAGE_BYTES, PREFIX, Backend, Statement, Transaction, without_nul
+from turnlog.adapters.store.sql import PAGE_BYTES, Backend, Statement, Transaction, without_nul
 from turnlog.domain.errors import (
     ConfigurationError,
     StoreError,
@@ -33,7 +28,6 @@ from turnlog.projections.ports import Row
 
 CHANNEL = "turnlog"
 FOR_WORKERS = "!"
-_SIGNALS = ("cancel_requested", "approval_answered", "internal:turn_released")
 _CONNECT_DEFAULTS = {
     "application_name": "turnlog",
     "client_encoding": "UTF8",
@@ -109,6 +103,8 @@ class PostgresTransaction(Transaction):
 
 
 class PostgresBackend(Backend):
+    can_scrub = False
+
     def __init__(self, dsn: str, *, schema: str, pool_size: int) -> None:
         try:
             given = conninfo_to_dict(dsn)
@@ -134,7 +130,6 @@ class PostgresBackend(Backend):
             num_workers=2,
             name="turnlog",
         )
-        self.recorder = _Recorder(self)
 
     def reading(self) -> AbstractContextManager[PostgresTransaction]:
         return self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
@@ -156,6 +151,12 @@ class PostgresBackend(Backend):
             if not sql.rows("SELECT 1 FROM pg_namespace WHERE nspname = ?", [self.schema]):
                 sql.connection.execute(psycopg.sql.SQL("CREATE SCHEMA {}").format(psycopg.sql.Identifier(self.schema)))
             yield sql
+
+    def commit(self, statements: Sequence[Statement], *, wakes_workers: bool) -> None:
+        lock = Statement(f"SET LOCAL lock_timeout = '2s'; {_LOCK_LOG}")
+        notify = Statement(f"NOTIFY {CHANNEL}, ?", [self.signature + (FOR_WORKERS if wakes_workers else "")])
+        with self.single() as sql:
+            sql.execute_together([lock, *statements, notify])
 
     def lock_log(self, sql: Transaction) -> None:
         sql.renamed({}).execute(_LOCK_LOG)
@@ -256,57 +257,3 @@ def _translate(error: psycopg.Error) -> TurnlogError:
     if isinstance(error, psycopg.OperationalError | passing) and not (error.sqlstate or "").startswith("54"):
         return StoreUnavailableError("PostgreSQL can't be reached, or is too busy. Try again shortly.")
     return StoreError(f"PostgreSQL refused a statement: {error.diag.message_primary or type(error).__name__}.")
-
-
-class _Datastore(PostgresDatastore):
-    """Lends our connections to the library's recorder, whose own pool takes no DSN and prepares statements."""
-
-    def __init__(self, backend: PostgresBackend) -> None:
-        self.backend = backend
-        self.schema = backend.schema
-        self.originator_id_type = "text"
-        self.lock_timeout = 0
-        self.enable_db_functions = False
-        self.db_type_names = set()
-
-    def register_type_adapters(self) -> None:
-        """Our inserts need none of the library's composite types."""
-
-    @contextmanager
-    def get_connection(self) -> Iterator[Any]:
-        with self.backend.single() as sql:
-            rows_as_tuples, sql.connection.row_factory = sql.connection.row_factory, dict_row
-            try:
-                yield sql.connection
-            finally:
-                sql.connection.row_factory = rows_as_tuples
-
-    def close(self) -> None:
-        """The backend owns the connections."""
-
-
-class _Recorder(PostgresApplicationRecorder):
-    def __init__(self, backend: PostgresBackend) -> None:
-        super().__init__(_Datastore(backend), events_table_name=f"{PREFIX}events")
-        self._backend = backend
-
-    def insert_events(
-        self, stored_events: Sequence[StoredEvent], *, beside: Sequence[Statement] = (), **_: Any
-    ) -> None:
-        news = self._backend.signature + (FOR_WORKERS if _makes_work(stored_events) else "")
-        with self._backend.single() as sql:
-            sql.execute_together(
-                [
-                    Statement(f"SET LOCAL lock_timeout = '2s'; {_LOCK_LOG}"),
-                    *event_inserts(stored_events),
-                    *beside,
-                    Statement(f"NOTIFY {CHANNEL}, ?", [news]),
-                ]
-            )
-
-
-def _makes_work(events: Sequence[StoredEvent]) -> bool:
-    """Whether a worker elsewhere may have something to do. A turn that was claimed as it started gives none."""
-    topics = Counter(event.topic for event in events)
-    unclaimed = topics["turn_queued"] > topics["internal:turn_claimed"]
-    return unclaimed or not topics.keys().isdisjoint(_SIGNALS)

@@ -3,15 +3,19 @@
 import secrets
 from collections.abc import Sequence
 
-from eventsourcing.persistence import StoredEvent
-
 from turnlog.adapters.store.sql import Backend, Statement, Transaction, in_batches, inserts
 from turnlog.domain.errors import StoreError
 from turnlog.domain.events.base import Recorded
+from turnlog.domain.events.conversation import ConversationOpenedEvent
 from turnlog.domain.events.turn import UserMessageEvent
+from turnlog.domain.owner import NO_USER
 
 FORMAT = 1
 """Rises only for a change that older code can't read."""
+
+EVENT_COLUMNS = ("originator_id", "originator_version", "topic", "state")
+IDENTITY_COLUMNS = ("aggregate_id", "kind", "tenant_id", "user_id", "conversation_id", "lookup_key")
+NO_USER_SQL = f"'{NO_USER}'"
 
 
 def ensure_tables(backend: Backend, *, create: bool) -> None:
@@ -28,6 +32,11 @@ def ensure_tables(backend: Backend, *, create: bool) -> None:
             # Tells this log's news from another's in a Redis that they share.
             sql.execute("INSERT INTO {meta} (name, value) VALUES ('id', ?)", [secrets.token_hex(8)])
         return _check_format(backend, sql)
+
+
+def log_id(backend: Backend) -> str:
+    with backend.single() as sql:
+        return str(sql.rows("SELECT value FROM {meta} WHERE name = 'id'")[0][0])
 
 
 def _check_format(backend: Backend, sql: Transaction) -> None:
@@ -57,27 +66,25 @@ def _definitions(sqlite: bool) -> list[str]:
     ]
 
 
-def event_inserts(events: Sequence[StoredEvent]) -> list[Statement]:
-    rows = [(event.originator_id, event.originator_version, event.topic, event.state) for event in events]
-    return list(inserts("events", ("originator_id", "originator_version", "topic", "state"), rows))
-
-
 def index_inserts(events: Sequence[Recorded]) -> list[Statement]:
     rows = [
         (recorded.originator_id, *identity)
         for recorded in events
         if recorded.originator_version == 1 and (identity := recorded.event.identity(recorded.originator_id))
     ]
-    columns = ("aggregate_id", "kind", "tenant_id", "user_id", "conversation_id", "lookup_key")
-    return list(inserts("aggregates", columns, rows))
+    return list(inserts("aggregates", IDENTITY_COLUMNS, rows))
 
 
-def attachment_guards(events: Sequence[Recorded]) -> list[Statement]:
-    """Make the commit conflict if a file that a message shares has been erased since it was looked up.
+def erasure_guards(events: Sequence[Recorded]) -> list[Statement]:
+    """Make the commit conflict if a message's attachment or a fork's parent has been erased since it was looked up.
 
     An erased aggregate's row has no user, and inserting that row again breaks the primary key.
     """
-    messages = (recorded.event for recorded in events if type(recorded.event) is UserMessageEvent)
-    shared = {part.attachment_id for message in messages for part in message.attachments}
-    statement = "INSERT INTO {aggregates} SELECT * FROM {aggregates} WHERE user_id = '' AND aggregate_id IN (...)"
-    return list(in_batches(statement, shared))
+    needed: set[str] = set()
+    for event in (recorded.event for recorded in events if recorded.originator_version == 1):
+        if type(event) is UserMessageEvent:
+            needed.update(part.attachment_id for part in event.attachments)
+        elif type(event) is ConversationOpenedEvent and event.fork:
+            needed.add(event.fork.conversation_id)
+    erased = f"SELECT * FROM {{aggregates}} WHERE user_id = {NO_USER_SQL} AND aggregate_id IN (...)"
+    return list(in_batches(f"INSERT INTO {{aggregates}} {erased}", needed))

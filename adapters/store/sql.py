@@ -8,8 +8,6 @@ from contextlib import AbstractContextManager
 from itertools import chain
 from typing import Any, Literal, NamedTuple, Self
 
-from eventsourcing.persistence import ApplicationRecorder
-
 from turnlog.projections.ports import Row
 
 PREFIX = "turnlog_"
@@ -90,8 +88,7 @@ class Backend(ABC):
     """One kind of database. It raises its driver's errors as ours."""
 
     location: str
-    recorder: ApplicationRecorder
-    """The library's recorder. Its `insert_events` also takes `beside`, statements for the same transaction."""
+    can_scrub: bool
 
     @abstractmethod
     def reading(self) -> AbstractContextManager[Transaction]: ...
@@ -102,6 +99,10 @@ class Backend(ABC):
     @abstractmethod
     def single(self, *, writes: bool = False) -> AbstractContextManager[Transaction]:
         """For one statement, which needs no BEGIN or COMMIT. What it writes need not survive a power cut."""
+
+    @abstractmethod
+    def commit(self, statements: Sequence[Statement], *, wakes_workers: bool) -> None:
+        """Run statements that append events, as one durable transaction under the log's lock."""
 
     @abstractmethod
     def lock_log(self, sql: Transaction) -> None: ...

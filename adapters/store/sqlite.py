@@ -8,11 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
-from eventsourcing.persistence import StoredEvent
-from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
-
-from turnlog.adapters.store.schema import event_inserts
-from turnlog.adapters.store.sql import PAGE_BYTES, PREFIX, Backend, Statement, Transaction, without_nul
+from turnlog.adapters.store.sql import PAGE_BYTES, Backend, Statement, Transaction, without_nul
 from turnlog.domain.errors import (
     StoreError,
     StoreFullError,
@@ -73,6 +69,8 @@ class SqliteTransaction(Transaction):
 
 
 class SqliteBackend(Backend):
+    can_scrub = True
+
     def __init__(self, path: str, *, create: bool = True) -> None:
         if sqlite3.sqlite_version_info < _OLDEST_VERSION:
             raise StoreError(f"turnlog needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}.")
@@ -84,7 +82,6 @@ class SqliteBackend(Backend):
         self._idle: dict[bool, list[sqlite3.Connection]] = {True: [], False: []}
         self._only: sqlite3.Connection | None = None
         self._closed = False
-        self.recorder = _Recorder(self)
 
     def reading(self) -> AbstractContextManager[SqliteTransaction]:
         return self._transaction("BEGIN", writes=False, durable=False)
@@ -98,6 +95,11 @@ class SqliteBackend(Backend):
 
     def creating(self) -> AbstractContextManager[SqliteTransaction]:
         return self.writing()
+
+    def commit(self, statements: Sequence[Statement], *, wakes_workers: bool) -> None:
+        with self.writing() as sql:
+            for statement in statements:
+                sql.execute(*statement)
 
     def lock_log(self, sql: Transaction) -> None:
         """A writing transaction already holds the whole file."""
@@ -238,39 +240,3 @@ def _emptied_wal(sql: SqliteTransaction) -> bool:
         return True
     time.sleep(0.02)
     return False
-
-
-class _Datastore(SQLiteDatastore):
-    """Lends our connections to the library's recorder, whose own pool sets neither `synchronous` nor IMMEDIATE."""
-
-    def __init__(self, backend: SqliteBackend) -> None:
-        self.backend = backend
-        self.originator_id_type = "text"
-
-    @contextmanager
-    def transaction(self, *, commit: bool) -> Iterator[Any]:
-        with self.backend.writing() if commit else self.backend.single() as sql:
-            cursor = sql.connection.cursor()
-            cursor.row_factory = sqlite3.Row
-            try:
-                yield cursor
-            finally:
-                cursor.close()
-
-    def close(self) -> None:
-        """The backend owns the connections."""
-
-
-class _Recorder(SQLiteApplicationRecorder):
-    def __init__(self, backend: SqliteBackend) -> None:
-        super().__init__(_Datastore(backend), f"{PREFIX}events")
-        # `select_notifications` asks for a column named rowid, which SQLite would name after its alias.
-        self.events_table_name = f"(SELECT notification_id AS rowid, * FROM {PREFIX}events)"
-        self._backend = backend
-
-    def insert_events(
-        self, stored_events: Sequence[StoredEvent], *, beside: Sequence[Statement] = (), **_: Any
-    ) -> None:
-        with self._backend.writing() as sql:
-            for statement in (*event_inserts(stored_events), *beside):
-                sql.execute(*statement)

@@ -7,10 +7,10 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, generate_la
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from turnlog.adapters.telemetry.runs import ClaimedTurn
-from turnlog.commands.ports.store import Lease
+from turnlog.commands.ports.admin import Lease
 from turnlog.domain.errors import ConfigurationError, TurnlogError
 from turnlog.domain.events.base import Recorded
-from turnlog.domain.events.turn import MessageEndEvent
+from turnlog.domain.events.turn import DELTAS, ApprovalRequestedEvent, MessageEndEvent, ToolCallStartEvent
 from turnlog.projections.engine import ProjectorStatus
 
 _STATES = ("queued", "ready", "running", "waiting")
@@ -93,15 +93,13 @@ class Metrics:
 
 
 class _FirstToken:
-    _OUTPUT = frozenset(
-        {"assistant_delta", "thinking_delta", "tool_call_delta", "tool_call_start", "approval_requested"}
-    )
+    _OUTPUT = DELTAS | {ToolCallStartEvent, ApprovalRequestedEvent}
 
     def __init__(self, histogram: Histogram, since: int | None) -> None:
         self._histogram, self._since = histogram, since
 
     def see(self, recorded: Recorded) -> None:
-        if self._since is not None and recorded.event.type in self._OUTPUT:
+        if self._since is not None and type(recorded.event) in self._OUTPUT:
             self._histogram.observe(max(recorded.at - self._since, 0) / 1e6)
             self._since = None
 

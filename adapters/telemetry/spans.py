@@ -14,10 +14,10 @@ from turnlog.domain.content import Part, TextPart, ThinkingPart, ToolCallPart
 from turnlog.domain.events import internal
 from turnlog.domain.events import turn as public
 from turnlog.domain.events.base import Recorded
+from turnlog.domain.events.turn import DELTAS
 
 _NANOSECONDS = 1000
 _PROVIDERS = {"google": "gcp.gemini"}
-_DELTAS = frozenset({"assistant_delta", "thinking_delta", "tool_call_delta"})
 
 
 class RunSpans:
@@ -55,7 +55,7 @@ class RunSpans:
 
     def see(self, recorded: Recorded) -> None:
         event, at = recorded.event, recorded.at
-        if event.type in _DELTAS:
+        if type(event) in DELTAS:
             self._first_chunk_at = self._first_chunk_at or at
             return
         match event:

@@ -13,7 +13,7 @@ import httpx2
 
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.strategy.errors import WdkError
-from turnlog.domain.text import scrub_deep
+from turnlog.domain.text import scrub
 
 _ATTEMPTS = 3
 _DELAYED = "WDK-DELAYED-RESULT"
@@ -140,7 +140,7 @@ async def _json(response: httpx2.Response) -> Any:
 def _validation(text: str) -> tuple[list[str], dict[str, list[str]]]:
     """A 422's reasons, which come as JSON under the content type text/plain."""
     try:
-        errors = scrub_deep(json.loads(text)["errors"])
+        errors = scrub(json.loads(text)["errors"])
         by_key = {str(name): [str(item) for item in why] for name, why in errors.get("byKey", {}).items()}
         return [str(item) for item in errors.get("general", [])], by_key
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

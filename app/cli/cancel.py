@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import DsnOption, JsonOption, reading_app, run
+from turnlog.cli.common import DsnOption, JsonOption, inside, reading_app, run
 from turnlog.cli.terminal import print_json, say
 from turnlog.domain.errors import NotFoundError
 
@@ -42,17 +42,17 @@ def cancel(
 async def _cancel(app: "Turnlog", operation_id: str) -> tuple[bool, str | None]:
     import asyncio
 
-    from turnlog.commands import follow_turn as control
+    from turnlog.domain.owner import OPERATOR
 
     async with app:
-        services, status = app._open.services, None
+        parts, status = inside(app).parts, None
         try:
-            await control.opening_of(services, None, operation_id)
+            await parts.turns.opening(OPERATOR, operation_id)
         except NotFoundError:
-            where = services.store.location
+            where = parts.store.location
             raise NotFoundError(f"No turn {operation_id} in {where}. List the live ones with: turnlog status") from None
         cancelled = await app.cancel(operation_id)
         with suppress(TimeoutError):
             async with asyncio.timeout(_WAIT_SECONDS if cancelled else None):
-                status = (await control.wait(services, None, operation_id)).status
+                status = (await parts.turns.wait(OPERATOR, operation_id)).status
         return cancelled, None if status == "waiting" else status

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import AppOption, DsnOption, JsonOption, ModelOption, load_app, on_termination, run
+from turnlog.cli.common import AppOption, DsnOption, JsonOption, ModelOption, inside, load_app, on_termination, run
 from turnlog.cli.terminal import note, print_json
 from turnlog.domain.errors import InvalidInputError
 
@@ -55,7 +55,7 @@ async def _chat(request: "ChatRequest", model: str | None, app: "Turnlog | None"
 
     # As for Ctrl-C: no other process would finish the turn, and it would hold up its conversation.
     on_termination(signal.getsignal(signal.SIGINT))
-    own = next((item for item in app._models if item.id == model), None) if app else None
+    own = next((item for item in inside(app).arguments.models if item.id == model), None) if app else None
     provider = None if model is None else own or build_provider(model, request.query)
     printer = TurnPrinter()
     approve = _ask if sys.stdin and sys.stdin.isatty() else None
@@ -81,11 +81,11 @@ async def _chat(request: "ChatRequest", model: str | None, app: "Turnlog | None"
 
 async def _ask(request: "ApprovalRequestedEvent") -> bool:
     from turnlog.cli.chat_output import approval_question, is_yes
-    from turnlog.commands.runtime.concurrency import in_daemon_thread
+    from turnlog.commands.runtime.concurrency import call_off_loop
 
     print(approval_question(request), end="", file=sys.stderr, flush=True)
     # Unbuffered, because a thread that still holds stdin's buffer makes Python abort as it exits.
-    return is_yes((await in_daemon_thread(lambda: os.read(sys.stdin.fileno(), 1024))).decode(errors="replace"))
+    return is_yes((await call_off_loop(lambda: os.read(sys.stdin.fileno(), 1024))).decode(errors="replace"))
 
 
 def _read_stdin() -> str:

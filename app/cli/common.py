@@ -14,6 +14,7 @@ from turnlog.domain.errors import ConfigurationError, InvalidInputError, Turnlog
 
 if TYPE_CHECKING:
     from turnlog import Turnlog
+    from turnlog.internals import Internals
 
 T = TypeVar("T")
 
@@ -115,13 +116,20 @@ def load_app(reference: str) -> "Turnlog":
 
 def build_app(app: str | None = None, **changes: Any) -> "Turnlog":
     """The user's `--app`, or a plain application, with `Turnlog`'s arguments changed. None leaves one as it is."""
-    from turnlog import Turnlog
+    from turnlog.application import Turnlog, derive
 
     given = {name: value for name, value in changes.items() if value is not None}
     if app is None:
         return Turnlog(**given)
     loaded = load_app(app)
-    return loaded._derive(**given) if given else loaded
+    return derive(loaded, **given) if given else loaded
+
+
+def inside(app: "Turnlog") -> "Internals":
+    """A command's one way past the public API. The import is late, so that `--help` stays quick."""
+    from turnlog.application import internals
+
+    return internals(app)
 
 
 def reading_app(dsn: str | None) -> "Turnlog":

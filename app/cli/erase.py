@@ -10,7 +10,7 @@ from turnlog.cli.terminal import complain, one_line, print_json, say
 from turnlog.domain.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from turnlog.commands.erasure.erase import Receipt, Scope
+    from turnlog.commands.erasure.receipt import Receipt, Scope
 
 _COUNTS = ("conversations", "turns", "attachments", "strategies", "experiments", "memory_changes", "events")
 
@@ -39,7 +39,7 @@ def erase(
     Running turns are stopped, and token and cost totals stay. It prints a receipt, and exits 1 if something could not
     be cleared yet.
     """
-    from turnlog.commands.erasure.erase import Scope
+    from turnlog.commands.erasure.receipt import Scope
 
     try:
         since = period(idle_since, None)[0]

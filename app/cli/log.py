@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import DsnOption, JsonOption, run
+from turnlog.cli.common import DsnOption, JsonOption, inside, run
 from turnlog.cli.reading import SinceOption, TenantOption, UntilOption, UserOption, dollars, log_or_export, period
 from turnlog.cli.terminal import note, one_line, print_json, print_table
 from turnlog.domain.errors import InvalidInputError
@@ -46,7 +46,7 @@ def log(
 
     async def find() -> "list[OperationView]":
         async with log_or_export(dsn) as app:
-            await app._catch_up("streams")
+            await inside(app).parts.read_models.catch_up("streams")
             return await app.log(
                 tenant_id=tenant_id,
                 user_id=user_id,

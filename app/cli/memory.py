@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import DsnOption, JsonOption, build_app, run
+from turnlog.cli.common import DsnOption, JsonOption, build_app, inside, run
 from turnlog.cli.terminal import note, one_line, print_json, print_table, say
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 
@@ -81,7 +81,7 @@ def memory(
 
     async def work() -> None:
         async with build_app(dsn=dsn, worker=False, create=action is Action.add, embeddings=embeddings) as app:
-            await app._catch_up("memory")
+            await inside(app).parts.read_models.catch_up("memory")
             user = "local" if user_id is None else user_id
             entries = app.shared_memory(tenant_id) if shared else app.as_user(tenant_id, user).memory
             await _ACTIONS[action](entries, _Call(text or "", layer, at, importance, limit, as_json))

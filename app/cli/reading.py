@@ -72,10 +72,11 @@ def dollars(used: "Tokens") -> str:
 async def log_or_export(dsn: str | None, *, exported: bool = False) -> AsyncIterator["Turnlog"]:
     """An open application on a database, or on a scratch copy of an export file."""
     from turnlog import Turnlog
-    from turnlog.features.lifecycle import export_as_store, is_export
+    from turnlog.adapters.export.files import is_export
+    from turnlog.exports import opened_export
 
     if dsn and (exported or is_export(dsn)):
-        async with export_as_store(dsn) as scratch, Turnlog(scratch, worker=False, redis_url="") as app:
+        async with opened_export(dsn) as scratch, Turnlog(scratch.location, worker=False, redis_url="") as app:
             yield app
     else:
         async with reading_app(dsn) as app:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import DsnOption, JsonOption, run
+from turnlog.cli.common import DsnOption, JsonOption, inside, run
 from turnlog.cli.reading import log_or_export
 from turnlog.cli.terminal import print_json
 from turnlog.domain.errors import NotFoundError
@@ -40,20 +40,20 @@ def replay(
     """
 
     async def work() -> None:
+        from turnlog.adapters.export.files import is_export
         from turnlog.commands.debugging.replay import Replay
-        from turnlog.features.lifecycle import is_export
 
         # A file that is no export may share its name with a stream. A broken export deserves its own error.
         whole_file = is_export(subject) or (subject.endswith(".jsonl") and os.path.isfile(subject))
         source = subject if whole_file else dsn
         exported = whole_file or bool(dsn and is_export(dsn))
         async with log_or_export(source, exported=exported) as app:
-            log, wanted = app._open.services.log, None if whole_file else subject
-            events = Replay(log, wanted, tenant_id, user_id, until, speed, follow and not exported)
+            store, wanted = inside(app).parts.store, None if whole_file else subject
+            events = Replay(store, wanted, tenant_id, user_id, until, speed, follow and not exported)
             try:
                 await _show(events, as_json=as_json, full=full)
             except NotFoundError as error:
-                where = str(source) if exported else log.store.location
+                where = str(source) if exported else store.location
                 hint = f"List turns with: turnlog log --dsn {shlex.quote(where)}"
                 raise NotFoundError(f"{str(error).rstrip('.')} in {where}. {hint}") from error
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from turnlog.cli.common import DsnOption, JsonOption, reading_app, run
+from turnlog.cli.common import DsnOption, JsonOption, inside, reading_app, run
 from turnlog.cli.terminal import note, print_json
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:
     from turnlog import Turnlog
-    from turnlog.commands.agent.request_log import PastRequest
-    from turnlog.commands.ports.store import Store
+    from turnlog.commands.debugging.past_request import PastRequest
+    from turnlog.commands.ports.store import EventStore
 
 OperationArgument = Annotated[
     str, typer.Argument(metavar="OPERATION", help="An operation id, or an export file for its last turn.")
@@ -39,10 +39,10 @@ def request(
     """
 
     async def work() -> "PastRequest":
-        from turnlog.commands.agent.request_log import past_request
+        from turnlog.commands.debugging.past_request import past_request
 
         async with found_turn(operation, dsn) as (store, operation_id):
-            return past_request(store, operation_id, attempt)
+            return await store.admin.read(lambda rows: past_request(rows, operation_id, attempt))
 
     past = run(work())
     print_json(past.body, indent=None if as_json else 2)
@@ -53,10 +53,11 @@ def request(
 @contextlib.asynccontextmanager
 async def found_turn(
     operation: str, dsn: str | None, app: "Turnlog | None" = None
-) -> AsyncIterator[tuple["Store", str]]:
+) -> AsyncIterator[tuple["EventStore", str]]:
     """The store that holds the turn, which may be an export file's, and the turn's id."""
-    from turnlog.features.debugging import last_asked_turn, opened_export
-    from turnlog.features.lifecycle import is_export
+    from turnlog.adapters.export.files import is_export
+    from turnlog.application import derive
+    from turnlog.exports import last_asked_turn, opened_export
 
     if os.path.isfile(operation):
         if not is_export(operation):
@@ -69,10 +70,10 @@ async def found_turn(
             store, missing = await stack.enter_async_context(opened_export(dsn)), f"{dsn}."
         else:
             where: dict[str, Any] = {"dsn": dsn} if dsn else {}
-            reader = app._derive(worker=False, create=False, redis_url="", **where) if app else reading_app(dsn)
-            store = (await stack.enter_async_context(reader))._open.services.store
+            reader = derive(app, worker=False, create=False, redis_url="", **where) if app else reading_app(dsn)
+            store = inside(await stack.enter_async_context(reader)).parts.store
             missing = f"{store.location}. List turns with: turnlog log --dsn {shlex.quote(store.location)}"
-        identity = store.identity(operation) if operation.isprintable() else None
+        identity = await store.identity(operation) if operation.isprintable() else None
         if identity is None or identity.kind != "turn":
             raise NotFoundError(f"No turn {operation[:200]} in {missing}")
         yield store, operation

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import AppOption, DsnOption, JsonOption, build_app, run
+from turnlog.cli.common import AppOption, DsnOption, JsonOption, build_app, inside, run
 from turnlog.cli.request import OperationArgument, found_turn
 from turnlog.cli.terminal import complain, console, note, one_line, print_json, safe, say
 
@@ -34,10 +34,10 @@ def rerun(
     todays = build_app(app)
 
     async def work() -> "Rerun":
-        from turnlog.features.debugging import rerun_turn
+        from turnlog.reruns import rerun_turn
 
         async with found_turn(operation, dsn, todays) as (store, operation_id):
-            return await rerun_turn(todays, store, operation_id, model, as_recorded=app is None)
+            return await rerun_turn(inside(todays), store, operation_id, model, as_recorded=app is None)
 
     result = run(work())
     if as_json:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import AppOption, DsnOption, ModelOption, build_app, run
+from turnlog.cli.common import AppOption, DsnOption, ModelOption, build_app, inside, run
 from turnlog.cli.terminal import note
 from turnlog.cli.worker import DomainOption, MemoryOption, catch_stop_signals
 
@@ -40,7 +40,9 @@ def serve(
 
 
 async def _serve(app: "Turnlog", host: str, port: int) -> None:
-    service = app._service()
+    from turnlog.serving import service as make_service
+
+    service = make_service(app, inside(app))
     from turnlog.adapters.http.server import bind, serving
 
     listener = bind(host, port)
@@ -49,14 +51,14 @@ async def _serve(app: "Turnlog", host: str, port: int) -> None:
     stopped = catch_stop_signals()
     async with serving(service, listener, app):
         note(f"turnlog is serving on {url} (API reference: {url}/docs)")
-        if app._settings.inspector:
+        if inside(app).settings.inspector:
             note(inspector_line(app, url, on_loopback=ipaddress.ip_address(address).is_loopback))
         await stopped()
 
 
 def inspector_line(app: "Turnlog", url: str, *, on_loopback: bool) -> str:
     """The link is an operator's. A configured secret marks a deployment, whose output may be collected and shared."""
-    settings = app._settings
+    settings = inside(app).settings
     deployed = (settings.auth_secret or settings.auth_secret_file) and not sys.stderr.isatty()
     if deployed or not on_loopback:
         return f"Inspector: {url}/ (sign in with a token from: turnlog token --admin)"

@@ -56,7 +56,7 @@ class Timeline:
         self._end_turn()
         if isinstance(event, conversation.ConversationOpenedEvent):
             self._end_conversation()
-            self._conversation = Conversation.blank(item.aggregate_id)
+            self._conversation = Conversation(item.aggregate_id)
         if self._conversation:
             self._conversation.apply(recorded)
         if self._full or item.type not in _BOOKKEEPING:
@@ -72,7 +72,7 @@ class Timeline:
 
     def _begin(self, item: ReplayedEvent, event: turn.UserMessageEvent) -> None:
         self._end_turn()
-        self._turn, self._began, self._first_token, self._started = Turn.blank(item.aggregate_id), item.at, None, {}
+        self._turn, self._began, self._first_token, self._started = Turn(item.aggregate_id), item.at, None, {}
         who = f"{event.tenant_id}/{event.user_id}, stream {event.stream_id}" + ", detached" * event.detached
         self._paragraph(f"Turn {item.aggregate_id} of {who}, at {item.at:%Y-%m-%d %H:%M:%S} UTC")
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from turnlog.cli.common import AppOption, JsonOption, build_app, configure_logging
+from turnlog.cli.common import AppOption, JsonOption, build_app, configure_logging, inside
 from turnlog.cli.terminal import print_json, say
 from turnlog.domain.errors import InvalidInputError
 
@@ -34,7 +34,7 @@ def token(
         raise InvalidInputError("Say whose token it is with --user-id, or make an operator's with --admin.")
     configure_logging("critical")
     signer = build_app(app)
-    tenant_id = signer._settings.default_tenant if tenant_id is None else tenant_id
+    tenant_id = inside(signer).settings.default_tenant if tenant_id is None else tenant_id
     user_id = "operator" if user_id is None else user_id
     signed = signer.token(tenant_id, user_id, admin=admin, hours=hours)
     if as_json:

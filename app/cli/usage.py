@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import DsnOption, JsonOption, run
+from turnlog.cli.common import DsnOption, JsonOption, inside, run
 from turnlog.cli.reading import SinceOption, TenantOption, UntilOption, UserOption, dollars, log_or_export, period
 from turnlog.cli.terminal import note, print_json, print_table
 
@@ -37,7 +37,7 @@ def usage(
 
     async def read() -> "list[UsageRow]":
         async with log_or_export(dsn) as app:
-            await app._catch_up("usage")
+            await inside(app).parts.read_models.catch_up("usage")
             return await app.usage(tenant_id=tenant_id, user_id=user_id, model=model, since=start, until=end, by=groups)
 
     rows = run(read())

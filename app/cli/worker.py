@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import AppOption, DsnOption, ModelOption, build_app, on_termination, run, started
+from turnlog.cli.common import AppOption, DsnOption, ModelOption, build_app, inside, on_termination, run, started
 from turnlog.cli.terminal import note
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def worker(
 async def _work(app: "Turnlog") -> None:
     stopped = catch_stop_signals()
     async with app:
-        note(f"turnlog is running the turns of {app._settings.name!r} in {app._open.services.store.location}")
+        note(f"turnlog is running the turns of {inside(app).settings.name!r} in {inside(app).parts.store.location}")
         await stopped()
 
 

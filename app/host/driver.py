@@ -4,20 +4,20 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
-from turnlog.client import Client
 from turnlog.commands.agent.context import TurnContext
 from turnlog.commands.ports.model import Model
 from turnlog.commands.runtime.concurrency import call
 from turnlog.domain.errors import InvalidInputError, TurnlogError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.turn import ApprovalRequestedEvent, AttemptSupersededEvent
-from turnlog.domain.owner import check_name
+from turnlog.domain.owner import Owner, check_name
 from turnlog.host.following import FollowedTurn
 from turnlog.host.history import HostHistory, Role
 from turnlog.host.prompt_file import PromptFile
 from turnlog.host.protocol import Message, SendCancelledError, SendError, Tier
 from turnlog.host.sending import Listener, detached
 from turnlog.host.speaker import Speaker, check_speed
+from turnlog.wiring import Components
 
 
 class Screen(Protocol):
@@ -31,7 +31,8 @@ class Screen(Protocol):
 class Driver:
     def __init__(
         self,
-        client: Client,
+        parts: Components,
+        owner: Owner,
         stream_id: str,
         screen: Screen,
         *,
@@ -41,7 +42,7 @@ class Driver:
     ) -> None:
         self.state: dict[str, Any] = {"voice": None, "speed": 1.0}
         self.can_speak = speaker is not None
-        self._runtime, self._owner = client._open, client._owner
+        self._parts, self._owner = parts, owner
         self._stream_id = check_name("stream_id", stream_id)
         self._screen = screen
         self._models = models
@@ -49,7 +50,9 @@ class Driver:
         self._app_prompt = ""
         self._speaker = speaker
         self._sends: dict[FollowedTurn, Listener] = {}
-        self._history = HostHistory(self._runtime.services, self._owner, stream_id)
+        self._history = HostHistory(
+            parts.conversations, parts.history, owner, stream_id, parts.config.max_message_chars
+        )
 
     async def send(self, context: Sequence[Mapping[str, Any]], tier: Tier = "fast") -> tuple[str, str]:
         return await self._send(context, tier, Listener(None), shown=False)
@@ -107,7 +110,7 @@ class Driver:
         self._start_text()
         await self._history.refresh()
         if self._prompt is None:
-            setup = self._runtime.services.setup
+            setup = self._parts.setup
             context = TurnContext(
                 **self._owner._asdict(), stream_id=self._stream_id, domain=setup.domain, detached=True
             )
@@ -144,7 +147,7 @@ class Driver:
 
         try:
             await self._history.saved()
-            turn = FollowedTurn(self._runtime.services, self._runtime.worker, self._owner, submission)
+            turn = FollowedTurn(self._parts, self._owner, submission)
             self._sends[turn] = listener
             try:
                 outcome = await turn.run(on_event, self._screen.approve)

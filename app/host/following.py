@@ -4,15 +4,13 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
-from turnlog.commands import follow_turn as control
 from turnlog.commands.follow_turn import TurnOutcome
-from turnlog.commands.runtime.worker import Worker
-from turnlog.commands.send_message import Submission, submit
-from turnlog.commands.services import Services
+from turnlog.commands.send_message import Submission
 from turnlog.domain.errors import TurnlogError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.turn import ApprovalRequestedEvent, NoticeEvent, TurnWaitingEvent
-from turnlog.domain.owner import Owner
+from turnlog.domain.owner import OPERATOR, Owner
+from turnlog.wiring import Components
 
 TERMINAL_APP = "cli"
 """The name under which a terminal runs turns, so that it and a server on the same database leave each other's alone."""
@@ -24,17 +22,18 @@ _CANCEL_SECONDS = 5
 class FollowedTurn:
     """A turn that lasts only as long as its `run`: if that is cancelled or fails, the turn is cancelled too."""
 
-    def __init__(self, services: Services, worker: Worker, owner: Owner, submission: Submission) -> None:
-        self._services = services
+    def __init__(self, parts: Components, owner: Owner, submission: Submission) -> None:
+        self._turns, self._conversations = parts.turns, parts.conversations
+        self._canceller, self._decider = parts.canceller, parts.decider
         self._owner = owner
-        self._starting = asyncio.create_task(submit(services, worker, owner, submission))
+        self._starting = asyncio.create_task(parts.sender.send(owner, submission))
 
     async def run(self, on_event: Callable[[Event], Awaitable[None]], approve: Approve | None) -> TurnOutcome:
         """`on_event` gets internal events too. With no `approve`, a turn that needs an approval is left `waiting`."""
         try:
             operation_id = (await asyncio.shield(self._starting)).operation_id
             await self._follow(operation_id, on_event, approve)
-            return await control.wait(self._services, self._owner, operation_id)
+            return await self._turns.wait(self._owner, operation_id)
         except BaseException:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_CANCEL_SECONDS):
@@ -45,20 +44,20 @@ class FollowedTurn:
         """Return once the turn is over, or the store has failed, which `run` reports."""
         with contextlib.suppress(TurnlogError):
             operation_id = (await asyncio.shield(self._starting)).operation_id
-            if await control.cancel(self._services, self._owner, operation_id):
-                await control.wait(self._services, self._owner, operation_id)
+            if await self._canceller.cancel(self._owner, operation_id):
+                await self._turns.wait(self._owner, operation_id)
 
     async def _follow(
         self, operation_id: str, on_event: Callable[[Event], Awaitable[None]], approve: Approve | None
     ) -> None:
-        services, owner = self._services, self._owner
-        opening = await control.opening_of(services, owner, operation_id)
-        queue = (await services.conversations.load(opening.conversation_id)).queue
+        owner = self._owner
+        opening = await self._turns.opening(owner, operation_id)
+        queue = (await self._conversations.load(opening.conversation_id)).queue
         if operation_id in queue[1:]:
             message = f"Waiting for an earlier turn of this conversation. To stop that one: turnlog cancel {queue[0]}"
             await on_event(NoticeEvent(code="queued", message=message))
         requests: dict[str, ApprovalRequestedEvent] = {}
-        async with contextlib.aclosing(control.subscribe(services, owner, operation_id, internal=True)) as items:
+        async with contextlib.aclosing(self._turns.subscribe(OPERATOR, operation_id)) as items:
             async for item in items:
                 await on_event(event := item.event)
                 if isinstance(event, ApprovalRequestedEvent):
@@ -68,5 +67,5 @@ class FollowedTurn:
                         return
                     for call_id in [call_id for call_id in event.tool_call_ids if call_id in requests]:
                         approved = await approve(requests.pop(call_id))
-                        # As an operator, which anyone is who holds the database.
-                        await control.decide(services, None, operation_id, call_id, approved, actor=owner.user_id)
+                        # Whoever holds the database is an operator.
+                        await self._decider.decide(OPERATOR, operation_id, call_id, approved, actor=owner.user_id)

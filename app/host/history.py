@@ -5,10 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from turnlog.commands.services import Services
+from turnlog.commands.agent.history import History
+from turnlog.commands.runtime.conversations import Conversations
+from turnlog.commands.send_message import check_length
 from turnlog.domain.content import TextPart
 from turnlog.domain.conversation.aggregate import Conversation
-from turnlog.domain.errors import InvalidInputError, LimitError
+from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.owner import Owner
 from turnlog.domain.text import scrub
 from turnlog.domain.window import Exchange, summary_message
@@ -24,8 +26,12 @@ class _Entry:
 
 
 class HostHistory:
-    def __init__(self, services: Services, owner: Owner, stream_id: str) -> None:
-        self._services = services
+    def __init__(
+        self, conversations: Conversations, history: History, owner: Owner, stream_id: str, longest_message: int
+    ) -> None:
+        self._conversations = conversations
+        self._history = history
+        self._longest_message = longest_message
         self._owner = owner
         self._stream_id = stream_id
         self._summary: str | None = None
@@ -36,8 +42,8 @@ class HostHistory:
         """Take the history from the log, with what other processes did to it, and without what failed to be saved."""
         if self._last_write:
             await asyncio.gather(asyncio.shield(self._last_write), return_exceptions=True)
-        writing, history = self._last_write, self._services.history
-        conversation = await self._services.conversations.find(self._owner, self._stream_id)
+        writing, history = self._last_write, self._history
+        conversation = await self._conversations.find(self._owner, self._stream_id)
         summary = await history.summary(conversation.summary) if conversation else None
         exchanges = await history.exchanges(conversation.entries_before("")) if conversation else []
         if self._last_write is writing:
@@ -59,7 +65,7 @@ class HostHistory:
         if role not in ("user", "assistant") or not isinstance(content, str):
             raise InvalidInputError('remember takes the role "user" or "assistant", and a string.')
         if role == "user":
-            check_length(content, self._services.config.max_message_chars)
+            check_length(content, self._longest_message)
         text = scrub(content)
         entry = _Entry([(role, text)])
 
@@ -94,16 +100,9 @@ class HostHistory:
         async def write() -> None:
             if previous:
                 await previous
-            await self._services.conversations.update_stream(self._owner, self._stream_id, command, create=create)
+            await self._conversations.update_stream(self._owner, self._stream_id, command, create=create)
 
         self._last_write = asyncio.create_task(write())
-
-
-def check_length(message: str, limit: int) -> None:
-    if len(message) > limit:
-        raise LimitError(
-            f"The message has {len(message):,} characters, and the limit is {limit:,} (max_message_chars)."
-        )
 
 
 def _as_text(exchange: Exchange) -> list[tuple[Role, str]]:

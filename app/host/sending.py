@@ -23,7 +23,7 @@ def detached(context: Sequence[Mapping[str, Any]], model: str | Model | None, st
     messages = [text_message(role, text) for role, text in said if role != "system"]
     if not messages:
         raise InvalidInputError("The context has no message to answer.")
-    return Submission(text=messages[-1].text, stream_id=stream_id, given=DetachedContext(system, messages, model))
+    return Submission(text=messages[-1].text, stream_id=stream_id, detached=DetachedContext(system, messages, model))
 
 
 def _is_message(message: object) -> bool:

@@ -1,216 +1,161 @@
 """One attempt at a model call: logged before it is made, and billed however it ends."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import partial
 
-from turnlog.commands.agent.hooks import TextFilter
-from turnlog.commands.agent.intake import take_event
-from turnlog.commands.agent.request_log import LoggedBody, logged_form
-from turnlog.commands.ports.model import Model, ModelError, ModelReply, ModelRequest, Prepared, RequestSent, TokenCounts
-from turnlog.commands.runtime.claim import Running
+from turnlog.commands.agent.request_log import LoggedBody, RequestLog, logged_form
+from turnlog.commands.ports.model import Model, ModelReply, ModelRequest, Prepared, RequestSent
+from turnlog.commands.runtime.claim import Claim
 from turnlog.commands.runtime.clock import new_id
-from turnlog.commands.runtime.concurrency import call
+from turnlog.commands.runtime.deltas import as_piece
 from turnlog.domain import request_patch
-from turnlog.domain.content import Part, ToolCallPart
-from turnlog.domain.events.base import Event
-from turnlog.domain.events.internal import ModelRequestEvent, ModelResponseEvent, RequestObservedEvent
-from turnlog.domain.events.turn import TextDeltaEvent, ThinkingDeltaEvent, ToolCallDeltaEvent, UsageEvent
-from turnlog.domain.text import canonical_json, estimate_tokens, nests_deeper_than, scrub_deep
-
-_TURNLOGS_OWN = frozenset({"tool_call_start", "tool_call_end", "assistant_message", "error", "attempt_superseded"})
-
-
-def usage_event(
-    model: Model | None, model_id: str, attempt: int, counts: TokenCounts, estimated: bool, tools: int = 0
-) -> UsageEvent:
-    cost = counts.cost_usd if counts.cost_usd is not None or model is None else model.price(counts)
-    return UsageEvent(
-        input_tokens=max(counts.input_tokens, 0),
-        output_tokens=max(counts.output_tokens, 0),
-        cache_read_tokens=max(counts.cache_read_tokens, 0),
-        cache_write_tokens=max(counts.cache_write_tokens, 0),
-        cost_usd=f"{round(cost, 12).normalize():f}" if cost is not None and 0 <= cost < 10**9 else None,
-        model=model_id,
-        attempt=attempt,
-        estimated=estimated,
-        tools_offered=tools,
-    )
+from turnlog.domain.content import ToolCallPart
+from turnlog.domain.errors import ModelError
+from turnlog.domain.events.internal import ModelRequestEvent
+from turnlog.domain.events.turn import DELTAS, ToolCallDeltaEvent
+from turnlog.domain.text import canonical_json, estimate_tokens, nests_deeper_than
+from turnlog.domain.turn.agent_output import AgentOutput, TextFilter
+from turnlog.domain.turn.aggregate import Turn
+from turnlog.domain.turn.usage import Meter, TokenCounts
 
 
-class Attempt:
-    def __init__(self, running: Running, model: Model, request: ModelRequest, tokens: int) -> None:
-        self._running = running
-        self._model = model
-        self._request = request
-        self._tokens = tokens
-        self._number = running.turn.attempt + 1
-        self._visible = request.purpose == "answer"
-        self._filters: list[TextFilter] = []
-        self._counts: TokenCounts | None = None
-        self._characters = 0
-        self._call_ids: dict[str, str] = {}
+@dataclass(frozen=True, kw_only=True)
+class Attempts:
+    """Makes one turn's attempts."""
 
-    async def make(self) -> ModelReply:
-        """Raises `ModelError`, leaving the attempt open: it is superseded only if another follows."""
-        running, buffer = self._running, self._running.buffer
-        if before := running.services.setup.before_model_call:
+    claim: Claim
+    model: Model
+    requests: RequestLog
+    files: Mapping[str, str]
+    """The data of the attachments that the turn has loaded, by id."""
+    before: Callable[[], Awaitable[object]] | None
+    make_filters: Callable[[], Sequence[TextFilter]]
+    max_json_depth: int
+
+    async def make(self, request: ModelRequest, tokens: int) -> ModelReply:
+        """Raises `ModelError`, and then leaves the attempt open: it is superseded only if another follows."""
+        buffer = self.claim.buffer
+        if self.before:
             await buffer.sync()  # So that a budget sees this turn's earlier usage.
-            await call(before, running.context)
-        prepared = self._model.prepare(self._request)
-        if self._visible:
-            for message in prepared.notices:
-                running.notice("option_ignored", message)
-            self._filters = [found for make in running.services.hooks.filters if (found := make(running.context))]
-        logged = await self._log_request(prepared)
-        sent = False
+            await self.before()
+        prepared = self.model.prepare(request)
+        output = AgentOutput("model", self.make_filters) if request.purpose == "answer" else None
+        for message in prepared.notices if output else ():
+            buffer.execute(partial(Turn.notify, code="option_ignored", message=message))
+        logged = await self._log_request(prepared, request, tokens)
+        meter = Meter(lambda _, counts: self.model.price(counts), len(request.tools))
+        call_ids = _CallIds(buffer.turn.calls)
         try:
-            await buffer.sync()
-            sent = True
-            # In a task of its own, or each delta would resume every coroutine between here and the turn's start.
-            reply = await asyncio.create_task(self._read(prepared, logged))
-            if isinstance(reply, SystemExit):
-                raise reply
+            try:
+                await buffer.sync()
+                meter.sent = True
+                # In a task of its own, or each delta would resume every coroutine between here and the turn's start.
+                reply = await asyncio.create_task(self._read(prepared, logged, output, meter, call_ids))
+                if isinstance(reply, SystemExit):
+                    raise reply
+            finally:
+                buffer.take(output.flush() if output else None)
         except BaseException as error:
-            self._flush_filters()
-            silent = self._counts is None and not self._characters
-            self._bill(used_nothing=not sent or (silent and isinstance(error, ModelError)))
+            buffer.execute(partial(Turn.fail_attempt, error=error, meter=meter), more_to_come=True)
             raise
-        self._flush_filters()
-        parts = self._usable(reply.parts)
-        if not self._characters:
-            self._characters = sum(len(canonical_json(part.model_dump(exclude_none=True))) for part in parts)
-        response = ModelResponseEvent(
-            attempt=self._number, parts=parts, stop_reason=reply.stop_reason, binding=prepared.binding
+        parts = [
+            call_ids.usable(part, self.max_json_depth) if type(part) is ToolCallPart else part for part in reply.parts
+        ]
+        if not meter.characters:
+            meter.characters = sum(len(canonical_json(part.model_dump(exclude_none=True))) for part in parts)
+        buffer.execute(
+            lambda turn: turn.finish_attempt(parts, reply.stop_reason, prepared.binding, meter), more_to_come=True
         )
-        buffer.add(response, more_to_come=True)
-        self._bill(used_nothing=False)
-        for event in (event for text_filter in self._filters for event in text_filter.events()):
-            buffer.add(event)
+        for event in output.found() if output else ():
+            buffer.take(event)
         return ModelReply(parts, reply.stop_reason)
 
-    async def _log_request(self, prepared: Prepared) -> LoggedBody:
-        running, requests = self._running, self._running.services.requests
-        previous = running.turn.request_reference or running.conversation.request_base
-        base, patch, logged = await requests.patch(previous, logged_form(prepared.body, running.attachments))
-        running.buffer.add(
-            ModelRequestEvent(
-                attempt=self._number,
-                digest=logged.digest,
-                model=self._model.id,
-                purpose=self._request.purpose,
-                base=base,
-                patch=patch,
-                estimated_tokens=self._tokens,
-                context_window=self._model.context_window,
-                system_tokens=estimate_tokens(self._request.system),
-            )
+    async def _log_request(self, prepared: Prepared, request: ModelRequest, tokens: int) -> LoggedBody:
+        buffer = self.claim.buffer
+        previous = buffer.turn.request_reference or self.claim.conversation.request_base
+        base, patch, logged = await self.requests.patch(previous, logged_form(prepared.body, self.files))
+        event = ModelRequestEvent(
+            attempt=buffer.turn.attempt + 1,
+            digest=logged.digest,
+            model=self.model.id,
+            purpose=request.purpose,
+            base=base,
+            patch=patch,
+            estimated_tokens=tokens,
+            context_window=self.model.context_window,
+            system_tokens=estimate_tokens(request.system),
         )
+        buffer.execute(lambda turn: turn.begin_attempt(event))
         return logged
 
-    async def _read(self, prepared: Prepared, logged: LoggedBody) -> ModelReply | SystemExit:
-        running, buffer = self._running, self._running.buffer
+    async def _read(
+        self, prepared: Prepared, logged: LoggedBody, output: AgentOutput | None, meter: Meter, call_ids: "_CallIds"
+    ) -> ModelReply | SystemExit:
+        """With no `output`, as for a summary, nothing is shown."""
+        buffer = self.claim.buffer
         # Only now that it is durable, since another worker's event could have taken this version.
-        if running.turn.request and running.turn.request_reference:
-            running.services.requests.keep(running.turn.request_reference, logged, running.turn.request.base)
-        show = buffer.text if self._visible and not self._filters else self._show
+        if buffer.turn.request and buffer.turn.request_reference:
+            self.requests.keep(buffer.turn.request_reference, logged, buffer.turn.request.base)
+        unfiltered = output is not None and not output.filters
         reply: ModelReply | None = None
         try:
-            async with aclosing(self._model.stream(prepared)) as items:
+            async with aclosing(self.model.stream(prepared)) as items:
                 async for item in items:
-                    if type(item) is str:
-                        self._characters += len(item)
-                        show(item)
+                    if unfiltered and type(item) is str:  # Nearly every item, so it takes the shortest way.
+                        meter.characters += len(item)
+                        buffer.text(item)
                     elif isinstance(item, ModelReply):
                         reply = item
                     elif isinstance(item, TokenCounts):
-                        self._counts = item
+                        meter.reported = item
                     elif isinstance(item, RequestSent):
                         self._observe(item, logged)
                     else:
-                        self._take(TextDeltaEvent(text=str(item)) if isinstance(item, str) else item)
+                        if type(item) is ToolCallDeltaEvent:
+                            item = call_ids.renamed(item)
+                        piece = item if isinstance(item, str) else as_piece(item)[0] if type(item) in DELTAS else ""
+                        meter.characters += len(piece)
+                        buffer.take(output.read(item) if output else None)
                     if buffer.crowded:
                         await buffer.sync()
-        except SystemExit as error:  # Leaving a task, it would stop the event loop.
+        except SystemExit as error:  # Raised out of a task, it would stop the event loop.
             return error
         if reply is None:
-            raise ModelError(f"The stream of {self._model.id} ended before its answer did.", retryable=True)
+            raise ModelError(f"The stream of {self.model.id} ended before its answer did.", retryable=True)
         return reply
 
-    def _show(self, text: str) -> None:
-        for text_filter in self._filters:
-            text = text_filter.feed(text)
-        if text and self._visible:
-            self._running.buffer.text(text)
+    def _observe(self, sent: RequestSent, logged: LoggedBody) -> None:
+        real = None if sent.body is None else logged_form(sent.body, self.files)
+        patch = request_patch.diff(logged.body, real.body)[0] if real and real.digest != logged.digest else None
+        self.claim.buffer.execute(lambda turn: turn.observe_request(sent.match, real.digest if real else None, patch))
 
-    def _flush_filters(self) -> None:
-        rest = ""
-        for text_filter in self._filters:
-            rest = text_filter.feed(rest) + text_filter.flush()
-        if rest:
-            self._running.buffer.text(rest)
 
-    def _take(self, event: Event) -> None:
-        if type(event) is TextDeltaEvent:
-            self._characters += len(event.text)
-            self._show(event.text)
-            return
-        if type(event) is ThinkingDeltaEvent:
-            self._characters += len(event.text)
-        elif type(event) is ToolCallDeltaEvent:
-            self._characters += len(event.args_delta)
-            if (call_id := self._unique(event.tool_call_id)) != event.tool_call_id:
-                event = event.model_copy(update={"tool_call_id": call_id})
-        if self._visible:
-            take_event(self._running.buffer, event, reserved=_TURNLOGS_OWN | {"usage"})
+class _CallIds:
+    """A turn needs each call's id once, and some servers number their calls from 0 in every reply."""
 
-    def _observe(self, handoff: RequestSent, logged: LoggedBody) -> None:
-        digest, patch = None, None
-        if handoff.body is not None:
-            real = logged_form(handoff.body, self._running.attachments)
-            digest = real.digest
-            patch = request_patch.diff(logged.body, real.body)[0] if digest != logged.digest else None
-        event = RequestObservedEvent(attempt=self._number, match=handoff.match, digest=digest, patch=patch)
-        self._running.buffer.add(event)
+    def __init__(self, taken: Collection[str]) -> None:
+        self._taken = taken
+        self._given: dict[str, str] = {}
+        self._in_reply: set[str] = set()
+
+    def renamed(self, delta: ToolCallDeltaEvent) -> ToolCallDeltaEvent:
+        call_id = self._unique(delta.tool_call_id)
+        return delta if call_id == delta.tool_call_id else delta.model_copy(update={"tool_call_id": call_id})
+
+    def usable(self, call: ToolCallPart, max_depth: int) -> ToolCallPart:
+        call_id = self._unique(call.id)
+        call_id = new_id("call") if call_id in self._in_reply else call_id
+        self._in_reply.add(call_id)
+        if nests_deeper_than(call.arguments, max_depth):
+            error = f"The arguments nest more than {max_depth} deep (max_json_depth)."
+            call = call.model_copy(update={"arguments": {}, "error": error})
+        return call if call_id == call.id else call.model_copy(update={"id": call_id})
 
     def _unique(self, call_id: str) -> str:
-        """Some servers number their calls from 0 in each reply, and a turn needs each id once."""
-        if call_id not in self._call_ids:
-            taken = not call_id or call_id in self._running.turn.calls or not call_id.isprintable()
-            self._call_ids[call_id] = new_id("call") if taken or len(call_id) > 1_000 else call_id
-        return self._call_ids[call_id]
-
-    def _usable(self, parts: Sequence[Part]) -> tuple[Part, ...]:
-        usable: list[Part] = []
-        seen: set[str] = set()
-        depth = self._running.services.config.max_json_depth
-        for part in parts:
-            if type(part) is ToolCallPart:
-                call_id = self._unique(part.id)
-                call_id = new_id("call") if call_id in seen else call_id
-                seen.add(call_id)
-                if call_id != part.id:
-                    part = part.model_copy(update={"id": call_id})
-                if nests_deeper_than(part.arguments, depth):
-                    error = f"The arguments nest more than {depth} deep (max_json_depth)."
-                    part = part.model_copy(update={"arguments": {}, "error": error})
-            try:
-                part.model_dump_json()
-            except ValueError:  # Lone surrogates, which no SDK could send back.
-                part = part.model_validate(scrub_deep(part.model_dump()))
-            usable.append(part)
-        return tuple(usable)
-
-    def _bill(self, *, used_nothing: bool) -> None:
-        counts, output = self._counts, -(-self._characters // 4)
-        estimated = not used_nothing and (counts is None or not counts.final)
-        if used_nothing:
-            counts = TokenCounts()
-        elif counts is None:
-            counts = TokenCounts(input_tokens=self._tokens, output_tokens=output)
-        elif not counts.final:
-            counts = replace(counts, output_tokens=max(counts.output_tokens, output))
-        tools = len(self._request.tools)
-        usage = usage_event(self._model, self._model.id, self._number, counts, estimated, tools)
-        self._running.buffer.add(usage, more_to_come=True)
+        if call_id not in self._given:
+            unusable = not call_id or call_id in self._taken or not call_id.isprintable() or len(call_id) > 1_000
+            self._given[call_id] = new_id("call") if unusable else call_id
+        return self._given[call_id]

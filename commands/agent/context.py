@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 from turnlog.domain.content import AttachmentPart, Message
 from turnlog.domain.events.base import Event
@@ -49,12 +49,6 @@ class TurnContext:
     def owner(self) -> Owner:
         return Owner(self.tenant_id, self.user_id)
 
-    def _with(self, **changes: Any) -> Self:
-        """`dataclasses.replace`, at a tenth of its cost."""
-        changed = object.__new__(type(self))
-        vars(changed).update(vars(self), **changes)
-        return changed
-
 
 @dataclass(frozen=True, kw_only=True)
 class ToolContext(TurnContext):
@@ -69,3 +63,10 @@ class ToolContext(TurnContext):
     def idempotency_key(self) -> str:
         """The same for each run of this call, and different for every other call."""
         return f"{self.operation_id}:{self.tool_call_id}"
+
+
+def with_fields(context: TurnContext, **changes: Any) -> TurnContext:
+    """`dataclasses.replace`, at a tenth of its cost."""
+    changed = object.__new__(TurnContext)
+    vars(changed).update(vars(context), **changes)
+    return changed

@@ -2,33 +2,19 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple
 
 from turnlog.commands.agent.context import ToolContext, TurnContext
-from turnlog.commands.agent.tools import Tool, ToolOutput
+from turnlog.commands.agent.tools import Tool
+from turnlog.commands.runtime.turn_runner import Effects
+from turnlog.commands.runtime.writer import CommitListener
 from turnlog.domain.aggregate import Aggregate
-from turnlog.domain.events.base import Event, Recorded
+from turnlog.domain.conversation.aggregate import Conversation
+from turnlog.domain.events.base import Event
 from turnlog.domain.events.turn import Status
+from turnlog.domain.turn.agent_output import TextFilter
 from turnlog.domain.turn.aggregate import Turn
-
-
-@dataclass(frozen=True, slots=True)
-class Effects:
-    """Events for the turn, and other aggregates whose pending events commit with them, all or none."""
-
-    events: Sequence[Event] = ()
-    aggregates: Sequence[Aggregate] = ()
-
-
-class TextFilter(Protocol):
-    """Stands between one attempt's text and its subscribers."""
-
-    def feed(self, text: str) -> str: ...
-
-    def flush(self) -> str: ...
-
-    def events(self) -> Sequence[Event]:
-        """What it found. Asked after `flush`, and only of an attempt that succeeded."""
+from turnlog.domain.turn.tool_calls import ToolOutput
 
 
 @dataclass(frozen=True)
@@ -38,6 +24,19 @@ class Domain:
     name: str
     prompt: str = ""
     tools: Sequence[Tool | Callable[..., object]] = ()
+
+
+class Moment(NamedTuple):
+    """A point in a conversation's past."""
+
+    conversation_id: str
+    position: int | None
+    """In the log. None stands for when the conversation was opened."""
+
+
+ResultHook = Callable[[ToolContext, ToolOutput], Awaitable[ToolOutput]]
+BranchHook = Callable[[Moment, Conversation], Awaitable[Sequence[Aggregate]]]
+"""Gives the feature's aggregates as this conversation is to have them, going by that moment. They commit with it."""
 
 
 @dataclass
@@ -52,14 +51,23 @@ class Hooks:
 
     filters: list[Callable[[TurnContext], TextFilter | None]] = field(default_factory=list)
 
-    on_result: list[Callable[[ToolContext, ToolOutput], Awaitable[ToolOutput]]] = field(default_factory=list)
+    on_result: list[ResultHook] = field(default_factory=list)
     """May add to a result before it is logged. Called again if one of the aggregates that it gave was stale."""
 
-    on_finish: list[Callable[[TurnContext, Turn, Status], Awaitable[Effects]]] = field(default_factory=list)
+    on_finish: list[Callable[[Turn, Status], Awaitable[Effects]]] = field(default_factory=list)
     """Its effects commit with `message_end`. Called again if one of the aggregates that it gave was stale."""
 
-    on_commit: list[Callable[[Sequence[Recorded], float], None]] = field(default_factory=list)
-    """Told of each commit of this process and its seconds, on the event loop. It must be quick."""
+    on_fork: list[BranchHook] = field(default_factory=list)
+    on_rewind: list[BranchHook] = field(default_factory=list)
+    """For an edit or a regenerate in place."""
+    on_commit: list[CommitListener] = field(default_factory=list)
+    """The writer's one list of listeners."""
+    derived_ids: dict[str, Callable[[str], str]] = field(default_factory=dict)
+    """By kind, how an aggregate's id follows from its conversation's. Erasure blocks such ids from later use."""
+    background_kinds: set[str] = field(default_factory=set)
+    """Kinds of aggregate that are written after a turn has ended. They export with it, and don't count as activity."""
+    rerun_compares: list[str] = field(default_factory=list)
+    """Types of the feature's events that a rerun must repeat."""
 
     background: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
     """Each runs as a task while a worker application is open."""

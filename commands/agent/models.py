@@ -1,17 +1,21 @@
 """Which model, prompt, tools and agent a turn gets."""
 
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from decimal import Decimal
+from typing import Any, Protocol, cast
+
+from cachetools import LRUCache
 
 from turnlog.commands.agent.context import TurnContext
 from turnlog.commands.agent.hooks import Domain
 from turnlog.commands.agent.tools import Tool
-from turnlog.commands.cache import Cache
 from turnlog.commands.ports.model import Model
 from turnlog.commands.runtime.concurrency import call
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.events.base import Event
+from turnlog.domain.turn.usage import TokenCounts
 
 Callback = Callable[[TurnContext], Any]
 
@@ -46,7 +50,7 @@ class Models:
         self._build = build
         self._providers = providers
         self._given = {model.id: model for model in given}
-        self._built: Cache[str, Model] = Cache(64)
+        self._built: LRUCache[str, Model] = LRUCache(64)
         self._roots: dict[str, Model] = {}
         """One built model for each provider, whose client the others share."""
 
@@ -85,6 +89,13 @@ class Models:
             return self.named(wanted)
         return default.sibling(wanted)
 
+    def price(self, setup: Setup, model_id: str, counts: TokenCounts) -> Decimal | None:
+        """For a call that another worker made. None where finding its model would need the user's callback."""
+        with suppress(ConfigurationError):
+            if isinstance(setup.model, str) or hasattr(setup.model, "stream"):
+                return self.resolve(model_id, cast(str | Model, setup.model)).price(counts)
+        return None
+
     def named(self, spec: str) -> Model:
         model = self._given.get(spec) or self._built.get(spec)
         if model is None:
@@ -93,7 +104,7 @@ class Models:
             model = root.sibling(name) if root and name and "/" in root.id else self._build(spec)
             if root is None:
                 self._roots[provider] = model
-            self._built.put(spec, model)
+            self._built[spec] = model
         return model
 
     def _given_for(self, provider: str) -> Model | None:

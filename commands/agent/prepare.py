@@ -1,108 +1,127 @@
-"""What a turn is answered with: its model, added context, system prompt and tools."""
+"""What a turn is answered with: its context, model, system prompt and tools."""
 
+from collections.abc import Awaitable, Callable, Sequence
+
+from turnlog.commands.agent.context import TurnContext, with_fields
+from turnlog.commands.agent.hooks import Hooks
+from turnlog.commands.agent.models import Models, Setup
 from turnlog.commands.agent.tools import Tool, as_tools
-from turnlog.commands.attachments import with_data
 from turnlog.commands.ports.model import Model
-from turnlog.commands.runtime.claim import Running, diagnostic
-from turnlog.commands.runtime.clock import new_id
+from turnlog.commands.runtime.claim import DetachedContext
 from turnlog.commands.runtime.concurrency import call
-from turnlog.commands.runtime.logger import describe, get_logger
+from turnlog.commands.runtime.logger import describe, diagnostic, get_logger
 from turnlog.domain.content import Message
+from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.internal import ContextAddedEvent
-from turnlog.domain.events.turn import (
-    MessageStartEvent,
-    ModelSelectedEvent,
-    NoticeEvent,
-)
+from turnlog.domain.events.turn import NoticeEvent
 from turnlog.domain.text import scrub
+from turnlog.domain.turn.agent_output import TextFilter
+from turnlog.domain.turn.aggregate import Turn
 
 
-async def history_of(running: Running) -> list[Message]:
-    conversation, services = running.conversation, running.services
-    earlier = await services.history.messages(conversation.summary, conversation.entries_before(running.turn.id))
-    return await with_data(services.log, [*earlier, running.turn.messages()[0]], running.attachments)
+def turn_context(
+    turn: Turn, conversation: Conversation, history: Callable[[], Awaitable[list[Message]]]
+) -> TurnContext:
+    opening = turn.opening
+    return TurnContext(
+        tenant_id=opening.tenant_id,
+        user_id=opening.user_id,
+        stream_id=opening.stream_id,
+        operation_id=turn.id,
+        metadata=opening.model_copy(deep=True).metadata if opening.metadata else {},
+        message=opening.text,
+        attachments=opening.attachments,
+        mentions=opening.mentions,
+        options=opening.options,
+        site_id=opening.site_id or conversation.site_id,
+        domain=opening.domain,
+        detached=opening.detached,
+        conversation_id=conversation.id,
+        last_model_id=conversation.model,
+        history=history,
+    )
 
 
-async def wanted_model(running: Running) -> str | None:
-    if running.turn.model:
-        return running.turn.model
-    if resolve := running.services.setup.resolve_model_id:
-        chosen = await call(resolve, running.context)
-        if chosen is not None and not isinstance(chosen, str):
-            raise ConfigurationError(f"resolve_model_id_fn must give a model's id, not {type(chosen).__name__}.")
-        if chosen:
-            return chosen
-    return running.services.models.wanted(running.context)
+class Preparation:
+    """Asks the application's callbacks and the features' hooks. It writes nothing."""
 
+    def __init__(self, setup: Setup, hooks: Hooks, models: Models) -> None:
+        self._setup = setup
+        self._hooks = hooks
+        self._models = models
 
-async def choose_model(running: Running) -> tuple[Model, NoticeEvent | None]:
-    models, given = running.services.models, running.given
-    default = await models.default(running.services.setup, running.context)
-    if given and given.model:
-        return (models.resolve(given.model, default) if isinstance(given.model, str) else given.model), None
-    wanted, last = await wanted_model(running), running.conversation.model
-    if wanted or given or not last:
-        return models.resolve(wanted, default), None
-    try:
-        return models.resolve(last, default), None
-    except ConfigurationError:
-        model = models.resolve(None, default)
-        message = f"The conversation's last model, {last}, is not available here, so {model.id} answers."
-        return model, NoticeEvent(code="model_changed", message=message)
+    async def wanted_model(self, context: TurnContext, turn: Turn) -> str | None:
+        """The model that the turn already has, or that the application's rule or the turn's options ask for."""
+        if turn.model:
+            return turn.model
+        if resolve := self._setup.resolve_model_id:
+            chosen = await call(resolve, context)
+            if chosen is not None and not isinstance(chosen, str):
+                raise ConfigurationError(f"resolve_model_id_fn must give a model's id, not {type(chosen).__name__}.")
+            if chosen:
+                return chosen
+        return self._models.wanted(context)
 
+    async def default_model(self, context: TurnContext) -> str | Model:
+        return await self._models.default(self._setup, context)
 
-async def open_message(running: Running, model_id: str, notice: NoticeEvent | None = None) -> None:
-    """Emit the opening events, with what the features add, and put the system prompt together."""
-    running.context = running.context._with(model_id=model_id)
-    if not running.turn.started:
-        added = await added_context(running)
-        await running.buffer.commit([*opening_events(model_id), *([notice] if notice else []), *added])
-    await set_prompt(running, [addition for addition in running.turn.additions if addition.system])
-
-
-def opening_events(model_id: str) -> list[Event]:
-    return [ModelSelectedEvent(model=model_id), MessageStartEvent(message_id=new_id("msg"), model=model_id)]
-
-
-async def added_context(running: Running) -> list[Event]:
-    events: list[Event] = []
-    for add in () if running.given else running.services.hooks.context:
+    async def model(
+        self, context: TurnContext, turn: Turn, detached: DetachedContext | None
+    ) -> tuple[Model, list[Event]]:
+        """The model, and a notice if it is not the one that the conversation last had."""
+        resolve, default = self._models.resolve, await self.default_model(context)
+        if detached and detached.model:
+            return (resolve(detached.model, default) if isinstance(detached.model, str) else detached.model), []
+        wanted, last = await self.wanted_model(context, turn), context.last_model_id
+        if wanted or detached or not last:
+            return resolve(wanted, default), []
         try:
-            events += await add(running.context)
-        except Exception as error:
-            # Added context comes from read models, and a turn never depends on one being well.
-            get_logger().warning("context_failed", error=describe(error))
-            message = "Some context could not be looked up, and the turn went on without it."
-            events += [NoticeEvent(code="context_unavailable", message=message), diagnostic("context", error)]
-    return events
+            return resolve(last, default), []
+        except ConfigurationError:
+            model = resolve(None, default)
+            message = f"The conversation's last model, {last}, is not available here, so {model.id} answers."
+            return model, [NoticeEvent(code="model_changed", message=message)]
 
+    async def added_context(self, context: TurnContext) -> list[Event]:
+        events: list[Event] = []
+        for add in () if context.detached else self._hooks.context:
+            try:
+                events += await add(context)
+            except Exception as error:
+                # Added context comes from read models, and a turn must run even while they don't.
+                get_logger().warning("context_failed", error=describe(error))
+                message = "Some context could not be looked up, and the turn went on without it."
+                events += [NoticeEvent(code="context_unavailable", message=message), diagnostic("context", error)]
+        return events
 
-async def set_prompt(running: Running, additions: list[ContextAddedEvent]) -> None:
-    setup, context = running.services.setup, running.context
-    if running.given:
-        pieces = [running.given.system]
-    else:
-        own = await call(setup.system_prompt, context) if callable(setup.system_prompt) else setup.system_prompt
-        if own is not None and not isinstance(own, str):
-            raise ConfigurationError(f"The system_prompt callback must give a string, not {type(own).__name__}.")
-        pieces = [own or "", setup.named_domain(context.domain).prompt]
-        pieces += [instruct(context) for instruct in running.services.hooks.instructions]
-        pieces += [addition.system or "" for addition in additions]
-    running.context = context._with(system_prompt=scrub("\n\n".join(piece for piece in pieces if piece.strip())))
+    async def with_prompt(
+        self, context: TurnContext, added: Sequence[Event], detached: DetachedContext | None
+    ) -> TurnContext:
+        if detached:
+            pieces = [detached.system]
+        else:
+            given = self._setup.system_prompt
+            own = await call(given, context) if callable(given) else given
+            if own is not None and not isinstance(own, str):
+                raise ConfigurationError(f"The system_prompt callback must give a string, not {type(own).__name__}.")
+            pieces = [own or "", self._setup.named_domain(context.domain).prompt]
+            pieces += [instruct(context) for instruct in self._hooks.instructions]
+            pieces += [event.system or "" for event in added if isinstance(event, ContextAddedEvent)]
+        return with_fields(context, system_prompt=scrub("\n\n".join(piece for piece in pieces if piece.strip())))
 
+    async def tools(self, context: TurnContext) -> dict[str, Tool]:
+        given = self._setup.tools
+        own = as_tools(await call(given, context) or ()) if callable(given) else given
+        offered = [*own, *as_tools(self._setup.named_domain(context.domain).tools)]
+        for offer in self._hooks.tools:
+            offered += await offer(context)
+        tools: dict[str, Tool] = {}
+        for tool in offered:
+            if tools.setdefault(tool.name, tool) is not tool:
+                raise ConfigurationError(f"Two tools are called {tool.name}. Rename one with @tool(name=...).")
+        return {name: tool for name, tool in tools.items() if name not in (context.options.disabled_tools or ())}
 
-async def offered_tools(running: Running) -> dict[str, Tool]:
-    setup, context = running.services.setup, running.context
-    if running.given and not running.given.use_tools:
-        return {}
-    own = as_tools(await call(setup.tools, context) or ()) if callable(setup.tools) else setup.tools
-    offered = [*own, *as_tools(setup.named_domain(context.domain).tools)]
-    for offer in running.services.hooks.tools:
-        offered += await offer(context)
-    tools: dict[str, Tool] = {}
-    for tool in offered:
-        if tools.setdefault(tool.name, tool) is not tool:
-            raise ConfigurationError(f"Two tools are called {tool.name}. Rename one with @tool(name=...).")
-    return {name: tool for name, tool in tools.items() if name not in (context.options.disabled_tools or ())}
+    def text_filters(self, context: TurnContext) -> list[TextFilter]:
+        return [found for make in self._hooks.filters if (found := make(context))]

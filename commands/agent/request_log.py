@@ -1,19 +1,18 @@
-"""Logging the body of each model request, and rebuilding it from the log alone."""
+"""Logging the body of each model request as a patch, and putting it together again."""
 
-import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from turnlog.commands.cache import Cache
-from turnlog.commands.ports.store import Store
-from turnlog.commands.runtime.repository import Log
+from cachetools import LRUCache
+
+from turnlog.commands.ports.admin import Admin, Rows
 from turnlog.domain import request_patch
-from turnlog.domain.errors import NotFoundError, StoreError
+from turnlog.domain.errors import StoreError
 from turnlog.domain.events.attachment import AttachmentStoredEvent
-from turnlog.domain.events.base import parse_reference
-from turnlog.domain.events.internal import ModelRequestEvent, RequestObservedEvent
+from turnlog.domain.events.internal import ModelRequestEvent
 from turnlog.domain.request_patch import Body
 from turnlog.domain.text import canonical_json
 
@@ -45,16 +44,16 @@ def logged_form(body: dict[str, Any], attachments: Mapping[str, str]) -> LoggedB
     return LoggedBody(parts, digest, len(canonical))
 
 
-class Requests:
+class RequestLog:
     """Keeps recent bodies, on which the next requests are patches."""
 
-    def __init__(self, log: Log) -> None:
-        self._log = log
-        self._recent: Cache[str, LoggedBody] = Cache(16 * 2**20)
+    def __init__(self, admin: Admin) -> None:
+        self._admin = admin
+        self._recent: LRUCache[str, LoggedBody] = LRUCache(16 * 2**20, lambda body: body.size + 1_000)
 
     async def patch(self, base: str | None, new: LoggedBody) -> tuple[str | None, dict[str, Any], LoggedBody]:
         """The base that was really used, the patch on it, and what to `keep` once the event has its reference."""
-        old = base and (self._recent.get(base) or await self._log.call(follow_chain, self._log.store, base))
+        old = base and (self._recent.get(base) or await self._admin.read(lambda rows: follow_chain(rows, base)))
         if old:
             patch, size = request_patch.diff(old.body, new.body)
             chain_size = old.chain_size + size + _LINK_COST
@@ -64,47 +63,19 @@ class Requests:
 
     def keep(self, reference: str, body: LoggedBody, instead_of: str | None) -> None:
         if instead_of:
-            self._recent.drop(instead_of)
-        self._recent.put(reference, body, body.size + 1_000)
+            self._recent.pop(instead_of, None)
+        with suppress(ValueError):  # It is larger than the whole cache.
+            self._recent[reference] = body
 
     def forget_all(self) -> None:
         self._recent.clear()
 
 
-@dataclass(frozen=True, slots=True)
-class PastRequest:
-    event: ModelRequestEvent
-    observed: RequestObservedEvent | None
-    body: dict[str, Any]
-    """As it left the SDK, where that was seen; else as the turn prepared it."""
-
-
-def past_request(store: Store, operation_id: str, attempt: int | None = None) -> PastRequest:
-    """Rebuild an attempt's body, the last by default, and check it against its digest. This blocks."""
-    events = store.read(operation_id, types=("model_request", "request_observed"))
-    requests = {item.event.attempt: item for item in events if isinstance(item.event, ModelRequestEvent)}
-    if not requests:
-        raise NotFoundError(f"Turn {operation_id} has no logged model request. Only the built-in agent logs them.")
-    attempt = max(requests) if attempt is None else attempt
-    event = requests[attempt].event if attempt in requests else None
-    if not isinstance(event, ModelRequestEvent):
-        raise NotFoundError(f"Turn {operation_id} has no attempt {attempt}. Its attempts are 1 to {max(requests)}.")
-    observations = {item.event.attempt: item.event for item in events if isinstance(item.event, RequestObservedEvent)}
-    observed = observations.get(attempt)
-    logged = follow_chain(store, requests[attempt].reference)
-    if logged is None:
-        raise StoreError(f"Attempt {attempt} of {operation_id} builds on a request that is missing or damaged.")
-    body, digest = logged.body, event.digest
-    if observed and observed.patch and observed.digest:
-        body, digest = request_patch.apply(body, observed.patch), observed.digest
-    return PastRequest(event, observed, json.loads(checked_json(store, body, digest, f"{attempt} of {operation_id}")))
-
-
-def checked_json(store: Store, body: Body, digest: str, attempt: str) -> str:
+def checked_json(rows: Rows, body: Body, digest: str, attempt: str) -> str:
     """The real body's canonical JSON, with its attachments. Raises `StoreError` unless it has this digest."""
 
     def data(found: re.Match[str]) -> str:
-        stored = next((item.event for item in store.read(found[1], until=1)), None)
+        stored = rows.event_at(f"{found[1]}@1")
         return canonical_json(found[2] + stored.data) if isinstance(stored, AttachmentStoredEvent) else found[0]
 
     canonical = request_patch.join(body)
@@ -115,12 +86,12 @@ def checked_json(store: Store, body: Body, digest: str, attempt: str) -> str:
     return canonical
 
 
-def follow_chain(store: Store, reference: str) -> LoggedBody | None:
+def follow_chain(rows: Rows, reference: str) -> LoggedBody | None:
+    """The body of the request at this reference, or None if its chain of patches is broken."""
     chain: dict[str, ModelRequestEvent] = {}
     link: str | None = reference
     while link:
-        aggregate_id, version = parse_reference(link)
-        event = next((item.event for item in store.read(aggregate_id, after=version - 1, until=version)), None)
+        event = rows.event_at(link)
         if not isinstance(event, ModelRequestEvent) or link in chain:
             return None
         chain[link], link = event, event.base
@@ -133,6 +104,16 @@ def follow_chain(store: Store, reference: str) -> LoggedBody | None:
     except (KeyError, TypeError):
         return None
     return LoggedBody(body, chain[reference].digest, len(request_patch.join(body)), chain_size)
+
+
+def attachments_in(value: Any) -> Iterator[str]:
+    """The ids of the attachments that a logged request's patch refers to."""
+    if isinstance(value, dict):
+        yield from (
+            found for key in ("$turnlog_attachment", "attachment_id") if isinstance(found := value.get(key), str)
+        )
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from attachments_in(item)
 
 
 def _with_references(value: Any, attachments: Mapping[str, str]) -> Any:

@@ -13,25 +13,12 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 from turnlog.commands.agent.context import ToolContext
 from turnlog.commands.ports.model import ToolSpec
 from turnlog.commands.runtime.concurrency import call_off_loop, is_async
-from turnlog.domain.aggregate import Aggregate
-from turnlog.domain.content import Outcome
 from turnlog.domain.errors import ConfigurationError, ToolError
-from turnlog.domain.events.base import Event
 from turnlog.domain.events.turn import Approver
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 ApprovalRule = bool | Callable[..., bool | Awaitable[bool]]
-
-
-@dataclass(frozen=True, slots=True)
-class ToolOutput:
-    """A result with more to it. The events follow `tool_call_end`, and the aggregates' commit together with it."""
-
-    result: str
-    outcome: Outcome = "ok"
-    events: Sequence[Event] = ()
-    aggregates: Sequence[Aggregate] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,8 @@
 """Finds the first difference between two runs of a turn."""
 
+import asyncio
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -11,7 +12,7 @@ from turnlog.domain.events.base import Event
 
 # Deltas only tell the chunking, and a tool's own events belong to its result, which is replayed.
 _TOOL_EVENTS = ("approval_requested", "approval_decided", "tool_call_start", "tool_call_end")
-_COMPARED = (*_TOOL_EVENTS, "memory_extracted", "assistant_message", "error", "message_end")
+_CLOSING_EVENTS = ("assistant_message", "error", "message_end")
 _IGNORED_FIELDS = {"expires_at", "actor", "approver"}
 # A change to one of these also changes the messages, as signed thinking is then left out.
 _CAUSES = ("model", "system", "instructions", "tools", "name")
@@ -19,27 +20,27 @@ _CAUSES = ("model", "system", "instructions", "tools", "name")
 Found = tuple[str, Any, Any]
 
 
-def first_difference(recorded: Recording, rerun: Recording) -> Difference | None:
-    """A turn that was cancelled or failed is compared up to its last request. This blocks."""
-    return next(_differences(recorded, rerun), None)
-
-
-def _differences(recorded: Recording, rerun: Recording) -> Iterator[Difference]:
+async def first_difference(recorded: Recording, rerun: Recording, features_types: Sequence[str]) -> Difference | None:
+    """A turn that was cancelled or failed is compared up to its last request."""
+    types = (*_TOOL_EVENTS, *features_types, *_CLOSING_EVENTS)
     if not rerun.calls and rerun.turn.error:
-        yield Difference(where="before the first request", path="", recorded=None, rerun=rerun.turn.error.message)
+        return Difference(where="before the first request", path="", recorded=None, rerun=rerun.turn.error.message)
     if recorded.turn.model != rerun.turn.model:
-        yield Difference(where="the model", path="model", recorded=recorded.turn.model, rerun=rerun.turn.model)
+        return Difference(where="the model", path="model", recorded=recorded.turn.model, rerun=rerun.turn.model)
     for old, new in zip_longest(recorded.calls, rerun.calls):
         if old is None or new is None:
             purposes = [call and f"a request for the {call.request.purpose}" for call in (old, new)]
-            yield Difference(where="the number of requests", path="", recorded=purposes[0], rerun=purposes[1])
-            return
+            return Difference(where="the number of requests", path="", recorded=purposes[0], rerun=purposes[1])
         if not old.digests & new.digests:
-            yield from _in_request(old, recorded.body(old), rerun.body(new))
+            in_request = _in_request(old, await recorded.body(old), await rerun.body(new))
+            if found := await asyncio.to_thread(next, in_request, None):
+                return found
         if old is recorded.calls[-1] and recorded.turn.status != "completed":
-            return
-        for before, after in zip_longest(_compared(old), _compared(new)):
-            yield from _in_event(old, before, after)
+            break
+        for before, after in zip_longest(_compared(old, types), _compared(new, types)):
+            if found := next(_in_event(old, before, after), None):
+                return found
+    return None
 
 
 def _in_request(call: ModelCall, old: dict[str, Any], new: dict[str, Any]) -> Iterator[Difference]:
@@ -66,13 +67,13 @@ def _in_event(call: ModelCall, old: Event | None, new: Event | None) -> Iterator
         )
 
 
-def _compared(call: ModelCall) -> list[Event]:
+def _compared(call: ModelCall, types: Sequence[str]) -> list[Event]:
     """Parallel calls end in any order, so each call's events are put together."""
 
     def place(event: Event) -> tuple[bool, str, int]:
-        return event.type not in _TOOL_EVENTS, getattr(event, "tool_call_id", ""), _COMPARED.index(event.type)
+        return event.type not in _TOOL_EVENTS, getattr(event, "tool_call_id", ""), types.index(event.type)
 
-    return sorted((event for event in call.events if event.type in _COMPARED), key=place)
+    return sorted((event for event in call.events if event.type in types), key=place)
 
 
 def _walk(path: str, old: Any, new: Any) -> Iterator[Found]:

@@ -8,21 +8,15 @@ from decimal import Decimal
 from typing import Any
 
 from turnlog.commands.agent.context import ToolContext
-from turnlog.commands.agent.tools import Tool, ToolOutput
+from turnlog.commands.agent.tools import Tool
 from turnlog.commands.debugging.recording import Recording
-from turnlog.commands.ports.model import (
-    ContextOverflowError,
-    Model,
-    ModelError,
-    ModelItem,
-    ModelReply,
-    ModelRequest,
-    Prepared,
-    TokenCounts,
-)
+from turnlog.commands.ports.model import Model, ModelItem, ModelReply, ModelRequest, Prepared
 from turnlog.domain.content import TextPart
+from turnlog.domain.errors import ContextOverflowError, ModelError
 from turnlog.domain.events.turn import ToolResultEvent
 from turnlog.domain.turn.aggregate import Turn
+from turnlog.domain.turn.tool_calls import ToolOutput
+from turnlog.domain.turn.usage import TokenCounts
 
 NOT_RECORDED = "This is a rerun, so the tool was not run, and the recorded turn has no result for these arguments."
 

@@ -1,25 +1,22 @@
 """A finished turn as it was logged: its model calls, and the context that it started from."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from turnlog.commands.agent.request_log import checked_json, follow_chain
-from turnlog.commands.ports.store import Store
-from turnlog.domain.conversation.aggregate import Conversation
+from turnlog.commands.ports.admin import Rows
+from turnlog.commands.ports.store import EventStore
 from turnlog.domain.errors import ConflictError, NotFoundError, StoreError
 from turnlog.domain.events.base import Event, Recorded
 from turnlog.domain.events.internal import ModelRequestEvent, ModelResponseEvent
 from turnlog.domain.events.turn import AttemptSupersededEvent, UserMessageEvent
 from turnlog.domain.turn.aggregate import Turn
 
-_PAGE = 2_000
-
 
 @dataclass
 class ModelCall:
-    """One request with its retries, which are the provider's weather and no part of what the code did."""
+    """One request with its retries. Those depend on the provider and not on the code, so they are not compared."""
 
     request: ModelRequestEvent
     """The last attempt."""
@@ -33,15 +30,13 @@ class ModelCall:
 
 @dataclass(frozen=True)
 class Recording:
-    """Its methods block."""
-
-    store: Store
+    store: EventStore
     turn: Turn
     calls: list[ModelCall]
 
     @classmethod
-    def read(cls, store: Store, operation_id: str) -> Self:
-        events = store.read(operation_id)
+    async def read(cls, store: EventStore, operation_id: str) -> Self:
+        events = await store.read(operation_id)
         if not events or not isinstance(events[0].event, UserMessageEvent):
             raise NotFoundError(f"No turn {operation_id[:200]} in {store.location}.")
         return cls(store, Turn.fold(events), _model_calls(events))
@@ -61,37 +56,24 @@ class Recording:
     def first_answer_call(self) -> ModelCall:
         return next((call for call in self.calls if call.request.purpose == "answer"), self.calls[0])
 
-    @property
-    def used_memory(self) -> bool:
-        return any(event.type == "consolidation_scheduled" for call in self.calls for event in call.events)
+    def has(self, event_type: str) -> bool:
+        return any(event.type == event_type for call in self.calls for event in call.events)
 
     def check(self) -> None:
         if self.obstacle:
             raise ConflictError(f"Turn {self.turn.id} can't be run again: {self.obstacle}.")
 
-    def body(self, call: ModelCall) -> dict[str, Any]:
+    async def body(self, call: ModelCall) -> dict[str, Any]:
         """As the turn prepared it, before any middleware of the user's."""
         name = f"{call.request.attempt} of {self.turn.id}"
-        logged = follow_chain(self.store, call.reference)
-        if logged is None:
-            raise StoreError(f"Attempt {name} builds on a request that is missing or damaged.")
-        body: dict[str, Any] = json.loads(checked_json(self.store, logged.body, call.request.digest, name))
-        return body
 
-    def conversation_at_start(self) -> Conversation:
-        """As it stood when the turn came to the head of its queue."""
-        conversation = Conversation.blank(self.turn.opening.conversation_id)
-        for recorded in self._events_of(conversation.id):
-            conversation.apply(recorded)
-            if conversation.queue[:1] == [self.turn.id]:
-                return conversation
-        raise NotFoundError(f"The conversation of turn {self.turn.id} is erased or missing, and with it the context.")
+        def rebuild(rows: Rows) -> Any:
+            logged = follow_chain(rows, call.reference)
+            if logged is None:
+                raise StoreError(f"Attempt {name} builds on a request that is missing or damaged.")
+            return json.loads(checked_json(rows, logged.body, call.request.digest, name))
 
-    def _events_of(self, aggregate_id: str) -> Iterator[Recorded]:
-        after = 0
-        while page := self.store.read(aggregate_id, after=after, limit=_PAGE):
-            yield from page
-            after = page[-1].originator_version
+        return cast(dict[str, Any], await self.store.admin.read(rebuild))
 
 
 def _model_calls(events: list[Recorded]) -> list[ModelCall]:

@@ -3,15 +3,15 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Generator
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Generator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from turnlog.commands.ports.store import Store
-from turnlog.commands.runtime.repository import Log
+from turnlog.commands.ports.admin import Rows
+from turnlog.commands.ports.store import EventStore
 from turnlog.domain.errors import InvalidInputError, NotFoundError
-from turnlog.domain.events.base import Event, Identity, Recorded, UnknownEvent
+from turnlog.domain.events.base import Event, Logged, Recorded, UnknownEvent
 from turnlog.domain.events.conversation import TurnQueuedEvent
 from turnlog.domain.text import scrub
 
@@ -46,7 +46,7 @@ class Replay:
     A conversation gives its own events, with each turn's after its `turn_queued`; `until` is then its own version.
     """
 
-    log: Log
+    store: EventStore
     subject: str | None
     """An operation id or a stream id; None for every conversation."""
     tenant_id: str | None = None
@@ -82,7 +82,7 @@ class Replay:
             yield ReplayedEvent(recorded.originator_id, recorded.originator_version, recorded.timestamp, recorded.event)
 
     async def _events(self) -> AsyncIterator[Recorded]:
-        for aggregate_id, kind in await self.log.call(self._find, self.log.store):
+        for aggregate_id, kind in await self.store.admin.read(self._find):
             async for recorded in self._read(aggregate_id, kind, self.until):
                 yield recorded
                 if isinstance(recorded.event, TurnQueuedEvent):
@@ -92,7 +92,7 @@ class Replay:
     async def _read(self, aggregate_id: str, kind: str, until: int | None) -> AsyncIterator[Recorded]:
         version, until = 0, min(until or 2**62, 2**62)
         while version < until:
-            page = await self.log.call(self.log.store.read, aggregate_id, after=version, until=until, limit=_PAGE)
+            page = await self.store.read(aggregate_id, after=version, until=until, limit=_PAGE)
             for recorded in page:
                 if recorded.event.type == "tombstone":
                     raise NotFoundError(f"The {kind} {aggregate_id} has been erased.")
@@ -105,40 +105,34 @@ class Replay:
                     return
                 await asyncio.sleep(_POLL_SECONDS)
 
-    def _find(self, store: Store) -> list[tuple[str, str]]:
-        if self.subject is None:
-            return self._everything(store)
-        subject = scrub(self.subject)
-        identity = store.identity(subject)
-        if identity and self._is_wanted(identity):
-            return [(subject, identity.kind)]
-        statement = "SELECT aggregate_id, tenant_id, user_id FROM {aggregates} WHERE kind = ? AND lookup_key = ?"
-        named = {name: scrub(value) for name in ("tenant_id", "user_id") if (value := getattr(self, name)) is not None}
-        with store.reading() as sql:
-            found = sql.rows(
-                statement + "".join(f" AND {name} = ?" for name in named) + f" LIMIT {_MOST_OWNERS_NAMED}",
-                ["conversation", subject, *named.values()],
-            )
+    def _find(self, rows: Rows) -> list[tuple[str, str]]:
+        subject, tenant_id, user_id = scrub((self.subject, self.tenant_id, self.user_id))
+        if subject is None:
+            # Each conversation, and each turn that is here without its own.
+            found = rows.live([*rows.select(tenant_id, user_id, "conversation"), *rows.orphans(tenant_id, user_id)])
+            return [(key, found[key].identity.kind) for key in sorted(found, key=lambda key: found[key].began)]
+        named = rows.aggregates([subject]).get(subject)
+        if named and named.identity.matches(tenant_id, user_id):
+            return [(subject, named.identity.kind)]
+        found = rows.live(rows.select(tenant_id, user_id, "conversation", subject)[:_MOST_OWNERS_NAMED])
         if not found:
             raise NotFoundError(f"No turn or conversation {subject!r}.")
         if len(found) > 1:
-            owners = ", ".join(f"{tenant_id}/{user_id}" for _, tenant_id, user_id in found)
+            owners = ", ".join("/".join(row.identity.owner) for row in found.values())
             raise InvalidInputError(
                 f"Several users have a conversation {subject} ({owners}). Name the tenant and user."
             )
-        return [(found[0][0], "conversation")]
+        return [(key, "conversation") for key in found]
 
-    def _everything(self, store: Store) -> list[tuple[str, str]]:
-        """Each conversation, and each turn that is here without its own, in the order of the log."""
-        with store.reading() as sql:
-            rows = sql.rows(
-                """SELECT a.aggregate_id, a.kind, a.tenant_id, a.user_id FROM {aggregates} a
-                JOIN {events} e ON e.originator_id = a.aggregate_id AND e.originator_version = 1
-                LEFT JOIN {aggregates} c ON c.aggregate_id = a.conversation_id AND c.user_id <> ''
-                WHERE a.user_id <> '' AND (a.kind = 'conversation' OR a.kind = 'turn' AND c.aggregate_id IS NULL)
-                ORDER BY e.notification_id"""
-            )
-        return [row[:2] for row in rows if self._is_wanted(Identity(*row[1:]))]
 
-    def _is_wanted(self, identity: Identity) -> bool:
-        return self.tenant_id in (None, identity.tenant_id) and self.user_id in (None, identity.user_id)
+async def whole_log(
+    store: EventStore, after: int, types: Collection[str] | None = None
+) -> AsyncGenerator[Logged, None]:
+    """From a position to where the log ends now."""
+    if not isinstance(after, int) or not 0 <= after < 2**62:
+        raise InvalidInputError(f"after is the position of the last event seen, or 0, and not {after!r}.")
+    head = await store.head()
+    while page := await store.page(after, head, limit=2 * _PAGE, types=types):
+        for logged in page:
+            yield logged
+        after = page[-1].position

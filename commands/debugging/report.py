@@ -10,6 +10,7 @@ from pydantic import computed_field
 
 from turnlog.domain.content import Value
 from turnlog.domain.turn.aggregate import Turn
+from turnlog.domain.turn.usage import total_cost
 
 _WIDTH = 200
 _MOST_LINES = 60
@@ -53,7 +54,6 @@ class Side(Value):
 
     @classmethod
     def of(cls, turn: Turn) -> Self:
-        costs = [Decimal(used.cost_usd) for used in turn.usage if used.cost_usd is not None]
         return cls(
             model=turn.model,
             status=str(turn.status),
@@ -65,7 +65,7 @@ class Side(Value):
             ),
             input_tokens=sum(used.input_tokens for used in turn.usage),
             output_tokens=sum(used.output_tokens for used in turn.usage),
-            cost_usd=sum(costs, Decimal(0)) if len(costs) == len(turn.usage) else None,
+            cost_usd=total_cost(turn.usage),
         )
 
 

@@ -1,59 +1,73 @@
 """Runs a recorded turn in a scratch application, with all that could cost or change anything taken out."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
-from turnlog.commands import follow_turn as control
 from turnlog.commands.agent.context import ToolContext, TurnContext
-from turnlog.commands.agent.hooks import Domain
-from turnlog.commands.agent.models import Models
+from turnlog.commands.agent.hooks import Domain, Hooks
+from turnlog.commands.agent.models import Models, Setup
 from turnlog.commands.agent.tools import Tool, as_tools
+from turnlog.commands.answer_call import CallDecider
 from turnlog.commands.debugging.compare import first_difference
 from turnlog.commands.debugging.fakes import RecordedModel, RecordedTools
 from turnlog.commands.debugging.recording import Recording
 from turnlog.commands.debugging.report import Rerun, Side
 from turnlog.commands.debugging.staging import stage
+from turnlog.commands.follow_turn import TurnReader
 from turnlog.commands.ports.model import Model, ToolSpec
+from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.concurrency import call
+from turnlog.commands.runtime.config import Config
+from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.runtime.worker import Worker
-from turnlog.commands.services import Services
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.events.base import Event
+from turnlog.domain.owner import OPERATOR
 
 Offer = Callable[[TurnContext], Awaitable[Sequence[Tool]]]
 
 
-async def rerun(
-    recording: Recording, scratch: Services, worker: Worker, models: Models, live_model: str | Model | None
-) -> Rerun:
-    """`scratch` is changed for good, and its `worker` must not have started."""
+class Scratch(Protocol):
+    """An application on an empty store, whose worker has not started. A rerun changes it for good."""
+
+    config: Config
+    setup: Setup
+    hooks: Hooks
+    store: EventStore
+    repository: Repository
+    worker: Worker
+    turns: TurnReader
+    decider: CallDecider
+
+
+async def rerun(recording: Recording, scratch: Scratch, models: Models, live_model: str | Model | None) -> Rerun:
     if scratch.setup.create_agent:
         raise ConfigurationError("A rerun needs the built-in agent, and this application has one of its own.")
     live, turn = live_model is not None, recording.turn
     _replace_hooks(scratch, recording)
     _replace_tools(scratch, RecordedTools(turn, live=live))
-    choice = _ModelChoice(scratch, models, live_model, RecordedModel(recording))
+    choice = _ModelChoice(scratch.setup, models, live_model, RecordedModel(recording))
     scratch.setup.model, scratch.setup.resolve_model_id = choice.model, choice.model_id
-    await asyncio.to_thread(stage, recording, scratch.store, scratch.config.name)
-    worker.start()
-    worker.nudge()
-    while (outcome := await control.wait(scratch, None, turn.id)).status == "waiting":
+
+    await stage(recording, scratch.store, scratch.repository, scratch.config.name)
+    scratch.worker.start()
+    while (outcome := await scratch.turns.wait(OPERATOR, turn.id)).status == "waiting":
         for call_id in (approval.tool_call_id for approval in outcome.approvals):
             decision = turn.decisions.get(call_id)
             approve, reason = (decision.approved, decision.reason) if decision else (True, None)
-            await control.decide(scratch, None, turn.id, call_id, approve, actor="rerun", reason=reason)
+            await scratch.decider.decide(OPERATOR, turn.id, call_id, approve, actor="rerun", reason=reason)
     if choice.error:
         raise choice.error
-    again = await asyncio.to_thread(Recording.read, scratch.store, turn.id)
-    difference = None if live else await asyncio.to_thread(first_difference, recording, again)
+
+    again = await Recording.read(scratch.store, turn.id)
+    difference = None if live else await first_difference(recording, again, scratch.hooks.rerun_compares)
     return Rerun(
         operation_id=turn.id, live=live, difference=difference, recorded=Side.of(turn), rerun=Side.of(again.turn)
     )
 
 
-def use_recorded_setup(scratch: Services, recording: Recording, system: str, specs: Sequence[ToolSpec]) -> None:
+def use_recorded_setup(scratch: Scratch, recording: Recording, system: str, specs: Sequence[ToolSpec]) -> None:
     """Give the turn the system prompt and tools of its own request, and nothing of today's."""
     turn = recording.turn
     for addition in reversed(turn.additions):
@@ -73,19 +87,19 @@ def use_recorded_setup(scratch: Services, recording: Recording, system: str, spe
     scratch.hooks.tools.clear()
 
 
-def _replace_hooks(scratch: Services, recording: Recording) -> None:
+def _replace_hooks(scratch: Scratch, recording: Recording) -> None:
     async def recorded_context(_: TurnContext) -> Sequence[Event]:
         return recording.turn.additions
 
     hooks = scratch.hooks
     hooks.context[:] = [recorded_context]
-    for reactions in (hooks.on_result, hooks.on_finish, hooks.on_commit):
-        reactions.clear()
+    hooks.on_result.clear()
+    hooks.on_finish.clear()
     # A budget's callback may charge the tenant, and judges by today's usage.
     scratch.setup.before_model_call = None
 
 
-def _replace_tools(scratch: Services, recorded: RecordedTools) -> None:
+def _replace_tools(scratch: Scratch, recorded: RecordedTools) -> None:
     """Today's names, descriptions, argument checks and approval rules stay."""
 
     def stand_ins(tools: Sequence[Tool | Callable[..., Any]]) -> list[Tool]:
@@ -108,9 +122,9 @@ def _replace_tools(scratch: Services, recorded: RecordedTools) -> None:
 class _ModelChoice:
     """Chooses by today's rules, then gives the turn that one object, so that it can reach no other model."""
 
-    def __init__(self, scratch: Services, models: Models, live: str | Model | None, recorded: RecordedModel) -> None:
+    def __init__(self, setup: Setup, models: Models, live: str | Model | None, recorded: RecordedModel) -> None:
         self.error: ConfigurationError | None = None
-        self._setup = replace(scratch.setup)
+        self._setup = replace(setup)
         self._models = models
         self._live = live
         self._recorded = recorded

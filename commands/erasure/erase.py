@@ -5,27 +5,25 @@ off, the same call finishes it.
 """
 
 import asyncio
+import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, time
-from typing import TypeVar
+from functools import partial
 
-from turnlog.adapters.store.admin import OPENINGS, TOMBSTONE, AggregateRow, Rows, batches
-from turnlog.commands.cancel_turn import running, stop_turns
-from turnlog.commands.erasure.purge import purge
+from turnlog.commands.cancel_turn import TurnCanceller
+from turnlog.commands.erasure.purge import Purger
+from turnlog.commands.erasure.receipt import Receipt, Scope, receipt
 from turnlog.commands.erasure.shared_turns import erase_conversations
-from turnlog.commands.erasure.wipe import Tally, wipe
-from turnlog.commands.runtime.clock import now
-from turnlog.commands.services import Services
-from turnlog.domain.content import Value
+from turnlog.commands.erasure.wipe import Wiper
+from turnlog.commands.ports.admin import Admin, AggregateRow, Rows
+from turnlog.commands.runtime.concurrency import shielded
+from turnlog.commands.runtime.writer import GroupWriter
+from turnlog.domain.batches import batches
 from turnlog.domain.conversation.aggregate import Conversation
-from turnlog.domain.errors import InvalidInputError, NotFoundError
-from turnlog.domain.events.base import reference, to_datetime, to_microseconds
-from turnlog.domain.owner import LONGEST_OWNER_ID, Owner, check_name
-from turnlog.projections.engine import ProjectionEngine
-
-T = TypeVar("T")
+from turnlog.domain.errors import NotFoundError
+from turnlog.domain.events.base import Identity
+from turnlog.domain.owner import Owner
 
 _EVENTS_A_COMMIT = 20_000
 _MOST_A_COMMIT = 200
@@ -34,199 +32,111 @@ _ROUNDS = 5
 _PAUSE_SECONDS = 0.02
 
 
-class Receipt(Value):
-    """What was asked, and what was erased. The log keeps none of the names in it but the tenant's."""
-
-    erased_at: datetime
-    tenant_id: str | None
-    user_id: str | None
-    stream_id: str | None
-    idle_since: datetime | None
-    conversations: int
-    turns: int
-    attachments: int
-    strategies: int
-    experiments: int
-    memory_changes: int
-    events: int
-    stopped_turns: int
-    kept_turns: int
-    """Those that forks still show. They go with the last such fork."""
-    erasure_ids: tuple[str, ...]
-    """Of the `erased` events in the log."""
-    files_overwritten: bool
-    """No stale byte is left in the database's own files. Never so on PostgreSQL."""
-    pending: tuple[str, ...]
-    """What could not be cleared just now. Any later erasure tries it again."""
-
-
 @dataclass(frozen=True)
-class Scope:
-    tenant_id: str | None = None
-    user_id: str | None = None
-    stream_id: str | None = None
-    idle_since: datetime | date | None = None
+class Eraser:
+    admin: Admin
+    writer: GroupWriter
+    canceller: TurnCanceller
+    purger: Purger
+    derived_ids: Mapping[str, Callable[[str], str]]
+    background_kinds: Collection[str]
 
-    def __post_init__(self) -> None:
-        """Strict, since a blank or missing name must never widen an erasure."""
-        check_whose(self.tenant_id, self.user_id)
-        if self.tenant_id is None and self.idle_since is None:
-            raise InvalidInputError("Say what to erase: a tenant, a user, a conversation, or those idle since a time.")
-        if self.stream_id is not None:
-            check_name("stream_id", self.stream_id)
-            if self.user_id is None or self.idle_since is not None:
-                raise InvalidInputError("To erase one conversation, give its tenant, user and stream id, and no time.")
-        if self.idle_since is not None and not isinstance(self.idle_since, date):
-            raise InvalidInputError(f"idle_since is a date or a datetime, not {type(self.idle_since).__name__}.")
-        if (self.cutoff or 0) > now():
-            raise InvalidInputError(f"{self.idle_since} is in the future, so every conversation would count as idle.")
+    async def erase(self, scope: Scope, *, vacuum: bool) -> Receipt:
+        work = self._erase(scope, vacuum)
+        # A user's erasure may be asked for by a tool of one of the turns that it cancels.
+        return await (work if scope.user_id is None else shielded(work))
 
-    @property
-    def cutoff(self) -> int | None:
-        """A day counts from its start, in UTC."""
-        when = self.idle_since
-        if when is None:
-            return None
-        return to_microseconds(when if isinstance(when, datetime) else datetime.combine(when, time.min))
+    async def _erase(self, scope: Scope, vacuum: bool) -> Receipt:
+        wiper = Wiper(self.derived_ids)
+        if scope.stream_id is not None:
+            await self._one_conversation(Owner(str(scope.tenant_id), str(scope.user_id)), scope.stream_id, wiper)
+        elif scope.cutoff is not None:
+            await self._idle_conversations(scope, scope.cutoff, wiper)
+        else:
+            await self._everything(scope, wiper)
+        return receipt(scope, wiper, await self.purger.purge(vacuum=vacuum))
 
-    def where(self) -> tuple[str, list[str]]:
-        named = {name: value for name in ("tenant_id", "user_id") if (value := getattr(self, name)) is not None}
-        return " AND ".join([*(f"a.{name} = ?" for name in named), "TRUE"]), list(named.values())
-
-
-def check_whose(tenant_id: str | None, user_id: str | None) -> None:
-    for name, value in (("tenant_id", tenant_id), ("user_id", user_id)):
-        if value is not None:
-            check_name(name, value, LONGEST_OWNER_ID)
-    if user_id is not None and tenant_id is None:
-        raise InvalidInputError("A user id means something only within a tenant. Name the tenant too.")
-
-
-async def erase(services: Services, read_models: ProjectionEngine, scope: Scope, *, vacuum: bool) -> Receipt:
-    if scope.user_id is None:
-        return await _erase(services, read_models, scope, vacuum)
-    # Shielded: the caller may be a tool of one of the turns that this cancels.
-    task = asyncio.create_task(_erase(services, read_models, scope, vacuum))
-    task.add_done_callback(lambda done: done.cancelled() or done.exception())
-    return await asyncio.shield(task)
-
-
-async def _erase(services: Services, read_models: ProjectionEngine, scope: Scope, vacuum: bool) -> Receipt:
-    eraser = _Eraser(services, scope)
-    if scope.stream_id is not None:
-        await eraser.one_conversation(Owner(str(scope.tenant_id), str(scope.user_id)), scope.stream_id)
-    elif scope.cutoff is not None:
-        await eraser.idle_conversations(scope.cutoff)
-    else:
-        await eraser.everything()
-    aftermath, tally = await purge(services, read_models, vacuum=vacuum), eraser.tally
-    return Receipt(
-        erased_at=to_datetime(now()),
-        tenant_id=scope.tenant_id,
-        user_id=scope.user_id,
-        stream_id=scope.stream_id,
-        idle_since=None if scope.cutoff is None else to_datetime(scope.cutoff),
-        conversations=tally.kinds["conversation"],
-        turns=tally.kinds["turn"],
-        attachments=tally.kinds["attachment"],
-        strategies=tally.kinds["strategy"],
-        experiments=tally.kinds["experiment"],
-        memory_changes=tally.kinds["memory"],
-        events=tally.events,
-        stopped_turns=len(tally.unfinished),
-        kept_turns=len(tally.kept),
-        erasure_ids=tuple(tally.erasure_ids),
-        **aftermath._asdict(),
-    )
-
-
-class _Eraser:
-    def __init__(self, services: Services, scope: Scope) -> None:
-        self._services, self._store = services, services.store
-        self._where, self._names = scope.where()
-        self.tally = Tally()
-
-    async def one_conversation(self, owner: Owner, stream_id: str) -> None:
-        found = await self._services.log.call(self._store.find, Conversation.kind, owner, stream_id)
+    async def _one_conversation(self, owner: Owner, stream_id: str, wiper: Wiper) -> None:
+        found = await self.admin.read(lambda rows: rows.find(Conversation.kind, owner, stream_id))
         if found is None:
             raise NotFoundError(f"No conversation {stream_id!r}.")
-        await self._stop("a.conversation_id = ?", [found])
-        await self._write(lambda rows: erase_conversations(rows, owner, {found}, self.tally))
+        await self._stop_turns(lambda identity: identity.conversation_id == found, wiper)
+        await self._in_commits([found], lambda rows, batch: erase_conversations(rows, owner, batch, wiper), wiper)
 
-    async def idle_conversations(self, cutoff: int) -> None:
+    async def _idle_conversations(self, scope: Scope, cutoff: int, wiper: Wiper) -> None:
         def erase_those_idle(rows: Rows, batch: Sequence[str]) -> None:
             by_owner: defaultdict[Owner, set[str]] = defaultdict(set)
-            for key, standing in rows.live(_idle(rows, batch, cutoff)).items():  # Again, now that nobody can write.
-                by_owner[standing.identity.owner].add(key)
+            for key, row in rows.live(self._idle(batch, cutoff, rows)).items():  # Again, now that nobody can write.
+                by_owner[row.identity.owner].add(key)
             for owner, idle in by_owner.items():
-                erase_conversations(rows, owner, idle, self.tally)
+                erase_conversations(rows, owner, idle, wiper)
 
-        for listed in batches(await self._list(conversations=True), _MOST_A_COMMIT):
-            await self._in_commits(await self._read(_idle, listed, cutoff), erase_those_idle)
+        for listed in batches(await self._conversations(scope), _MOST_A_COMMIT):
+            await self._in_commits(await self.admin.read(partial(self._idle, listed, cutoff)), erase_those_idle, wiper)
 
-    async def everything(self) -> None:
+    async def _everything(self, scope: Scope, wiper: Wiper) -> None:
         def erase_whole(rows: Rows, batch: Sequence[str]) -> None:
-            conversations = {standing.identity.conversation_id for standing in rows.live(batch).values()}
-            wipe(rows, {*batch, *rows.belonging_to([key for key in conversations if key])}, self.tally)
+            conversations = {row.identity.conversation_id for row in rows.live(batch).values()}
+            wiper.wipe(rows, {*batch, *rows.belonging_to([key for key in conversations if key])})
 
         for _ in range(_ROUNDS):
-            before = self.tally.events
-            await self._stop(self._where, self._names)
-            await self._in_commits(await self._list(conversations=True), erase_whole)
-            await self._in_commits(await self._list(conversations=False), erase_whole)
-            if self.tally.events == before:
+            before = wiper.events
+            await self._stop_turns(lambda identity: identity.matches(scope.tenant_id, scope.user_id), wiper)
+            await self._in_commits(await self._conversations(scope), erase_whole, wiper)
+            rest = await self.admin.read(lambda rows: rows.select(scope.tenant_id, scope.user_id))
+            await self._in_commits(rest, erase_whole, wiper)
+            if wiper.events == before:
                 return
 
-    async def _list(self, *, conversations: bool) -> list[str]:
-        """Conversations come newest first, so that no fork is left without its history if the erasure is cut off."""
-        kinds, order = ("a.kind = 'conversation'", "DESC") if conversations else ("a.kind <> 'erasure'", "ASC")
-        statement = f"""SELECT a.aggregate_id FROM {OPENINGS}
-            WHERE {self._where} AND {kinds} AND e.topic <> ? ORDER BY e.notification_id + 0 {order}"""
-        return [row[0] for row in await self._read(lambda rows: rows.sql.rows(statement, [*self._names, TOMBSTONE]))]
+    async def _conversations(self, scope: Scope) -> list[str]:
+        """Newest first, so that no fork is left without its history if the erasure is cut off."""
+        return (await self.admin.read(lambda rows: rows.select(scope.tenant_id, scope.user_id, Conversation.kind)))[
+            ::-1
+        ]
 
-    async def _stop(self, where: str, parameters: list[str]) -> None:
-        statement = f"""SELECT l.operation_id FROM {{leases}} l CROSS JOIN {{aggregates}} a
-            WHERE a.aggregate_id = l.operation_id AND {where} ORDER BY l.state = 'running'"""
-        unfinished = [row[0] for row in await self._read(lambda rows: rows.sql.rows(statement, parameters))]
-        self.tally.unfinished.update(unfinished)
-        await stop_turns(self._services, unfinished)
+    async def _stop_turns(self, wanted: Callable[[Identity], bool], wiper: Wiper) -> None:
+        def unfinished(rows: Rows) -> list[str]:
+            """Running ones come last, or their end would start the next in the queue."""
+            running = {lease.operation_id: lease.state == "running" for lease in rows.unfinished()}
+            return sorted(
+                (key for key, row in rows.live(running).items() if wanted(row.identity)), key=running.__getitem__
+            )
 
-    async def _in_commits(self, aggregate_ids: list[str], work: Callable[[Rows, Sequence[str]], None]) -> None:
+        operation_ids = await self.admin.read(unfinished)
+        wiper.unfinished.update(operation_ids)
+        await self.canceller.cancel_and_wait(operation_ids)
+
+    async def _in_commits(
+        self, aggregate_ids: list[str], work: Callable[[Rows, Sequence[str]], None], wiper: Wiper
+    ) -> None:
+        """Each batch is sized by how many events the last one held."""
         size, done = 10, 0
         while batch := aggregate_ids[done : done + size]:
-            before = self.tally.events
-            await self._write(lambda rows: work(rows, batch))
+            before, began = wiper.events, time.perf_counter()
+            await self.admin.write(lambda rows: work(rows, batch))
+            appended, wiper.appended = wiper.appended, []
+            self.writer.announce(appended, time.perf_counter() - began)
             done += len(batch)
-            size = max(min(size * _EVENTS_A_COMMIT // max(self.tally.events - before, 1), 2 * size, _MOST_A_COMMIT), 1)
+            size = max(min(size * _EVENTS_A_COMMIT // max(wiper.events - before, 1), 2 * size, _MOST_A_COMMIT), 1)
             await asyncio.sleep(_PAUSE_SECONDS if done < len(aggregate_ids) else 0)
 
-    async def _read(self, read: Callable[..., T], *arguments: object) -> T:
-        def call() -> T:
-            with self._store.reading() as sql:
-                return read(Rows(self._store, sql), *arguments)
+    def _idle(self, conversation_ids: Sequence[str], cutoff: int, rows: Rows) -> list[str]:
+        """Those in which nothing has been said, renamed or edited since, and no turn runs."""
 
-        return await self._services.log.call(call)
+        def is_quiet(parts: dict[str, AggregateRow]) -> bool:
+            # A turn's start and end are its conversation's events too, so turns need no look.
+            active = [
+                (key, row.version)
+                for key, row in parts.items()
+                if row.identity.kind not in ("turn", *self.background_kinds)
+            ]
+            return all(
+                rows.decode(last).at < cutoff for key, newest in active for last in rows.stored(key, newest, newest)
+            )
 
-    async def _write(self, write: Callable[[Rows], None]) -> None:
-        def call() -> None:
-            with self._store.writing() as sql:
-                self._store.lock_log(sql)
-                write(Rows(self._store, sql))
-
-        await self._services.log.call(call)
-
-
-def _idle(rows: Rows, conversation_ids: Sequence[str], cutoff: int) -> list[str]:
-    """Those in which nothing has been said, renamed or edited since, and no turn runs."""
-
-    def is_quiet(parts: dict[str, AggregateRow]) -> bool:
-        # A turn's start and end are its conversation's events too, and what memory does later is no activity.
-        newest = [reference(key, it.version) for key, it in parts.items() if it.identity.kind not in ("turn", "memory")]
-        return all(last.at < cutoff for last in map(rows.at, newest) if last)
-
-    idle = []
-    for key, standing in rows.live(conversation_ids).items():
-        if is_quiet({key: standing}):
-            parts = rows.live(rows.belonging_to([key]))
-            idle += [key] if is_quiet(parts) and not running(rows.sql, parts) else []
-    return idle
+        idle = []
+        for key, row in rows.live(conversation_ids).items():
+            if is_quiet({key: row}):
+                parts = rows.live(rows.belonging_to([key]))
+                idle += [key] if is_quiet(parts) and not any(lease.is_held for lease in rows.unfinished(parts)) else []
+        return idle

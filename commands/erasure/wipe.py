@@ -1,28 +1,18 @@
 """The rewrite itself. All of it happens inside a transaction that holds the log's lock."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from turnlog.adapters.store.admin import TOMBSTONE, AggregateRow, Rows, batches
+from turnlog.commands.ports.admin import AggregateRow, Rows
 from turnlog.commands.runtime.clock import new_id, now
+from turnlog.domain.batches import batches
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.erasure import ErasedEvent, TombstoneEvent
 from turnlog.domain.events.turn import UsageEvent
-from turnlog.domain.strategy.strategy import Strategy, strategy_id_of
 
 _DAY = 86_400 * 10**6
 _AGGREGATES_AN_EVENT = 1_000
-
-
-@dataclass
-class Tally:
-    kinds: Counter[str] = field(default_factory=Counter)
-    events: int = 0
-    kept: set[str] = field(default_factory=set)
-    """Turns of erased conversations that forks still show."""
-    unfinished: set[str] = field(default_factory=set)
-    erasure_ids: list[str] = field(default_factory=list)
 
 
 def anonymous(recorded: Recorded) -> Recorded:
@@ -35,45 +25,53 @@ def anonymous(recorded: Recorded) -> Recorded:
     return replace(recorded, at=day, event=TombstoneEvent(**kept))
 
 
-def wipe(rows: Rows, aggregate_ids: Collection[str], tally: Tally) -> None:
-    """Take the content out of these aggregates, and say so in the log. Erased ones are passed over."""
-    live = rows.live(aggregate_ids)
-    for tenant_id in {standing.identity.tenant_id for standing in live.values()}:
-        own = [key for key, standing in live.items() if standing.identity.tenant_id == tenant_id]
-        own.sort(key=lambda key: (live[key].identity.kind != "conversation", live[key].began))
-        for batch in batches(own, _AGGREGATES_AN_EVENT):
-            _wipe(rows, tenant_id, {key: live[key] for key in batch}, tally)
+@dataclass
+class Wiper:
+    """Takes the content out of aggregates, and counts what it took, over any number of transactions."""
 
+    derived_ids: Mapping[str, Callable[[str], str]]
+    kinds: Counter[str] = field(default_factory=Counter)
+    events: int = 0
+    kept: set[str] = field(default_factory=set)
+    """Turns of erased conversations that forks still show."""
+    unfinished: set[str] = field(default_factory=set)
+    erasure_ids: list[str] = field(default_factory=list)
+    appended: list[Recorded] = field(default_factory=list)
+    """What the writer's listeners have yet to hear of."""
 
-def _wipe(rows: Rows, tenant_id: str, doomed: dict[str, AggregateRow], tally: Tally) -> None:
-    store, sql, moment = rows.store, rows.sql, now()
-    blank = store.encode(Recorded("", 0, moment, TombstoneEvent()))
-    marks, ids = ",".join("?" * len(doomed)), list(doomed)
+    def wipe(self, rows: Rows, aggregate_ids: Collection[str]) -> None:
+        """Erased ones are passed over."""
+        live = rows.live(aggregate_ids)
+        for tenant_id in {row.identity.tenant_id for row in live.values()}:
+            own = [key for key, row in live.items() if row.identity.tenant_id == tenant_id]
+            own.sort(key=lambda key: (live[key].identity.kind != "conversation", live[key].began))
+            for batch in batches(own, _AGGREGATES_AN_EVENT):
+                self._wipe(rows, tenant_id, {key: live[key] for key in batch})
 
-    def first(key: str, kind: str, conversation_id: str | None) -> Recorded:
-        return Recorded(key, 1, moment, TombstoneEvent(kind=kind, tenant_id=tenant_id, conversation_id=conversation_id))
+    def _wipe(self, rows: Rows, tenant_id: str, doomed: dict[str, AggregateRow]) -> None:
+        moment = now()
 
-    sql.execute(
-        f"UPDATE {{events}} SET topic = ?, state = ? WHERE topic <> ? AND originator_id IN ({marks})",
-        [TOMBSTONE, blank.state, UsageEvent.type, *ids],
-    )
-    kept = [first(key, standing.identity.kind, standing.identity.conversation_id) for key, standing in doomed.items()]
-    kept += map(anonymous, rows.of_topic(UsageEvent.type, ids))
-    rows.overwrite([store.encode(recorded) for recorded in kept])
-    sql.execute(f"UPDATE {{aggregates}} SET user_id = '', lookup_key = NULL WHERE aggregate_id IN ({marks})", ids)
-    sql.execute(f"DELETE FROM {{snapshots}} WHERE aggregate_id IN ({marks})", ids)
-    leases = sql.rows_in("DELETE FROM {leases} WHERE operation_id IN (...) RETURNING operation_id", ids)
+        def first(key: str, kind: str, conversation_id: str | None) -> Recorded:
+            return Recorded(
+                key, 1, moment, TombstoneEvent(kind=kind, tenant_id=tenant_id, conversation_id=conversation_id)
+            )
 
-    # One more version each: a process that has one in memory now conflicts, and so does one that opens a strategy.
-    fences = [Recorded(key, standing.version + 1, moment, TombstoneEvent()) for key, standing in doomed.items()]
-    strategies = {strategy_id_of(key): key for key in ids if doomed[key].identity.kind == "conversation"}
-    opened = rows.aggregates(strategies)
-    fences += [first(key, Strategy.kind, owner) for key, owner in strategies.items() if key not in opened]
-    erasure = Recorded(new_id("er"), 1, moment, ErasedEvent(tenant_id=tenant_id, aggregate_ids=tuple(ids)))
-    store.append_rows(sql, [store.encode(recorded) for recorded in (*fences, erasure)], leases=False)
+        self.unfinished.update(rows.blank_out(doomed, moment))
+        rows.overwrite(first(key, row.identity.kind, row.identity.conversation_id) for key, row in doomed.items())
+        rows.overwrite(
+            anonymous(usage) for found in rows.read_many(doomed, [UsageEvent.type]).values() for usage in found
+        )
+        # One more version each, so that a process that has one in memory conflicts at its next commit.
+        fences = [Recorded(key, row.version + 1, moment, TombstoneEvent()) for key, row in doomed.items()]
+        # So does one that is about to open an aggregate whose id follows from an erased conversation's.
+        for kind, derive in self.derived_ids.items():
+            derived = {derive(key): key for key, row in doomed.items() if row.identity.kind == "conversation"}
+            opened = rows.aggregates(derived)
+            fences += [first(key, kind, conversation) for key, conversation in derived.items() if key not in opened]
+        erasure = Recorded(new_id("er"), 1, moment, ErasedEvent(tenant_id=tenant_id, aggregate_ids=tuple(doomed)))
+        self.appended += rows.append([rows.encode(recorded) for recorded in (*fences, erasure)], leases=False)
 
-    tally.kinds.update(standing.identity.kind for standing in doomed.values())
-    tally.events += sum(standing.version for standing in doomed.values())
-    tally.kept -= doomed.keys()
-    tally.unfinished.update(row[0] for row in leases)
-    tally.erasure_ids.append(erasure.originator_id)
+        self.kinds.update(row.identity.kind for row in doomed.values())
+        self.events += sum(row.version for row in doomed.values())
+        self.kept -= doomed.keys()
+        self.erasure_ids.append(erasure.originator_id)

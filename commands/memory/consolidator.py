@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
 from turnlog.commands.memory.embeddings import Embeddings
+from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.logger import describe, get_logger
-from turnlog.commands.runtime.repository import Log
+from turnlog.commands.runtime.repository import Repository
 from turnlog.domain.errors import NotFoundError, TurnlogError, UnavailableError, VersionConflictError
 from turnlog.domain.events.base import Event, Recorded
 from turnlog.domain.events.turn import UserMessageEvent
@@ -36,8 +37,11 @@ _LESSON_TYPES = ("user_message", "activation", "memory_extracted")
 
 
 class Consolidator:
-    def __init__(self, log: Log, read_models: ReadModels, embeddings: Embeddings | None) -> None:
-        self._log, self._read_models, self._embeddings = log, read_models, embeddings
+    def __init__(
+        self, store: EventStore, repository: Repository, read_models: ReadModels, embeddings: Embeddings | None
+    ) -> None:
+        self._store, self._repository = store, repository
+        self._read_models, self._embeddings = read_models, embeddings
         self._locks: WeakValueDictionary[Owner, asyncio.Lock] = WeakValueDictionary()
         self._nudged = asyncio.Event()
         self._scheduled_here: set[Owner] = set()
@@ -100,7 +104,7 @@ class Consolidator:
                 raise outcome
 
     async def _run(self, job: Job) -> None:
-        recorded = await self._log.call(self._log.store.read, job.operation_id, types=_LESSON_TYPES)
+        recorded = await self._store.read(job.operation_id, types=_LESSON_TYPES)
         try:
             events = await self._decide(job, recorded)
         except UnavailableError:
@@ -109,7 +113,7 @@ class Consolidator:
             get_logger().error("consolidation_failed", operation_id=job.operation_id, error=describe(error))
             events = [ev.MemoryConsolidatedEvent(failed=True)]
         with contextlib.suppress(VersionConflictError, NotFoundError):  # Someone else ran it, or it was erased.
-            await self._log.save(MemoryChange.consolidate(job.change_id, events))
+            await self._repository.save(MemoryChange.consolidate(job.change_id, events))
 
     async def _decide(self, job: Job, recorded: Sequence[Recorded]) -> list[Event]:
         lesson = _lesson(recorded)

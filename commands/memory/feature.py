@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 
 from turnlog.commands.agent.context import TurnContext
-from turnlog.commands.agent.hooks import Effects, Hooks
+from turnlog.commands.agent.hooks import Hooks
 from turnlog.commands.memory.service import MemoryService
 from turnlog.commands.runtime.clock import new_id, now
 from turnlog.commands.runtime.logger import get_logger
+from turnlog.commands.runtime.turn_runner import Effects
 from turnlog.domain.errors import TurnlogError
 from turnlog.domain.events.base import Event, to_datetime
 from turnlog.domain.events.internal import ContextAddedEvent
 from turnlog.domain.events.turn import NoticeEvent, Status
 from turnlog.domain.memory.change import MemoryChange
-from turnlog.domain.memory.events import ActivationEvent, ConsolidationScheduledEvent
+from turnlog.domain.memory.events import ActivationEvent, ConsolidationScheduledEvent, MemoryExtractedEvent
 from turnlog.domain.memory.extraction import ExtractionFilter
 from turnlog.domain.memory.prompt import MEMORY_PROMPT, within_budget
 from turnlog.domain.strategy.selection import parse_selected_nodes
@@ -36,6 +37,7 @@ class TurnMemory:
         hooks.filters.append(lambda ctx: None if ctx.detached else ExtractionFilter(self._max_extraction_bytes))
         hooks.context.append(self._recall)
         hooks.on_finish.append(self._schedule)
+        hooks.rerun_compares.append(MemoryExtractedEvent.type)
         hooks.on_commit.append(consolidator.notice)
         hooks.background.append(consolidator.run)
         hooks.on_close.append(consolidator.aclose)
@@ -65,9 +67,9 @@ class TurnMemory:
         ]
         return [*activations, ContextAddedEvent(source="memory", user=block)] if shown else []
 
-    async def _schedule(self, ctx: TurnContext, turn: Turn, status: Status) -> Effects:
+    async def _schedule(self, turn: Turn, status: Status) -> Effects:
         # A turn that was refused or stopped before the model had said anything whole teaches nothing.
-        if ctx.detached or (status != "completed" and not turn.replies):
+        if turn.opening.detached or (status != "completed" and not turn.replies):
             return Effects()
-        job = MemoryChange.schedule(new_id("mem", 32), ctx.owner, ctx.conversation_id, ctx.operation_id)
+        job = MemoryChange.schedule(new_id("mem", 32), turn.opening.owner, turn.opening.conversation_id, turn.id)
         return Effects([ConsolidationScheduledEvent()], [job])

@@ -32,7 +32,7 @@ class Memory:
 
     def __init__(self, service: Callable[[], MemoryService], owner: Owner) -> None:
         self._open_service, self._owner = service, owner
-        self._is_shared = not owner.user_id
+        self._is_shared = owner.is_shared
 
     @property
     def _service(self) -> MemoryService:

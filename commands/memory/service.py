@@ -7,8 +7,9 @@ from typing import TypeVar
 
 from turnlog.commands.memory.consolidator import Consolidator
 from turnlog.commands.memory.embeddings import Embeddings
+from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.clock import new_id, now
-from turnlog.commands.runtime.repository import Log
+from turnlog.commands.runtime.repository import Repository
 from turnlog.domain.errors import ProjectionLagError
 from turnlog.domain.events.base import Event
 from turnlog.domain.memory.change import MemoryChange
@@ -23,12 +24,19 @@ _WRITES_AHEAD = 512
 
 
 class MemoryService:
-    def __init__(self, log: Log, read_models: ReadModels, embeddings: Embeddings | None, longest_text: int) -> None:
+    def __init__(
+        self,
+        store: EventStore,
+        repository: Repository,
+        read_models: ReadModels,
+        embeddings: Embeddings | None,
+        longest_text: int,
+    ) -> None:
         self.embeddings = embeddings
         self.near = embeddings.near if embeddings else None
         self.longest_text = longest_text
-        self.consolidator = Consolidator(log, read_models, embeddings)
-        self._log, self._read_models = log, read_models
+        self.consolidator = Consolidator(store, repository, read_models, embeddings)
+        self._repository, self._read_models = repository, read_models
         self._pace = asyncio.Lock()
         self._writes = 0
 
@@ -50,4 +58,4 @@ class MemoryService:
             if self._writes % _WRITES_AHEAD == 0:
                 with contextlib.suppress(ProjectionLagError):
                     await self._read_models.query(NAME, lambda sql: None)
-        await self._log.save(MemoryChange.direct(new_id("mem", 32), owner, events))
+        await self._repository.save(MemoryChange.direct(new_id("mem", 32), owner, events))

@@ -4,8 +4,9 @@ import asyncio
 from collections import Counter
 from collections.abc import Sequence
 
-from turnlog.commands.ports.store import Lease
-from turnlog.commands.services import Services
+from turnlog.commands.ports.admin import Lease
+from turnlog.commands.ports.relay import Relay
+from turnlog.commands.ports.store import Leases
 from turnlog.domain.content import Value
 from turnlog.domain.errors import StoreError, UnavailableError
 from turnlog.projections.engine import ProjectionEngine, ProjectorStatus
@@ -43,16 +44,16 @@ class Status(Value):
     error: str | None = None
 
 
-async def status(services: Services, read_models: ProjectionEngine, *, redis: bool) -> Status:
+async def status(leases: Leases, read_models: ProjectionEngine, redis: Relay | None) -> Status:
     """Writes nothing, and answers within a few seconds whatever is down."""
-    found, stores = await asyncio.gather(_of_database(services, read_models), _of_redis(services, redis))
+    found, stores = await asyncio.gather(_of_database(leases, read_models), _of_redis(redis))
     return found.model_copy(update={"stores": {**found.stores, **stores}})
 
 
-async def _of_database(services: Services, read_models: ProjectionEngine) -> Status:
+async def _of_database(leases: Leases, read_models: ProjectionEngine) -> Status:
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
-            unfinished = _unfinished(await services.log.call(services.store.leases.unfinished))
+            unfinished = _unfinished(await leases.unfinished())
             projectors = await read_models.status()
     except (UnavailableError, StoreError, TimeoutError) as error:
         reason = str(error) or f"The database did not answer in {_PATIENCE_SECONDS} s."
@@ -61,11 +62,11 @@ async def _of_database(services: Services, read_models: ProjectionEngine) -> Sta
     return Status(ready=True, stores={"database": True}, turns=turns, unfinished=unfinished, projectors=(*projectors,))
 
 
-async def _of_redis(services: Services, used: bool) -> dict[str, bool]:
-    if not used or services.relay is None:
+async def _of_redis(redis: Relay | None) -> dict[str, bool]:
+    if redis is None:
         return {}
     try:
-        return {"redis": await asyncio.wait_for(services.relay.reachable(), _PATIENCE_SECONDS)}
+        return {"redis": await asyncio.wait_for(redis.reachable(), _PATIENCE_SECONDS)}
     except TimeoutError:
         return {"redis": False}
 

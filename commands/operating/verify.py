@@ -1,18 +1,15 @@
 """Checking the log against its rules, and each read model against a fresh fold. It is safe while turns run."""
 
-from itertools import islice
-
 from pydantic import computed_field
 
 from turnlog.commands.operating.verify_log import LogCheck
 from turnlog.commands.operating.verify_models import check_read_models
-from turnlog.commands.ports.store import Store
+from turnlog.commands.ports.store import EventStore
 from turnlog.domain.content import Value
 from turnlog.projections.engine import ProjectionEngine, generations
 from turnlog.projections.engine.building import Progress
 
 MOST_PROBLEMS = 100
-_AGGREGATES_A_CALL = 100
 
 
 class Report(Value):
@@ -33,16 +30,15 @@ class Report(Value):
         return self.ok
 
 
-async def verify(store: Store, engine: ProjectionEngine, progress: Progress | None = None) -> Report:
+async def verify(store: EventStore, engine: ProjectionEngine, progress: Progress | None = None) -> Report:
     """`progress` counts each event twice: once for the log's rules, and once for the read models."""
-    head = await engine.call(store.head)
-    check = LogCheck(store)
-    findings = check.run()
+    head, check = await store.head(), LogCheck()
     problems: list[str] = []
     found = 0
-    while batch := await engine.call(lambda: list(islice(findings, _AGGREGATES_A_CALL)), lane="verify"):
-        found += sum(map(len, batch))
-        problems = [*problems, *(problem for some in batch for problem in some)][:MOST_PROBLEMS]
+    while not check.done:
+        batch = await store.admin.read(check.next_batch)
+        found += len(batch)
+        problems = [*problems, *batch][:MOST_PROBLEMS]
         if progress:
             progress(min(check.events, head), 2 * head)
     if found > len(problems):
@@ -51,7 +47,7 @@ async def verify(store: Store, engine: ProjectionEngine, progress: Progress | No
         engine, progress and (lambda done, _: progress(head + min(done, head), 2 * head))
     )
     names = [projector.name for projector in engine.projectors()]
-    stored = {generation.name for generation in await engine.call(generations.survey, store)}
+    stored = {generation.name for generation in await engine.call(generations.survey, engine.database)}
     return Report(
         problems=problems,
         events=check.events,

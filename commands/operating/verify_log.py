@@ -3,9 +3,10 @@
 import json
 from collections.abc import Iterator
 
+from cachetools import LRUCache
+
 from turnlog.commands.agent.request_log import checked_json, follow_chain
-from turnlog.commands.cache import Cache
-from turnlog.commands.ports.store import Store
+from turnlog.commands.ports.admin import Rows
 from turnlog.domain import request_patch
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import StoreError
@@ -15,19 +16,13 @@ from turnlog.domain.events.internal import ModelRequestEvent, RequestObservedEve
 from turnlog.domain.events.turn import ResponseCompleteEvent
 from turnlog.domain.request_patch import Body
 from turnlog.domain.turn.aggregate import Turn
+from turnlog.domain.turn.rules import broken_rule
 
-_PAGE = 1_000
+_AGGREGATES_A_BATCH = 100
+_EVENTS_A_BATCH = 20_000
 _RECENT_BODIES = 8
 _ENDS = ("message_end", "tombstone")
 _ANONYMOUS = ("tombstone", "usage")
-_INDEX = "SELECT a.aggregate_id, a.kind, a.tenant_id, a.user_id, a.conversation_id, a.lookup_key FROM {aggregates} a"
-_ALL_BUT_CONVERSATIONS_TURNS = f"""{_INDEX} WHERE a.aggregate_id > ? AND (a.kind <> 'turn' OR NOT EXISTS (
-        SELECT 1 FROM {{aggregates}} c WHERE c.aggregate_id = a.conversation_id AND c.kind = 'conversation'))
-    ORDER BY a.aggregate_id LIMIT {_PAGE}"""
-_TURNS = f"""{_INDEX} LEFT JOIN {{events}} e ON e.originator_id = a.aggregate_id AND e.originator_version = 1
-    WHERE a.conversation_id = ? AND a.kind = 'turn' ORDER BY e.notification_id"""
-_UNINDEXED = f"""SELECT originator_id FROM (SELECT DISTINCT originator_id FROM {{events}}) e
-    WHERE NOT EXISTS (SELECT 1 FROM {{aggregates}} WHERE aggregate_id = e.originator_id) LIMIT {_PAGE}"""
 
 
 class _Broken(Exception):
@@ -35,50 +30,46 @@ class _Broken(Exception):
 
 
 class LogCheck:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._bodies: Cache[str, Body] = Cache(_RECENT_BODIES)
-        self._queued: dict[str, bool] = {}
-        """The turns that the conversation in hand names, and whether it has each as finished."""
+    """Each batch reads whole conversations at one moment of the log, so turns and erasures may go on meanwhile."""
+
+    def __init__(self) -> None:
         self.events = 0
         self.turns = 0
+        self.done = False
+        self._after = ""
+        self._bodies: LRUCache[str, Body] = LRUCache(_RECENT_BODIES)
+        self._queued: dict[str, bool] = {}
+        """The turns that the conversation in hand names, and whether it has each as finished."""
 
-    def run(self) -> Iterator[list[str]]:
-        """The problems of one aggregate after another."""
-        after = ""
-        while found := self._index(_ALL_BUT_CONVERSATIONS_TURNS, after):
-            for after, identity in found.items():
-                self._queued = {}
-                yield self._check(after, identity)
-                if identity.kind == "conversation":
-                    yield from self._turns_of(after)
-        with self._store.reading() as sql:
-            unindexed = sql.rows(_UNINDEXED)
-        yield [f"{aggregate_id} has events, but no row in the index." for (aggregate_id,) in unindexed]
-        for lease in self._store.leases.unfinished():
-            yield self._stray_lease(lease.operation_id)
+    def next_batch(self, rows: Rows) -> list[str]:
+        self._rows = rows
+        found, enough = rows.roots(self._after, _AGGREGATES_A_BATCH), self.events + _EVENTS_A_BATCH
+        self.done = not found
+        problems = list(self._strays()) if self.done else []
+        for self._after, identity in found.items():
+            self._queued = {}
+            problems += self._problems(self._after, identity)
+            if identity.kind == "conversation":
+                problems += self._turns_of(self._after)
+            if self.events >= enough:
+                break
+        return problems
 
-    def _turns_of(self, conversation_id: str) -> Iterator[list[str]]:
-        turns = self._index(_TURNS, conversation_id)
+    def _turns_of(self, conversation_id: str) -> Iterator[str]:
+        turns = self._rows.turns_of(conversation_id)
         missing = [operation_id for operation_id in self._queued if operation_id not in turns]
-        yield [f"Conversation {conversation_id}: its turn {operation_id} is missing." for operation_id in missing]
+        yield from (f"Conversation {conversation_id}: its turn {operation_id} is missing." for operation_id in missing)
         for operation_id, identity in turns.items():
-            yield self._check(operation_id, identity)
+            yield from self._problems(operation_id, identity)
 
-    def _index(self, statement: str, key: str) -> dict[str, Identity]:
-        with self._store.reading() as sql:
-            return {row[0]: Identity(*row[1:]) for row in sql.rows(statement, [key])}
-
-    def _check(self, aggregate_id: str, identity: Identity) -> list[str]:
-        before = self.events
-        self.turns += identity.kind == "turn"
-        if not self._problems(aggregate_id, identity):
-            return []
-        # An erasure, or the end of a turn, may have come between two reads.
-        self.events, self._queued = before, self._queued if identity.kind == "turn" else {}
-        return self._problems(aggregate_id, self._store.identity(aggregate_id) or identity)
+    def _strays(self) -> Iterator[str]:
+        yield from (f"{aggregate_id} has events, but no row in the index." for aggregate_id in self._rows.unindexed())
+        for turn in (lease.operation_id for lease in self._rows.unfinished()):
+            if not self._rows.aggregates([turn]) or self._rows.read_many([turn], _ENDS):
+                yield f"Turn {turn}: it has a lease, but is over or unknown."
 
     def _problems(self, aggregate_id: str, identity: Identity) -> list[str]:
+        self.turns += identity.kind == "turn"
         check = {"turn": self._turn, "conversation": self._conversation}.get(identity.kind, self._other)
         problems: list[str] = []
         try:
@@ -91,20 +82,19 @@ class LogCheck:
     def _events(self, aggregate_id: str, identity: Identity) -> Iterator[Recorded]:
         """Its events, checked for what holds of every aggregate. An erased one gives none."""
         version, erased = 0, False
-        while page := self._store.read(aggregate_id, after=version, limit=_PAGE):
-            self.events += len(page)
-            for recorded in page:
-                version, kind = version + 1, recorded.event.type
-                if recorded.originator_version != version:
-                    raise _Broken(f"event {version} is missing")
-                if version == 1:
-                    erased = kind == "tombstone"
-                    if recorded.event.identity(aggregate_id) not in (identity, None):
-                        raise _Broken("its row in the index disagrees with its first event")
-                if kind not in _ANONYMOUS if erased else kind == "tombstone":
-                    raise _Broken(f"it is only partly erased, at event {version}")
-                if not erased:
-                    yield recorded
+        for recorded in self._rows.history(aggregate_id):
+            self.events += 1
+            version, kind = version + 1, recorded.event.type
+            if recorded.originator_version != version:
+                raise _Broken(f"event {version} is missing")
+            if version == 1:
+                erased = kind == "tombstone"
+                if recorded.event.identity(aggregate_id) not in (identity, None):
+                    raise _Broken("its row in the index disagrees with its first event")
+            if kind not in _ANONYMOUS if erased else kind == "tombstone":
+                raise _Broken(f"it is only partly erased, at event {version}")
+            if not erased:
+                yield recorded
         if not version:
             raise _Broken("it is in the index, but has no events")
 
@@ -114,8 +104,8 @@ class LogCheck:
         yield from ()
 
     def _conversation(self, conversation_id: str, events: Iterator[Recorded]) -> Iterator[str]:
-        conversation = Conversation.blank(conversation_id)
-        version, snapshot = self._store.load_snapshot(conversation_id) or (0, {})
+        conversation = Conversation(conversation_id)
+        version, snapshot = self._rows.load_snapshot(conversation_id) or (0, {})
         for recorded in events:
             conversation.apply(recorded)
             if isinstance(recorded.event, TurnQueuedEvent):
@@ -129,10 +119,10 @@ class LogCheck:
             yield f"it has a snapshot at version {version}, but no such event"
 
     def _turn(self, operation_id: str, events: Iterator[Recorded]) -> Iterator[str]:
-        turn = Turn.blank(operation_id)
+        turn = Turn(operation_id)
         for recorded in events:
             event = recorded.event
-            if broken := turn.broken_rule(event):
+            if broken := broken_rule(turn, event):
                 yield f"event {recorded.originator_version} ({event.type}) breaks a rule: {broken}"
             # An agent of the user's own may end with other words than it streamed. Ours, which logs replies, can't.
             if type(event) is ResponseCompleteEvent and turn.replies and event.text != turn.text:
@@ -145,33 +135,21 @@ class LogCheck:
         if turn.version and turn.status is None:
             if self._queued.get(operation_id):
                 yield "its conversation has it as finished, but it has no message_end"
-            elif not self._is_leased(operation_id) and not self._is_over(operation_id):
+            elif not self._rows.unfinished([operation_id]):
                 yield "it is unfinished and has no lease, so no worker will end it"
 
     def _request(
         self, reference: str, base: str | None, event: ModelRequestEvent | RequestObservedEvent, digest: str
     ) -> Iterator[str]:
         old = self._bodies.get(base) if base else {}
-        if old is None and base and (logged := follow_chain(self._store, base)):
+        if old is None and base and (logged := follow_chain(self._rows, base)):
             old = logged.body
         if old is None:
             yield f"the request of attempt {event.attempt} builds on {base}, which is missing or damaged"
             return
         try:
             body = request_patch.apply(old, event.patch or {})
-            self._bodies.put(reference, body)
-            checked_json(self._store, body, digest, str(event.attempt))
+            self._bodies[reference] = body
+            checked_json(self._rows, body, digest, str(event.attempt))
         except (StoreError, LookupError, TypeError):
             yield f"the request of attempt {event.attempt} does not match its digest"
-
-    def _is_leased(self, operation_id: str) -> bool:
-        with self._store.reading() as sql:
-            return bool(sql.rows("SELECT 1 FROM {leases} WHERE operation_id = ?", [operation_id]))
-
-    def _is_over(self, operation_id: str) -> bool:
-        return not self._store.identity(operation_id) or bool(self._store.read(operation_id, types=_ENDS, limit=1))
-
-    def _stray_lease(self, operation_id: str) -> list[str]:
-        # In this order, since a turn's end takes its lease along.
-        stray = self._is_over(operation_id) and self._is_leased(operation_id)
-        return [f"Turn {operation_id}: it has a lease, but is over or unknown."] if stray else []

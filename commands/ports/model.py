@@ -6,10 +6,10 @@ from decimal import Decimal
 from typing import Any, Protocol, runtime_checkable
 
 from turnlog.domain.content import Message, Part
-from turnlog.domain.errors import TurnlogError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.internal import Match, Purpose
 from turnlog.domain.options import TurnOptions
+from turnlog.domain.turn.usage import TokenCounts
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,20 +45,6 @@ class Prepared:
 
 
 @dataclass(frozen=True, slots=True)
-class TokenCounts:
-    """An attempt's totals so far; later counts replace earlier ones. `input_tokens` includes cached ones."""
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-    cost_usd: Decimal | None = None
-    """Only where the provider itself says."""
-    final: bool = True
-    """False while the output count is still to come."""
-
-
-@dataclass(frozen=True, slots=True)
 class RequestSent:
     """The request left the SDK. `body` is what it really held, if that could be seen."""
 
@@ -77,29 +63,6 @@ class ModelReply:
 
 ModelItem = str | Event | TokenCounts | RequestSent | ModelReply
 """A `str` is a piece of the answer's text. Events are thinking and tool call deltas, notices and extensions."""
-
-
-class ModelError(TurnlogError):
-    """An attempt failed. The message reaches clients, so it holds no key."""
-
-    code = "model_error"
-
-    def __init__(self, message: str, *, retryable: bool = False, retry_after: float | None = None) -> None:
-        super().__init__(message)
-        self.retryable = retryable
-        self.retry_after = retry_after
-
-
-class RequestRejectedError(ModelError):
-    """The provider or model won't take this request's content, so the turn is left out of later history."""
-
-    code = "request_rejected"
-
-
-class ContextOverflowError(RequestRejectedError):
-    """The prompt is longer than the model takes."""
-
-    code = "context_overflow"
 
 
 @runtime_checkable

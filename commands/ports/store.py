@@ -1,38 +1,18 @@
-"""What the write side needs from a database."""
+"""What the write side needs from a database. Trouble is a `StoreUnavailableError`, `StoreFullError` or `StoreError`."""
 
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from turnlog.domain.events.base import Identity, Recorded
+from turnlog.commands.ports.admin import Admin, Lease
+from turnlog.domain.aggregate import Aggregate
+from turnlog.domain.events.base import Event, Identity, Logged, Recorded
 from turnlog.domain.owner import Owner
-from turnlog.projections.ports import Database, Sql
 
-
-class StoredRow(NamedTuple):
-    """An event exactly as it is stored, for export, import and erasure, which must keep what they don't understand."""
-
-    aggregate_id: str
-    version: int
-    topic: str
-    state: bytes
-
-
-class Lease(NamedTuple):
-    """An unfinished turn."""
-
-    operation_id: str
-    app: str
-    tenant_id: str
-    state: str
-    """`queued` behind another turn, `ready` for a worker, `running`, or `waiting` for an approval."""
-    worker: str | None
-    due: bool
-    """A worker may take it now."""
-    cancelled: bool
+A = TypeVar("A", bound=Aggregate)
 
 
 class PendingWork(NamedTuple):
-    """What a worker should look at."""
+    """What a worker finds when it polls."""
 
     due: bool
     due_and_cancelled: bool
@@ -44,50 +24,50 @@ class PendingWork(NamedTuple):
 class Leases(Protocol):
     """Who runs which turn. Appending a turn's events keeps its row; these calls only move its deadline."""
 
-    def reserve(
+    async def reserve(
         self, app: str, worker: str, seconds: float, *, limit: int, only: Collection[str] | None = None
     ) -> list[str]:
         """Take turns that are due, fairly between tenants. Each must still be claimed by an event."""
 
-    def renew(self, worker: str, operation_ids: Collection[str], seconds: float) -> set[str]:
-        """Extend leases, and give those that were extended."""
+    async def pending_work(self, app: str, worker: str) -> PendingWork: ...
 
-    def attention(self, app: str, worker: str) -> PendingWork: ...
+    async def unfinished(self, only: Collection[str] | None = None) -> list[Lease]: ...
 
-    def unfinished(self) -> list[Lease]: ...
+    def keep_alive(self, worker: str, operation_ids: Collection[str], seconds: float) -> dict[str, int]:
+        """Extend leases, and give the stored version of each turn whose lease could not be extended.
+
+        This blocks: the worker calls it from a thread, so that a blocked event loop does not cost the leases.
+        """
 
 
-class Store(Database, Protocol):
-    """The log. Every call blocks. Trouble is raised as `StoreUnavailableError`, `StoreFullError` or `StoreError`.
-
-    Beside `{events}` (notification_id, originator_id, originator_version, topic, state) stand the index
-    `{aggregates}` (aggregate_id, kind, tenant_id, user_id, conversation_id, lookup_key), `{snapshots}` and `{leases}`.
-    """
-
+class EventStore(Protocol):
     @property
     def leases(self) -> Leases: ...
+
+    @property
+    def admin(self) -> Admin: ...
 
     @property
     def location(self) -> str:
         """The DSN without its password, for messages."""
 
-    def append(self, events: Sequence[Recorded]) -> None:
-        """Commit events with their index rows and leases, all or none. Raises `VersionConflictError`."""
+    async def append(self, events: Sequence[Recorded]) -> None:
+        """Commit events with their index rows and leases, all or none. Only the writer calls this.
 
-    def append_rows(self, sql: Sql, rows: Sequence[StoredRow], *, leases: bool = True) -> None:
-        """Append inside a `writing` transaction, which then holds the log's lock until it ends."""
+        Raises `VersionConflictError` if a version or a key is taken, or if the parent of a fork or the attachment of a
+        message has been erased.
+        """
 
-    def lock_log(self, sql: Sql) -> None:
-        """Keep other writers from appending until this `writing` transaction ends."""
-
-    def holds(self, events: Sequence[Recorded]) -> bool:
+    async def holds(self, events: Sequence[Recorded]) -> bool:
         """Whether a commit of just these events went through, though its reply was lost."""
 
-    def encode(self, recorded: Recorded) -> StoredRow: ...
+    async def load(self, cls: type[A], aggregate_id: str, version: int | None = None) -> A | None:
+        """The aggregate now or at a version, whoever owns it. None if it is unknown, erased or of another kind."""
 
-    def decode(self, row: StoredRow) -> Recorded: ...
+    def save_snapshot(self, aggregate_id: str, version: int, state: dict[str, Any]) -> None:
+        """Replace the aggregate's snapshot in the background. It only saves time, so a failure is ignored."""
 
-    def read(
+    async def read(
         self,
         aggregate_id: str,
         *,
@@ -98,30 +78,25 @@ class Store(Database, Protocol):
     ) -> list[Recorded]:
         """An aggregate's events in order. With a `limit`, a page of large events is cut short."""
 
-    def read_many(self, aggregate_ids: Collection[str], types: Collection[str]) -> dict[str, list[Recorded]]: ...
+    async def read_many(self, aggregate_ids: Collection[str], types: Collection[str]) -> dict[str, list[Recorded]]: ...
 
-    def last(self, aggregate_id: str) -> Recorded | None: ...
+    async def event_at(self, reference: str) -> Event | None: ...
 
-    def position(self, aggregate_id: str, version: int) -> int | None:
+    async def last(self, aggregate_id: str) -> Recorded | None: ...
+
+    async def position(self, aggregate_id: str, version: int) -> int | None:
         """Where one event stands in the whole log."""
 
-    def changes(self, after: int) -> tuple[int, dict[str, int]]:
+    async def head(self) -> int:
+        """The position of the newest event."""
+
+    async def page(self, after: int, until: int, *, limit: int, types: Collection[str] | None = None) -> list[Logged]:
+        """The next events in `after < position <= until`. Only an empty page means that the range is done."""
+
+    async def changes(self, after: int) -> tuple[int, dict[str, int]]:
         """The newest position, and the newest version of each aggregate that changed after `after`."""
 
-    def identity(self, aggregate_id: str) -> Identity | None: ...
+    async def identity(self, aggregate_id: str) -> Identity | None: ...
 
-    def find(self, kind: str, owner: Owner, key: str) -> str | None:
+    async def find(self, kind: str, owner: Owner, key: str) -> str | None:
         """The id of the owner's aggregate with this key."""
-
-    def load_snapshot(self, aggregate_id: str) -> tuple[int, dict[str, Any]] | None: ...
-
-    def save_snapshot(self, aggregate_id: str, version: int, state: dict[str, Any]) -> None:
-        """Replace the aggregate's snapshot, unless it has been erased."""
-
-    def scrub_files(self, *, rewrite: bool = True) -> bool:
-        """After an erasure, overwrite what the database's own files still hold of it, and say whether that was done.
-
-        Only a `rewrite` of the whole file reaches every stale byte, and it holds up writers meanwhile.
-        """
-
-    def close(self) -> None: ...

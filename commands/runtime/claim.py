@@ -1,20 +1,15 @@
-"""What the parts of one running turn share."""
+"""A worker's hold on one turn."""
 
 import asyncio
-import traceback
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeVar
 
-from turnlog.commands.agent.context import TurnContext
 from turnlog.commands.ports.model import Model
+from turnlog.commands.runtime.conversations import Conversations
 from turnlog.commands.runtime.turn_buffer import TurnBuffer
-from turnlog.commands.services import Services
 from turnlog.domain.content import Message
 from turnlog.domain.conversation.aggregate import Conversation
-from turnlog.domain.events.internal import DiagnosticEvent
-from turnlog.domain.events.turn import NoticeEvent
-from turnlog.domain.text import clip, scrub
 from turnlog.domain.turn.aggregate import Turn
 
 T = TypeVar("T")
@@ -27,50 +22,42 @@ class DetachedContext:
     system: str
     messages: Sequence[Message]
     model: str | Model | None = None
-    use_tools: bool = True
 
 
-@dataclass
-class Running:
-    services: Services
-    buffer: TurnBuffer
-    conversation: Conversation
-    """As of this turn's last look."""
-    context: TurnContext
-    given: DetachedContext | None = None
-    context_limit: int | None = None
-    """Found by this turn, after the provider refused a longer prompt."""
-    attachments: dict[str, str] = field(default_factory=dict)
-    stopping: bool = False
-    """The answer's task was cancelled. `Task.cancelling` can't say so: a user's failed `TaskGroup` may leave it set."""
+class Claim:
+    """What the code that answers a turn writes to: the turn, through its buffer, and the turn's conversation."""
 
-    @property
-    def turn(self) -> Turn:
-        return self.buffer.turn
+    def __init__(
+        self,
+        buffer: TurnBuffer,
+        conversation: Conversation,
+        conversations: Conversations,
+        detached: DetachedContext | None,
+    ) -> None:
+        self.buffer = buffer
+        self.conversation = conversation
+        """As this turn last read or changed it."""
+        self.detached = detached
+        self.context_limit: int | None = None
+        """A context size that worked after the provider had refused a larger one. The conversation keeps it."""
+        self.stopping = False
+        """The answer's task was cancelled. `Task.cancelling` won't do: a user's failed `TaskGroup` leaves it set."""
+        self._conversations = conversations
 
     def stop_if_asked(self) -> None:
-        """For after users' code, which may have swallowed the cancellation."""
+        """Call this after users' code, which may have swallowed the cancellation."""
         if self.stopping:
             raise asyncio.CancelledError
 
-    def notice(self, code: str, message: str) -> None:
-        if message not in self.turn.notices:
-            self.buffer.add(NoticeEvent(code=code, message=message))
+    async def commit(self, command: Callable[[Turn, Conversation], T]) -> T:
+        """Run a command on the turn and its conversation as one commit, again if the conversation was stale."""
+        return await self.change_conversation(
+            lambda conversation: self.buffer.commit(lambda turn: command(turn, conversation), [conversation])
+        )
 
-    async def with_conversation(self, command: Callable[[Conversation], Awaitable[T]]) -> T:
-        """Run a command that commits the conversation together with events of this turn."""
-        seen = self.conversation
+    async def change_conversation(self, command: Callable[[Conversation], Awaitable[T]]) -> T:
+        async def run(conversation: Conversation) -> tuple[T, Conversation]:
+            return await command(conversation), conversation
 
-        async def remembering(conversation: Conversation) -> T:
-            nonlocal seen
-            seen = conversation
-            return await command(conversation)
-
-        result = await self.services.conversations.change(self.conversation.id, remembering)
-        self.conversation = seen
+        result, self.conversation = await self._conversations.change(self.conversation.id, run)
         return result
-
-
-def diagnostic(source: str, error: BaseException, tool_call_id: str | None = None) -> DiagnosticEvent:
-    detail = clip(scrub("".join(traceback.format_exception(error))), 4_000)
-    return DiagnosticEvent(source=source, detail=detail, tool_call_id=tool_call_id)

@@ -1,13 +1,16 @@
-"""Calling users' code, which may be sync or async, without blocking the event loop."""
+"""Threads and tasks: calling code that may block, and stopping it reliably."""
 
 import asyncio
 import contextlib
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable, Collection
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Collection, Coroutine
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
+
+_AGAIN_SECONDS = 1
 
 
 def is_async(function: Callable[..., Any]) -> bool:
@@ -20,7 +23,7 @@ async def call(function: Callable[..., Any], *arguments: Any) -> Any:
     return await call_off_loop(lambda: function(*arguments))
 
 
-async def call_off_loop(function: Callable[[], Any]) -> Any:
+async def call_off_loop(function: Callable[[], T | Awaitable[T]]) -> T:
     """Run a sync function in a daemon thread of its own.
 
     A thread can't be stopped, so one that hangs in a pool would starve other turns and keep the process from exiting.
@@ -45,14 +48,11 @@ async def call_off_loop(function: Callable[[], Any]) -> Any:
     result, error = await done
     if error is not None:
         raise error
-    return await result if inspect.isawaitable(result) else result
-
-
-_AGAIN_SECONDS = 1
+    return cast(T, await result if inspect.isawaitable(result) else result)
 
 
 async def cancel_all(tasks: Collection["asyncio.Task[Any]"]) -> None:
-    """Cancel, and again for as long as one goes on."""
+    """Cancel until all have ended. Before Python 3.12 `asyncio.wait_for`, which libraries use, can swallow a cancel."""
     running = set(tasks)
     while running:
         for task in running:
@@ -62,27 +62,16 @@ async def cancel_all(tasks: Collection["asyncio.Task[Any]"]) -> None:
 
 
 def stop_if_cancelled() -> None:
-    """For a loop that runs other people's code."""
+    """Raise a cancellation that a library has swallowed."""
     if (task := asyncio.current_task()) and task.cancelling():
         raise asyncio.CancelledError
 
 
-T = TypeVar("T")
-
-
-async def in_daemon_thread(call: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, but a call that hangs, on a server or on input, doesn't keep the program alive."""
-    outcome: Future[T] = Future()
-
-    def work() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(call())
-            except BaseException as error:
-                outcome.set_exception(error)
-
-    threading.Thread(target=work, daemon=True, name="turnlog-host").start()
-    return await asyncio.wrap_future(outcome)
+async def shielded(work: Coroutine[Any, Any, T]) -> T:
+    """Finish the work even if the caller is cancelled."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return await asyncio.shield(task)
 
 
 Checkpoint = Callable[[], None]
@@ -94,7 +83,7 @@ class _Cancelled(Exception):
 
 
 async def interruptible(work: Callable[[Checkpoint], T]) -> T:
-    """A cancelled call waits for the thread to roll back and clean up."""
+    """Run long blocking work in a thread. If cancelled, this waits for the thread to roll back and clean up."""
     cancelled = threading.Event()
 
     def checkpoint() -> None:

@@ -5,9 +5,11 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from turnlog.commands.cache import Cache
+from cachetools import LRUCache
+
+from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.clock import new_id
-from turnlog.commands.runtime.repository import CONFLICT_TRIES, Log, pause_after_conflict
+from turnlog.commands.runtime.repository import Repository
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import NotFoundError, TurnlogError, UnavailableError, VersionConflictError
 from turnlog.domain.owner import Owner
@@ -22,26 +24,26 @@ class ConversationGoneError(NotFoundError):
 
 
 class Conversations:
-    """Commands run on the last state that this process saw. If that was stale, the commit conflicts and they rerun."""
+    """Finds conversations by stream id, and caches them so that most commands need no read."""
 
-    def __init__(self, log: Log) -> None:
-        self._log = log
-        self._seen: Cache[str, Conversation] = Cache(200_000)
-        self._ids: Cache[tuple[Owner, str], str] = Cache(10_000)
+    def __init__(self, store: EventStore, repository: Repository) -> None:
+        self._store = store
+        self._repository = repository
+        self._seen: LRUCache[str, Conversation] = LRUCache(200_000, lambda conversation: 40 + len(conversation.entries))
+        self._ids: LRUCache[tuple[Owner, str], str] = LRUCache(10_000)
         self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
     async def load(self, conversation_id: str) -> Conversation:
         """As the log has it now."""
-        seen = self._seen.get(conversation_id)
-        conversation = await self._log.load(Conversation, conversation_id, seen and seen.copy())
+        conversation = await self._repository.load(Conversation, conversation_id)
         if conversation is None:
-            self._seen.drop(conversation_id)
+            self._seen.pop(conversation_id, None)
             raise ConversationGoneError("There is no such conversation.")
         self._keep(conversation)
         return conversation
 
     async def find(self, owner: Owner, stream_id: str) -> Conversation | None:
-        conversation_id = await self._log.call(self._log.store.find, Conversation.kind, owner, stream_id)
+        conversation_id = await self._store.find(Conversation.kind, owner, stream_id)
         try:
             return await self.load(conversation_id) if conversation_id else None
         except ConversationGoneError:
@@ -56,26 +58,23 @@ class Conversations:
         return await self.change_stream(owner, stream_id, self._saving(command), create=create)
 
     async def change(self, conversation_id: str, command: Command[T]) -> T:
+        """Try the cached state first. Only a commit proves it current, so any other outcome is tried on a fresh one."""
+
+        async def run(conversation: Conversation) -> T:
+            result = await command(conversation)
+            self._keep(conversation)
+            return result
+
         async with self._lock(conversation_id):
-            seen = self._seen.get(conversation_id)
-            for attempt in range(CONFLICT_TRIES):
-                guessing = seen is not None and attempt == 0
-                conversation = seen.copy() if seen and guessing else await self.load(conversation_id)
-                before = conversation.version
+            if seen := self._seen.get(conversation_id):
                 try:
-                    result = await command(conversation)
-                except VersionConflictError:
-                    await pause_after_conflict(attempt)
-                    continue
+                    result = await run(guess := seen.copy())
+                    if guess.version > seen.version:
+                        return result
                 except TurnlogError as error:
-                    if guessing and not isinstance(error, UnavailableError):
-                        continue  # No commit has vouched for the state that refused.
-                    raise
-                if guessing and conversation.version == before:
-                    continue
-                self._keep(conversation)
-                return result
-            raise VersionConflictError
+                    if isinstance(error, UnavailableError):
+                        raise
+            return await self._repository.execute(lambda: self.load(conversation_id), run)
 
     async def change_stream(
         self,
@@ -87,27 +86,30 @@ class Conversations:
         site_id: str | None = None,
         surely_new: bool = False,
     ) -> T:
+        """`change`, by stream id. `surely_new` skips the lookup, for an id that was made just now."""
         key = owner, stream_id
-        async with self._lock(key):
-            for attempt in range(CONFLICT_TRIES):
-                conversation_id = self._ids.get(key)
-                if conversation_id is None and (attempt or not surely_new):
-                    conversation_id = await self._log.call(self._log.store.find, Conversation.kind, owner, stream_id)
+
+        async def look_up() -> str | None:
+            return None if surely_new else self._ids.get(key) or await self._store.find(Conversation.kind, *key)
+
+        async def run(conversation_id: str | None) -> T:
+            if conversation_id:
+                self._ids[key] = conversation_id
                 try:
-                    if conversation_id:
-                        self._ids.put(key, conversation_id)
-                        return await self.change(conversation_id, command)
-                    if not create:
-                        raise NotFoundError(f"No conversation {stream_id!r}.")
-                    conversation = Conversation.open(new_id("cv"), owner, stream_id, site_id=site_id)
-                    result = await command(conversation)
-                except (VersionConflictError, ConversationGoneError):
-                    self._ids.drop(key)
-                    continue
-                if self._keep(conversation):
-                    self._ids.put(key, conversation.id)
-                return result
-            raise VersionConflictError
+                    return await self.change(conversation_id, command)
+                except ConversationGoneError:
+                    self._ids.pop(key, None)
+                    raise VersionConflictError from None  # The stream id is free again, or names a new one.
+            if not create:
+                raise NotFoundError(f"No conversation {stream_id!r}.")
+            conversation = Conversation.open(new_id("cv"), owner, stream_id, site_id=site_id)
+            result = await command(conversation)
+            if self._keep(conversation):
+                self._ids[key] = conversation.id
+            return result
+
+        async with self._lock(key):
+            return await self._repository.execute(look_up, run)
 
     def forget_all(self) -> None:
         self._seen.clear()
@@ -116,17 +118,18 @@ class Conversations:
     def _saving(self, command: Callable[[Conversation], T]) -> Command[T]:
         async def run(conversation: Conversation) -> T:
             result = command(conversation)
-            await self._log.save(conversation)
+            await self._repository.save(conversation)
             return result
 
         return run
 
     def _keep(self, conversation: Conversation) -> bool:
+        """Cache it, unless it has events that were never committed."""
         if conversation.pending_events:
             return False
         seen = self._seen.get(conversation.id)
         if seen is None or seen.version < conversation.version:
-            self._seen.put(conversation.id, conversation.copy(), 40 + len(conversation.entries))
+            self._seen[conversation.id] = conversation.copy()
         return True
 
     def _lock(self, key: Hashable) -> asyncio.Lock:

@@ -7,6 +7,9 @@ from typing import Any
 
 import structlog
 
+from turnlog.domain.events.internal import DiagnosticEvent
+from turnlog.domain.text import clip
+
 _bound: ContextVar[dict[str, str] | None] = ContextVar("turnlog_log_fields", default=None)
 
 
@@ -50,6 +53,12 @@ def get_logger() -> Logger:
 def bind_turn(tenant_id: str, stream_id: str, operation_id: str) -> None:
     """Name the turn in every line that this task and its children write."""
     _bound.set({"tenant_id": tenant_id, "stream_id": stream_id, "operation_id": operation_id})
+
+
+def diagnostic(source: str, error: BaseException, tool_call_id: str | None = None) -> DiagnosticEvent:
+    """A traceback as an event of the turn, where only operators see it and erasure reaches it."""
+    detail = clip("".join(traceback.format_exception(error)), 4_000)
+    return DiagnosticEvent(source=source, detail=detail, tool_call_id=tool_call_id)
 
 
 def describe(error: BaseException) -> str:

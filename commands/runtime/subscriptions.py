@@ -10,12 +10,12 @@ from collections import deque
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from itertools import islice
 
+from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.logger import describe, get_logger
-from turnlog.commands.runtime.repository import Log
 from turnlog.domain.errors import NotFoundError, StoreUnavailableError, TurnlogError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.turn import UserMessageEvent
-from turnlog.domain.owner import Owner
+from turnlog.domain.owner import Principal, may_see
 
 _RECENT = 32
 _PAGE = 500
@@ -23,7 +23,7 @@ _OUTAGE_SECONDS = 60
 
 
 class Feed:
-    """One turn's news."""
+    """What this process knows of one turn's newest events, and who waits for more."""
 
     __slots__ = ("ended", "error", "holders", "latest", "local", "opening", "reads", "recent", "waiters")
 
@@ -80,10 +80,10 @@ class Feed:
 
 
 class Subscriptions:
-    def __init__(self, log: Log, poll_seconds: float) -> None:
-        self._log = log
+    def __init__(self, store: EventStore, poll_seconds: float) -> None:
+        self._store = store
         self._poll_seconds = poll_seconds
-        self._subscriptions: dict[str, Feed] = {}
+        self._feeds: dict[str, Feed] = {}
         self._nudged = asyncio.Event()
         self._unsure: set[str] = set()
         """Turns that may have moved on before `follow` began to watch for them."""
@@ -91,7 +91,7 @@ class Subscriptions:
 
     def publish(self, events: Sequence[Recorded]) -> None:
         for recorded in events:
-            feed = self._subscriptions.get(recorded.originator_id)
+            feed = self._feeds.get(recorded.originator_id)
             if feed is not None:
                 feed.push(recorded)
 
@@ -99,18 +99,18 @@ class Subscriptions:
         self._nudged.set()
 
     def hold(self, operation_id: str) -> Feed:
-        feed = self._subscriptions.get(operation_id)
+        feed = self._feeds.get(operation_id)
         if feed is None:
-            feed = self._subscriptions[operation_id] = Feed()
+            feed = self._feeds[operation_id] = Feed()
         feed.holders += 1
         return feed
 
     def release(self, operation_id: str, *, runner: bool = False) -> None:
-        feed = self._subscriptions[operation_id]
+        feed = self._feeds[operation_id]
         feed.holders -= 1
         feed.local = feed.local and not runner
         if not feed.holders:
-            del self._subscriptions[operation_id]
+            del self._feeds[operation_id]
         elif runner and not feed.ended:
             self._watch(operation_id)
 
@@ -121,27 +121,27 @@ class Subscriptions:
         finally:
             self.release(operation_id)
 
-    async def opening(self, operation_id: str, owner: Owner | None) -> Recorded:
-        """A turn's first event. Another owner's turn is an unknown one; an operator passes None."""
-        feed = self._subscriptions.get(operation_id) if isinstance(operation_id, str) else None
+    async def opening(self, operation_id: str, principal: Principal) -> Recorded:
+        """A turn's first event. Raises `NotFoundError` if the turn is unknown, or not the principal's."""
+        feed = self._feeds.get(operation_id) if isinstance(operation_id, str) else None
         opening = feed and feed.opening
         if opening is None and isinstance(operation_id, str) and operation_id.isascii():
-            opening = next(iter(await self._log.call(self._log.store.read, operation_id, until=1)), None)
+            opening = next(iter(await self._store.read(operation_id, until=1)), None)
         message = opening and opening.event
-        if opening and isinstance(message, UserMessageEvent) and owner in (None, (message.tenant_id, message.user_id)):
+        if opening and isinstance(message, UserMessageEvent) and may_see(principal, message.owner):
             return opening
         raise NotFoundError(f"No turn {operation_id!r}.")
 
     async def batches(
-        self, operation_id: str, owner: Owner | None, after: int = 0
+        self, operation_id: str, principal: Principal, after: int = 0
     ) -> AsyncGenerator[tuple[Recorded, list[Recorded]], None]:
         """The turn's first event with each run of its events after `after`, internal ones too, until its last."""
-        opening = await self.opening(operation_id, owner)
+        opening = await self.opening(operation_id, principal)
         with self.holding(operation_id) as feed:
             feed.opening = opening
             if not feed.local and not feed.ended and feed.holders == 1:
                 self._watch(operation_id)
-                if last := await self._log.call(self._log.store.last, operation_id):
+                if last := await self._store.last(operation_id):
                     feed.push(last)
             while True:
                 behind = feed.latest - after
@@ -152,7 +152,8 @@ class Subscriptions:
                 elif feed.ended:
                     return
                 elif error := feed.error or self._closed:
-                    raise error.with_traceback(None)  # Or it would gather every subscriber's frames.
+                    # The error is shared, and its traceback would gather every subscriber's frames.
+                    raise error.with_traceback(None)
                 else:
                     if not feed.local and not feed.recent:
                         self._watch(operation_id)  # Only its version is known, and not whether that was the last.
@@ -169,12 +170,12 @@ class Subscriptions:
         """Watch the log for turns that other processes run, while any of them has a subscriber here."""
         position: int | None = None
         while True:
-            watching = any(not feed.local and not feed.ended for feed in self._subscriptions.values())
+            watching = any(not feed.local and not feed.ended for feed in self._feeds.values())
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._poll_seconds if watching else None):
                     await self._nudged.wait()
             self._nudged.clear()
-            if not any(not feed.local and not feed.ended for feed in self._subscriptions.values()):
+            if not any(not feed.local and not feed.ended for feed in self._feeds.values()):
                 position = None
                 self._unsure.clear()
                 continue
@@ -186,7 +187,7 @@ class Subscriptions:
 
     def close(self) -> None:
         self._closed = StoreUnavailableError("The application closed before the turn ended. Subscribe again.")
-        for feed in self._subscriptions.values():
+        for feed in self._feeds.values():
             feed.wake()
 
     def _watch(self, operation_id: str) -> None:
@@ -194,25 +195,22 @@ class Subscriptions:
         self._nudged.set()
 
     async def _look(self, position: int | None) -> int:
-        store, unsure = self._log.store, set(self._unsure)
+        unsure = set(self._unsure)
         if position is None:
-            unsure.update(name for name, feed in self._subscriptions.items() if not feed.local)
-
-        def look() -> tuple[int, dict[str, int], list[Recorded | None]]:
-            head, versions = (store.head(), {}) if position is None else store.changes(position)
-            return head, versions, [store.last(name) for name in unsure]
+            unsure.update(name for name, feed in self._feeds.items() if not feed.local)
 
         self._unsure -= unsure
         try:
-            head, versions, lasts = await self._log.call(look)
+            head, versions = (await self._store.head(), {}) if position is None else await self._store.changes(position)
+            lasts = [await self._store.last(name) for name in unsure]
         except BaseException:
             self._unsure |= unsure
             raise
         for last in lasts:
-            if last and (feed := self._subscriptions.get(last.originator_id)):
+            if last and (feed := self._feeds.get(last.originator_id)):
                 self._learn(feed, last)
         for operation_id, version in versions.items():
-            feed = self._subscriptions.get(operation_id)
+            feed = self._feeds.get(operation_id)
             if feed is not None and not feed.local:
                 feed.advance(version)
         return head
@@ -235,7 +233,7 @@ class Subscriptions:
         give_up_at = asyncio.get_running_loop().time() + _OUTAGE_SECONDS
         while True:
             try:
-                page = await self._log.call(self._log.store.read, operation_id, after=after, limit=_PAGE)
+                page = await self._store.read(operation_id, after=after, limit=_PAGE)
             except StoreUnavailableError:
                 if self._closed or not feed.holders or asyncio.get_running_loop().time() > give_up_at:
                     raise

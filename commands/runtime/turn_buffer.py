@@ -1,28 +1,27 @@
-"""A running turn's way into the log."""
+"""Buffers a running turn's events until the writer commits them."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from turnlog.commands.runtime.clock import now
-from turnlog.commands.runtime.repository import Log, stamped
+from turnlog.commands.runtime.deltas import TEXT, Block, DeltaMerger, Merged, as_piece
+from turnlog.commands.runtime.repository import Repository, stamped
 from turnlog.commands.runtime.writer import Unit
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.errors import UnavailableError, VersionConflictError
 from turnlog.domain.events.base import Event, Recorded
-from turnlog.domain.events.turn import TextDeltaEvent, ThinkingDeltaEvent, ToolCallDeltaEvent
-from turnlog.domain.text import scrub
+from turnlog.domain.events.turn import DELTAS
 from turnlog.domain.turn.aggregate import Turn
 
-Block = tuple[str, str, str | None]
-"""Deltas merge while these stay the same: their type, and a tool call's id and name."""
+T = TypeVar("T")
 
-_TEXT: Block = (TextDeltaEvent.type, "", None)
-_THINKING: Block = (ThinkingDeltaEvent.type, "", None)
-_DELTAS = frozenset({TextDeltaEvent, ThinkingDeltaEvent, ToolCallDeltaEvent})
 _LARGEST_DELTA = 64 * 2**10
 _BUFFER = 2**20
-_EVENT_COST = 200
+_DELTA_COST = 200
+_EVENT_COST = 1_000
+"""Rough bytes in memory, counted against `_BUFFER`."""
 
 
 class BufferClosedError(UnavailableError):
@@ -30,7 +29,7 @@ class BufferClosedError(UnavailableError):
 
 
 @dataclass(slots=True)
-class _Joint:
+class _JointCommit:
     """Events of the turn that count only if other aggregates' commit with them."""
 
     draft: Turn
@@ -39,25 +38,26 @@ class _Joint:
 
 
 class TurnBuffer:
-    """Buffers one turn's events for the writer. Deltas stay plain strings until they are merged into an event."""
+    """Give the turn its commands through `execute` or `commit`, and never keep `turn` across an `await`: a commit with
+    other aggregates replaces the object.
 
-    def __init__(self, turn: Turn, log: Log, lost: Callable[[Exception], None]) -> None:
+    A conflict on the turn itself is never retried. It means that another worker has the turn, and closes the buffer.
+    """
+
+    def __init__(self, turn: Turn, repository: Repository, on_lost: Callable[[Exception], None]) -> None:
         self.turn = turn
-        """With all that was added, committed or not."""
+        """With every event so far, committed or not, but for deltas that are still merging."""
         self.error: Exception | None = None
         self.crowded = False
         """The buffer is full: the producer must `sync`."""
-        self._log = log
-        self.on_lost: Callable[[Exception], None] | None = lost
-        self._block: Block | None = None
-        self._pieces: list[str] = []
-        self._block_size = 0
-        self._block_at = 0
-        self._half_pair: tuple[Block, str] | None = None
-        self._kinds_seen: set[str] = set()
+        self.on_lost: Callable[[Exception], None] | None = on_lost
+        self._repository = repository
+        self._writer = repository.writer
+        self._deltas = DeltaMerger()
+        self._kinds_seen: set[type[Event]] = set()
         self._buffered = 0
         self._unsent: list[Recorded] = []
-        self._joint: _Joint | None = None
+        self._joint: _JointCommit | None = None
         self._in_flight = False
         self._hurry = False
         self._durable = turn.version
@@ -65,47 +65,69 @@ class TurnBuffer:
 
     @property
     def newest_version(self) -> int:
-        """The highest that this journal may have written."""
+        """The highest that this buffer may have written."""
         return (self._joint.draft if self._joint else self.turn).version
 
-    def text(self, piece: str, block: Block = _TEXT) -> None:
-        if block != self._block:
+    def text(self, piece: str, block: Block = TEXT) -> None:
+        if block != self._deltas.block:
             self._open(block)
-        self._pieces.append(piece)
-        self._block_size += len(piece) + 1
-        if self._block_size >= _LARGEST_DELTA:
-            self._seal()
+        if self._deltas.add(piece) >= _LARGEST_DELTA:
+            self._stream(self._deltas.take())
             self._send()
 
-    def add(self, event: Event, *, more_to_come: bool = False) -> None:
-        """Raises `RuleError`. While tools run in parallel, use `commit` or `settled` first."""
-        if type(event) is TextDeltaEvent:
-            self.text(event.text)
-        elif type(event) is ThinkingDeltaEvent:
-            self.text(event.text, _THINKING)
-        elif type(event) is ToolCallDeltaEvent:
-            self.text(event.args_delta, (event.type, event.tool_call_id, event.tool_name))
+    def take(self, item: str | Event | None) -> None:
+        """Add what `AgentOutput` has read."""
+        if not item:
+            return
+        if isinstance(item, str):
+            self.text(item)
+        elif type(item) in DELTAS:
+            self.text(*as_piece(item))
         else:
-            self.seal()
-            self.turn.record(event, now())
+            self.execute(lambda turn: turn.accept(item))
+
+    def execute(self, command: Callable[[Turn], T], *, more_to_come: bool = False) -> T:
+        """Run a command, whose events go to the writer. While tools run in parallel, use `commit` instead."""
+        self.seal()
+        before = self.turn.version
+        result = command(self.turn)
+        if count := self.turn.version - before:
+            self._unsent += stamped([self.turn])
             self._kinds_seen.clear()
-            self._count(_EVENT_COST * 5)
-            if more_to_come:
-                self._log.writer.soon(self)
-            else:
-                self._send()
+            self._count(count * _EVENT_COST)
+            self._writer.soon(self) if more_to_come else self._send()
+        return result
+
+    async def commit(self, command: Callable[[Turn], T], aggregates: Sequence[Aggregate] = ()) -> T:
+        """`execute`, once no other commit is under way.
+
+        With `aggregates`, it waits until their events and the command's are durable together. If one of them was stale,
+        it raises `VersionConflictError` and leaves the turn as it was.
+        """
+        await self.settled()
+        self._check()
+        if not aggregates:
+            return self.execute(command)
+        self.seal()
+        result = command(draft := self.turn.copy())
+        if events := stamped([*aggregates, draft]):
+            joint = self._joint = _JointCommit(draft, events, asyncio.get_running_loop().create_future())
+            self._kinds_seen.clear()
+            self._send()
+            if not await asyncio.shield(joint.result):
+                self._check()
+                raise VersionConflictError
+            self._repository.snapshot(aggregates, events)
+        return result
 
     def seal(self) -> None:
         """Make the deltas so far part of `turn`."""
-        self._seal()
-        if self._half_pair:
-            self._open(self._half_pair[0])
-            self._seal(hold_half_pair=False)
+        self._stream(self._deltas.take_all())
 
     async def sync(self) -> None:
         """Wait until all that was added is durable."""
         await self.settled()
-        self._seal()
+        self._stream(self._deltas.take())
         if self.error is None and self._durable < self.turn.version:
             waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
             self._waiters.append((self.turn.version, waiter))
@@ -118,32 +140,6 @@ class TurnBuffer:
         while self._joint:
             await asyncio.shield(self._joint.result)
 
-    async def commit(self, events: Sequence[Event], aggregates: Sequence[Aggregate] = ()) -> None:
-        """Add events, all or none. With other aggregates, wait for the commit, and raise if one of those was stale."""
-        await self.settled()
-        self._check()
-        if len(events) == 1 and not aggregates and type(events[0]) not in _DELTAS:
-            return self.add(events[0])
-        self.seal()
-        self._unsent += self.turn.take_events()
-        draft, moment = self.turn.copy(), now()
-        for event in events:
-            draft.record(event, moment)
-        self._kinds_seen.clear()
-        self._send()
-        before = [aggregate.version - len(aggregate.pending_events) for aggregate in aggregates]
-        others = stamped(aggregates)
-        if not others:
-            self.turn = draft
-            return self._count(_EVENT_COST * 5 * len(events))
-        joint = self._joint = _Joint(draft, others + draft.take_events(), asyncio.get_running_loop().create_future())
-        if not await asyncio.shield(joint.result):
-            self._check()
-            raise VersionConflictError
-        for aggregate, version in zip(aggregates, before, strict=True):
-            self._log.snapshot_if_due(aggregate, version)
-        return None
-
     def close(self, error: Exception) -> None:
         """Write nothing more."""
         if self.error is None:
@@ -154,23 +150,24 @@ class TurnBuffer:
                 self.on_lost(error)
 
     def drain(self) -> Unit | None:
+        """For the writer: what is pending."""
         if self._in_flight or self.error:
             self._hurry = True
             return None
         joint = self._joint
         if joint is None:
             try:
-                self._seal()
+                self._stream(self._deltas.take())
             except Exception as error:  # This runs in the writer's task, which must outlive any one turn.
                 self.close(error)
                 return None
-        own, self._unsent = self._unsent + self.turn.take_events(), []
+        own, self._unsent = self._unsent, []
         if not own and not joint:
             return None
         self._in_flight, self._hurry, self._buffered, self.crowded = True, False, 0, False
         return Unit(own + joint.events if joint else own, lambda error: self._done(own, joint, error))
 
-    def _done(self, own: list[Recorded], joint: _Joint | None, error: Exception | None) -> None:
+    def _done(self, own: list[Recorded], joint: _JointCommit | None, error: Exception | None) -> None:
         self._in_flight = False
         if error is None:
             if joint:
@@ -188,46 +185,30 @@ class TurnBuffer:
             self._send()
 
     def _open(self, block: Block) -> None:
-        self._seal()
-        if self._half_pair:
-            held, self._half_pair = self._half_pair, None
-            self._block, self._pieces = held[0], [held[1]]
-            if held[0] != block:
-                self._seal(hold_half_pair=False)
-        self._block, self._block_at = block, now()
+        """The first delta of its kind is shown at once, and later ones wait to be merged."""
+        self._stream(self._deltas.open(block, now()))
         if block[0] in self._kinds_seen:
-            self._log.writer.within_window(self)
-            return
-        self._kinds_seen.add(block[0])
-        if self.turn.replies:
-            self._log.writer.soon(self)
+            self._writer.within_window(self)
+        elif self.turn.replies:
+            self._writer.soon(self)
         else:
             self._send()
+        self._kinds_seen.add(block[0])
 
-    def _seal(self, *, hold_half_pair: bool = True) -> None:
-        block = self._block
-        if block is None:
-            return
-        text = "".join(self._pieces)
-        self._block, self._pieces, self._block_size = None, [], 0
-        if hold_half_pair and "\ud800" <= text[-1:] <= "\udbff":  # Some servers cut an emoji between two chunks.
-            text, self._half_pair = text[:-1], (block, text[-1])
-        text = scrub(text)
-        if block[0] == ToolCallDeltaEvent.type:
-            event: Event = ToolCallDeltaEvent(tool_call_id=block[1], tool_name=block[2], args_delta=text)
-        elif text:
-            event = TextDeltaEvent(text=text) if block == _TEXT else ThinkingDeltaEvent(text=text)
-        else:
-            return
-        self.turn.record(event, self._block_at)
-        self._count(len(text) + _EVENT_COST)
+    def _stream(self, deltas: list[Merged]) -> None:
+        for event, at, size in deltas:
+            self.turn.stream(event)
+            [recorded] = self.turn.collect_events()
+            recorded.at = at
+            self._unsent.append(recorded)
+            self._count(size + _DELTA_COST)
 
     def _count(self, size: int) -> None:
         self._buffered += size
         self.crowded = self._buffered >= _BUFFER
 
     def _send(self) -> None:
-        self._log.writer.now(self)
+        self._writer.now(self)
 
     def _settle(self, committed: bool) -> None:
         joint, self._joint = self._joint, None

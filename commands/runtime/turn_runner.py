@@ -1,65 +1,83 @@
-"""One worker's time with one turn: from its claim until it ends, waits, is handed over or is lost."""
+"""Runs one turn on one worker: from its claim until it ends, waits, is handed over or is lost."""
 
 import asyncio
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
+from typing import Literal, Protocol
 
-from turnlog.commands.agent.context import TurnContext
-from turnlog.commands.agent.loop import answer
-from turnlog.commands.runtime.claim import DetachedContext, Running
-from turnlog.commands.runtime.ending import Ending, abandon_attempt, end_turn, ending_after, failed
-from turnlog.commands.runtime.logger import bind_turn, describe, get_logger
+from turnlog.commands.runtime.claim import Claim, DetachedContext
+from turnlog.commands.runtime.conversations import Conversations
+from turnlog.commands.runtime.logger import bind_turn, describe, diagnostic, get_logger
+from turnlog.commands.runtime.repository import Repository
+from turnlog.commands.runtime.subscriptions import Feed
 from turnlog.commands.runtime.turn_buffer import BufferClosedError, TurnBuffer
-from turnlog.commands.services import Services
+from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import StoreUnavailableError, TurnlogError, VersionConflictError
-from turnlog.domain.events.internal import TurnReleasedEvent
-from turnlog.domain.events.turn import TurnWaitingEvent
+from turnlog.domain.events.base import Event
+from turnlog.domain.events.turn import Status
 from turnlog.domain.turn.aggregate import Turn
+from turnlog.domain.turn.steps import End, Wait
+from turnlog.domain.turn.usage import TokenCounts
 
 Stop = Literal["cancel", "release", "lost"]
 
-_MOST_LOST_WORKERS = 3
 _UNWIND_SECONDS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Effects:
+    """Events for the turn, and other aggregates whose pending events commit with them, all or none."""
+
+    events: Sequence[Event] = ()
+    aggregates: Sequence[Aggregate] = ()
+
+
+class Answerer(Protocol):
+    """What the runtime needs from `commands/agent/`."""
+
+    async def answer(self, claim: Claim) -> Wait | End:
+        """Go on with the turn from whatever state it is in."""
+
+    def price(self, model_id: str, counts: TokenCounts) -> Decimal | None: ...
+
+    async def closing_effects(self, turn: Turn, status: Status) -> Effects: ...
 
 
 class TurnRunner:
     def __init__(
-        self, services: Services, turn: Turn, conversation: Conversation, given: DetachedContext | None
+        self,
+        turn: Turn,
+        conversation: Conversation,
+        detached: DetachedContext | None,
+        *,
+        repository: Repository,
+        conversations: Conversations,
+        answerer: Answerer,
+        feed: Feed,
     ) -> None:
-        self.parking = False
-        self._services = services
+        self.buffer = TurnBuffer(turn, repository, self._lost)
+        self.leaving = False
+        """It is giving up its lease, so the turn may come due again before this runner has gone."""
+        self._claim = Claim(self.buffer, conversation, conversations, detached)
+        self._answerer = answerer
+        self._feed = feed
         self._stop: Stop | None = "cancel" if turn.id in conversation.cancels else None
         self._woken = asyncio.Event()
-        opening = turn.opening
-        context = TurnContext(
-            tenant_id=opening.tenant_id,
-            user_id=opening.user_id,
-            stream_id=opening.stream_id,
-            operation_id=turn.id,
-            metadata=opening.model_copy(deep=True).metadata if opening.metadata else {},
-            message=opening.text,
-            attachments=opening.attachments,
-            mentions=opening.mentions,
-            options=opening.options,
-            site_id=opening.site_id or conversation.site_id,
-            domain=opening.domain,
-            detached=opening.detached,
-            conversation_id=conversation.id,
-            last_model_id=conversation.model,
-        )
-        self.buffer = TurnBuffer(turn, services.log, self._lost)
-        self._running = Running(services, self.buffer, conversation, context, given)
 
     def stop(self, why: Stop) -> None:
         if self._stop is None or why == "lost" or (why == "cancel" and self._stop == "release"):
             self._stop = why
         self._woken.set()
 
-    async def drive(self) -> None:
-        context = self._running.context
-        bind_turn(context.tenant_id, context.stream_id, context.operation_id)
+    async def run(self) -> None:
+        opening = self.buffer.turn.opening
+        bind_turn(opening.tenant_id, opening.stream_id, self.buffer.turn.id)
         try:
-            await self._drive()
+            if end := await self._run_to_end():
+                await self._close(end)
         except BufferClosedError:
             pass
         except Exception as error:
@@ -67,101 +85,119 @@ class TurnRunner:
             get_logger().error("turn_abandoned", error=describe(error))
             self.buffer.close(error)
         finally:
-            # These two close cycles, which would keep each turn until the garbage collector's slowest pass.
-            self.buffer.on_lost, self._running.context = None, context
+            # This is a reference cycle, which would keep each turn until the garbage collector's slowest pass.
+            self.buffer.on_lost = None
 
-    async def _drive(self) -> None:
-        running = self._running
-        ending: Ending | None = None
-        if running.turn.lost_workers >= _MOST_LOST_WORKERS and self._stop is None:
-            ending = failed("worker_lost", f"{_MOST_LOST_WORKERS} workers died or stalled while running this turn.")
-        elif self._stop is None:
-            abandon_attempt(running)
-        while ending is None:
-            ending = None if self._stop else await self._answer()
+    async def _run_to_end(self) -> End | None:
+        """None where this worker leaves the turn unfinished."""
+        step: Wait | End | None = (
+            None if self._stop else self.buffer.execute(lambda turn: turn.recover(self._answerer.price))
+        )
+        while not isinstance(step, End):
+            step = None if self._stop else await self._answer()
             if self._stop == "lost":
                 return None
-            if ending is None and self._stop == "release" and running.given is None:
-                return await self._release()
-            if ending is None and self._stop:
-                ending = Ending("cancelled")
-            if ending is None and await self._park():
+            if isinstance(step, End):
+                break
+            if self._stop == "release" and self._claim.detached is None:
+                await self._release()
                 return None
-        while True:
-            try:
-                await end_turn(running, ending)
-            except StoreUnavailableError:
-                if self._stop == "lost":
-                    return None
-                await asyncio.sleep(0.2)
-            else:
-                return get_logger().debug("turn_ended", status=running.turn.status, model=running.turn.model)
+            if self._stop:
+                return End("cancelled")
+            if step and await self._park(step):
+                return None
+        return step
 
-    async def _answer(self) -> Ending | None:
-        """In a task of its own, so that stopping it never interrupts the turn's closing."""
+    async def _answer(self) -> Wait | End | None:
+        """None if it was stopped. It has a task of its own, so that stopping it never interrupts the turn's closing."""
 
-        async def work() -> Ending | BaseException | None:
+        async def work() -> Wait | End | BaseException:
             try:
-                return await answer(self._running)
+                return await self._answerer.answer(self._claim)
             except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
                 raise
             except BaseException as error:  # Such as `sys.exit` or `pytest.fail`, which must end the turn too.
                 return error
 
-        task = asyncio.create_task(work(), name=f"turnlog-answer-{self._running.turn.id}")
+        task = asyncio.create_task(work(), name=f"turnlog-answer-{self.buffer.turn.id}")
         task.add_done_callback(lambda _: self._woken.set())
         try:
             while not (task.done() or self._stop):
                 self._woken.clear()
                 await self._woken.wait()
         finally:
-            self._running.stopping = task.cancel()
+            self._claim.stopping = task.cancel()
         if not task.done():
             await asyncio.wait([task], timeout=_UNWIND_SECONDS)
             if task.cancel():  # Something swallowed the first.
                 await asyncio.wait([task], timeout=_UNWIND_SECONDS / 3)
         await self.buffer.settled()
-        if not task.done() or task.cancelled():
-            return None if self._stop else ending_after(self._running, RuntimeError("The agent cancelled itself."))
-        result = task.result()
+        result = task.result() if task.done() and not task.cancelled() else RuntimeError("The agent cancelled itself.")
         if not isinstance(result, BaseException):
             return result
-        if self._stop:
-            return None
         if isinstance(result, StoreUnavailableError):
-            # Not the turn's fault: hand it over, and it goes on when the database is back.
-            self.stop("release")
-            return None
-        return ending_after(self._running, result)
+            self.stop("release")  # It is not the turn's fault, so the turn goes on when the database is back.
+        return None if self._stop else self._fail(result)
 
-    async def _park(self) -> bool:
-        running = self._running
+    def _fail(self, error: BaseException) -> End:
+        if isinstance(error, TurnlogError):
+            get_logger().info("turn_failed", code=error.code)
+        else:
+            get_logger().error("turn_failed", error=describe(error))
+            self.buffer.take(diagnostic("turn", error))
+        return self.buffer.execute(lambda turn: turn.end_after(error))
 
-        async def park(conversation: Conversation) -> bool:
-            waiting = running.turn.undecided
-            if not conversation.park(waiting):
-                return False
-            deadlines = [when for call_id in waiting if (when := running.turn.approvals[call_id].expires_at)]
-            event = TurnWaitingEvent(tool_call_ids=tuple(waiting), until=min(deadlines, default=None))
-            await running.buffer.commit([event], [conversation])
-            return True
+    async def _park(self, wait: Wait) -> bool:
+        """False if a decision or a cancel came first."""
 
-        self.parking = True
-        self.parking = await running.with_conversation(park)
-        if running.turn.id in running.conversation.cancels:
+        def park(turn: Turn, conversation: Conversation) -> bool:
+            if parked := conversation.park(wait.call_ids):
+                turn.wait()
+            return parked
+
+        self.leaving = True
+        self.leaving = await self._claim.commit(park)
+        if self.buffer.turn.id in self._claim.conversation.cancels:
             self.stop("cancel")
-        return self.parking
+        return self.leaving
 
     async def _release(self) -> None:
-        self.parking = True
-        abandon_attempt(self._running)
-        self.buffer.add(TurnReleasedEvent())
+        self.leaving = True
+        self.buffer.execute(lambda turn: turn.release(self._answerer.price))
         await self.buffer.sync()
+
+    async def _close(self, end: End) -> None:
+        self.buffer.seal()
+        while self._stop != "lost":
+            try:
+                await self._claim.change_conversation(partial(self._commit_end, end))
+            except StoreUnavailableError:
+                await asyncio.sleep(0.2)
+            else:
+                get_logger().debug("turn_ended", status=self.buffer.turn.status, model=self.buffer.turn.model)
+                return
+
+    async def _commit_end(self, end: End, conversation: Conversation) -> None:
+        """The closing events, the features' effects and the next turn's wake-up are one commit."""
+        cancelled = self.buffer.turn.id in conversation.cancels
+        effects = await self._answerer.closing_effects(self.buffer.turn, end.status_given(cancelled))
+
+        def close(turn: Turn) -> None:
+            price, answers = self._answerer.price, conversation.answers
+            turn.close(end, price=price, cancel_requested=cancelled, answers=answers, events=effects.events)
+            conversation.finish(
+                turn.id,
+                in_history=end.in_history,
+                model=turn.model if turn.proves_model else None,
+                request_base=turn.request_reference,
+                context_limit=self._claim.context_limit if turn.proves_model else None,
+            )
+
+        await self.buffer.commit(close, [conversation, *effects.aggregates])
 
     def _lost(self, error: Exception) -> None:
         self.stop("lost")
         if isinstance(error, VersionConflictError):
-            get_logger().warning("turn_taken_over", operation_id=self._running.turn.id)
+            get_logger().warning("turn_taken_over", operation_id=self.buffer.turn.id)
         elif isinstance(error, TurnlogError):
-            with self._services.subscriptions.holding(self._running.turn.id) as feed:
-                feed.fail(error)
+            self._feed.fail(error)

@@ -5,20 +5,25 @@ import contextlib
 import contextvars
 import os
 import threading
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+from turnlog.commands.ports.store import Leases
 from turnlog.commands.runtime.claim import DetachedContext
-from turnlog.commands.runtime.clock import new_id, now
+from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.runtime.concurrency import cancel_all
+from turnlog.commands.runtime.config import Config
+from turnlog.commands.runtime.conversations import Conversations
 from turnlog.commands.runtime.logger import describe, get_logger
-from turnlog.commands.runtime.turn_runner import TurnRunner
-from turnlog.commands.services import Services
+from turnlog.commands.runtime.repository import Repository
+from turnlog.commands.runtime.subscriptions import Subscriptions
+from turnlog.commands.runtime.turn_runner import Answerer, TurnRunner
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import StoreUnavailableError, TurnlogError, VersionConflictError
 from turnlog.domain.events.base import Recorded
-from turnlog.domain.events.internal import TurnClaimedEvent
 from turnlog.domain.turn.aggregate import Turn
+from turnlog.domain.wake_ups import wake_ups
 
 _POLL_SECONDS = 0.1
 _CLAIMS_AT_ONCE = 32
@@ -26,18 +31,33 @@ _HANDOVER_SECONDS = 5
 
 
 class Worker:
-    def __init__(self, services: Services, *, own_only: bool = False) -> None:
+    def __init__(
+        self,
+        config: Config,
+        leases: Leases,
+        repository: Repository,
+        conversations: Conversations,
+        subscriptions: Subscriptions,
+        answerer: Answerer,
+        *,
+        own_only: bool = False,
+    ) -> None:
         self.id = new_id(f"w{os.getpid()}", 6)
-        self.runs: dict[str, TurnRunner] = {}
-        self.given: dict[str, DetachedContext] = {}
-        self.own: set[str] | None = set() if own_only else None
+        self.runners: dict[str, TurnRunner] = {}
+        self._detached: dict[str, DetachedContext] = {}
+        self._own: set[str] | None = set() if own_only else None
         """If set, the only turns that it takes."""
         self.accepting = False
-        self._services = services
-        self._config = services.config
+        self._config = config
+        self._leases = leases
+        self._repository = repository
+        self._conversations = conversations
+        self._subscriptions = subscriptions
+        self._answerer = answerer
         self._loop = asyncio.get_running_loop()
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._promised = 0
+        """Places set aside for turns whose claim is not durable yet."""
         self._backlog = False
         self._nudged = asyncio.Event()
         self._stopped = threading.Event()
@@ -49,38 +69,35 @@ class Worker:
         # A thread, so that a tool which blocks the event loop for a while does not cost every turn its lease.
         threading.Thread(target=self._renew, name="turnlog-leases", daemon=True).start()
 
-    def claim_event(self) -> TurnClaimedEvent:
-        return TurnClaimedEvent(worker=self.id, lease_ms=int(self._config.lease_seconds * 1000))
+    @contextmanager
+    def admitting(self, turn: Turn, conversation: Conversation, detached: DetachedContext | None) -> Iterator[None]:
+        """Goes around the commit of a new turn. If the turn can run here at once, its claim joins that commit."""
+        mine = len(conversation.queue) == 1 and self.accepting and not self._backlog and self._room() > 0
+        if mine:
+            self._claim(turn)
+        if detached:
+            self._detached[turn.id] = detached
+        if self._own is not None:
+            self._own.update(conversation.queue)  # With those ahead, in case their process has died.
+        self._promised += mine
+        try:
+            with self._subscriptions.holding(turn.id) as feed:
+                feed.local = mine
+                yield
+                if mine:
+                    self._launch(turn, conversation.copy())
+        except BaseException:
+            self._detached.pop(turn.id, None)
+            raise
+        finally:
+            self._promised -= mine
 
-    def promise(self) -> bool:
-        """Set a place aside for a turn that starts here, unless others are waiting for one. Follow with `unpromise`."""
-        free = self.accepting and not self._backlog and self._room() > 0
-        self._promised += free
-        return free
-
-    def unpromise(self) -> None:
-        self._promised -= 1
-
-    def launch(self, turn: Turn, conversation: Conversation) -> None:
-        """TurnRunner a turn whose claim is durable."""
-        self._services.subscriptions.hold(turn.id).local = True
-        run = self.runs[turn.id] = TurnRunner(self._services, turn, conversation, self.given.get(turn.id))
-        self._spawn(turn.id, self._drive(turn.id, run))
-
-    def notice(self, events: Sequence[Recorded], *, elsewhere: bool = False) -> None:
+    def notice(self, events: Sequence[Recorded]) -> None:
         """React to a commit, this process's or another's, without waiting for the next poll."""
-        for recorded in events:
-            event: Any = recorded.event
-            match event.type:
-                case "cancel_requested" if event.operation_id in self.runs:
-                    self.runs[event.operation_id].stop("cancel")
-                    self.nudge()  # It may be parking.
-                case "cancel_requested" | "approval_answered" | "turn_released":
-                    self.nudge()
-                case "turn_finished" if event.successor:
-                    self.nudge()
-                case "turn_queued" if elsewhere and event.first:
-                    self.nudge()
+        for wake_up in wake_ups(events):
+            if wake_up.cause == "cancelled" and (runner := self.runners.get(wake_up.operation_id)):
+                runner.stop("cancel")
+            self.nudge()
 
     def nudge(self) -> None:
         self._nudged.set()
@@ -90,11 +107,11 @@ class Worker:
         self.accepting = False
         await self._wait(drain_seconds)
         for why, seconds in (("release", _HANDOVER_SECONDS), ("lost", 1)):
-            for run in list(self.runs.values()):
+            for runner in list(self.runners.values()):
                 if why == "release":
-                    run.stop("release")
+                    runner.stop("release")
                 else:
-                    run.buffer.close(StoreUnavailableError("The application closed before the turn ended."))
+                    runner.buffer.close(StoreUnavailableError("The application closed before the turn ended."))
             await self._wait(seconds)
         self._stopped.set()
         await cancel_all([*self._tasks.values(), *([self._poller] if self._poller else [])])
@@ -106,6 +123,24 @@ class Worker:
 
     def _room(self) -> int:
         return self._config.max_running_turns - len(self._tasks) - self._promised
+
+    def _claim(self, turn: Turn) -> None:
+        turn.claim(self.id, int(self._config.lease_seconds * 1000))
+
+    def _launch(self, turn: Turn, conversation: Conversation) -> None:
+        """TurnRunner a turn whose claim is durable."""
+        feed = self._subscriptions.hold(turn.id)
+        feed.local = True
+        runner = self.runners[turn.id] = TurnRunner(
+            turn,
+            conversation,
+            self._detached.get(turn.id),
+            repository=self._repository,
+            conversations=self._conversations,
+            answerer=self._answerer,
+            feed=feed,
+        )
+        self._spawn(turn.id, self._drive(turn.id, runner))
 
     def _spawn(self, operation_id: str, work: Coroutine[Any, Any, None]) -> None:
         # An empty context: a turn must not depend on the request that happened to start it in this process.
@@ -120,16 +155,16 @@ class Worker:
 
         task.add_done_callback(done)
 
-    async def _drive(self, operation_id: str, run: TurnRunner) -> None:
+    async def _drive(self, operation_id: str, runner: TurnRunner) -> None:
         try:
-            await run.drive()
+            await runner.run()
         finally:
-            del self.runs[operation_id]
-            self._services.subscriptions.release(operation_id, runner=True)
-            if run.buffer.turn.status:
-                self.given.pop(operation_id, None)
-                if self.own is not None:
-                    self.own.discard(operation_id)
+            del self.runners[operation_id]
+            self._subscriptions.release(operation_id, runner=True)
+            if runner.buffer.turn.status:
+                self._detached.pop(operation_id, None)
+                if self._own is not None:
+                    self._own.discard(operation_id)
 
     async def _poll(self) -> None:
         while True:
@@ -144,59 +179,57 @@ class Worker:
                     await self._nudged.wait()
 
     async def _look(self) -> None:
-        log, leases, config = self._services.log, self._services.store.leases, self._config
-        attention = await log.call(leases.attention, config.name, self.id)
-        for operation_id in attention.cancelled:
-            if run := self.runs.get(operation_id):
-                run.stop("cancel")
-        self._backlog = attention.due and self.own is None
-        room = max(min(self._room(), _CLAIMS_AT_ONCE), attention.due_and_cancelled)
-        if not (attention.due and self.accepting and room > 0):
+        leases, config = self._leases, self._config
+        work = await leases.pending_work(config.name, self.id)
+        for operation_id in work.cancelled:
+            if runner := self.runners.get(operation_id):
+                runner.stop("cancel")
+        self._backlog = work.due and self._own is None
+        room = max(min(self._room(), _CLAIMS_AT_ONCE), work.due_and_cancelled)
+        if not (work.due and self.accepting and room > 0):
             return
-        only = None if self.own is None else list(self.own)
+        only = None if self._own is None else list(self._own)
         self._promised += room
         try:
-            reserved = await log.call(leases.reserve, config.name, self.id, config.lease_seconds, limit=room, only=only)
+            reserved = await leases.reserve(config.name, self.id, config.lease_seconds, limit=room, only=only)
         finally:
             self._promised -= room
         for operation_id in reserved:
-            run, task = self.runs.get(operation_id), self._tasks.get(operation_id)
+            runner, task = self.runners.get(operation_id), self._tasks.get(operation_id)
             # A turn of our own comes due when an outage let its lease lapse. Reserving has renewed it.
-            if task is None or (run and (run.parking or run.buffer.error)):
-                self._spawn(operation_id, self._claim(operation_id, task))
+            if task is None or (runner and (runner.leaving or runner.buffer.error)):
+                self._spawn(operation_id, self._take_over(operation_id, task))
         if len(reserved) == room:
             self.nudge()
         else:
             self._backlog = False
 
-    async def _claim(self, operation_id: str, previous: asyncio.Task[None] | None) -> None:
-        log = self._services.log
+    async def _take_over(self, operation_id: str, previous: asyncio.Task[None] | None) -> None:
         if previous:
             await asyncio.wait([previous])
         try:
-            turn = await log.load(Turn, operation_id)
+            turn = await self._repository.load(Turn, operation_id)
             if turn is None or turn.status:
                 return
             # A conflict means that the old owner is alive after all, or that another worker came first.
-            turn.record(self.claim_event(), now())
-            await log.save(turn)
-            self.launch(turn, await self._services.conversations.load(turn.opening.conversation_id))
+            self._claim(turn)
+            await self._repository.save(turn)
+            self._launch(turn, await self._conversations.load(turn.opening.conversation_id))
         except TurnlogError as error:
             get_logger().info("claim_failed", operation_id=operation_id, code=error.code)
 
     def _renew(self) -> None:
-        store, seconds = self._services.store, self._config.lease_seconds
+        seconds = self._config.lease_seconds
         while not self._stopped.wait(seconds / 4) and not self._loop.is_closed():
-            held = list(self.runs)
+            held = list(self.runners)
             try:
-                for operation_id in set(held) - store.leases.renew(self.id, held, seconds) if held else ():
-                    if last := store.last(operation_id):
-                        self._loop.call_soon_threadsafe(self._fence, operation_id, last.originator_version)
+                for lost in self._leases.keep_alive(self.id, held, seconds).items() if held else ():
+                    self._loop.call_soon_threadsafe(self._fence, *lost)
             except Exception as error:
                 get_logger().debug("renewal_failed", error=describe(error))
 
     def _fence(self, operation_id: str, stored_version: int) -> None:
         """Stop a turn that another worker has written to, even if ours is silent and would not meet the conflict."""
-        run = self.runs.get(operation_id)
-        if run and stored_version > run.buffer.newest_version:
-            run.buffer.close(VersionConflictError(frozenset([operation_id])))
+        runner = self.runners.get(operation_id)
+        if runner and stored_version > runner.buffer.newest_version:
+            runner.buffer.close(VersionConflictError(frozenset([operation_id])))

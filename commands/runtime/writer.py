@@ -4,11 +4,10 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Protocol
 
-from turnlog.commands.ports.store import Store
+from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.logger import describe, get_logger
 from turnlog.domain.errors import StoreFullError, StoreUnavailableError, VersionConflictError
 from turnlog.domain.events.base import Recorded
@@ -17,6 +16,9 @@ _CALLER_PATIENCE_SECONDS = 1.5
 _SOON_SECONDS = 0.005
 _EARLY = 0.25
 """Deltas may leave this share of the window early, to join a commit that is happening anyway."""
+
+CommitListener = Callable[[Sequence[Recorded], float], None]
+"""Takes the events of each commit of this process, and its seconds. It runs on the event loop, so it must be quick."""
 
 
 @dataclass(slots=True)
@@ -31,22 +33,22 @@ class Unit:
     """The connection broke during a try, which may have gone through."""
 
 
-class Source(Protocol):
+class Producer(Protocol):
     def drain(self) -> Unit | None:
         """What is pending. Asked at the last moment, so that deltas merge while the writer is busy."""
 
 
 class GroupWriter:
-    def __init__(self, store: Store, window: float, committed: Callable[[Sequence[Recorded], float], None]) -> None:
+    def __init__(self, store: EventStore, window: float, listeners: Sequence[CommitListener]) -> None:
+        """`window` is how many seconds a delta may wait for others to merge with."""
         self.window = window
         self._store = store
-        self._committed = committed
+        self._listeners = listeners
         self._loop = asyncio.get_running_loop()
-        self._thread = ThreadPoolExecutor(1, "turnlog-writer")
         self._units: list[Unit] = []
-        self._urgent: dict[Source, None] = {}
-        self._soon: dict[Source, asyncio.TimerHandle] = {}
-        self._deadlines: deque[tuple[float, Source]] = deque()
+        self._urgent: dict[Producer, None] = {}
+        self._soon: dict[Producer, asyncio.TimerHandle] = {}
+        self._deadlines: deque[tuple[float, Producer]] = deque()
         self._timer: asyncio.TimerHandle | None = None
         self._wake = asyncio.Event()
         self._closing = False
@@ -63,39 +65,46 @@ class GroupWriter:
             if not result.done():
                 result.set_exception(error) if error else result.set_result(None)
 
-        # Counted from the outage's start, or callers who queue for one conversation would each wait it out in turn.
+        # Counted from the outage's start. Otherwise callers queued on one conversation would each wait in full.
         since = self._failing_since if self._failures else self._loop.time()
         self._units.append(Unit(events, done, give_up_at=since + _CALLER_PATIENCE_SECONDS))
         self._wake.set()
         await result
 
-    def now(self, source: Source) -> None:
-        if timer := self._soon.pop(source, None):
+    def announce(self, events: Sequence[Recorded], seconds: float) -> None:
+        """Tell the listeners of a commit. Import and erasure, which have transactions of their own, call this too."""
+        for listener in self._listeners:
+            try:
+                listener(events, seconds)
+            except Exception as error:
+                get_logger().warning("on_commit_failed", error=describe(error))
+
+    def now(self, producer: Producer) -> None:
+        if timer := self._soon.pop(producer, None):
             timer.cancel()
-        self._urgent[source] = None
+        self._urgent[producer] = None
         self._wake.set()
 
-    def soon(self, source: Source) -> None:
-        """Too soon to notice, and late enough to share a commit with what follows at once."""
-        if source not in self._soon:
-            self._soon[source] = self._loop.call_later(min(_SOON_SECONDS, self.window), self.now, source)
+    def soon(self, producer: Producer) -> None:
+        """Commit within 5 ms, so that events which follow immediately share the transaction."""
+        if producer not in self._soon:
+            self._soon[producer] = self._loop.call_later(min(_SOON_SECONDS, self.window), self.now, producer)
 
-    def within_window(self, source: Source) -> None:
+    def within_window(self, producer: Producer) -> None:
         if not self.window:
-            return self.now(source)
-        self._deadlines.append((self._loop.time() + self.window, source))
+            return self.now(producer)
+        self._deadlines.append((self._loop.time() + self.window, producer))
         return self._arm()
 
     async def aclose(self) -> None:
         """Commit what is pending, if the database is there."""
         self._closing = True
-        for source in list(self._soon):
-            self.now(source)
+        for producer in list(self._soon):
+            self.now(producer)
         self._wake.set()
         await self._task
         if self._timer:
             self._timer.cancel()
-        self._thread.shutdown(wait=False)
 
     def _arm(self) -> None:
         if self._timer is None and self._deadlines:
@@ -117,36 +126,36 @@ class GroupWriter:
                 await self._wake.wait()
 
     def _gather(self) -> list[Unit]:
-        units, sources, self._units, self._urgent = self._units, self._urgent, [], {}
+        units, producers, self._units, self._urgent = self._units, self._urgent, [], {}
         horizon = self._loop.time() + self.window * (1 if self._closing else _EARLY)
         while self._deadlines and self._deadlines[0][0] <= horizon:
-            sources[self._deadlines.popleft()[1]] = None
-        return units + [unit for source in sources if (unit := source.drain())]
+            producers[self._deadlines.popleft()[1]] = None
+        return units + [unit for producer in producers if (unit := producer.drain())]
 
     async def _commit(self, units: list[Unit]) -> None:
         events = [recorded for unit in units for recorded in unit.events]
         began = time.perf_counter()
         try:
-            await self._loop.run_in_executor(self._thread, self._append, events, len(units) == 1 and units[0].in_doubt)
+            await self._append(events, len(units) == 1 and units[0].in_doubt)
         except StoreUnavailableError as error:
             await self._wait_out(units, error)
         except Exception as error:
             await self._isolate(units, error)
         else:
             self._failures = 0
-            self._committed(events, time.perf_counter() - began)
+            self.announce(events, time.perf_counter() - began)
             for unit in units:
                 unit.done(None)
 
-    def _append(self, events: list[Recorded], in_doubt: bool) -> None:
+    async def _append(self, events: list[Recorded], in_doubt: bool) -> None:
         try:
-            self._store.append(events)
+            await self._store.append(events)
         except VersionConflictError:
-            if not (in_doubt and self._store.holds(events)):
+            if not (in_doubt and await self._store.holds(events)):
                 raise
 
     async def _isolate(self, units: list[Unit], error: Exception) -> None:
-        """Find whose fault it is, and commit the others."""
+        """Find the units that made a commit fail, and commit the others."""
         if len(units) == 1 or isinstance(error, StoreFullError):
             if not isinstance(error, VersionConflictError):
                 get_logger().info("commit_failed", error=describe(error))

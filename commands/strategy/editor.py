@@ -41,7 +41,7 @@ class StrategyEditor:
         self._backend: SearchBackend | None = None
         self.has_built = False
         self.pushed: Pushed | None = None
-        """Hand it to the next bench if this one's commit conflicts, or the site would get a second strategy."""
+        """Hand it to the next editor if this one's commit conflicts, or the site would get a second strategy."""
         self.companions: list[Aggregate] = []
         """Other aggregates that commit with the strategy."""
         self.conversation_id = context.conversation_id

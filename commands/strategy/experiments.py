@@ -22,7 +22,7 @@ from turnlog.domain.strategy.events import ExperimentRecordedEvent
 from turnlog.domain.strategy.experiment import Experiment
 from turnlog.domain.strategy.id_lists import read_ids
 from turnlog.domain.strategy.id_lists.tokens import unique
-from turnlog.domain.text import nests_deeper_than, scrub, scrub_deep
+from turnlog.domain.text import nests_deeper_than, scrub
 from turnlog.projections.ports import ReadModels
 from turnlog.projections.strategies import queries
 from turnlog.projections.strategies.views import ExperimentView
@@ -114,7 +114,7 @@ class Experiments:
             return experiment if result_ids is None else experiment.scored(_ids(result_ids, "the result ids"))
 
         recorded = self._recorded(await asyncio.to_thread(make), None)
-        await self._repository.log.save(recorded)
+        await self._repository.save(recorded)
         return await self.get(recorded.id)
 
     async def get(self, experiment_id: str) -> ExperimentView:
@@ -137,7 +137,7 @@ class Experiments:
         if folds := experiment.cross_validation:
             experiment = experiment.model_copy(update={"cross_validation": folds.against(experiment.metrics)})
         # One event is its whole life, so it needs no aggregate class of its own.
-        aggregate = Aggregate.blank(experiment.id)
+        aggregate = Aggregate(experiment.id)
         aggregate.emit(
             ExperimentRecordedEvent(**self._owner._asdict(), conversation_id=conversation_id, experiment=experiment)
         )
@@ -151,7 +151,7 @@ def _checked(positives: Controls, negatives: Controls, **fields: Any) -> Experim
         "positive_controls": _ids(positives, "the positive controls"),
         "negative_controls": _ids(negatives, "the negative controls"),
     }
-    given = scrub_deep({name: value for name, value in fields.items() if value is not None})
+    given = scrub({name: value for name, value in fields.items() if value is not None})
     try:
         experiment = Experiment.model_validate({**given, **controls, "id": str(uuid.uuid4())})
         # Through JSON and back, so that it equals what the log will give.

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 from turnlog.commands.agent.context import ToolContext
-from turnlog.commands.agent.tools import ToolOutput
 from turnlog.commands.strategy.repository import StrategyRepository
 from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.events.base import Event
@@ -19,7 +18,8 @@ from turnlog.domain.strategy.extractors import AnyExtractor, ProtocolEvent, Resu
 from turnlog.domain.strategy.plans import read_snapshot
 from turnlog.domain.strategy.state import StrategyState
 from turnlog.domain.strategy.views import present, snapshot_view
-from turnlog.domain.text import nests_deeper_than, scrub_deep
+from turnlog.domain.text import nests_deeper_than
+from turnlog.domain.turn.tool_calls import ToolOutput
 
 DEEPEST_PAYLOAD = 60
 _LARGE_RESULT = 64 * 2**10
@@ -101,4 +101,4 @@ def _logged(event: ProtocolEvent) -> Event:
     if nests_deeper_than(event["data"], DEEPEST_PAYLOAD):
         message = f"A {event['type']} event was left out, as it nests more than {DEEPEST_PAYLOAD} deep."
         return NoticeEvent(code="event_too_deep", message=message)
-    return ExtensionEvent(name=event["type"], payload=scrub_deep(event["data"]))
+    return ExtensionEvent(name=event["type"], payload=event["data"])

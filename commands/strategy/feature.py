@@ -1,29 +1,41 @@
-"""A fork's strategy."""
+"""How strategies take part in turns, forks, edits and erasure."""
 
-from turnlog.commands.ports.store import Store
-from turnlog.commands.runtime.repository import Log
+from collections.abc import Sequence
+
+from turnlog.commands.agent.hooks import Hooks, Moment
+from turnlog.commands.agent.models import Setup
+from turnlog.commands.strategy.extraction import Extraction
+from turnlog.commands.strategy.mentions import Mentions
+from turnlog.commands.strategy.repository import StrategyRepository
+from turnlog.commands.strategy.tools import STRATEGY_DOMAIN, strategy_domain
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.conversation.aggregate import Conversation
+from turnlog.domain.strategy.extractors import AnyExtractor
 from turnlog.domain.strategy.strategy import Strategy, strategy_id_of
 
 
-async def fork_strategy(log: Log, parent_conversation_id: str, position: int, fork: Conversation) -> list[Aggregate]:
-    """What to commit with a fork: a copy of the parent's strategy as it was at a position of the log, if it had one."""
-    parent = await log.load(Strategy, strategy_id_of(parent_conversation_id))
-    if parent is not None:
-        parent = await log.call(_as_of, log.store, parent, position)
-    return [parent.fork(fork.id, fork.owner, fork.stream_id)] if parent and not parent.erased else []
+class StrategyFeature:
+    def __init__(self, strategies: StrategyRepository, mentions: Mentions, extractors: Sequence[AnyExtractor]) -> None:
+        self._strategies = strategies
+        self._mentions = mentions
+        self._extraction = Extraction(strategies, extractors)
 
+    def install(self, hooks: Hooks, setup: Setup) -> None:
+        setup.domains[STRATEGY_DOMAIN] = strategy_domain(self._strategies, self._extraction)
+        hooks.on_result.append(self._extraction.on_result)
+        hooks.context.append(self._mentions.turn_context)
+        hooks.on_fork.append(self._copy)
+        hooks.on_rewind.append(self._restore)
+        hooks.derived_ids[Strategy.kind] = strategy_id_of
 
-def _as_of(store: Store, latest: Strategy, position: int) -> Strategy | None:
-    low, high = 0, latest.version
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if (store.position(latest.id, middle) or 0) <= position else (low, middle - 1)
-    if low == latest.version:
-        return latest
-    strategy = Strategy.blank(latest.id)
-    while strategy.version < low and (page := store.read(latest.id, after=strategy.version, until=low, limit=500)):
-        for recorded in page:
-            strategy.apply(recorded)
-    return strategy if low else None
+    async def _copy(self, moment: Moment, fork: Conversation) -> Sequence[Aggregate]:
+        parent = await self._strategies.as_of(moment)
+        return [parent.fork(fork.id, fork.owner, fork.stream_id)] if parent else []
+
+    async def _restore(self, moment: Moment, conversation: Conversation) -> Sequence[Aggregate]:
+        strategy = await self._strategies.load(conversation.id)
+        if strategy is None:
+            return []
+        earlier = await self._strategies.as_of(moment)
+        strategy.restore(earlier.state if earlier else None)
+        return [strategy]

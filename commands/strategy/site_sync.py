@@ -38,7 +38,7 @@ class SiteSync:
         editor.strategy.record_link(remote.link)
         conversation.rename(editor.state.name)
         editor.strategy.mark(title=conversation.title, is_saved=remote.is_saved)
-        await self._repository.log.save(conversation, editor.strategy)
+        await self._repository.save(conversation, editor.strategy)
         return conversation.stream_id
 
     async def adopt_all(self, site_id: str | None) -> None:

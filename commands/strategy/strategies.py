@@ -10,12 +10,11 @@ from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.strategy.editor import StrategyEditor
 from turnlog.commands.strategy.repository import StrategyRepository
 from turnlog.domain.conversation.aggregate import Conversation
-from turnlog.domain.errors import InvalidInputError, NotFoundError
+from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.owner import Owner, check_name
 from turnlog.domain.strategy.errors import StrategyNotFoundError, quoted
 from turnlog.domain.strategy.plans import read_graph
 from turnlog.domain.strategy.state import LOCAL_SITE, site_or_none
-from turnlog.domain.text import scrub
 from turnlog.projections.ports import ReadModels
 from turnlog.projections.strategies import queries
 from turnlog.projections.strategies.views import StrategyView
@@ -46,7 +45,7 @@ class Strategies:
             )
         else:
             check_numbers(version=version)
-            moment = await self._repository.log.call(self._moment, check_name("as_of", as_of), version)
+            moment = await self._repository.moment_of(owner, check_name("as_of", as_of), version)
             view = await self._read_models.query(
                 "strategies", lambda sql: queries.strategy_as_of(sql, owner, conversation_id, *moment)
             )
@@ -92,7 +91,7 @@ class Strategies:
         if editor.state.heading.name:
             conversation.rename(editor.state.heading.name)
             editor.strategy.mark(title=conversation.title)
-        await self._repository.log.save(conversation, editor.strategy)
+        await self._repository.save(conversation, editor.strategy)
         return await self.get(conversation.stream_id)
 
     async def update(
@@ -138,15 +137,6 @@ class Strategies:
         _, records = await self._repository.edit(self._owner, strategy_id, lambda editor: editor.records(step_id, None))
         return [record["id"] for record in records]
 
-    def _moment(self, operation_id: str, version: int | None) -> tuple[str, int]:
-        """The conversation that ran a turn, and the position of one of its events. This blocks."""
-        store = self._repository.log.store
-        identity, last = store.identity(operation_id), store.last(operation_id)
-        if not identity or not last or identity.kind != "turn" or identity.owner != self._owner:
-            raise NotFoundError(f"No turn {quoted(operation_id)}.")
-        version = last.originator_version if version is None else min(max(version, 1), last.originator_version)
-        return identity.conversation_id or "", store.position(operation_id, version) or 0
-
 
 async def _apply(
     editor: StrategyEditor, plan: Mapping[str, Any] | None, name: str | None, description: str | None
@@ -154,7 +144,6 @@ async def _apply(
     """As one edit, so that one undo takes it back."""
     if not all(text is None or isinstance(text, str) for text in (name, description)):
         raise InvalidInputError("A strategy's name and description are text.")
-    name, description = name and scrub(name), description and scrub(description)
     if plan is None:
         editor.strategy.rename(name, description)
         return

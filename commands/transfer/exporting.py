@@ -1,119 +1,47 @@
 """Which events an export holds, read in the log's order at one moment. Every call blocks."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from typing import cast
 
-from turnlog.adapters.store.admin import COLUMNS, REQUEST, Rows, batches
-from turnlog.commands.erasure.erase import check_whose
 from turnlog.commands.erasure.shared_turns import attachments_of
-from turnlog.commands.ports.store import Store, StoredRow
+from turnlog.commands.ports.admin import Rows, StoredRow
 from turnlog.domain.errors import InvalidInputError, NotFoundError
-from turnlog.domain.events.base import parse_reference, reference
+from turnlog.domain.events.base import is_reference, parse_reference, reference
 from turnlog.domain.events.conversation import ConversationOpenedEvent
 from turnlog.domain.events.internal import ModelRequestEvent
-from turnlog.domain.owner import check_name
-from turnlog.projections.ports import Row, Sql
+from turnlog.domain.events.turn import MessageEndEvent
+from turnlog.domain.owner import check_name, check_whose
 
 _END = 2**62
-_PAGE = 1_000
-_PAGE_BYTES = 2 * 2**20
-_AGGREGATES_A_PAGE = 10_000
-_AGGREGATES_A_READ = 50
-_CHUNK = 1_024
 
 
-@contextmanager
-def exported(
-    store: Store, subject: str | None, tenant_id: str | None, user_id: str | None
-) -> Iterator[Iterator[list[StoredRow]]]:
-    """The pages of an export. What can be refused is refused on entering, before anything has been written."""
+def exported_pages(
+    rows: Rows, subject: str | None, tenant_id: str | None, user_id: str | None, background_kinds: Collection[str]
+) -> Iterator[list[StoredRow]]:
+    """What can be refused is refused by this call, before any page is read or written."""
     check_whose(tenant_id, user_id)
-    named = {name: value for name, value in (("tenant_id", tenant_id), ("user_id", user_id)) if value is not None}
-    with store.reading() as sql:
-        rows, chosen = Rows(store, sql), _Positions(sql)
-        if subject is not None:
-            _choose_story(rows, chosen, _find(rows, check_name("The id", subject), named))
-        elif named:
-            _choose_owned(sql, chosen, named)
-        yield _pages(sql, chosen.sizes() if subject is not None or named else _all_sizes(sql))
+    if subject is None:
+        return rows.pages_owned_by(tenant_id, user_id)
+    return rows.pages_of(_parts(rows, _find(rows, check_name("The id", subject), tenant_id, user_id), background_kinds))
 
 
-class _Positions:
-    """A set of positions, at a bit each."""
-
-    def __init__(self, sql: Sql) -> None:
-        self._sql = sql
-        self._chunks: defaultdict[int, int] = defaultdict(int)
-
-    def add(self, aggregate_ids: Iterable[str], until: int = _END) -> None:
-        statement = "SELECT notification_id FROM {events} WHERE notification_id + 0 <= ? AND originator_id IN (...)"
-        for batch in batches(aggregate_ids, _AGGREGATES_A_READ):
-            for (position,) in self._sql.rows_in(statement, batch, [until]):
-                self._chunks[position // _CHUNK] |= 1 << position % _CHUNK
-
-    def sizes(self) -> Iterator[list[Row]]:
-        positions = (
-            chunk * _CHUNK + offset
-            for chunk, bits in sorted(self._chunks.items())
-            for offset in range(bits.bit_length())
-            if bits >> offset & 1
-        )
-        statement = "SELECT notification_id, length(state) FROM {events} WHERE notification_id IN (...) ORDER BY 1"
-        return (self._sql.rows_in(statement, batch) for batch in batches(positions, _PAGE))
-
-
-def _all_sizes(sql: Sql) -> Iterator[list[Row]]:
-    statement = (
-        f"SELECT notification_id, length(state) FROM {{events}} WHERE notification_id > ? ORDER BY 1 LIMIT {_PAGE}"
-    )
-    after = 0
-    while page := sql.rows(statement, [after]):
-        yield page
-        after = page[-1][0]
-
-
-def _pages(sql: Sql, sizes: Iterator[list[Row]]) -> Iterator[list[StoredRow]]:
-    """Sizes come first, so that a run of attachments is never in memory at once."""
-    statement = f"SELECT {', '.join(COLUMNS)} FROM {{events}} WHERE notification_id IN (...) ORDER BY notification_id"
-    for listed in sizes:
-        page, total = [], 0
-        for position, size in listed:
-            page.append(position)
-            total += size
-            if total > _PAGE_BYTES or position == listed[-1][0]:
-                yield [StoredRow(*row) for row in sql.rows_in(statement, page)]
-                page, total = [], 0
-
-
-def _choose_owned(sql: Sql, chosen: _Positions, named: dict[str, str]) -> None:
-    statement = f"""SELECT aggregate_id FROM {{aggregates}} WHERE {_equal(named)} AND aggregate_id > ?
-        ORDER BY aggregate_id LIMIT {_AGGREGATES_A_PAGE}"""
-    after = ""
-    while page := sql.rows(statement, [*named.values(), after]):
-        chosen.add(row[0] for row in page)
-        after = page[-1][0]
-
-
-def _find(rows: Rows, subject: str, named: dict[str, str]) -> str:
+def _find(rows: Rows, subject: str, tenant_id: str | None, user_id: str | None) -> str:
     """The turn or the conversation that an operation id or a stream id names."""
-    standing = rows.live([subject]).get(subject)
-    identity = standing.identity._asdict() if standing else {}
-    if identity.get("kind") in ("turn", "conversation") and named.items() <= identity.items():
+    row = rows.live([subject]).get(subject)
+    if row and row.identity.kind in ("turn", "conversation") and row.identity.matches(tenant_id, user_id):
         return subject
-    wanted = {**named, "kind": "conversation", "lookup_key": subject}
-    found = rows.sql.rows(f"SELECT aggregate_id FROM {{aggregates}} WHERE {_equal(wanted)} LIMIT 2", [*wanted.values()])
+    found = rows.select(tenant_id, user_id, "conversation", subject)
     if not found:
         raise NotFoundError(f"No turn or conversation {subject!r}.")
     if len(found) > 1:
         raise InvalidInputError(f"Several users have a conversation {subject!r}. Name the tenant and user.")
-    return str(found[0][0])
+    return found[0]
 
 
-def _choose_story(rows: Rows, chosen: _Positions, subject: str) -> None:
+def _parts(rows: Rows, subject: str, background_kinds: Collection[str]) -> Iterator[tuple[Iterable[str], int | None]]:
     """A conversation, up to the end of a turn if one is named, and each ancestor as far as it is shared.
 
-    Each is cut at a moment of the log, so a fuller export can later be imported on top.
+    Each is cut at a position of the log, so a fuller export can later be imported on top.
     """
     identity = rows.aggregates([subject])[subject].identity
     wanted = [(str(identity.conversation_id), _end_of(rows, subject) if identity.kind == "turn" else _END)]
@@ -123,12 +51,12 @@ def _choose_story(rows: Rows, chosen: _Positions, subject: str) -> None:
         if reached.get(conversation_id, 0) >= until:
             continue
         reached[conversation_id] = until
-        parts = {key: it for key, it in rows.live(rows.belonging_to([conversation_id])).items() if it.began <= until}
-        turns = [key for key, standing in parts.items() if standing.identity.kind == "turn"]
-        chosen.add(parts, until)
-        # What a turn taught is stored after its end. Without it, the importing store would work it out anew.
-        chosen.add(key for key, standing in parts.items() if standing.identity.kind == "memory")
-        chosen.add(rows.live(attachments_of(rows, turns)))
+        parts = {key: row for key, row in rows.live(rows.belonging_to([conversation_id])).items() if row.began <= until}
+        turns = [key for key, row in parts.items() if row.identity.kind == "turn"]
+        yield parts, until
+        # A job that a turn left ends after the turn. Without its end, the importing store would run it again.
+        yield [key for key, row in parts.items() if row.identity.kind in background_kinds], None
+        yield rows.live(attachments_of(rows, turns)), None
         wanted += _sources(rows, conversation_id, turns)
 
 
@@ -138,25 +66,14 @@ def _sources(rows: Rows, conversation_id: str, turns: list[str]) -> list[tuple[s
     if isinstance(opening, ConversationOpenedEvent):
         return [(it.conversation_id, _end_of(rows, it.last)) for it in (opening.fork.shared if opening.fork else ())]
     # The conversation is erased, so only its turns' requests say what they need.
-    bases = {
-        parse_reference(request.event.base)[0]
-        for batch in batches(turns, _AGGREGATES_A_READ)
-        for request in rows.of_topic(REQUEST, batch)
-        if isinstance(request.event, ModelRequestEvent) and request.event.base
-    }
-    others = rows.live(bases - set(turns))
-    return [(str(standing.identity.conversation_id), _end_of(rows, key)) for key, standing in others.items()]
+    requests = (cast(ModelRequestEvent, item.event) for item in rows.intact_events(turns, [ModelRequestEvent.type]))
+    others = rows.live({parse_reference(request.base)[0] for request in requests if request.base} - set(turns))
+    return [(str(row.identity.conversation_id), _end_of(rows, key)) for key, row in others.items()]
 
 
 def _end_of(rows: Rows, entry: str) -> int:
     """The position of a turn's `message_end`, or of a remembered message. An unfinished turn has no end yet."""
-    statement = "SELECT notification_id FROM {events} WHERE originator_id = ? AND "
-    if "@" in entry:
-        found = rows.sql.rows(statement + "originator_version = ?", parse_reference(entry))
-        return found[0][0] if found else 0
-    found = rows.sql.rows(statement + "topic = 'message_end'", [entry])
-    return found[0][0] if found else _END
-
-
-def _equal(columns: Iterable[str]) -> str:
-    return " AND ".join(f"{name} = ?" for name in columns)
+    if is_reference(entry):
+        return rows.position(*parse_reference(entry)) or 0
+    end = next(rows.history(entry, types=[MessageEndEvent.type]), None)
+    return (end and rows.position(entry, end.originator_version)) or _END

@@ -8,17 +8,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from turnlog.adapters.store.admin import ERASED, REQUEST, TOMBSTONE, AggregateRow, Rows
 from turnlog.commands.erasure.shared_turns import erase_conversations, erase_unused
-from turnlog.commands.erasure.wipe import Tally, anonymous, wipe
-from turnlog.commands.ports.store import Store, StoredRow
+from turnlog.commands.erasure.wipe import Wiper, anonymous
+from turnlog.commands.ports.admin import ERASED, REQUEST, TOMBSTONE, AggregateRow, Rows, StoredRow
 from turnlog.commands.runtime.concurrency import Checkpoint
 from turnlog.domain.content import Value
 from turnlog.domain.errors import ConflictError, InvalidExportError
-from turnlog.domain.events.base import Identity
+from turnlog.domain.events.base import Identity, Recorded
 from turnlog.domain.events.conversation import ConversationOpenedEvent, TurnQueuedEvent
 from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.owner import Owner
+from turnlog.domain.wake_ups import wake_ups
 
 _BATCH = 1_000
 _BATCH_BYTES = 2 * 2**20
@@ -42,23 +42,24 @@ class Imported(Value):
     """Imported turns that a worker of their application will go on with."""
 
 
-def import_lines(store: Store, name: str, lines: Iterable[Line], checkpoint: Checkpoint) -> Imported:
-    with store.writing() as sql:
-        store.lock_log(sql)
-        merge = _Merge(Rows(store, sql), name)
-        for batch in _batches(lines):
-            merge.take(batch)
-            checkpoint()
-        return merge.outcome()
+def import_lines(
+    rows: Rows, name: str, lines: Iterable[Line], wiper: Wiper, checkpoint: Checkpoint
+) -> tuple[Imported, list[Recorded]]:
+    """Give the counts, and the events for the writer's listeners: erasures, and what makes an imported turn due."""
+    merge = _Merge(rows, name, wiper)
+    for batch in _batches(rows, lines):
+        merge.take(batch)
+        checkpoint()
+    return merge.outcome()
 
 
-def _batches(lines: Iterable[Line]) -> Iterator[list[Line]]:
+def _batches(rows: Rows, lines: Iterable[Line]) -> Iterator[list[Line]]:
     batch: list[Line] = []
     size = 0
     for line in lines:
         topic, state = line.row[2:]
         # These two look at the log as it stands, so all before them must have been written.
-        looks_back = topic == ERASED or (topic == ConversationOpenedEvent.type and b'"fork"' in state)
+        looks_back = topic == ERASED or (topic == ConversationOpenedEvent.type and _is_fork(rows.decode(line.row)))
         full = len(batch) >= _BATCH or size >= _BATCH_BYTES
         # A turn's lease is made from `turn_queued` and the message that follows it, together.
         if batch and (looks_back or (full and batch[-1].row.topic != TurnQueuedEvent.type)):
@@ -70,14 +71,18 @@ def _batches(lines: Iterable[Line]) -> Iterator[list[Line]]:
         yield batch
 
 
+def _is_fork(opening: Recorded) -> bool:
+    return isinstance(opening.event, ConversationOpenedEvent) and opening.event.fork is not None
+
+
 class _Merge:
-    def __init__(self, rows: Rows, name: str) -> None:
-        self._rows, self._store, self._name = rows, rows.store, name
-        self._head = rows.sql.rows("SELECT coalesce(max(notification_id), 0) FROM {events}")[0][0]
+    def __init__(self, rows: Rows, name: str, wiper: Wiper) -> None:
+        self._rows, self._name, self._wiper = rows, name, wiper
+        self._head = rows.head()
         self._known: dict[str, AggregateRow] = {}
         self._erased_there: set[str] = set()
         """Tombstones in the export, but whole here. Its `erased` event, if it has that, decides."""
-        self._tally = Tally()
+        self._waking: dict[str, Recorded] = {}
         self._added = self._present = self._withheld = 0
 
     def take(self, batch: list[Line]) -> None:
@@ -91,37 +96,36 @@ class _Merge:
         keyed: list[tuple[Line, Identity]] = []
         for line in batch:
             key, version = line.row[:2]
-            standing = self._known.get(key)
-            if standing is None and version == 1:
-                standing = self._begin(line, identities[line.number])
-                keyed += [(line, standing.identity)] if standing.identity.key and not standing.erased else []
-            if standing is None:
+            known = self._known.get(key)
+            if known is None and version == 1:
+                known = self._begin(line, identities[line.number])
+                keyed += [(line, known.identity)] if known.identity.key and not known.erased else []
+            if known is None:
                 raise self._broken(line, f"event {version} of {key} comes without that aggregate's first event")
-            if self._passes_over(line, standing):
+            if self._passes_over(line, known):
                 continue
-            if version <= standing.version:
+            if version <= known.version:
                 seen.append(line)
-            elif version == standing.version + 1:
-                new[key, version] = self._admitted(line, standing)
-                self._known[key] = standing._replace(version=version)
+            elif version == known.version + 1:
+                new[key, version] = self._admitted(line, known)
+                self._known[key] = known._replace(version=version)
             else:
-                raise self._broken(line, f"event {standing.version + 1} of {key} is missing before event {version}")
+                raise self._broken(line, f"event {known.version + 1} of {key} is missing before event {version}")
         self._check_keys(keyed)
         if new:
-            self._store.append_rows(self._rows.sql, list(new.values()))
+            appended = self._rows.append(list(new.values()))
+            self._waking |= {wake_up.operation_id: wake_up.recorded for wake_up in wake_ups(appended)}
         self._check_same(seen)
 
-    def outcome(self) -> Imported:
-        [(unfinished,)] = self._rows.sql.rows(
-            """SELECT count(*) FROM {leases} l WHERE EXISTS (
-                SELECT 1 FROM {events} WHERE originator_id = l.operation_id AND notification_id + 0 > ?)""",
-            [self._head],
-        )
+    def outcome(self) -> tuple[Imported, list[Recorded]]:
+        leased = self._rows.aggregates([lease.operation_id for lease in self._rows.unfinished()])
+        unfinished = [key for key, row in leased.items() if (self._rows.position(key, row.version) or 0) > self._head]
         counts = {"added": self._added, "present": self._present, "withheld": self._withheld}
-        return Imported(**counts, erased=self._tally.events, unfinished_turns=unfinished)
+        news = [*self._wiper.appended, *(self._waking[key] for key in leased if key in self._waking)]
+        return Imported(**counts, erased=self._wiper.events, unfinished_turns=len(unfinished)), news
 
     def _identity(self, line: Line) -> Identity:
-        identity = self._store.decode(line.row).event.identity(line.row.aggregate_id)
+        identity = self._rows.decode(line.row).event.identity(line.row.aggregate_id)
         if identity is None:
             raise self._broken(line, "no aggregate that this turnlog knows begins with this event. Upgrade turnlog")
         return identity
@@ -130,15 +134,15 @@ class _Merge:
         """More of a conversation that was erased here comes in as tombstones."""
         conversation = self._known.get(identity.conversation_id or "")
         too_late = conversation is not None and conversation.erased and conversation.began <= self._head
-        standing = AggregateRow(identity, too_late or line.row.topic == TOMBSTONE, self._head + 1, 0)
-        self._known[line.row.aggregate_id] = standing
-        return standing
+        known = AggregateRow(identity, too_late or line.row.topic == TOMBSTONE, self._head + 1, 0)
+        self._known[line.row.aggregate_id] = known
+        return known
 
-    def _passes_over(self, line: Line, standing: AggregateRow) -> bool:
+    def _passes_over(self, line: Line, known: AggregateRow) -> bool:
         key, version, topic, _ = line.row
-        if topic == TOMBSTONE and version == 1 and not standing.erased:
+        if topic == TOMBSTONE and version == 1 and not known.erased:
             self._erased_there.add(key)
-        gone_here = standing.erased and (standing.began <= self._head or version <= standing.version)
+        gone_here = known.erased and (known.began <= self._head or version <= known.version)
         if gone_here and topic in (TOMBSTONE, "usage"):
             self._present += 1
         elif gone_here or key in self._erased_there:
@@ -147,44 +151,43 @@ class _Merge:
             return False
         return True
 
-    def _admitted(self, line: Line, standing: AggregateRow) -> StoredRow:
+    def _admitted(self, line: Line, known: AggregateRow) -> StoredRow:
         row = line.row
-        if row.topic == TOMBSTONE and not standing.erased:
+        if row.topic == TOMBSTONE and not known.erased:
             raise self._broken(line, f"{row.aggregate_id} is only partly erased")
-        if standing.erased and row.topic not in (TOMBSTONE, "usage"):
+        if known.erased and row.topic not in (TOMBSTONE, "usage"):
             self._withheld += 1
-            return self._store.encode(anonymous(self._store.decode(row)))
+            return self._rows.encode(anonymous(self._rows.decode(row)))
         self._added += 1
         return row
 
     def _look_back(self, line: Line) -> None:
-        event = self._store.decode(line.row).event if line.row.version == 1 else None
+        event = self._rows.decode(line.row).event if line.row.version == 1 else None
         if isinstance(event, ErasedEvent):
             self._obey(event)
             self._known = self._rows.aggregates(self._known)
         elif isinstance(event, ConversationOpenedEvent) and event.fork:
             ends = {end for span in event.fork.shared for end in (span.first, span.last)}
-            if any(standing.erased for standing in self._rows.aggregates(ends).values()):
+            if any(known.erased for known in self._rows.aggregates(ends).values()):
                 raise self._clash(line, f"the fork {event.stream_id!r} shares turns that have been erased here")
 
     def _obey(self, erasure: ErasedEvent) -> None:
         """As if it had been asked for here, so that what this log alone has of a conversation goes too."""
         named: defaultdict[Owner, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-        for key, standing in self._rows.live(erasure.aggregate_ids).items():
-            if standing.identity.tenant_id == erasure.tenant_id and standing.identity.kind != "erasure":
-                named[standing.identity.owner][standing.identity.kind].add(key)
+        for key, known in self._rows.live(erasure.aggregate_ids).items():
+            if known.identity.tenant_id == erasure.tenant_id and known.identity.kind != "erasure":
+                named[known.identity.owner][known.identity.kind].add(key)
         for owner, kinds in named.items():
             kinds.pop("turn", None)  # They go with their conversation, unless a fork here shows them.
-            erase_conversations(self._rows, owner, kinds.pop("conversation", set()), self._tally)
-            erase_unused(self._rows, owner, kinds.pop("attachment", set()), self._tally)
-            wipe(self._rows, set().union(*kinds.values()), self._tally)
+            erase_conversations(self._rows, owner, kinds.pop("conversation", set()), self._wiper)
+            erase_unused(self._rows, owner, kinds.pop("attachment", set()), self._wiper)
+            self._wiper.wipe(self._rows, set().union(*kinds.values()))
 
     def _check_keys(self, keyed: Sequence[tuple[Line, Identity]]) -> None:
-        statement = """SELECT 1 FROM {aggregates} WHERE tenant_id = ? AND user_id = ? AND kind = ? AND lookup_key = ?"""
         taken = set()
         for line, identity in keyed:
-            key = (*identity.owner, identity.kind, identity.key)
-            if key in taken or (self._head and self._rows.sql.rows(statement, key)):
+            key = (identity.kind, identity.owner, str(identity.key))
+            if key in taken or (self._head and self._rows.find(*key)):
                 whose = f"{identity.tenant_id}/{identity.user_id}"
                 what = f"{identity.kind} with the {_KEYS.get(identity.kind, 'key')} {identity.key!r}"
                 raise self._clash(line, f"{whose} already has another {what}")
@@ -196,7 +199,7 @@ class _Merge:
             by_aggregate[line.row.aggregate_id].append(line)
         for key, lines in by_aggregate.items():
             versions = [line.row.version for line in lines]
-            stored = {row.version: row for row in self._rows.between(key, min(versions), max(versions))}
+            stored = {row.version: row for row in self._rows.stored(key, min(versions), max(versions))}
             for line in lines:
                 ours = stored.get(line.row.version)
                 if ours != line.row and (ours is None or _meaning(ours) != _meaning(line.row)):

@@ -1,6 +1,6 @@
 """A conversation: its owner, the order of its turns, which one runs, and what its model is to remember."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, Literal, Self
 
 from turnlog.domain.aggregate import Aggregate
@@ -13,7 +13,7 @@ from turnlog.domain.errors import (
     NotFoundError,
 )
 from turnlog.domain.events import conversation as events
-from turnlog.domain.events.base import Event, reference
+from turnlog.domain.events.base import Event, parse_reference, reference
 from turnlog.domain.events.erasure import TombstoneEvent
 from turnlog.domain.events.turn import Approver
 from turnlog.domain.options import OnBusy
@@ -42,7 +42,7 @@ class Conversation(Aggregate):
         site_id: str | None = None,
         fork: events.ForkPoint | None = None,
     ) -> Self:
-        conversation = cls.blank(conversation_id)
+        conversation = cls(conversation_id)
         conversation.emit(
             events.ConversationOpenedEvent(
                 tenant_id=owner.tenant_id, user_id=owner.user_id, stream_id=stream_id, site_id=site_id, fork=fork
@@ -181,9 +181,34 @@ class Conversation(Aggregate):
         self.emit(events.EntryForgottenEvent(entry=entry or self.entries[-1]))
         return True
 
+    def rewind(self, entries: Sequence[str]) -> None:
+        """Take entries out of the conversation for an edit, and cancel those that are unfinished."""
+        for entry in reversed(entries):
+            self.cancel(entry)
+            # Not through `forget`: a turn that failed is shown to the user without being in `entries`.
+            self.emit(events.EntryForgottenEvent(entry=entry))
+
     def clear(self) -> None:
         if self.entries or self.summary:
             self.emit(events.HistoryClearedEvent())
+
+    def fork_point(self, turn_id: str, shared: tuple[events.Span, ...], *, inclusive: bool) -> events.ForkPoint:
+        """What a fork starts from, where this conversation has been folded up to the turn."""
+        base = self.request_base
+        return events.ForkPoint(
+            conversation_id=self.id,
+            operation_id=turn_id,
+            inclusive=inclusive,
+            shared=shared,
+            entries=tuple(self.entries),
+            # Only a shared turn is sure to outlive the parent.
+            request_base=base if base and parse_reference(base)[0] in self.entries else None,
+            model=self.model,
+        )
+
+    def waits_for(self, call_ids: Collection[str]) -> bool:
+        """Whether the first turn is parked on just these calls, and nothing has happened yet that will wake it."""
+        return self.parked and set(self.undecided) == set(call_ids)
 
     @property
     def undecided(self) -> list[str]:
@@ -268,7 +293,7 @@ class Conversation(Aggregate):
             "answers": [answer.model_dump() for answer in self.answers.values()],
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def load_snapshot(self, state: dict[str, Any]) -> None:
         for name in _PLAIN_STATE.split():
             setattr(self, name, state[name])
         self.owner = Owner(*state["owner"])

@@ -1,31 +1,89 @@
-"""Going back in a conversation: the context that a fork starts from, and what an edit takes away."""
+"""Going back in a conversation: what a fork starts from, and what an edit takes away. Both follow from its events."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from itertools import groupby
 
 from turnlog.domain.conversation.aggregate import Conversation
-from turnlog.domain.errors import ConflictError
-from turnlog.domain.events.base import Recorded
-from turnlog.domain.events.conversation import (
-    ContextCompactedEvent,
-    EntryForgottenEvent,
-    TurnFinishedEvent,
-    TurnQueuedEvent,
-)
-from turnlog.domain.strategy.events import Change, GraphReplacedEvent, Heading
-from turnlog.domain.strategy.state import StrategyState
-from turnlog.domain.strategy.strategy import Strategy
+from turnlog.domain.errors import ConflictError, NotFoundError
+from turnlog.domain.events import conversation as events
+from turnlog.domain.events.base import Recorded, is_reference
 
 
-def fold_to_turn(conversation: Conversation, events: Iterable[Recorded], turn_id: str, *, inclusive: bool) -> None:
-    """Bring a conversation to just after a turn, or just before it, as if nothing had been said since it was asked."""
+class ShownEntries:
+    """The entries that a conversation shows its user.
+
+    This is more than `Conversation.entries`, the model's context, which lacks summarised turns and some failed ones.
+    """
+
+    TYPES = ("turn_queued", "message_remembered", "entry_forgotten", "context_compacted", "history_cleared")
+    """The events that `apply` needs."""
+
+    def __init__(self, conversation_id: str, inherited: Iterable[tuple[str, list[str]]] = ()) -> None:
+        """`inherited` gives a fork's shared entries, oldest first, in runs that each name their conversation."""
+        self._own: list[str] = []
+        self._runs = [*inherited, (conversation_id, self._own)]
+        self._forgotten: set[str] = set()
+        self._summarised_through: str | None = None
+
+    def apply(self, recorded: Recorded) -> None:
+        match event := recorded.event:
+            case events.TurnQueuedEvent(detached=False):
+                self._own.append(event.operation_id)
+            case events.MessageRememberedEvent():
+                self._own.append(recorded.reference)
+            case events.EntryForgottenEvent():
+                self._forgotten.add(event.entry)
+            case events.ContextCompactedEvent():
+                self._summarised_through = event.through
+            case events.HistoryClearedEvent():
+                del self._runs[:-1], self._own[:]
+
+    @property
+    def ids(self) -> list[str]:
+        return [entry for _, run in self._runs for entry in run if entry not in self._forgotten]
+
+    def up_to(self, turn_id: str, *, inclusive: bool) -> tuple[events.Span, ...]:
+        """What a fork at this turn shares."""
+        spans = []
+        for conversation_id, run in self._runs:
+            shared = run[: run.index(turn_id) + inclusive] if turn_id in run else run
+            # Remembered messages go when their conversation is erased, so none may be the end of a span of turns.
+            for (hidden, _), group in groupby(shared, lambda entry: (entry in self._forgotten, is_reference(entry))):
+                if not hidden:
+                    ids = list(group)
+                    spans.append(events.Span(conversation_id=conversation_id, first=ids[0], last=ids[-1]))
+            if turn_id in run:
+                return tuple(spans)
+        raise NotFoundError(f"Turn {turn_id} is not among this conversation's messages.")
+
+    def from_turn_on(self, turn_id: str, conversation: Conversation) -> list[str]:
+        """What an edit of this turn takes away. A turn that a summary stands for can't be taken out of it."""
+        shown = self.ids
+        if turn_id not in shown:
+            raise NotFoundError(f"Turn {turn_id} is not among the messages of {conversation.stream_id!r}.")
+        place, through = shown.index(turn_id), self._summarised_through
+        # A summary that names no entry came with a fork, and stands for inherited ones.
+        covered = through in shown[place:] if through else turn_id not in self._own
+        if conversation.summary and covered and set(conversation.entries).isdisjoint(shown[: place + 1]):
+            raise ConflictError(
+                f"Turn {turn_id} is now part of the conversation's summary. Ask again in a fork instead."
+            )
+        return shown[place:]
+
+
+def fold_to_turn(
+    conversation: Conversation, shown: ShownEntries, history: Iterable[Recorded], turn_id: str, *, inclusive: bool
+) -> None:
+    """Bring both to just after a turn, or just before it, as if nothing had been said since it was asked."""
     asked = False
-    for recorded in events:
+    for recorded in history:
         event = recorded.event
         if not asked:
             conversation.apply(recorded)
-            asked = isinstance(event, TurnQueuedEvent) and event.operation_id == turn_id
-        elif (isinstance(event, TurnFinishedEvent) and event.operation_id in conversation.queue) or (
-            isinstance(event, ContextCompactedEvent) and event.through in conversation.entries
+            shown.apply(recorded)
+            asked = isinstance(event, events.TurnQueuedEvent) and event.operation_id == turn_id
+        elif (isinstance(event, events.TurnFinishedEvent) and event.operation_id in conversation.queue) or (
+            isinstance(event, events.ContextCompactedEvent) and event.through in conversation.entries
         ):
             conversation.apply(recorded)
         if asked and conversation.queue in ([], [] if inclusive else [turn_id]):
@@ -33,24 +91,3 @@ def fold_to_turn(conversation: Conversation, events: Iterable[Recorded], turn_id
                 conversation.entries = conversation.entries_before(turn_id)
             return
     raise ConflictError(f"Turn {next(iter(conversation.queue), turn_id)} is not over. Wait for it, or cancel it.")
-
-
-def take_back(conversation: Conversation, entries: Sequence[str]) -> None:
-    """Drop entries, and cancel those that are unfinished. A failed turn may be shown without being in the context."""
-    for entry in reversed(entries):
-        conversation.cancel(entry)
-        conversation.emit(EntryForgottenEvent(entry=entry))
-
-
-def restore_strategy(strategy: Strategy, earlier: StrategyState | None) -> None:
-    """One edit, which can be undone, brings back an earlier graph. None stands for a time before it had one."""
-    now = strategy.state
-    earlier = earlier or StrategyState(heading=Heading(site_id=now.heading.site_id))
-    change = Change(
-        put=tuple(step for step in earlier.steps.values() if step != now.steps.get(step.id)),
-        removed=tuple(step_id for step_id in now.steps if step_id not in earlier.steps),
-        heading=None if earlier.heading == now.heading else earlier.heading,
-    )
-    if change != Change():
-        strategy.emit(GraphReplacedEvent(change=change))
-        strategy.record_counts(earlier.counts, {})

@@ -3,13 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from turnlog.domain.content import Value
-from turnlog.domain.owner import Owner
-
-if TYPE_CHECKING:
-    from turnlog.domain.aggregate import Aggregate
+from turnlog.domain.owner import NO_USER, Owner
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -30,6 +27,15 @@ class Identity(NamedTuple):
     @property
     def owner(self) -> Owner:
         return Owner(self.tenant_id, self.user_id)
+
+    def matches(self, tenant_id: str | None, user_id: str | None) -> bool:
+        """Whether it passes an operator's filter, in which None stands for any."""
+        return tenant_id in (None, self.tenant_id) and user_id in (None, self.user_id)
+
+    @property
+    def is_erased(self) -> bool:
+        """Ask this only of a conversation, a turn or an attachment, which have a user until they are erased."""
+        return self.user_id == NO_USER
 
 
 class Event(Value):
@@ -83,10 +89,6 @@ class Recorded:
     def reference(self) -> str:
         return reference(self.originator_id, self.originator_version)
 
-    def mutate(self, aggregate: "Aggregate") -> "Aggregate":
-        aggregate.apply(self)
-        return aggregate
-
 
 @dataclass(slots=True)
 class Logged(Recorded):
@@ -99,6 +101,11 @@ class Logged(Recorded):
 def reference(aggregate_id: str, version: int) -> str:
     """How one event points at another."""
     return f"{aggregate_id}@{version}"
+
+
+def is_reference(entry: str) -> bool:
+    """Whether an entry of a conversation's history points at a remembered message. If not, it is a turn's id."""
+    return "@" in entry
 
 
 def parse_reference(text: str) -> tuple[str, int]:

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from turnlog.domain.events.base import Event, Identity
 from turnlog.domain.events.internal import InternalEvent
+from turnlog.domain.owner import NO_USER
 
 
 class TombstoneEvent(InternalEvent):
@@ -15,7 +16,7 @@ class TombstoneEvent(InternalEvent):
     conversation_id: str | None = None
 
     def identity(self, aggregate_id: str) -> Identity | None:
-        return Identity(self.kind, self.tenant_id, "", self.conversation_id) if self.kind else None
+        return Identity(self.kind, self.tenant_id, NO_USER, self.conversation_id) if self.kind else None
 
 
 class ErasedEvent(InternalEvent):
@@ -29,7 +30,7 @@ class ErasedEvent(InternalEvent):
     aggregate_ids: tuple[str, ...]
 
     def identity(self, aggregate_id: str) -> Identity:
-        return Identity("erasure", self.tenant_id, "")
+        return Identity("erasure", self.tenant_id, NO_USER)
 
 
 EVENTS: tuple[type[Event], ...] = (TombstoneEvent, ErasedEvent)

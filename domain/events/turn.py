@@ -8,6 +8,7 @@ from pydantic import Field
 from turnlog.domain.content import AttachmentPart, Outcome
 from turnlog.domain.events.base import Event, Identity
 from turnlog.domain.options import Mention, TurnOptions
+from turnlog.domain.owner import Owner
 
 Status = Literal["completed", "failed", "cancelled"]
 Approver = Literal["user", "operator"]
@@ -33,6 +34,11 @@ class UserMessageEvent(Event):
     metadata: dict[str, Any] = Field(default_factory=dict)
     detached: bool = False
     """Billed and replayable, but never part of the conversation's history."""
+
+    @property
+    def owner(self) -> Owner:
+        """The tenant and user who sent the message."""
+        return Owner(self.tenant_id, self.user_id)
 
     def identity(self, aggregate_id: str) -> Identity:
         return Identity("turn", self.tenant_id, self.user_id, self.conversation_id, self.idempotency_key)
@@ -169,6 +175,9 @@ class MessageEndEvent(Event):
     status: Status = "completed"
     stop_reason: str | None = None
 
+
+DELTAS: frozenset[type[Event]] = frozenset({TextDeltaEvent, ThinkingDeltaEvent, ToolCallDeltaEvent})
+"""The pieces of a stream. Neighbours of one kind may be merged."""
 
 EVENTS: tuple[type[Event], ...] = (
     UserMessageEvent,

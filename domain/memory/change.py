@@ -15,14 +15,14 @@ class MemoryChange(Aggregate):
     @classmethod
     def direct(cls, change_id: str, owner: Owner, events: Sequence[Event]) -> Self:
         """A change that no turn made."""
-        change = cls.blank(change_id)
+        change = cls(change_id)
         for event in (MemoryChangeOpenedEvent(tenant_id=owner.tenant_id, user_id=owner.user_id), *events):
             change.emit(event)
         return change
 
     @classmethod
     def schedule(cls, change_id: str, owner: Owner, conversation_id: str, operation_id: str) -> Self:
-        change = cls.blank(change_id)
+        change = cls(change_id)
         change.emit(
             MemoryChangeOpenedEvent(
                 tenant_id=owner.tenant_id,

@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any, Literal, get_args
 
-from turnlog.domain.text import nests_deeper_than, scrub_deep
+from turnlog.domain.text import nests_deeper_than, scrub
 
 Layer = Literal["working", "episodic", "semantic", "prospective", "procedural"]
 Op = dict[str, Any]
@@ -40,7 +40,7 @@ def parse_block(body: str) -> tuple[list[Op], list[str]]:
     if not isinstance(items, list):
         return [], ["The block's ops are not a list."]
     ops, problems = [], []
-    for number, item in enumerate(scrub_deep(items), 1):
+    for number, item in enumerate(scrub(items), 1):
         try:
             ops.append(checked(item))
         except ValueError as error:

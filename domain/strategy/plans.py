@@ -12,7 +12,7 @@ from turnlog.domain.strategy.errors import InvalidStrategyError, faults, quoted
 from turnlog.domain.strategy.graph import LONGEST_NAME, Graph, Step
 from turnlog.domain.strategy.operators import parse_operator
 from turnlog.domain.strategy.state import PLACEHOLDER_NAME
-from turnlog.domain.text import nests_deeper_than, scrub, scrub_deep
+from turnlog.domain.text import nests_deeper_than, scrub
 
 _DEEPEST_STEP = 16
 _SIDES = ("primary", "secondary")
@@ -97,7 +97,7 @@ def _step(node: Mapping[str, Any], document: Mapping[str, Any], primary: Any, se
     if nests_deeper_than(fields, _DEEPEST_STEP):
         raise LimitError(f"The values of step {quoted(node['id'])} nest more than {_DEEPEST_STEP} deep.")
     try:
-        step = Step.model_validate({name: scrub_deep(value) for name, value in fields.items() if value is not None})
+        step = Step.model_validate({name: scrub(value) for name, value in fields.items() if value is not None})
         # Through JSON and back, so that it equals what the log will give.
         step = Step.model_validate_json(step.model_dump_json())
     except ValidationError as error:

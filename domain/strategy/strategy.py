@@ -58,7 +58,7 @@ class Strategy(Aggregate):
 
     @classmethod
     def _opened(cls, conversation_id: str, owner: Owner, stream_id: str, **content: Any) -> Self:
-        strategy = cls.blank(strategy_id_of(conversation_id))
+        strategy = cls(strategy_id_of(conversation_id))
         strategy.emit(
             events.StrategyOpenedEvent(
                 **owner._asdict(), conversation_id=conversation_id, stream_id=stream_id, **content
@@ -72,6 +72,19 @@ class Strategy(Aggregate):
         self.undos: list[Change] = []
         """What takes back each of the latest edits, oldest first."""
         self.erased = False
+
+    def restore(self, earlier: StrategyState | None) -> None:
+        """Bring back an earlier graph, as one edit that can be undone. None stands for the time before it had one."""
+        now = self.state
+        earlier = earlier or StrategyState(heading=Heading(site_id=now.heading.site_id))
+        change = Change(
+            put=tuple(step for step in earlier.steps.values() if step != now.steps.get(step.id)),
+            removed=tuple(step_id for step_id in now.steps if step_id not in earlier.steps),
+            heading=None if earlier.heading == now.heading else earlier.heading,
+        )
+        if change != Change():
+            self.emit(events.GraphReplacedEvent(change=change))
+            self.record_counts(earlier.counts, {})
 
     def add_step(self, draft: Step, *, site_id: str | None, most_steps: int = MOST_STEPS) -> Step:
         """Give the draft an id and add it. The first step settles the site."""
@@ -247,7 +260,7 @@ class Strategy(Aggregate):
             "undos": [change.model_dump(mode="json", exclude_defaults=True) for change in self.undos],
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def load_snapshot(self, state: dict[str, Any]) -> None:
         self.state, self.serial = StrategyState.model_validate(state["state"]), state["serial"]
         self.undos = [Change.model_validate(change) for change in state["undos"]]
 

@@ -1,235 +1,279 @@
-"""A turn: one user message, and all that answers it. Its rules are all in `broken_rule`."""
+"""A turn: one user message, and all that answers it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any, Self
 
-from turnlog.domain.aggregate import Aggregate
-from turnlog.domain.content import Message, Part, TextPart, ToolCallPart, ToolResultPart, text_message
-from turnlog.domain.errors import RuleError
+from turnlog.domain.content import Part, TextPart, ToolCallPart
+from turnlog.domain.conversation.aggregate import SYSTEM
+from turnlog.domain.errors import Refused, RequestRejectedError, RuleError, TurnlogError
 from turnlog.domain.events import internal as private
 from turnlog.domain.events import turn as public
-from turnlog.domain.events.base import Event, Recorded, reference
-from turnlog.domain.options import TurnOptions
+from turnlog.domain.events.base import Event
+from turnlog.domain.events.conversation import ApprovalAnsweredEvent
+from turnlog.domain.text import estimate_tokens
+from turnlog.domain.turn.agent_output import as_extension
+from turnlog.domain.turn.rules import broken_rule
+from turnlog.domain.turn.state import TurnState
+from turnlog.domain.turn.steps import CallModel, End, RunTools, Wait
+from turnlog.domain.turn.tool_calls import INTERRUPTED, CheckedCall, ToolOutput, ToolPlan
+from turnlog.domain.turn.usage import Meter, Price, TokenCounts
 
-TRANSCRIPT_TYPES = frozenset(
-    {"user_message", "model_selected", "context_added", "model_request", "model_response"}
-    | {"tool_call_end", "assistant_message", "message_end"}
-)
-"""The events that `Turn.messages` needs of a finished turn."""
+MOST_LOST_WORKERS = 3
+_ENDED = {"completed": "ended", "failed": "failed", "cancelled": "was cancelled"}
 
 
-class Turn(Aggregate):
-    kind = "turn"
-
-    @classmethod
-    def begin(cls, operation_id: str, opening: public.UserMessageEvent, at: int = 0) -> Self:
-        turn = cls.blank(operation_id)
-        turn.record(opening, at)
-        return turn
+class Turn(TurnState):
+    """Each command emits all of its events, or raises `RuleError` and emits none. There is no I/O or clock here."""
 
     @classmethod
-    def fold(cls, events: Sequence[Recorded]) -> Self:
-        turn = cls.blank(events[0].originator_id)
-        for recorded in events:
-            turn.apply(recorded)
+    def begin(cls, operation_id: str, opening: public.UserMessageEvent) -> Self:
+        turn = cls(operation_id)
+        turn._record(opening)
         return turn
 
-    def reset(self) -> None:
-        self.opening = _NO_MESSAGE
-        self.model: str | None = None
-        self.started = False
-        self.additions: list[private.ContextAddedEvent] = []
-        self.worker: str | None = None
-        self.lost_workers = 0
-        # The newest attempt at a model call
-        self.request: private.ModelRequestEvent | None = None
-        self.request_reference: str | None = None
-        self.attempt_open = False
-        self.attempt_billed = True
-        self.streamed: list[str] = []
-        self.has_deltas = False
-        self.kept_version = 0
-        """Deltas up to here stand, whatever becomes of the attempt."""
-        # What earlier attempts said
-        self.texts: list[str] = []
-        self.replies: list[Message] = []
-        self.stop_reason: str | None = None
-        self.usage: list[public.UsageEvent] = []
-        self.notices: set[str] = set()
-        # Tool calls, by id
-        self.calls: dict[str, public.ToolCallStartEvent] = {}
-        self.results: dict[str, public.ToolResultEvent] = {}
-        self.approvals: dict[str, public.ApprovalRequestedEvent] = {}
-        self.decisions: dict[str, public.ApprovalDecidedEvent] = {}
-        # The end
-        self.answer: str | None = None
-        self.error: public.ErrorEvent | None = None
-        self.status: public.Status | None = None
+    # Decisions
 
-    def record(self, event: Event, at: int = 0) -> None:
-        """Emit an event, or raise `RuleError` and emit nothing."""
-        broken = self.broken_rule(event)
-        if broken:
-            raise RuleError(f"Turn {self.id} can't take {event.type}: {broken}.")
-        self.emit(event, at)
+    def next_step(self, max_calls: int) -> CallModel | RunTools | Wait | End:
+        """It follows from the events alone, so a worker that takes the turn over goes on from the same step."""
+        undecided = self.undecided
+        if calls := [call for call in self.unanswered_calls if call.id not in undecided]:
+            return RunTools(calls)
+        if undecided:
+            return Wait(undecided)
+        if self.replies and not self.replies[-1].tool_calls and self.stop_reason != "pause_turn":
+            # A refused request would be refused again in every later turn.
+            return End("completed", stop_reason=self.stop_reason, in_history=self.stop_reason != "refusal")
+        if len(self.replies) < max_calls:
+            return CallModel()
+        return End.failed(
+            "model_call_limit", f"The turn reached its limit of {max_calls} model calls (max_model_calls)."
+        )
 
-    def broken_rule(self, event: Event) -> str | None:
-        if self.status is not None:
-            return "it has ended"
-        if (self.version == 0) != (type(event) is public.UserMessageEvent):
-            return "a turn has one user message, which comes first"
-        if type(event) in _DELTAS:
-            return None if self.started and self.answer is None else "deltas come between message_start and the answer"
-        return self._check(event)
-
-    def _check(self, event: Event) -> str | None:
-        match event:
-            case public.ModelSelectedEvent() if self.model is not None:
-                return "the model is already chosen"
-            case public.MessageStartEvent() if self.started:
-                return "the message has already started"
-            case private.ModelRequestEvent():
-                if self.attempt_open or not self.attempt_billed:
-                    return f"attempt {self.attempt} is not over"
-                if event.attempt != self.attempt + 1:
-                    return f"expected attempt {self.attempt + 1}, got {event.attempt}"
-                if self.unanswered_calls:
-                    return "a tool call has no result yet"
-            case private.ModelResponseEvent() if not self.attempt_open or event.attempt != self.attempt:
-                return f"attempt {event.attempt} is not open"
-            case public.UsageEvent() if self.request and (self.attempt_billed or event.attempt != self.attempt):
-                return f"attempt {event.attempt} is not waiting for its usage"
-            case public.ToolCallStartEvent():
-                if event.tool_call_id in self.calls:
-                    return f"the call {event.tool_call_id} has already started"
-                if event.tool_call_id in self.undecided:
-                    return f"the call {event.tool_call_id} waits for approval"
-            case public.ToolResultEvent() if event.tool_call_id not in self.open_calls:
-                return f"the call {event.tool_call_id} is not open"
-            case public.ApprovalRequestedEvent() if event.tool_call_id in self.approvals.keys() | self.calls.keys():
-                return f"the call {event.tool_call_id} is past asking"
-            case public.ApprovalDecidedEvent() if event.tool_call_id not in self.undecided:
-                return f"the call {event.tool_call_id} does not wait for approval"
-            case public.ResponseCompleteEvent() if self.answer is not None:
-                return "it already has its answer"
-            case public.MessageEndEvent():
-                if self.open_calls or self.undecided or self.unanswered_calls:
-                    return "a tool call has no result yet"
-                if not self.attempt_billed:
-                    return f"attempt {self.attempt} has no usage yet"
+    def reason_not_to_run(self, *, own_agent: bool, has_context: bool) -> End | None:
+        """What a turn needs may have gone with an earlier worker."""
+        if self.opening.detached and not has_context:
+            return End.failed("context_lost", "The process that held this detached turn's context has gone.")
+        if own_agent and self.calls:
+            message = "The worker stopped after the agent had called a tool, and running it again could repeat that."
+            return End.failed("agent_interrupted", message)
         return None
 
-    def evolve(self, event: Event) -> None:
-        # By exact type, since `isinstance` is slow on pydantic models and this runs for every event.
-        fold = _FOLDS.get(type(event))
-        if fold is not None:
-            fold(self, event)
+    def end_after(self, error: BaseException) -> End:
+        """How an error ends the turn. Clients get only the text of our own errors, as any other may hold a secret."""
+        if not isinstance(error, TurnlogError):
+            message = f"The turn failed with an internal error. See: turnlog replay {self.id}"
+            return End.failed("internal_error", message, in_history=self.has_output)
+        # The model should know of what tools did, unless the provider would reject it in every later request.
+        happened = bool(self.results) or (self.started and error.code != Refused.code)
+        kept = happened and not isinstance(error, RequestRejectedError)
+        return End.failed(error.code, str(error) or error.code, in_history=kept)
 
     @property
-    def attempt(self) -> int:
-        return self.request.attempt if self.request else 0
+    def has_output(self) -> bool:
+        """A turn that fails with none stays out of the history, in case its message is what made it fail."""
+        return bool(self.text or self.calls)
 
     @property
-    def open_calls(self) -> list[str]:
-        return [call_id for call_id in self.calls if call_id not in self.results]
+    def proves_model(self) -> bool:
+        """Whether the conversation should keep this turn's model. One that never answered may not exist."""
+        return not self.opening.detached and (self.status == "completed" or bool(self.replies or self.streamed))
 
-    @property
-    def undecided(self) -> list[str]:
-        return [call_id for call_id in self.approvals if call_id not in self.decisions]
+    # Workers
 
-    @property
-    def unanswered_calls(self) -> list[ToolCallPart]:
-        """What the model last asked for and has no result of."""
-        return [call for call in self.replies[-1].tool_calls if call.id not in self.results] if self.replies else []
+    def claim(self, worker: str, lease_ms: int) -> None:
+        self._record(private.TurnClaimedEvent(worker=worker, lease_ms=lease_ms))
 
-    @property
-    def text(self) -> str:
-        """What the user has been shown: each model call's text, with a blank line between."""
-        if self.answer is not None:
-            return self.answer
-        return "\n\n".join(text for text in (*self.texts, "".join(self.streamed)) if text.strip())
+    def recover(self, price: Price) -> End | None:
+        """After a claim: bill and void the model call that an earlier worker left unfinished, or give the turn up."""
+        if self.lost_workers >= MOST_LOST_WORKERS:
+            return End.failed("worker_lost", f"{MOST_LOST_WORKERS} workers died or stalled while running this turn.")
+        self._record(*self._abandonment(price))
+        return None
 
-    def messages(self) -> list[Message]:
-        """The turn as a model is to see it."""
-        added: list[Part] = [TextPart(text=addition.user) for addition in self.additions if addition.user]
-        said = next((item.message for item in self.additions if item.message is not None), self.opening.text)
-        text = [TextPart(text=said)] if said.strip() else []
-        messages = [Message(role="user", parts=(*added, *self.opening.attachments, *text))]
-        for reply in self.replies:
-            messages.append(reply)
-            ended = [self.results[call.id] for call in reply.tool_calls if call.id in self.results]
-            if ended:
-                parts = (ToolResultPart(tool_call_id=e.tool_call_id, result=e.result, outcome=e.outcome) for e in ended)
-                messages.append(Message(role="tool", parts=tuple(parts)))
-        if not self.replies and self.answer:  # An agent of the user's own made the model calls.
-            messages.append(text_message("assistant", self.answer))
-        return messages
+    def release(self, price: Price) -> None:
+        """Hand the turn over to another worker, who makes an unfinished model call again."""
+        self._record(*self._abandonment(price), private.TurnReleasedEvent())
 
-    def _claimed(self, event: private.TurnClaimedEvent) -> None:
-        self.lost_workers += self.worker is not None
-        self.worker = event.worker
+    def wait(self) -> None:
+        """Give up the worker until one of the undecided calls is decided or expires."""
+        if not (waiting := self.undecided):
+            raise RuleError(f"Turn {self.id} can't wait: no call is undecided.")
+        self._record(public.TurnWaitingEvent(tool_call_ids=tuple(waiting), until=self.approval_deadline))
 
-    def _requested(self, event: private.ModelRequestEvent) -> None:
-        self.request, self.request_reference = event, reference(self.id, self.version)
-        self.attempt_open, self.attempt_billed = True, False
+    # The answer
 
-    def _responded(self, event: private.ModelResponseEvent) -> None:
-        self.attempt_open = False
-        if self.request is None or self.request.purpose == "answer":
-            model = self.request.model if self.request else self.model
-            self.replies.append(Message(role="assistant", parts=event.parts, model=model, binding=event.binding))
-            self.stop_reason = event.stop_reason
-            self._keep_streamed()
+    def start_message(self, model: str, message_id: str, context: Sequence[Event] = ()) -> None:
+        """`context` is what features looked up for this turn."""
+        started = public.MessageStartEvent(message_id=message_id, model=model)
+        self._record(public.ModelSelectedEvent(model=model), started, *context)
 
-    def _streamed(self, event: public.TextDeltaEvent) -> None:
-        self.streamed.append(event.text)
-        self.has_deltas = True
+    def stream(self, delta: Event) -> None:
+        self._record(delta)
 
-    def _billed(self, event: public.UsageEvent) -> None:
-        self.usage.append(event)
-        self.attempt_billed = True
+    def accept(self, *events: Event) -> None:
+        """Take events that `AgentOutput` let through. One that breaks a rule is kept as an extension."""
+        for event in events:
+            self._record(as_extension(event) if broken_rule(self, event) else event)
 
-    def _superseded(self, event: public.AttemptSupersededEvent) -> None:
-        self.attempt_open = self.has_deltas = False
-        self.streamed = []
+    def bill_agent(self, usage: public.UsageEvent) -> None:
+        """Take the usage that an agent of the user's own reports, and fill in what it left out."""
+        filled = {"model": usage.model or self.model or "", "attempt": usage.attempt or len(self.usage) + 1}
+        self.accept(usage.model_copy(update=filled))
 
-    def _call_started(self, event: public.ToolCallStartEvent) -> None:
-        self.calls[event.tool_call_id] = event
-        self._keep_streamed()
+    def notify(self, code: str, message: str) -> None:
+        """Tell the user, once, that something was not done as asked."""
+        if message not in self.notices:
+            self._record(public.NoticeEvent(code=code, message=message))
 
-    def _ended(self, event: public.MessageEndEvent) -> None:
-        self.status, self.stop_reason, self.worker = event.status, event.stop_reason, None
+    def note_compaction(self, entries: int) -> None:
+        self._record(private.CompactionEvent(entries=entries))
 
-    def _keep_streamed(self) -> None:
-        self.kept_version = self.version
-        if self.streamed:
-            self.texts.append("".join(self.streamed))
-            self.streamed = []
+    # Model calls
+
+    def begin_attempt(self, request: private.ModelRequestEvent) -> None:
+        self._record(request)
+
+    def observe_request(self, match: private.Match, digest: str | None, patch: dict[str, Any] | None) -> None:
+        self._record(private.RequestObservedEvent(attempt=self.attempt, match=match, digest=digest, patch=patch))
+
+    def finish_attempt(self, parts: Sequence[Part], stop_reason: str | None, binding: str | None, meter: Meter) -> None:
+        response = private.ModelResponseEvent(
+            attempt=self.attempt, parts=tuple(parts), stop_reason=stop_reason, binding=binding
+        )
+        self._record(response, meter.usage(self._request()))
+
+    def fail_attempt(self, error: BaseException, meter: Meter) -> None:
+        """Bill the attempt and leave it open. Its text stands, unless another attempt supersedes it."""
+        self._record(meter.usage(self._request(), error))
+
+    def supersede_attempt(self, reason: str) -> None:
+        """Void what an open attempt has streamed, because another follows."""
+        if self.attempt_open:
+            self._record(self._superseded_event(self.attempt, reason))
+
+    # Tool calls
+
+    def may_need_approval(self, call_id: str) -> bool:
+        """A call is asked about once, and never after it has started."""
+        return call_id not in self.approvals and call_id not in self.calls
+
+    def plan_tool_calls(self, checked: Sequence[CheckedCall]) -> ToolPlan:
+        """Start the calls that may run, end those that must not, and name those that need approval first."""
+        plan = ToolPlan([], [])
+        starts: list[Event] = []
+        ends: list[Event] = []
+        for item in checked:
+            if refusal := self._refusal(item):
+                ends += _ending(item.call.id, refusal)
+            elif item.approver and self.may_need_approval(item.call.id):
+                plan.ask.append(item)
+                continue
+            else:
+                plan.run.append(item.call)
+            if item.call.id not in self.calls:
+                starts.append(_start(item.call))
+        self._record(*starts, *ends)
+        return plan
+
+    def request_approval(self, call: ToolCallPart, approver: public.Approver, expires_at: datetime) -> None:
+        self._record(public.ApprovalRequestedEvent(**dict(_start(call)), approver=approver, expires_at=expires_at))
+
+    def take_decisions(self, answers: Mapping[str, ApprovalAnsweredEvent]) -> None:
+        """Copy the conversation's answers, by call id, to the calls that are still undecided here."""
+        self._record(*(_decision(answers[call_id]) for call_id in self.undecided if call_id in answers))
+
+    def end_tool_call(self, call_id: str, output: ToolOutput) -> None:
+        self._record(*_ending(call_id, output))
+
+    # The end
+
+    def close(
+        self,
+        end: End,
+        *,
+        price: Price = lambda *_: None,
+        cancel_requested: bool = False,
+        answers: Mapping[str, ApprovalAnsweredEvent] | None = None,
+        events: Sequence[Event] = (),
+    ) -> None:
+        """End the turn however far it got, and leave a transcript that a provider will take. `events` are features'."""
+        status = end.status_given(cancel_requested)
+        self._record(
+            *self._estimated_usage(price),
+            *self._loose_ends(status, answers or {}),
+            *events,
+            public.ResponseCompleteEvent(text=self.text if end.text is None else end.text),
+            *([end.error] if end.error else []),
+            public.MessageEndEvent(status=status, stop_reason=end.stop_reason if status == "completed" else status),
+        )
+
+    def _record(self, *events: Event) -> None:
+        """The one way in which a turn emits, so every event passes `broken_rule`."""
+        draft = self.copy() if len(events) > 1 else self
+        for event in events:
+            if broken := broken_rule(draft, event):
+                raise RuleError(f"Turn {self.id} can't take {event.type}: {broken}.")
+            draft.emit(event)
+        self.__dict__ = draft.__dict__
+
+    def _request(self) -> private.ModelRequestEvent:
+        if self.request is None:
+            raise RuleError(f"Turn {self.id} has made no model request.")
+        return self.request
+
+    def _superseded_event(self, attempt: int, reason: str) -> Event:
+        return public.AttemptSupersededEvent(attempt=attempt, after_version=self.kept_version, reason=reason)
+
+    def _abandonment(self, price: Price) -> list[Event]:
+        events = self._estimated_usage(price)
+        own_agent_starts_over = self.request is None and not self.calls and self.has_deltas
+        if self.attempt_open or own_agent_starts_over:
+            events.append(self._superseded_event(self.attempt or len(self.usage) + 1, "recovery"))
+        return events
+
+    def _estimated_usage(self, price: Price) -> list[Event]:
+        """For an attempt whose counts were lost with the worker that made it."""
+        if self.request is None or self.attempt_billed:
+            return []
+        counts = TokenCounts(self.request.estimated_tokens, estimate_tokens("".join(self.streamed)), final=False)
+        return [Meter(price, sent=True, reported=counts).usage(self.request)]
+
+    def _refusal(self, checked: CheckedCall) -> ToolOutput | None:
+        started, decision = checked.call.id in self.calls, self.decisions.get(checked.call.id)
+        if checked.failure:
+            return INTERRUPTED if started else checked.failure
+        if decision and not decision.approved:
+            return ToolOutput(f"The call was denied, and did not run. {decision.reason or ''}".strip(), "denied")
+        return INTERRUPTED if started and not checked.idempotent else None
+
+    def _loose_ends(self, status: public.Status, answers: Mapping[str, ApprovalAnsweredEvent]) -> Iterator[Event]:
+        """A decision and a result for every call that lacks one, and the text so far as the model's reply."""
+        for call_id in self.undecided:
+            if call_id in answers:
+                yield _decision(answers[call_id])
+            else:
+                reason = f"The turn {_ENDED[status]}."
+                yield public.ApprovalDecidedEvent(tool_call_id=call_id, approved=False, actor=SYSTEM, reason=reason)
+        for call_id in self.open_calls:
+            yield from _ending(call_id, INTERRUPTED)
+        for call in self.unanswered_calls:
+            if call.id not in self.calls:
+                yield _start(call)
+                yield from _ending(
+                    call.id, ToolOutput(f"The call did not run, because the turn {_ENDED[status]}.", "denied")
+                )
+        if self.attempt_open and (partial := "".join(self.streamed)).strip():
+            yield private.ModelResponseEvent(attempt=self.attempt, parts=(TextPart(text=partial),), stop_reason=status)
 
 
-_NO_MESSAGE = public.UserMessageEvent.model_construct(text="", options=TurnOptions.model_construct())
-_DELTAS = frozenset({public.TextDeltaEvent, public.ThinkingDeltaEvent, public.ToolCallDeltaEvent})
-_FOLDS: dict[type[Event], Callable[[Turn, Any], object]] = {
-    public.UserMessageEvent: lambda turn, event: setattr(turn, "opening", event),
-    public.ModelSelectedEvent: lambda turn, event: setattr(turn, "model", event.model),
-    public.MessageStartEvent: lambda turn, event: setattr(turn, "started", True),
-    public.TextDeltaEvent: Turn._streamed,
-    public.ThinkingDeltaEvent: lambda turn, event: setattr(turn, "has_deltas", True),
-    public.ToolCallDeltaEvent: lambda turn, event: setattr(turn, "has_deltas", True),
-    public.UsageEvent: Turn._billed,
-    public.AttemptSupersededEvent: Turn._superseded,
-    public.ToolCallStartEvent: Turn._call_started,
-    public.ToolResultEvent: lambda turn, event: turn.results.setdefault(event.tool_call_id, event),
-    public.ApprovalRequestedEvent: lambda turn, event: turn.approvals.setdefault(event.tool_call_id, event),
-    public.ApprovalDecidedEvent: lambda turn, event: turn.decisions.setdefault(event.tool_call_id, event),
-    public.TurnWaitingEvent: lambda turn, event: setattr(turn, "worker", None),
-    public.NoticeEvent: lambda turn, event: turn.notices.add(event.message),
-    public.ResponseCompleteEvent: lambda turn, event: setattr(turn, "answer", event.text),
-    public.ErrorEvent: lambda turn, event: setattr(turn, "error", event),
-    public.MessageEndEvent: Turn._ended,
-    private.TurnClaimedEvent: Turn._claimed,
-    private.TurnReleasedEvent: lambda turn, event: setattr(turn, "worker", None),
-    private.ContextAddedEvent: lambda turn, event: turn.additions.append(event),
-    private.ModelRequestEvent: Turn._requested,
-    private.ModelResponseEvent: Turn._responded,
-}
+def _start(call: ToolCallPart) -> public.ToolCallStartEvent:
+    return public.ToolCallStartEvent(tool_call_id=call.id, tool_name=call.name, arguments=call.arguments)
+
+
+def _ending(call_id: str, output: ToolOutput) -> list[Event]:
+    return [public.ToolResultEvent(tool_call_id=call_id, result=output.result, outcome=output.outcome), *output.events]
+
+
+def _decision(answer: ApprovalAnsweredEvent) -> Event:
+    return public.ApprovalDecidedEvent(**dict(answer))

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
 from turnlog.domain.errors import ConfigurationError, InvalidInputError, ProjectionLagError
+from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.projections.engine import generations, sweeping
 from turnlog.projections.engine.folding import ProjectorError, SharedPage, read_shared_page
 from turnlog.projections.engine.follower import Follower
@@ -85,8 +86,8 @@ class ProjectionEngine:
             if error is not None:
                 raise error
 
-    async def obey_erasure(self) -> None:
-        """Leave erased content in no table, except those of a rebuild that is running and will come to the erasure."""
+    async def obey_erasure(self) -> list[str]:
+        """Take erased content out of every table that this process can, and give a sentence for each that is left."""
         head = await self.call(self.database.head)
         stored = await self.call(generations.survey, self.database)
         begun = {generation.name for generation in stored if generation.state == "live"} & self._followers.keys()
@@ -94,6 +95,8 @@ class ProjectionEngine:
             if outcome is not None and not isinstance(outcome, ProjectorError):
                 raise outcome
         await self.call(sweeping.drop_unerased, self.database, head, lane="sweep")
+        # A generation that began after `stored` was read finds only tombstones.
+        return await self.call(_short_of_erasure, self.database, {generation.id for generation in stored}, head)
 
     async def status(self) -> list[ProjectorStatus]:
         return await self.call(measure, self.database, self.projectors())
@@ -192,3 +195,12 @@ class ProjectionEngine:
         if self._log is not None and self._reported.get(subject) != (event, fields):
             self._reported[subject] = (event, fields)
             self._log.warning(event, **fields)
+
+
+def _short_of_erasure(database: Database, suspects: set[str], head: int) -> list[str]:
+    return [
+        f"A {'rebuild' if found.state == 'building' else 'projector'} of {found.name} has yet to come to the erasure."
+        for found in generations.survey(database)
+        if found.id in suspects and (found.event_types is None or ErasedEvent.type in found.event_types)
+        if found.state != "retired" and database.page(found.position, head, limit=1, types={ErasedEvent.type})
+    ]

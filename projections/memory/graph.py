@@ -46,7 +46,7 @@ class Graph:
         use_indexes(sql)
         self.sql, self.now = sql, now
         self.own = scope_key(owner)
-        self._shared = scope_key(Owner(owner.tenant_id, ""))
+        self._shared = scope_key(Owner.shared(owner.tenant_id))
         self.scopes = sorted({self.own, self._shared})
 
     def key(self, node_id: str) -> int | None:

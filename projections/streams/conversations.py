@@ -1,10 +1,9 @@
 """Queries for conversations and their messages."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from turnlog.domain.events.base import to_datetime
 from turnlog.domain.owner import Owner
-from turnlog.domain.strategy.selection import parse_selected_nodes
 from turnlog.projections.columns import unpack
 from turnlog.projections.ports import Sql
 from turnlog.projections.streams.history import shown_entries
@@ -22,6 +21,7 @@ _MENTIONS_IT = (
 
 def conversations(
     sql: Sql,
+    own_words: Callable[[str], str],
     *,
     tenant_id: str | None = None,
     user_id: str | None = None,
@@ -31,7 +31,7 @@ def conversations(
     limit: int | None = None,
     before: int | None = None,
 ) -> list[ConversationView]:
-    """The most recently active first."""
+    """The most recently active first. One with no title is named by the `own_words` of its first message."""
     check_page(limit, before)
     where = Where(sql)
     where.equal("c", tenant_id=tenant_id, user_id=user_id, stream_id=stream_id, site_id=site_id)
@@ -44,13 +44,13 @@ def conversations(
         + (f" ORDER BY c.position DESC{limit_clause(limit)}" if stream_id is None else ""),
         where.parameters,
     )
-    return [_conversation_view(ConversationRow(*row[1:]), row[0] or "") for row in rows]
+    return [_conversation_view(ConversationRow(*row[1:]), own_words(unpack(row[0] or ""))) for row in rows]
 
 
 def _conversation_view(row: ConversationRow, opening: str) -> ConversationView:
     return ConversationView(
         stream_id=unpack(row.stream_id),
-        title=unpack(row.title) if row.title else _title(unpack(opening)),
+        title=unpack(row.title) if row.title else _title(opening),
         site_id=row.site_id and unpack(row.site_id),
         model=row.model and unpack(row.model),
         created_at=to_datetime(row.created_at),
@@ -65,7 +65,7 @@ def _conversation_view(row: ConversationRow, opening: str) -> ConversationView:
 
 
 def _title(message: str) -> str:
-    line = " ".join(parse_selected_nodes(message)[1].split())
+    line = " ".join(message.split())
     return line if len(line) <= _LONGEST_TITLE else line[: _LONGEST_TITLE - 1].rstrip() + "…"
 
 

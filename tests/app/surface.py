@@ -10,14 +10,14 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from turnlog.commands.memory.memory import Memory
+from turnlog.commands.send_message import TurnArguments
 from turnlog.commands.strategy.experiments import Experiments
 from turnlog.commands.strategy.strategies import Strategies
-from turnlog.features.turns import TurnArguments
 from turnlog.settings import Settings
 
 GOLDEN = Path(__file__).with_name("surface.golden")
 MODULES = ("turnlog", "turnlog.events", "turnlog.chat", "turnlog.streaming", "turnlog.host", "turnlog.testing")
-PLUMBING = re.compile(r"Model\.(aclose|load|prepare|price|sibling|stream)\(|Logged\.mutate|Sql\.renamed")
+PLUMBING = re.compile(r"Model\.(aclose|load|prepare|price|sibling|stream)\(|Sql\.renamed")
 """What turnlog itself calls, and the manual does not offer."""
 
 
@@ -45,6 +45,7 @@ def _described(path, thing):
     if issubclass(thing, Exception):
         return [f"{path}[{thing.code}]: {' '.join(base.__name__ for base in thing.__bases__)}"]
     made = dataclasses.is_dataclass(thing) or thing.__init__.__qualname__.endswith(f"{thing.__name__}.__init__")
+    made = made and thing.__name__ != "Client"  # Only `as_user` makes one.
     lines = [_signature(path, thing) if made else path]
     members = {name: item for base in reversed(thing.__mro__) for name, item in vars(base).items() if _is_ours(base)}
     for name in sorted(name for name in members if not name.startswith("_")):

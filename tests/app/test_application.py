@@ -8,7 +8,7 @@ import structlog
 from tests.support.turns import assert_sound, collect, of_type, said, scripted
 from turnlog import Attachment, ConfigurationError, Domain, InvalidInputError, NotFoundError, Refused, Turnlog
 from turnlog import events as ev
-from turnlog.commands.ports.model import ModelError
+from turnlog.domain.errors import ModelError
 from turnlog.testing import ToolCall
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 40

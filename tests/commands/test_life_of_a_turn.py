@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from tests.support.turns import assert_sound, collect, crash, of_type, said, scripted, stall, until
+from tests.support.inside import sql_store
+from tests.support.turns import assert_sound, collect, crash, eventually, of_type, said, scripted, stall, until
 from turnlog import ConversationBusyError, ForbiddenError, NotFoundError, tool
 from turnlog.testing import ScriptedModel, ToolCall
 
@@ -86,9 +87,7 @@ async def test_a_waiting_turn_holds_no_worker_and_its_call_runs_once(make_app, r
     first = await make_app(model=model, tools=[refund])
     waiting = await first.as_user("t", "u").ask("Go")
     assert (waiting.status, refund.function.paid) == ("waiting", [1])
-    assert [(lease.state, lease.worker) for lease in first._open.services.store.leases.unfinished()] == [
-        ("waiting", None)
-    ]
+    assert [(lease.state, lease.worker) for lease in sql_store(first).leases.unfinished()] == [("waiting", None)]
     await first.__aexit__()
     app = await make_app(model=model, tools=[refund])
     client, call = app.as_user("t", "u"), waiting.approvals[0].tool_call_id
@@ -192,25 +191,35 @@ async def test_only_workers_of_the_turns_application_run_it(make_app):
     await make_app(name="billing", model=scripted(["billing"]))
     client = (await make_app(name="support", worker=False)).as_user("t", "u")
     operation_id, _ = await client.start_chat_stream("Hi")
-    await asyncio.sleep(0.3)
+    # The billing worker found a turn that came due later, so it has seen this one and left it.
+    later = await (await make_app(name="billing", worker=False)).as_user("t", "u").ask("Hi")
+    assert later.text == "billing"
+    states = {turn.operation_id: turn.state for turn in (await (await make_app(worker=False)).status()).unfinished}
+    assert states == {operation_id: "queued"}
     await make_app(name="support", model=scripted(["support"]))
     assert (await client.wait(operation_id)).text == "support"
 
 
-async def test_a_worker_runs_no_more_turns_than_its_cap(make_app):
-    running, most = 0, 0
+async def test_a_worker_runs_as_many_turns_as_its_cap_and_no_more(make_app):
+    running, most, go_on = 0, 0, asyncio.Event()
 
     async def script(request):
         nonlocal running, most
         running += 1
         most = max(most, running)
-        await asyncio.sleep(0.02)
+        await go_on.wait()
         running -= 1
         yield "ok"
 
-    client = (await make_app(model=ScriptedModel(script), max_running_turns=3)).as_user("t", "u")
-    assert {outcome.text for outcome in await asyncio.gather(*(client.ask("Hi") for _ in range(15)))} == {"ok"}
-    assert most <= 3
+    app = await make_app(model=ScriptedModel(script), max_running_turns=3)
+    client = app.as_user("t", "u")
+    started = await asyncio.gather(*(client.start_chat_stream("Hi") for _ in range(15)))
+    await eventually(lambda: running >= 3)
+    turns = (await app.status()).turns
+    assert (turns.running, turns.queued) == (3, 12)
+    go_on.set()
+    assert {(await client.wait(turn.operation_id)).text for turn in started} == {"ok"}
+    assert most == 3
 
 
 async def test_a_subscriber_can_resume_after_any_event(make_app):

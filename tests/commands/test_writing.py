@@ -7,6 +7,7 @@ import weakref
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.inside import parts, sql_store
 from tests.support.turns import collect, eventually, of_type, scripted, stall, until
 from turnlog import Turnlog
 from turnlog.domain.errors import VersionConflictError
@@ -45,27 +46,27 @@ async def test_a_waiting_delta_goes_when_its_window_ends(open_app):
 async def test_many_turns_share_commits(make_app):
     app = await make_app()
     sizes = []
-    app._open.services.hooks.on_commit.append(lambda events, _: sizes.append(len(events)))
+    parts(app).hooks.on_commit.append(lambda events, _: sizes.append(len(events)))
     outcomes = await asyncio.gather(*(app.as_user("t", "u").ask(f"Hi {n}") for n in range(40)))
     assert [outcome.text for outcome in outcomes] == [f"[mock] Responding to: Hi {n}" for n in range(40)]
     assert len(sizes) < 40
 
 
 async def test_a_conflict_fails_only_its_own_unit(make_app):
-    log = (await make_app())._open.services.log
+    app = await make_app()
 
     def write(name, payload):
-        return log.writer.write([Recorded(name, 1, 1, ExtensionEvent(name="n", payload=payload))])
+        return parts(app).writer.write([Recorded(name, 1, 1, ExtensionEvent(name="n", payload=payload))])
 
     results = await asyncio.gather(write("a", 1), write("a", 2), write("b", 3), return_exceptions=True)
     assert [type(result) for result in results] == [type(None), VersionConflictError, type(None)]
-    assert [log.store.read(name)[0].event.payload for name in "ab"] == [1, 3]
+    assert [sql_store(app).read(name)[0].event.payload for name in "ab"] == [1, 3]
 
 
 async def test_a_producer_that_never_pauses_is_slowed_by_the_buffer(open_app, sqlite_dsn):
     app = await open_app(sqlite_dsn, model=scripted(["x" * 10_000] * 600))
     commits = []
-    app._open.services.hooks.on_commit.append(
+    parts(app).hooks.on_commit.append(
         lambda events, _: commits.append(sum(len(item.event.text) for item in events if "delta" in item.event.type))
     )
     assert len((await app.as_user("t", "u").ask("Go")).text) == 6_000_000
@@ -115,7 +116,7 @@ async def test_a_finished_turn_leaves_nothing_for_the_garbage_collector(open_app
     gc.disable()
     try:
         operation_id, _ = await app.as_user("t", "u").start_chat_stream("hello")
-        buffer = weakref.ref(app._open.worker.runs[operation_id].buffer)
+        buffer = weakref.ref(parts(app).worker.runners[operation_id].buffer)
         await eventually(lambda: buffer() is None, 10)
     finally:
         gc.enable()

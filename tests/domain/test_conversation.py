@@ -14,12 +14,12 @@ def with_turns(*operation_ids):
     conversation = Conversation.open("cv_1", Owner("t", "u"), "main")
     for operation_id in operation_ids:
         conversation.enqueue(operation_id)
-    conversation.take_events()
+    conversation.collect_events()
     return conversation
 
 
 def emitted(conversation):
-    return [item.event for item in conversation.take_events()]
+    return [item.event for item in conversation.collect_events()]
 
 
 def decide(conversation, **changes):
@@ -89,6 +89,6 @@ def test_a_snapshot_holds_the_whole_state(script):
     for name, *arguments in script:
         with contextlib.suppress(TurnlogError):
             getattr(conversation, name)(*arguments)
-    conversation.take_events()
+    conversation.collect_events()
     state = json.loads(json.dumps(conversation.snapshot()))
     assert vars(Conversation.from_snapshot("cv_1", conversation.version, state)) == vars(conversation)

@@ -5,6 +5,7 @@ import itertools
 
 import pytest
 
+from tests.support.inside import append_rows
 from turnlog.adapters.store.opening import open_store
 from turnlog.commands.runtime.clock import now
 from turnlog.domain.events import conversation, turn
@@ -87,7 +88,7 @@ class Author:
                 )
                 sql.execute("DELETE FROM {leases} WHERE operation_id = ?", [aggregate_id])
             erased = ErasedEvent(tenant_id=tenant_id, aggregate_ids=aggregate_ids)
-            self.store.append_rows(sql, [self.store.encode(Recorded(f"e{next(self._numbers)}", 1, now(), erased))])
+            append_rows(self.store, sql, [self.store.encode(Recorded(f"e{next(self._numbers)}", 1, now(), erased))])
 
 
 def call(call_id, name, result, **arguments):

@@ -1,7 +1,6 @@
 """An event store in a list, whose commits a test can hold up or fail."""
 
 import asyncio
-import threading
 
 from turnlog.domain.errors import VersionConflictError
 from turnlog.domain.events.base import Recorded
@@ -17,7 +16,7 @@ class FakeStore:
         """Each is raised by one append, after it has stored its events."""
         self.read_faults = []
         self.tries = 0
-        self.open = threading.Event()
+        self.open = asyncio.Event()
         self.open.set()
 
     def put(self, *events):
@@ -27,9 +26,9 @@ class FakeStore:
     def events_of(self, aggregate_id):
         return [item for item in self.log if item.originator_id == aggregate_id]
 
-    def append(self, events):
+    async def append(self, events):
         self.tries += 1
-        self.open.wait()
+        await self.open.wait()
         if self.faults:
             raise self.faults.pop(0)
         taken = {item.reference for item in self.log}
@@ -40,22 +39,23 @@ class FakeStore:
         if self.lost_replies:
             raise self.lost_replies.pop(0)
 
-    def holds(self, events):
+    async def holds(self, events):
         return events[-1] in self.log
 
-    def read(self, aggregate_id, *, after=0, until=None, limit=None):
+    async def read(self, aggregate_id, *, after=0, until=None, limit=None):
         self.reads.append(after)
+        await asyncio.sleep(0)
         if self.read_faults:
             raise self.read_faults.pop(0)
         return self.events_of(aggregate_id)[after:until][:limit]
 
-    def last(self, aggregate_id):
+    async def last(self, aggregate_id):
         return next(reversed(self.events_of(aggregate_id)), None)
 
-    def head(self):
+    async def head(self):
         return len(self.log)
 
-    def changes(self, after):
+    async def changes(self, after):
         return len(self.log), {item.originator_id: item.originator_version for item in self.log[after:]}
 
 

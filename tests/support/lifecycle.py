@@ -4,6 +4,7 @@ import io
 import json
 from pathlib import Path
 
+from tests.support.inside import sql_store
 from tests.support.memory import block, fact
 from tests.support.turns import stall, until
 from turnlog import Attachment, Refused, tool
@@ -109,7 +110,7 @@ def events_in(export):
 
 
 def tables_holding(app, word):
-    with app._open.services.store.reading() as sql:
+    with sql_store(app).reading() as sql:
         if sql.dialect == "sqlite":
             tables = sql.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
         else:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 
+from tests.support.inside import sql_store
 from turnlog.testing import ScriptedModel
 
 
@@ -54,7 +55,7 @@ async def events_of(client, outcome, kind=None):
 
 
 def logged(app, kind):
-    store = app._open.services.store
+    store = sql_store(app)
     return [item.event for item in store.page(0, store.head(), limit=10_000, types=[kind])]
 
 

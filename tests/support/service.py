@@ -17,6 +17,8 @@ from tests.support.cli import spawn
 from tests.support.turns import eventually
 from tools.servers import free_port
 from turnlog.adapters.http.server import bind, serving
+from turnlog.application import Turnlog, internals
+from turnlog.serving import service as make_asgi
 
 SECRET = "a-secret-for-tests-that-is-long-enough"
 ROOT = Path(__file__).resolve().parents[2]
@@ -165,7 +167,9 @@ async def serve(open_app, monkeypatch):
 
         async def serve_one(app):
             listener = bind("127.0.0.1", 0)
-            await stack.enter_async_context(serving(app._service() if hasattr(app, "_service") else app, listener))
+            await stack.enter_async_context(
+                serving(make_asgi(app, internals(app)) if isinstance(app, Turnlog) else app, listener)
+            )
             service = Service(listener.getsockname()[1], stack)
             service.app = app
             return service

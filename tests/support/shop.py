@@ -3,7 +3,7 @@
 import asyncio
 
 from turnlog import ToolError, tool
-from turnlog.commands.ports.model import ModelError
+from turnlog.domain.errors import ModelError
 from turnlog.events import ThinkingDeltaEvent, ToolCallDeltaEvent
 from turnlog.testing import ScriptedModel, ToolCall
 

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from contextlib import aclosing
 
+from tests.support.inside import parts
 from turnlog.testing import ScriptedModel
 
 
@@ -62,9 +63,9 @@ def said(request):
 
 def crash(app):
     """Make an application's turns stop dead, with nothing more written, as if its process had been killed."""
-    worker = app._open.worker
+    worker = parts(app).worker
     worker.accepting = False
-    for run in list(worker.runs.values()):
+    for run in list(worker.runners.values()):
         run.buffer.close(RuntimeError("killed"))
 
 

@@ -1,6 +1,7 @@
 """What lies beyond one user's chat: a tenant's conversations, turns and usage, and the read models' lag."""
 
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
@@ -56,11 +57,13 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         """The caller's own, or for an operator the tenant's, over the last so many UTC days."""
         today = datetime.now(UTC).date()
         dates = [today - timedelta(days=back) for back in reversed(range(days))]
-        whose = {"tenant_id": caller.tenant_id, "user_id": None if caller.admin else caller.user_id, "since": dates[0]}
+        totals = partial(
+            gateway.app.usage, tenant_id=caller.tenant_id, user_id=None if caller.admin else caller.user_id
+        )
         return {
             "days": dates,
-            "rows": camel(await gateway.app.usage(**whose, by=("day", "model"))),
-            "users": camel(await gateway.app.usage(**whose, by=("user",))),
+            "rows": camel(await totals(since=dates[0], by=("day", "model"))),
+            "users": camel(await totals(since=dates[0], by=("user",))),
         }
 
     @router.get("/projectors")

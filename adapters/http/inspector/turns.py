@@ -6,34 +6,25 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query, Response
 
 from turnlog.adapters.http.auth import CurrentCaller, Operator
-from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.memory import MemoryPicture
-from turnlog.commands.agent.request_log import past_request
 from turnlog.commands.debugging.replay import ReplayedEvent
 from turnlog.commands.memory.memory import Memory
-from turnlog.domain.events.base import Recorded
 from turnlog.domain.memory.events import ActivationEvent
-from turnlog.domain.owner import Owner
 
 _EVENTS_A_PAGE = 1_000
 _MEMORY_NODES = 60
 
 
 def add_routes(router: APIRouter, gateway: Gateway) -> None:
-    async def find(caller: Caller, operation_id: str) -> tuple[Owner, Recorded]:
-        """The turn's owner and first event. Raises `NotFoundError` for a turn that the caller may not see."""
-        owner = await gateway.owner_for(caller, operation_id)
-        return owner, await gateway.services.subscriptions.opening(operation_id, owner)
-
     @router.get("/turns/{operation_id}/events")
     async def turn_events(
         operation_id: str, caller: CurrentCaller, after: Annotated[int, Query(ge=0, lt=2**53)] = 0
     ) -> Response:
         """One by one as they were logged, where a subscription merges deltas. Internal ones are for operators."""
-        _, opening = await find(caller, operation_id)
-        log = gateway.services.log
-        page = await log.call(log.store.read, operation_id, after=after, limit=_EVENTS_A_PAGE)
+        turns, owner = gateway.use_cases.turns, await gateway.owner_for(caller, operation_id)
+        [opening] = await turns.events(owner, operation_id, until=1)
+        page = await turns.events(owner, operation_id, after=after, limit=_EVENTS_A_PAGE)
         items = []
         for recorded in page:
             if event := recorded.event if caller.admin else gateway.shown(caller, recorded.event):
@@ -45,9 +36,9 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.get("/turns/{operation_id}/requests/{attempt}")
     async def turn_request(operation_id: str, attempt: Annotated[int, Path(ge=1)], caller: Operator) -> Response:
         """The body goes as text, since a browser's JSON would round large integers and reorder numeric keys."""
-        await find(caller, operation_id)
-        log = gateway.services.log
-        past = await log.call(past_request, log.store, operation_id, attempt)
+        past = await gateway.use_cases.turns.request(
+            await gateway.owner_for(caller, operation_id), operation_id, attempt
+        )
         observed = past.observed
         return _json(
             {
@@ -62,9 +53,8 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.get("/turns/{operation_id}/memory", response_model_exclude_none=True)
     async def turn_memory(operation_id: str, caller: CurrentCaller) -> MemoryPicture:
         """Its owner's memory as it is now: what the turn recalled, and then the newest entries."""
-        owner, _ = await find(caller, operation_id)
-        log = gateway.services.log
-        found = await log.call(log.store.read, operation_id, types=(ActivationEvent.type,))
+        owner = await gateway.owner_for(caller, operation_id)
+        found = await gateway.use_cases.turns.events(owner, operation_id, types=(ActivationEvent.type,))
         recalled = [item.event.node_id for item in found if isinstance(item.event, ActivationEvent)]
         memory: Memory = gateway.app.as_user(*owner).memory
         return MemoryPicture.model_validate(await memory.graph(limit=_MEMORY_NODES, including=recalled))

@@ -9,17 +9,15 @@ from turnlog.adapters.http import sse
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.front_ends import runs
-from turnlog.adapters.http.front_ends.messages import Answer, find_answer, last_turn
 from turnlog.adapters.http.front_ends.runs import Decision, Run
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.front_ends import Choices, answer, checked, frames
 from turnlog.adapters.http.wire import Wire, attachment_from
 from turnlog.commands.attachments import Attachment
-from turnlog.domain.conversation.aggregate import Conversation
+from turnlog.commands.find_answer import Answer
 from turnlog.domain.errors import InvalidInputError, MissingExtraError
 from turnlog.domain.events.turn import ExtensionEvent
 from turnlog.domain.owner import check_name
-from turnlog.domain.strategy.strategy import Strategy, strategy_id_of
 from turnlog.domain.strategy.views import snapshot_view
 from turnlog.domain.text import scrub
 
@@ -50,21 +48,21 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
 
 async def _run(gateway: Gateway, caller: Caller, body: ui.RunAgentInput) -> tuple[Run, int]:
     """The run, and how many of the client's messages stand before what it will send."""
-    services, owner, messages = gateway.services, caller.owner, body.messages
+    answers, owner, messages = gateway.use_cases.answers, caller.owner, body.messages
     choices = checked(Choices, body.forwarded_props if isinstance(body.forwarded_props, dict) else {}, "forwardedProps")
     asked = next(((index + 1, m) for index, m in reversed(list(enumerate(messages))) if m.role == "user"), None)
     kept, message = asked or (len(messages), None)
     answered = kept < len(messages)
-    earlier = await find_answer(services, owner, body.thread_id, message.id, expected=answered) if message else None
+    earlier = await answers.find(owner, body.thread_id, message.id, expected=answered) if message else None
     if body.resume:
         decisions = [_decision(index, entry) for index, entry in enumerate(body.resume)]
-        resumed = await runs.decide(services, owner, body.thread_id, decisions)
+        resumed = await runs.decide(gateway.use_cases, owner, body.thread_id, decisions)
         if message is None or earlier or answered:
             return resumed, len(messages)
         if any(decision.approved for decision in decisions):
             choices.on_busy = "enqueue"  # The new message must not cancel what was approved with it.
     if not isinstance(message, ui.UserMessage):
-        if unfinished := await last_turn(services, owner, body.thread_id, unfinished=True):
+        if unfinished := await answers.last_turn(owner, body.thread_id, unfinished=True):
             return Run(unfinished), kept
         raise InvalidInputError("A run needs a user message, or `resume`, or an unfinished answer to go on with.")
     text, files = _content(message)
@@ -104,9 +102,7 @@ def _content(message: ui.UserMessage) -> tuple[str, list[Attachment]]:
 
 async def _strategy(gateway: Gateway, caller: Caller, stream_id: str) -> Any:
     """From the log, as a stream must not depend on a projector. It passes the filter as the event that carries it."""
-    log = gateway.services.log
-    conversation_id = await log.call(log.store.find, Conversation.kind, caller.owner, stream_id)
-    strategy = await log.load(Strategy, strategy_id_of(conversation_id)) if conversation_id else None
+    strategy = await gateway.use_cases.strategies.find(caller.owner, stream_id)
     if strategy is None:
         return None
     payload = {"graphId": stream_id, "graphSnapshot": snapshot_view(strategy.state)}

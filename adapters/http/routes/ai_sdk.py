@@ -9,13 +9,11 @@ from turnlog.adapters.http import sse
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.front_ends import runs
-from turnlog.adapters.http.front_ends.messages import find_answer, last_turn
 from turnlog.adapters.http.front_ends.runs import Decision, Run
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.ai_sdk_chunks import AiSdkEncoder
 from turnlog.adapters.http.routes.front_ends import Choices, answer, checked, frames
 from turnlog.adapters.http.wire import Wire, attachment_from
-from turnlog.commands import follow_turn as control
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 
 SdkVersion = Annotated[
@@ -88,10 +86,10 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         version: SdkVersion = _FIRST_WITH_RESET,
     ) -> Response:
         """The chat's unfinished answer, from its start."""
-        services = gateway.services
-        if message_id and (await control.opening_of(services, caller.owner, message_id)).stream_id != chat_id:
+        use_cases = gateway.use_cases
+        if message_id and (await use_cases.turns.opening(caller.owner, message_id)).stream_id != chat_id:
             raise NotFoundError(f"This chat has no answer {message_id!r}.")
-        operation_id = message_id or await last_turn(services, caller.owner, chat_id, unfinished=True)
+        operation_id = message_id or await use_cases.answers.last_turn(caller.owner, chat_id, unfinished=True)
         return reply(caller, Run(operation_id), version) if operation_id else Response(status_code=204)
 
 
@@ -99,7 +97,7 @@ async def _run(gateway: Gateway, caller: Caller, body: AiSdkRequest) -> Run:
     last, regenerate = body.last(), body.trigger == "regenerate-message"
     if last and last.role == "user":
         again = regenerate or body.message_id == last.id
-        earlier = await find_answer(gateway.services, caller.owner, body.id, last.id, expected=again)
+        earlier = await gateway.use_cases.answers.find(caller.owner, body.id, last.id, expected=again)
         if earlier and not again:
             return Run(earlier.operation_id)
         text = "\n\n".join(part.text for part in last.parts if part.type == "text")
@@ -114,12 +112,12 @@ async def _run(gateway: Gateway, caller: Caller, body: AiSdkRequest) -> Run:
     ]
     if not decisions:
         raise InvalidInputError("The last message must be the user's, or answer an approval. The log is the history.")
-    return await runs.decide(gateway.services, caller.owner, body.id, decisions)
+    return await runs.decide(gateway.use_cases, caller.owner, body.id, decisions)
 
 
 async def _regenerate(gateway: Gateway, caller: Caller, body: AiSdkRequest) -> Run:
     """For a client that names the answer, or means the last one, and does not send the question again."""
-    operation_id = body.message_id or await last_turn(gateway.services, caller.owner, body.id)
+    operation_id = body.message_id or await gateway.use_cases.answers.last_turn(caller.owner, body.id)
     if operation_id is None:
         raise NotFoundError("This chat has no answer to regenerate.")
     options = gateway.allowed(body.options())

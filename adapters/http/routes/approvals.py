@@ -10,8 +10,8 @@ from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.filtering import shown_approval
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.wire import Wire
-from turnlog.commands import follow_turn as control
 from turnlog.domain.events.turn import Approver
+from turnlog.domain.owner import OPERATOR
 from turnlog.projections.streams.views import ApprovalView
 
 
@@ -51,10 +51,9 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.post("/operations/{operation_id}/approvals/{tool_call_id}", status_code=202)
     async def decide(operation_id: str, tool_call_id: str, body: Decision, caller: CurrentCaller) -> Decided:
         """Approve or deny a call. The first decision stands."""
-        await control.opening_of(gateway.services, await gateway.owner_for(caller, operation_id), operation_id)
-        decided = await control.decide(
-            gateway.services,
-            None if caller.admin else caller.owner,
+        await gateway.use_cases.turns.opening(await gateway.owner_for(caller, operation_id), operation_id)
+        decided = await gateway.use_cases.decider.decide(
+            OPERATOR if caller.admin else caller.owner,
             operation_id,
             tool_call_id,
             body.approve,

@@ -16,11 +16,10 @@ from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.protocol import REMEMBERED, ProtocolEncoder
 from turnlog.adapters.http.strategy_header import strategy_header
 from turnlog.adapters.http.wire import AttachmentBody, TurnChoices, Wire, attachment_from
-from turnlog.commands import follow_turn as control
 from turnlog.commands.send_message import Submission
 from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.events.base import TimestampedEvent
-from turnlog.domain.events.turn import MessageEndEvent, UserMessageEvent
+from turnlog.domain.events.turn import UserMessageEvent
 from turnlog.domain.options import OnBusy
 
 _PAGE = 500
@@ -125,19 +124,17 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         """A turn's events, live or long past, up to `message_end`."""
         cursor = _cursor(last_event_id or after or "0")
         owner = await gateway.owner_for(caller, operation_id)
-        opening = await control.opening_of(gateway.services, owner, operation_id)
+        opening = await gateway.use_cases.turns.opening(owner, operation_id)
         encoder = None if format == "typed" else await _encoder(gateway, caller, operation_id, opening, cursor)
         return gateway.stream(_chunks(gateway.batches(caller, operation_id, cursor), encoder))
 
     @router.post("/operations/{operation_id}/cancel", status_code=202, response_model_exclude_none=True)
     async def cancel(operation_id: str, caller: CurrentCaller) -> Cancellation:
         """Stop a turn, wherever it runs. What it has said so far is kept."""
-        services, owner = gateway.services, await gateway.owner_for(caller, operation_id)
-        await control.opening_of(services, owner, operation_id)
-        if await control.cancel(services, owner, operation_id):
+        use_cases, owner = gateway.use_cases, await gateway.owner_for(caller, operation_id)
+        if await use_cases.canceller.cancel(owner, operation_id):
             return Cancellation(operation_id=operation_id, cancelled=True)
-        last = await services.log.call(services.store.last, operation_id)
-        status = last.event.status if last and isinstance(last.event, MessageEndEvent) else None
+        status = await use_cases.turns.status(owner, operation_id)
         return Cancellation(operation_id=operation_id, cancelled=False, status=status)
 
     @router.get("/me")
@@ -156,10 +153,10 @@ async def _encoder(
     gateway: Gateway, caller: Caller, operation_id: str, opening: UserMessageEvent, cursor: int
 ) -> ProtocolEncoder:
     """As it would stand after the events up to `cursor`, so that a resumed read ends with the same totals."""
-    log, after = gateway.services.log, 0
-    encoder = ProtocolEncoder(await strategy_header(log, opening))
+    turns, after = gateway.use_cases.turns, 0
+    encoder = ProtocolEncoder(await strategy_header(gateway.use_cases.strategies, opening))
     while after < cursor:
-        page = await log.call(log.store.read, operation_id, after=after, until=cursor, types=REMEMBERED, limit=_PAGE)
+        page = await turns.events(opening.owner, operation_id, after=after, until=cursor, types=REMEMBERED, limit=_PAGE)
         for recorded in page:
             if event := gateway.shown(caller, recorded.event):
                 encoder.encode(event)

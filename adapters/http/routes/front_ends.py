@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,12 +10,12 @@ from pydantic import BaseModel, Field, ValidationError
 
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.frames import frame
-from turnlog.adapters.http.front_ends.messages import Answer, keyed
 from turnlog.adapters.http.front_ends.runs import Encoder, Run, follow
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.chat import MentionBody
 from turnlog.adapters.http.wire import TurnChoices
 from turnlog.commands.attachments import Attachment
+from turnlog.commands.find_answer import Answer, keyed
 from turnlog.commands.send_message import Submission
 from turnlog.domain.options import OnBusy
 
@@ -57,19 +56,15 @@ def checked(model: type[M], value: Any, *path: str | int) -> M:
 
 async def answer(gateway: Gateway, caller: Caller, submission: Submission, earlier: Answer | None) -> Run:
     """Start a turn for a new message, or in the place of the `earlier` answer and all that followed it."""
-    submission = keyed(submission, earlier)
-    if earlier is None:
-        return Run((await gateway.submit(caller, submission)).operation_id)
-    submission = replace(submission, options=gateway.allowed(dict(submission.options)))
-    with gateway.admitting(caller):
-        return Run((await gateway.client(caller)._replace(earlier.operation_id, submission)).operation_id)
+    started = await gateway.submit(caller, keyed(submission, earlier), earlier.operation_id if earlier else None)
+    return Run(started.operation_id)
 
 
 async def frames(
     gateway: Gateway, caller: Caller, run: Run, encoder: Encoder[T], as_json: Callable[[T], Any], last: bytes = b""
 ) -> AsyncGenerator[bytes, None]:
     show = partial(gateway.shown, caller)
-    async with aclosing(follow(gateway.services, caller.owner, run, encoder, show)) as batches:
+    async with aclosing(follow(gateway.use_cases.turns, caller.owner, run, encoder, show)) as batches:
         async for batch in batches:
             yield b"".join(frame(as_json(item)) for item in batch)
     yield last

@@ -54,7 +54,9 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     async def fork(operation_id: str, caller: CurrentCaller, body: Annotated[ForkBody | None, Body()] = None) -> Forked:
         """Start a conversation that shares the history up to and including this turn."""
         with gateway.admitting(caller):
-            stream_id = await gateway.client(caller).fork(operation_id, new_stream_id=body and body.new_stream_id)
+            stream_id = await gateway.client(caller).fork(
+                operation_id, new_stream_id=body.new_stream_id if body else None
+            )
         return Forked(stream_id=stream_id)
 
     @router.post("/operations/{operation_id}/edit", status_code=202)

@@ -15,6 +15,7 @@ from turnlog.adapters.http.wire import Before
 from turnlog.commands.strategy.site_sync import SiteSync
 from turnlog.commands.strategy.strategies import Strategies
 from turnlog.domain.errors import NotFoundError
+from turnlog.domain.owner import check_owner
 from turnlog.projections.strategies.views import StrategyView
 from turnlog.projections.streams.views import MessageView
 
@@ -62,7 +63,7 @@ def _add_collection_routes(router: APIRouter, gateway: Gateway) -> None:
         if body.strategy_id:
             strategy_id = (await _strategies(gateway, caller).get(body.strategy_id)).id
         elif body.wdk_strategy_id:
-            strategy_id = await _exchange(gateway, caller).adopt(body.site_id, body.wdk_strategy_id)
+            strategy_id = await _site_sync(gateway, caller).adopt(body.site_id, body.wdk_strategy_id)
         else:
             strategy_id = (await _strategies(gateway, caller).create(site_id=body.site_id)).id
         return shapes.OpenedStrategy(strategy_id=strategy_id)
@@ -70,18 +71,18 @@ def _add_collection_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.post("/strategies/sync-wdk")
     async def import_wdk_strategies(caller: CurrentCaller, site_id: SiteId = None) -> list[Strategy]:
         """Import those of your strategies on a site that are not here yet, and list all of that site."""
-        await _exchange(gateway, caller).adopt_all(site_id)
+        await _site_sync(gateway, caller).adopt_all(site_id)
         return await list_strategies(caller, site_id)
 
     @router.post("/strategies/step-counts")
     async def count_plan(body: shapes.TrialPlan, caller: CurrentCaller) -> shapes.StepCounts:
         """Count a plan's steps without keeping it. A step that can't run has null."""
-        return shapes.StepCounts(counts=await _exchange(gateway, caller).count(body.site_id, body.plan))
+        return shapes.StepCounts(counts=await _site_sync(gateway, caller).count(body.site_id, body.plan))
 
     @router.post("/strategies/plan/normalize", response_model=dict[str, Any])
     async def normalize_plan(body: shapes.TrialPlan, caller: CurrentCaller) -> Response:
         """The `plan` with its parameters as the site takes them, and `warnings` of the steps that don't fit."""
-        plan, warnings = await _exchange(gateway, caller).normalize(body.site_id, body.plan)
+        plan, warnings = await _site_sync(gateway, caller).normalize(body.site_id, body.plan)
         return JSONResponse({"plan": plan, "warnings": warnings})
 
 
@@ -157,7 +158,7 @@ def _add_editing_routes(router: APIRouter, gateway: Gateway) -> None:
         client, strategies = gateway.client(caller), _strategies(gateway, caller)
         view = await strategies.get(strategy_id)
         if from_site:
-            await _exchange(gateway, caller).delete_remote(strategy_id)
+            await _site_sync(gateway, caller).delete_remote(strategy_id)
         elif view.wdk_strategy_id is not None:
             for operation in await client.active_operations(strategy_id):
                 await client.cancel_chat_operation(operation.operation_id)
@@ -171,9 +172,8 @@ def _strategies(gateway: Gateway, caller: Caller) -> Strategies:
     return strategies
 
 
-def _exchange(gateway: Gateway, caller: Caller) -> SiteSync:
-    exchange: SiteSync = gateway.client(caller)._site_sync
-    return exchange
+def _site_sync(gateway: Gateway, caller: Caller) -> SiteSync:
+    return SiteSync(gateway.use_cases.strategies, gateway.use_cases.read_models, check_owner(*caller.owner))
 
 
 async def _detail(gateway: Gateway, caller: Caller, view: StrategyView) -> Strategy:

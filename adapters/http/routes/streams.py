@@ -12,7 +12,6 @@ from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.filtering import shown_message
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.wire import Before, PageSize, Wire
-from turnlog.commands.attachments import load_attachment
 from turnlog.domain.content import Outcome
 from turnlog.domain.events.turn import Approver
 from turnlog.projections.streams.views import ConversationView, MessageView, OperationStatus
@@ -133,7 +132,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     async def get_attachment(attachment_id: str, caller: CurrentCaller) -> Response:
         """A file that came with one of your messages."""
         owner = await gateway.owner_for(caller, attachment_id)
-        stored = await load_attachment(gateway.services.log, owner, attachment_id)
+        stored = await gateway.use_cases.attachments.load(owner, attachment_id)
         headers = {"Content-Security-Policy": "default-src 'none'; sandbox"}
         return Response(base64.b64decode(stored.data), media_type=stored.media_type, headers=headers)
 

@@ -9,10 +9,11 @@ from typing import Any
 from turnlog.adapters.models.errors import ProviderFault
 from turnlog.adapters.models.prices import Listing
 from turnlog.adapters.models.transcript import Json, count, tool_call
-from turnlog.commands.ports.model import ModelError, ModelItem, ModelReply, TokenCounts
+from turnlog.commands.ports.model import ModelItem, ModelReply
 from turnlog.domain.content import Part, RawPart, TextPart, ThinkingPart, ToolCallPart
+from turnlog.domain.errors import ModelError
 from turnlog.domain.events.turn import ExtensionEvent, NoticeEvent, ThinkingDeltaEvent, ToolCallDeltaEvent
-from turnlog.domain.text import scrub_deep
+from turnlog.domain.turn.usage import TokenCounts
 
 _OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")
 _CITATION_FIELDS = ("url", "title", "cited_text", "document_title", "source")
@@ -34,7 +35,7 @@ class _Block:
                 block[key] = (block.get(key) or "") + "".join(pieces)
         if self.citations:
             block["citations"] = self.citations
-        whole: Json = scrub_deep(block)
+        whole: Json = block
         return whole
 
     def arguments(self) -> str:
@@ -100,7 +101,7 @@ class MessageFold:
             case "ping":
                 pass
             case unknown:
-                yield ExtensionEvent(name=f"anthropic.{unknown}", payload=scrub_deep(event))
+                yield ExtensionEvent(name=f"anthropic.{unknown}", payload=event)
 
     def finish(self) -> Iterator[ModelItem]:
         reason = self._stop_reason
@@ -143,9 +144,7 @@ class MessageFold:
         block.closed = True
         if block.citations:
             sources = [{key: cited[key] for key in _CITATION_FIELDS if cited.get(key)} for cited in block.citations]
-            yield ExtensionEvent(
-                name="citations", payload={"text": block.whole().get("text"), "sources": scrub_deep(sources)}
-            )
+            yield ExtensionEvent(name="citations", payload={"text": block.whole().get("text"), "sources": sources})
         elif block.type == "server_tool_use" and isinstance(part := block.part(cut=False), RawPart):
             yield ExtensionEvent(
                 name="server_tool_use", payload={key: part.block.get(key) for key in ("id", "name", "input")}

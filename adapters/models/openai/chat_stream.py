@@ -11,7 +11,6 @@ from turnlog.adapters.models.transcript import Json
 from turnlog.commands.ports.model import ModelItem, ModelReply
 from turnlog.domain.content import Part, TextPart, ThinkingPart
 from turnlog.domain.events.turn import ExtensionEvent, NoticeEvent, ThinkingDeltaEvent
-from turnlog.domain.text import scrub, scrub_deep
 
 _STOP_REASONS = {
     "stop": "end_turn",
@@ -65,14 +64,14 @@ class ChatFold:
         reason = _STOP_REASONS.get(self._finish_reason or "stop", self._finish_reason)
         parts: list[Part] = []
         if self._reasoning or self._details or self._reasoning_field:
-            extra = {"field": self._reasoning_field, "reasoning_details": scrub_deep(self._details)}
+            extra = {"field": self._reasoning_field, "reasoning_details": self._details}
             kept = {key: value for key, value in extra.items() if value}
-            parts.append(ThinkingPart(text=scrub("".join(self._reasoning)), extra=kept or None))
+            parts.append(ThinkingPart(text="".join(self._reasoning), extra=kept or None))
         if self._text:
-            parts.append(TextPart(text=scrub("".join(self._text))))
+            parts.append(TextPart(text="".join(self._text)))
         if self._refusal or reason == "refusal":
             reason = "refusal"
-            said = scrub("".join(self._refusal)) or "The provider's content filter stopped the answer."
+            said = "".join(self._refusal) or "The provider's content filter stopped the answer."
             yield NoticeEvent(code="refusal", message=said)
         elif calls := self._calls.parts(cut=reason == "max_tokens"):
             parts += calls
@@ -97,7 +96,7 @@ class ChatFold:
             if event := self._calls.feed(fragment):
                 yield event
         if delta.get("annotations"):
-            yield ExtensionEvent(name="annotations", payload=scrub_deep(delta["annotations"]))
+            yield ExtensionEvent(name="annotations", payload=delta["annotations"])
 
     def _read_content(self, content: Any) -> Iterator[ModelItem]:
         if isinstance(content, str):
@@ -113,7 +112,7 @@ class ChatFold:
                 text = thought if isinstance(thought, str) else "".join(piece.get("text") or "" for piece in thought)
                 yield from self._say([Piece(text, True)] if text else [])
             else:
-                yield ExtensionEvent(name=f"openai.{block.get('type')}", payload=scrub_deep(block))
+                yield ExtensionEvent(name=f"openai.{block.get('type')}", payload=block)
 
     def _say(self, pieces: Iterable[Piece]) -> Iterator[ModelItem]:
         for text, is_reasoning in pieces:

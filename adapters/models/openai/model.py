@@ -15,8 +15,9 @@ from turnlog.adapters.models.openai.responses_history import write_input
 from turnlog.adapters.models.openai.responses_stream import ResponseFold
 from turnlog.adapters.models.provider import Endpoint, ProviderModel
 from turnlog.adapters.models.transcript import IMAGES, PDF, Json, Prefix
-from turnlog.commands.ports.model import ModelError, ModelRequest, Prepared, TokenCounts
-from turnlog.domain.errors import ConfigurationError
+from turnlog.commands.ports.model import ModelRequest, Prepared
+from turnlog.domain.errors import ConfigurationError, ModelError
+from turnlog.domain.turn.usage import TokenCounts
 
 Api = Literal["auto", "chat", "responses"]
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from turnlog.adapters.models.errors import ProviderFault
 from turnlog.adapters.models.openai.usage import read_usage
 from turnlog.adapters.models.transcript import Json, tool_call
-from turnlog.commands.ports.model import ModelError, ModelItem, ModelReply
+from turnlog.commands.ports.model import ModelItem, ModelReply
 from turnlog.domain.content import Part, RawPart, TextPart, ThinkingPart, ToolCallPart
+from turnlog.domain.errors import ModelError
 from turnlog.domain.events.turn import ExtensionEvent, NoticeEvent, ThinkingDeltaEvent, ToolCallDeltaEvent
-from turnlog.domain.text import scrub, scrub_deep
 
 _STOP_REASONS = {"max_output_tokens": "max_tokens", "max_tokens": "max_tokens", "content_filter": "refusal"}
 
@@ -44,23 +44,21 @@ class ResponseFold:
             case "response.output_item.done":
                 yield from self._close(index, event["item"])
             case "response.output_text.annotation.added":
-                yield ExtensionEvent(name="annotations", payload=[scrub_deep(event.get("annotation"))])
+                yield ExtensionEvent(name="annotations", payload=[event.get("annotation")])
             case "response.completed" | "response.incomplete" | "response.failed":
                 yield from self._end(event["response"], event["type"])
             case "error":
                 raise ProviderFault(event)
             case other if not str(other).startswith(("response.", "keepalive")):
-                yield ExtensionEvent(name=f"openai.{other}", payload=scrub_deep(event))
+                yield ExtensionEvent(name=f"openai.{other}", payload=event)
 
     def finish(self) -> Iterator[ModelItem]:
         reason = self._stop_reason
-        parts = [self._part(index, scrub_deep(item)) for index, item in sorted(self._items.items())]
+        parts = [self._part(index, item) for index, item in sorted(self._items.items())]
         refusal = "".join(_texts(item.get("content"), "refusal") for item in self._items.values())
         if refusal or reason == "refusal":
             reason, parts = "refusal", [part for part in parts if not isinstance(part, ToolCallPart)]
-            yield NoticeEvent(
-                code="refusal", message=scrub(refusal) or "The provider's content filter stopped the answer."
-            )
+            yield NoticeEvent(code="refusal", message=refusal or "The provider's content filter stopped the answer.")
         elif reason == "end_turn" and any(isinstance(part, ToolCallPart) for part in parts):
             reason = "tool_use"
         yield ModelReply(parts, reason)
@@ -101,7 +99,7 @@ class ResponseFold:
         )
 
     def _part(self, index: int, item: Json) -> Part:
-        text = scrub("".join(self._streamed[index]))
+        text = "".join(self._streamed[index])
         match item["type"]:
             case "message":
                 return TextPart(text=text, extra={"phase": item["phase"]} if item.get("phase") else None)

@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 from turnlog.adapters.models.transcript import Json, count
-from turnlog.commands.ports.model import TokenCounts
+from turnlog.domain.turn.usage import TokenCounts
 
 
 def read_usage(usage: Json, *, final: bool = True) -> TokenCounts:

@@ -9,18 +9,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from turnlog import Turnlog
 from turnlog.adapters.speech.piper import Piper
 from turnlog.adapters.speech.players import SoundDevice, WavFiles
 from turnlog.adapters.speech.port import Synthesizer
 from turnlog.adapters.speech.server import SpeechServer
+from turnlog.application import Turnlog, derive
 from turnlog.cli.chat_output import TurnPrinter, approval_question, is_yes
-from turnlog.cli.common import started
+from turnlog.cli.common import inside, started
 from turnlog.cli.repl.keyboard import Keyboard
 from turnlog.cli.terminal import note, say
 from turnlog.commands.ports.model import Model
 from turnlog.domain.errors import ConfigurationError, InvalidInputError, TurnlogError
 from turnlog.domain.events.turn import ApprovalRequestedEvent
+from turnlog.domain.owner import Owner
 from turnlog.host.driver import Driver
 from turnlog.host.following import TERMINAL_APP
 from turnlog.host.policy import Policy
@@ -107,7 +108,13 @@ class Session:
             await stack.enter_async_context(self._app)
             self._check_models()
             driver = Driver(
-                client, stream_id, self._screen, models=self._models, prompt=self._prompt, speaker=self._speaker
+                inside(self._app).parts,
+                Owner(client.tenant_id, client.user_id),
+                stream_id,
+                self._screen,
+                models=self._models,
+                prompt=self._prompt,
+                speaker=self._speaker,
             )
             if self._speaker and self._speech:
                 driver.state.update(voice=self._speech.voice, speed=self._speech.speed or 1.0)
@@ -176,17 +183,17 @@ class Session:
 
     def _check_models(self) -> None:
         """A wrong name or a missing key is refused now, and not at the first /deep."""
-        services = self._app._open.services
-        default = services.setup.model
+        parts = inside(self._app).parts
+        default = parts.setup.model
         for model in self._models.values():
             if isinstance(model, str) and isinstance(default, str | Model):
-                services.models.resolve(model, default)
+                parts.models.resolve(model, default)
 
 
 def _application(app: Turnlog, dsn: str | None, models: Mapping[Tier, str | Model | None]) -> Turnlog:
-    if app._setup.create_agent and None in models.values():
+    if inside(app).setup.create_agent and None in models.values():
         raise ConfigurationError("The repl sends to models, and can't use this application's own agent. Add --model.")
     changes = {} if dsn is None else {"dsn": dsn}
-    if isinstance(app._setup.model, str) and None not in models.values():
+    if isinstance(inside(app).setup.model, str) and None not in models.values():
         changes["model"] = "mock"  # No tier uses the application's model, so it needs no key.
-    return app._derive(own_turns_only=True, worker=True, name=TERMINAL_APP, **changes)
+    return derive(app, own_turns_only=True, worker=True, name=TERMINAL_APP, **changes)

@@ -13,6 +13,7 @@ from turnlog.commands.strategy.tools.editing import EDITING_TOOLS
 from turnlog.commands.strategy.tools.results import RESULT_TOOLS
 from turnlog.commands.strategy.tools.wrapping import as_tool
 
+STRATEGY_DOMAIN = "strategy"
 PROMPT = """\
 You help biologists build a search strategy: a graph of searches, transforms and set operations whose one output \
 answers their question. The graph is kept between messages, and the user can edit it too, so call \
@@ -30,7 +31,7 @@ Only a root, which is a step that nothing consumes yet, can be an input.
 def strategy_domain(repository: StrategyRepository, extraction: Extraction) -> Domain:
     functions = (*DiscoveryTools(repository).all(), *EDITING_TOOLS, *RESULT_TOOLS)
     return Domain(
-        "strategy", PROMPT, _OnFirstUse(lambda: [as_tool(item, repository, extraction) for item in functions])
+        STRATEGY_DOMAIN, PROMPT, _OnFirstUse(lambda: [as_tool(item, repository, extraction) for item in functions])
     )
 
 

@@ -1,4 +1,4 @@
-"""What all the domain's tools share: a workbench going in, and a short result, events and an edit coming out."""
+"""What all the domain's tools share: an editor going in, and a short result, events and an edit coming out."""
 
 import functools
 import inspect
@@ -7,9 +7,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from cachetools import LRUCache
+
 from turnlog.commands.agent.context import ToolContext
-from turnlog.commands.agent.tools import Tool, ToolOutput, tool
-from turnlog.commands.cache import Cache
+from turnlog.commands.agent.tools import Tool, tool
 from turnlog.commands.strategy.editor import Pushed
 from turnlog.commands.strategy.extraction import DEEPEST_PAYLOAD, ExtractedOutput, Extraction
 from turnlog.commands.strategy.repository import StrategyRepository
@@ -17,7 +18,8 @@ from turnlog.domain.content import Outcome
 from turnlog.domain.errors import StoreUnavailableError, ToolError, TurnlogError
 from turnlog.domain.strategy.state import StrategyState
 from turnlog.domain.strategy.views import plan_view, present, snapshot_view
-from turnlog.domain.text import nests_deeper_than, scrub
+from turnlog.domain.text import nests_deeper_than
+from turnlog.domain.turn.tool_calls import ToolOutput
 
 _REMOTE_STEPS_KEPT = 5_000
 _NOT_NEWS = ("stepId", "graphId", "wdkStrategyId")
@@ -33,7 +35,7 @@ class Reply:
 
 
 ToolFunction = Callable[..., Awaitable[Reply]]
-"""Takes a `Workbench`, then the model's arguments."""
+"""Takes a `StrategyEditor`, then the model's arguments."""
 
 
 def whole_graph(state: StrategyState) -> dict[str, Any]:
@@ -53,7 +55,7 @@ def site_link(state: StrategyState) -> dict[str, Any]:
 
 def as_tool(function: ToolFunction, repository: StrategyRepository, extraction: Extraction) -> Tool:
     # By call, since the turn runs a call again when its commit conflicts.
-    pushes: Cache[str, Pushed] = Cache(_REMOTE_STEPS_KEPT)
+    pushes: LRUCache[str, Pushed] = LRUCache(_REMOTE_STEPS_KEPT, lambda pushed: 1 + len(pushed.link.steps))
 
     @functools.wraps(function)
     async def run(context: ToolContext, **arguments: Any) -> ToolOutput:
@@ -66,7 +68,7 @@ def as_tool(function: ToolFunction, repository: StrategyRepository, extraction: 
         except TurnlogError as error:
             reply = Reply(_failure(error))
         if editor.pushed:
-            pushes.put(context.idempotency_key, editor.pushed, 1 + len(editor.pushed.link.steps))
+            pushes[context.idempotency_key] = editor.pushed
         outcome: Outcome = "error" if reply.for_model.get("ok") is False else "ok"
         changed = editor.state != before and (outcome == "ok" or editor.has_built)
         shown = {**reply.for_client}
@@ -105,4 +107,4 @@ def _failure(error: TurnlogError) -> dict[str, Any]:
 
 
 def _text(result: Mapping[str, Any]) -> str:
-    return scrub(json.dumps(result, ensure_ascii=False, separators=(",", ":")))
+    return json.dumps(result, ensure_ascii=False, separators=(",", ":"))

@@ -7,9 +7,10 @@ import stat
 
 import pytest
 
+from tests.support.inside import sql_store
 from tests.support.lifecycle import Parrot, converse, events_in, exported
 from turnlog import InvalidExportError, InvalidInputError, NotFoundError, StoreError, Turnlog
-from turnlog.features.lifecycle import is_export
+from turnlog.adapters.export.files import is_export
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +129,7 @@ async def test_a_file_is_private_and_is_replaced_only_by_a_whole_export(export, 
     path.parent.mkdir()
     assert await app.export(to=path) == len(events_in(export))
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
-    with app._open.services.store.writing() as sql:
+    with sql_store(app).writing() as sql:
         sql.execute("UPDATE {events} SET state = ? WHERE notification_id = 5", [b"garbage"])
     with pytest.raises(StoreError, match="damaged"):
         await app.export(to=path)

@@ -7,6 +7,7 @@ import re
 import uuid
 from contextlib import aclosing
 
+from tests.support.inside import parts
 from tests.support.service import data_of, text_of
 from tests.support.turns import assert_sound, eventually, scripted, stall
 from turnlog import ToolContext, tool
@@ -240,7 +241,7 @@ async def test_a_silent_stream_gets_keepalives_and_a_gone_reader_is_let_go(quick
         while len(comments) < 3:
             frame = await anext(frames)
             comments += [frame.data] if frame.event == ":" else []
-        feed = service.app._open.services.subscriptions._subscriptions[operation_id]
+        feed = parts(service.app).subscriptions._feeds[operation_id]
         assert feed.holders == 2
     assert comments == ["keepalive"] * 3
     await eventually(lambda: feed.holders == 1)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+from tests.support.inside import parts
 from tests.support.service import text_of, token
 from tests.support.turns import scripted
 from turnlog import StoreUnavailableError
@@ -101,7 +102,7 @@ async def test_a_server_fault_tells_nothing_of_the_server(quick_service, monkeyp
         def fail(*_, fault=fault, **__):
             raise fault
 
-        monkeypatch.setattr(service.app._open.services.store, "read", fail)
+        monkeypatch.setattr(parts(service.app).store, "read", fail)
         response = await service.api.post("/operations/op_1/cancel")
         assert response.status_code == response.json()["status"] == status
         assert "hunter2" not in response.text

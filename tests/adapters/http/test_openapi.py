@@ -11,13 +11,16 @@ from tests.support.service import SECRET, token
 from tests.support.strict_provider import StrictProvider
 from tests.support.turns import assert_sound
 from turnlog import Turnlog
+from turnlog.application import internals
+from turnlog.serving import service
 
 GOLDEN = Path(__file__).with_name("routes.txt")
 
 
 def routes():
     """A line a route: its statuses, then its parameters and the fields of its body."""
-    document = Turnlog(auth_secret=SECRET)._service().openapi()
+    app = Turnlog(auth_secret=SECRET)
+    document = service(app, internals(app)).openapi()
 
     def fields(schema):
         if "$ref" in schema:

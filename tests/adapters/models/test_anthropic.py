@@ -4,8 +4,9 @@ import pytest
 
 from tests.support.strict_provider import Block, Call, HttpError, Redacted, Stop, Thinking
 from tests.support.strict_provider.attempts import HELLO, attempt, named_stream
-from turnlog.commands.ports.model import ModelError, ModelRequest, ToolSpec
+from turnlog.commands.ports.model import ModelRequest, ToolSpec
 from turnlog.domain.content import text_message
+from turnlog.domain.errors import ModelError
 from turnlog.domain.events.turn import ExtensionEvent
 from turnlog.domain.options import TurnOptions
 

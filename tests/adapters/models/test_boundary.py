@@ -20,8 +20,9 @@ from turnlog.adapters.models.boundary import (
     suspend_request_boundary,
 )
 from turnlog.adapters.models.openai import OpenAIModel
-from turnlog.commands.ports.model import ModelError, ModelRequest, RequestSent
+from turnlog.commands.ports.model import ModelRequest, RequestSent
 from turnlog.domain.content import text_message
+from turnlog.domain.errors import ModelError
 
 BODY = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
 

@@ -21,9 +21,11 @@ from tests.support.strict_provider import (
     Thinking,
 )
 from tests.support.strict_provider.attempts import HELLO, attempt
-from turnlog.commands.ports.model import Model, ModelError, ModelRequest, RequestRejectedError, TokenCounts, ToolSpec
+from turnlog.commands.ports.model import Model, ModelRequest, ToolSpec
 from turnlog.domain.content import AttachmentPart, Message, TextPart, text_message
+from turnlog.domain.errors import ModelError, RequestRejectedError
 from turnlog.domain.events.turn import NoticeEvent, ToolCallDeltaEvent
+from turnlog.domain.turn.usage import TokenCounts
 
 ADD = ToolSpec("add", "Adds.", {"type": "object", "properties": {"a": {"type": "integer"}}})
 AGAIN = text_message("user", "And again?")

@@ -4,10 +4,11 @@ import pytest
 
 from tests.support.strict_provider.attempts import attempt
 from turnlog.adapters.models.mock import MockModel
-from turnlog.commands.ports.model import ModelRequest, TokenCounts
+from turnlog.commands.ports.model import ModelRequest
 from turnlog.domain.content import Message, TextPart
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.events.turn import ExtensionEvent, TextDeltaEvent, ThinkingDeltaEvent, UsageEvent
+from turnlog.domain.turn.usage import TokenCounts
 from turnlog.testing import ScriptedModel, ToolCall
 
 

@@ -8,7 +8,8 @@ from tests.support.strict_provider import Call, HttpError, Raw, Thinking
 from tests.support.strict_provider.attempts import HELLO, attempt, chat_stream
 from turnlog.adapters.models.openai import OpenAIModel
 from turnlog.adapters.models.openai.think_tags import ThinkTags
-from turnlog.commands.ports.model import ModelError, ModelRequest, ToolSpec
+from turnlog.commands.ports.model import ModelRequest, ToolSpec
+from turnlog.domain.errors import ModelError
 from turnlog.domain.events.turn import NoticeEvent
 from turnlog.domain.options import TurnOptions
 

@@ -1,5 +1,6 @@
 import asyncio
 
+from tests.support.inside import parts
 from tests.support.turns import eventually, scripted
 
 
@@ -10,7 +11,7 @@ async def test_a_notification_alone_wakes_subscribers_and_workers(postgres_dsn, 
     worker = await open_app(postgres_dsn, model=scripted(["one ", go_on.wait, "two"]))
     server = await open_app(postgres_dsn, worker=False)
     for app in (worker, server):
-        await eventually(app._open.services.relay.reachable)
+        await eventually(parts(app).relay.reachable)
     client = server.as_user("t", "u")
     operation_id, _ = await client.start_chat_stream("hello")
     async with asyncio.timeout(20):

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.inside import append_rows
 from turnlog.adapters.store.opening import open_store
-from turnlog.commands.ports.store import StoredRow
+from turnlog.commands.ports.admin import StoredRow
 from turnlog.domain.errors import StoreError, VersionConflictError
 from turnlog.domain.events.base import Identity, Recorded, UnknownEvent
 from turnlog.domain.events.conversation import CancelRequestedEvent, TurnQueuedEvent
@@ -77,7 +78,7 @@ def test_events_and_fields_of_a_later_release_are_tolerated(store):
         StoredRow("a", 3, "internal:secret_plan", b'[1,1,{"plan":"x"}]'),
     ]
     with store.writing() as sql:
-        store.append_rows(sql, rows)
+        append_rows(store, sql, rows)
     assert [item.event for item in store.read("a")] == [
         TextDeltaEvent(text="hi"),
         ExtensionEvent(name="applause", payload={"claps": 3}),
@@ -148,7 +149,7 @@ def test_a_lease_is_held_by_one_worker_of_its_application_until_it_lapses(store)
 def test_a_cancel_reaches_the_holder_and_does_not_free_its_lease(store):
     store.append([*ready("a"), Recorded("a", 2, 1, TurnClaimedEvent(worker="w1", lease_ms=60_000))])
     store.append([Recorded("cv_a", 2, 1, CancelRequestedEvent(operation_id="a"))])
-    assert store.leases.attention("app", "w1") == (False, False, ["a"])
+    assert store.leases.pending_work("app", "w1") == (False, False, ["a"])
 
 
 def test_a_busy_tenant_does_not_starve_a_quiet_one(store):

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tools.servers import accepts, free_port, wait_until
 from turnlog import ConfigurationError, ToolError, tool
-from turnlog.commands.ports.model import ModelError
+from turnlog.domain.errors import ModelError
 from turnlog.events import UsageEvent
 from turnlog.testing import ScriptedModel, ToolCall
 

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from tests.support.inside import site_sync
 from tests.support.strategy import LISTS, PLAN, PLAN_RESULT, Chat, Sketch, combination, joined, search
 from tests.support.wdk.site import nodes
 from turnlog.domain.errors import NotFoundError
@@ -135,7 +136,7 @@ async def test_the_same_number_on_two_sites_is_two_strategies(client, wdk):
     assert views[0].wdk_strategy_id == views[1].wdk_strategy_id
     assert [view.result_count for view in views] == [30, 20]
     for view in views:
-        assert await client._site_sync.adopt(view.site_id, view.wdk_strategy_id) == view.id
+        assert await site_sync(client).adopt(view.site_id, view.wdk_strategy_id) == view.id
 
 
 async def test_a_strategy_stays_on_the_site_of_its_steps(chat, client):
@@ -165,9 +166,9 @@ async def test_a_sites_strategy_is_imported_and_then_built_without_sending_a_ste
     other = app.as_user("lab", "the same person elsewhere")
     wdk.requests.clear()
 
-    view = await other.strategies.build(await other._site_sync.adopt("toxodb", made.wdk_strategy_id))
+    view = await other.strategies.build(await site_sync(other).adopt("toxodb", made.wdk_strategy_id))
     assert (view.name, sorted(view.counts.values())) == ("Theirs", sorted(made.counts.values()))
     assert view.plan["root"]["colocationParams"] == near["colocationParams"]
     assert not wdk.sent(f"{NEW_STEP}|PUT .*")
     with pytest.raises(NotFoundError):
-        await other._site_sync.adopt("toxodb", 1)
+        await site_sync(other).adopt("toxodb", 1)

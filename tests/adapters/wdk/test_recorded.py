@@ -5,6 +5,7 @@ import json
 import httpx
 import pytest
 
+from tests.support.inside import site_sync
 from tests.support.strategy import PLAN, Chat, joined, search
 from tests.support.wdk.server import TOKEN
 
@@ -151,7 +152,7 @@ async def test_the_recorded_catalog_is_searched(client, wdk, recorded):
 
 async def test_a_recorded_strategy_is_imported(client, wdk, recorded):
     wdk.interfere("GET .*/330146103", (200, recorded("exchanges/combine_union_toxodb")[-2]["body"]))
-    view = await client.strategies.get(await client._site_sync.adopt("toxodb", 330146103))
+    view = await client.strategies.get(await site_sync(client).adopt("toxodb", 330146103))
     root = view.plan["root"]
     assert (view.name, view.record_type, root["operator"]) == ("test-refine-base", "transcript", "UNION")
     assert root["primaryInput"]["parameters"] == {"organism": json.dumps([CYCLOSPORA])}

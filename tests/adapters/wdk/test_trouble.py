@@ -10,6 +10,7 @@ from tests.support.turns import collect, eventually
 from tests.support.wdk.server import DELAYED, LOSE_REPLY
 from tests.support.wdk.site import nodes
 from turnlog.adapters.wdk.sites import SITES, address_of
+from turnlog.application import internals
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.strategy.errors import WdkError
 
@@ -45,7 +46,7 @@ async def test_each_user_has_their_own_token_and_none_is_stored_or_logged(strate
     assert (eve["code"], eve["status"]) == ("WDK_ERROR", 401) and "wdk_token" in eve["message"]
     assert not any("Cookie" in request.headers for request in wdk.requests)
     log = [logged.event.model_dump_json() async for logged in app.events()]
-    assert "secret-of" not in repr([log, capfd.readouterr(), caplog.text, app._settings])
+    assert "secret-of" not in repr([log, capfd.readouterr(), caplog.text, internals(app).settings])
 
 
 async def test_the_token_and_address_may_come_from_the_environment(make_app, wdk, monkeypatch):
@@ -53,7 +54,7 @@ async def test_the_token_and_address_may_come_from_the_environment(make_app, wdk
     monkeypatch.setenv("TURNLOG_WDK_URL", wdk.url)
     monkeypatch.setenv("TURNLOG_WDK_TOKEN", "Bearer from-the-environment\n")
     app = await make_app()
-    assert app._settings.wdk_url == wdk.url
+    assert internals(app).settings.wdk_url == wdk.url
     client = app.as_user("lab", "ada")
     assert (await client.strategies.build(await planned(client))).result_count == len(PLAN_RESULT)
 

@@ -2,6 +2,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from tests.support.inside import owner_of
 from turnlog.host.driver import Driver
 from turnlog.host.policy import Policy
 from turnlog.host.speaker import Speaker
@@ -43,7 +44,15 @@ class Rig:
         self.app, self.client = app, app.as_user("t1", "u1")
         self.screen, self.sound = Screen(), Sound()
         self.speaker = Speaker(self.sound, self.sound, self.screen.say)
-        self.host = Driver(self.client, "s", self.screen, models=models, prompt=prompt, speaker=self.speaker)
+        self.host = Driver(
+            self.client._inside.parts,
+            owner_of(self.client),
+            "s",
+            self.screen,
+            models=models,
+            prompt=prompt,
+            speaker=self.speaker,
+        )
         self._policy = Policy()
 
     async def type(self, *lines):

@@ -1,9 +1,8 @@
-import asyncio
 import base64
 
+from tests.support.inside import parts
 from tests.support.turns import assert_sound, scripted
 from turnlog import Attachment
-from turnlog.commands import send_message as submit
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 
@@ -11,17 +10,18 @@ PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 async def test_a_file_that_is_erased_while_it_is_sent_again_is_stored_anew(make_app, monkeypatch):
     model = scripted(["Seen."])
     app, other = await make_app(model=model), await make_app(worker=False)
-    client, loop = app.as_user("t", "u"), asyncio.get_running_loop()
+    client = app.as_user("t", "u")
     await client.ask("First", "old", attachments=[Attachment(PNG)])
-    stage, receipts = submit.stage_attachments, []
+    attachments = parts(app).attachments
+    stage, receipts = attachments.stage, []
 
-    def stage_and_be_overtaken(*arguments):
-        staged = stage(*arguments)
+    async def stage_and_be_overtaken(*arguments):
+        staged = await stage(*arguments)
         if not receipts:
-            receipts.append(asyncio.run_coroutine_threadsafe(other.as_user("t", "u").delete("old"), loop).result(60))
+            receipts.append(await other.as_user("t", "u").delete("old"))
         return staged
 
-    monkeypatch.setattr(submit, "stage_attachments", stage_and_be_overtaken)
+    monkeypatch.setattr(attachments, "stage", stage_and_be_overtaken)
     outcome = await client.ask("Again", "new", attachments=[Attachment(PNG)])
     assert (outcome.status, receipts[0].attachments) == ("completed", 1)
     [message] = model.requests[1].messages

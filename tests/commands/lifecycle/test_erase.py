@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime
 import pytest
 import redis
 
+from tests.support.inside import owner_of, parts
 from tests.support.lifecycle import (
     asked,
     converse,
@@ -22,7 +23,7 @@ from tests.support.tally import Tally
 from tests.support.turns import assert_sound, collect, crash, eventually, until
 from turnlog import ConflictError, InvalidInputError, NotFoundError, StoreUnavailableError
 from turnlog.commands import cancel_turn as stopping
-from turnlog.commands.erasure import erase
+from turnlog.commands.erasure.wipe import Wiper
 from turnlog.events import TextDeltaEvent
 
 MARK = "zanzibar"
@@ -60,7 +61,7 @@ async def test_an_erased_user_is_in_no_table_no_redis_key_and_no_byte(make_app, 
     [after] = await app.usage(by=())
     assert after.cost_usd >= totals.cost_usd and after.calls > totals.calls, "the stopped turn is billed too"
     assert {row.user_id for row in await app.usage(tenant_id="north")} == {"", "bob"}
-    await eventually(lambda: not app._open.worker.runs)
+    await eventually(lambda: not parts(app).worker.runners)
     with pytest.raises(NotFoundError):
         await collect(client, running)
     await assert_sound(app)
@@ -188,17 +189,19 @@ async def test_a_stale_process_cannot_write_to_what_was_erased(app, ada, make_ap
     await converse(ada, "main", MARK)
     running, _ = await ada.start_chat_stream(f"stall {MARK}", "stuck")
     await until(ada, running, "assistant_delta")
-    services = app._open.services
-    turn, bench = app._open.worker.runs[running].buffer.turn.copy(), await app._workshop.read(ada._owner, "main")
+    turn, editor = (
+        parts(app).worker.runners[running].buffer.turn.copy(),
+        await parts(app).strategies.read(owner_of(ada), "main"),
+    )
     crash(app)
     operator = await make_app(worker=False)
     watcher = asyncio.create_task(collect(operator, running))
     await operator.erase(tenant_id="north", user_id="ada")
 
-    turn.record(TextDeltaEvent(text=MARK))
-    for stale in (turn, bench.strategy):
+    turn.stream(TextDeltaEvent(text=MARK))
+    for stale in (turn, editor.strategy):
         with pytest.raises(ConflictError):
-            await services.log.save(stale)
+            await parts(app).repository.save(stale)
     with pytest.raises(NotFoundError):
         await watcher
     with pytest.raises(NotFoundError):
@@ -211,9 +214,9 @@ async def test_an_erasure_that_was_cut_off_leaves_a_sound_log_and_a_repeat_finis
     [turn] = await converse(ada, "main", MARK)
     for _ in range(12):
         [turn] = await converse(ada, await ada.fork(turn), MARK)
-    wipes = iter([erase.wipe])
+    wipes = iter([Wiper.wipe])
     with monkeypatch.context() as cut_off:
-        cut_off.setattr(erase, "wipe", lambda *arguments: next(wipes, die)(*arguments))
+        cut_off.setattr(Wiper, "wipe", lambda *arguments: next(wipes, die)(*arguments))
         with pytest.raises(StoreUnavailableError):
             await app.erase(tenant_id="north", user_id="ada")
     assert sorted([len(await asked(ada, view.stream_id)) for view in await ada.conversations()]) == [1, 2, 3]

@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from tests.support.inside import append_rows, sql_store
 from tests.support.lifecycle import (
     asked,
     converse,
@@ -16,7 +17,7 @@ from tests.support.lifecycle import (
 )
 from tests.support.turns import assert_sound, until
 from turnlog import ConflictError, InvalidExportError, InvalidInputError, NotFoundError
-from turnlog.commands.ports.store import StoredRow
+from turnlog.commands.ports.admin import StoredRow
 from turnlog.commands.transfer import importing
 
 MARK = "zanzibar"
@@ -193,14 +194,14 @@ async def test_a_clash_is_refused_with_its_line_and_nothing_is_half_imported(app
 
 async def test_what_a_later_release_wrote_is_carried_over_and_erased_too(app, ada, other):
     await converse(ada, "main", "hello")
-    store, key = app._open.services.store, (await ada.conversation("main")).conversation_id
+    store, key = sql_store(app), (await ada.conversation("main")).conversation_id
     version = store.last(key).originator_version
     rows = [
         StoredRow(key, version + 1, "internal:novel", b'[1,3,{"word":"zanzibar"}]'),
         StoredRow(key, version + 2, "conversation_renamed", b'[1,1,{"title":"T","colour":"zanzibar"}]'),
     ]
     with store.writing() as sql:
-        store.append_rows(sql, rows)
+        append_rows(store, sql, rows)
     export = await exported(app)
     assert export.count(MARK.encode()) == 2
     await load(other, export)

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.inside import sql_store
 from tests.support.lifecycle import asked, converse, events_in, exported, picture
 from tests.support.turns import assert_sound, until
 from turnlog import ConflictError, ConversationBusyError, InvalidInputError, NotFoundError
@@ -73,7 +74,7 @@ async def test_a_fork_has_the_context_as_it_then_was(app, ada, parrot):
 
 async def test_a_fork_starts_from_a_snapshot_where_there_is_an_early_one(app, ada, parrot):
     turns = await converse(ada, "main", *map(str, range(36)))
-    assert app._open.services.store.load_snapshot((await ada.conversation("main")).conversation_id)
+    assert sql_store(app).load_snapshot((await ada.conversation("main")).conversation_id)
     for place in (2, 34):
         await converse(ada, await ada.fork(turns[place]), "x")
         assert parrot.last_seen == [*map(str, range(place + 1)), "x"]

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support.inside import parts
 from tests.support.memory import assert_rebuild_agrees, events_of, fact, logged, op
 from turnlog.domain.errors import ForbiddenError, ProjectionLagError, Refused
 from turnlog.domain.memory.prompt import MEMORY_PROMPT
@@ -123,7 +124,7 @@ async def test_a_turn_goes_on_when_memory_lags(app, ada, chat, monkeypatch):
         raise ProjectionLagError("behind")
 
     with monkeypatch.context() as patch:
-        patch.setattr(app._open.read_models, "query", lagging)
+        patch.setattr(parts(app).read_models, "query", lagging)
         outcome = await chat.say(ada, "My dog Rex is a pug", REX)
     assert [event.code for event in await events_of(ada, outcome, "notice")] == ["memory_unavailable"]
     assert "Rex" in await chat.recalled(ada, "dog")

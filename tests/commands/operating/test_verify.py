@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from tests.support.author import Author
+from tests.support.inside import parts, sql_store
 from tests.support.tally import Tally
 from turnlog import tool
 from turnlog.commands.operating import verify_log as log_check
@@ -49,7 +50,7 @@ async def ids(app):
 
 
 def store_of(app):
-    return app._open.services.store
+    return sql_store(app)
 
 
 def edit(store, aggregate_id, topic, old, new):
@@ -130,7 +131,7 @@ async def test_a_stopped_projector_is_a_problem_and_an_unknown_one_is_named(app,
 
 
 async def test_it_passes_while_turns_and_queries_run(app, monkeypatch):
-    monkeypatch.setattr(log_check, "_PAGE", 5)
+    monkeypatch.setattr(log_check, "_AGGREGATES_A_BATCH", 1)
 
     async def chat(client):
         for number in range(6):
@@ -153,7 +154,7 @@ async def test_an_erasure_in_the_middle_of_a_check_raises_no_alarm(make_app, mon
             return digest(fold, of_live)
         conversation = author.open()
         turns.append(author.turn(conversation, "soon gone"))
-        asyncio.run_coroutine_threadsafe(app._catch_up("streams"), loop).result(60)
+        asyncio.run_coroutine_threadsafe(parts(app).read_models.catch_up("streams"), loop).result(60)
         live = digest(fold, of_live)
         author.erase(conversation, *turns)
         return live

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.fake_store import FakeStore
-from turnlog.commands.runtime.repository import Log
+from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.runtime.writer import GroupWriter
 
 LONGER_THAN_ANY_TEST = 3_600
@@ -19,7 +19,7 @@ def announced():
 
 @pytest.fixture
 async def writer(store, announced):
-    writer = GroupWriter(store, LONGER_THAN_ANY_TEST, lambda events, seconds: announced.append(list(events)))
+    writer = GroupWriter(store, LONGER_THAN_ANY_TEST, [lambda events, seconds: announced.append(list(events))])
     yield writer
     store.open.set()
     await writer.aclose()
@@ -27,4 +27,4 @@ async def writer(store, announced):
 
 @pytest.fixture
 def repository(store, writer):
-    return Log(store, writer)
+    return Repository(store, writer)

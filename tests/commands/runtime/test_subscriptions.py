@@ -18,9 +18,9 @@ def end(version):
 
 
 @pytest.fixture
-def subscriptions(store, repository):
+def subscriptions(store):
     store.put(*opened("op"))
-    return Subscriptions(repository, 0.001)
+    return Subscriptions(store, 0.001)
 
 
 @pytest.fixture

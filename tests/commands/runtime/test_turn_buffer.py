@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.fake_store import FakeStore, delta, opened, until
-from turnlog.commands.runtime.repository import Log
+from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.runtime.turn_buffer import BufferClosedError, TurnBuffer
 from turnlog.commands.runtime.writer import GroupWriter
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import RuleError, StoreUnavailableError, VersionConflictError
-from turnlog.domain.events.turn import NoticeEvent, ThinkingDeltaEvent, ToolResultEvent
+from turnlog.domain.events.turn import NoticeEvent, ThinkingDeltaEvent
 from turnlog.domain.owner import Owner
 from turnlog.domain.turn.aggregate import Turn
 
@@ -32,6 +32,10 @@ def written(store):
     return [(item.event.type, getattr(item.event, "text", None)) for item in store.events_of("op")[2:]]
 
 
+def note(turn):
+    turn.accept(NOTE)
+
+
 def conversation():
     return Conversation.open("cv", Owner("t", "ada"), "s")
 
@@ -47,9 +51,9 @@ async def test_the_first_delta_goes_at_once_and_later_ones_merge(buffer, store):
 
 
 async def test_deltas_keep_their_order_among_other_events(buffer, store):
-    buffer.add(ThinkingDeltaEvent(text="Hm"))
+    buffer.take(ThinkingDeltaEvent(text="Hm"))
     buffer.text("a")
-    buffer.add(NOTE)
+    buffer.take(NOTE)
     buffer.text("b")
     await buffer.sync()
     assert written(store) == [
@@ -71,7 +75,7 @@ async def test_half_an_emoji_waits_for_its_other_half(buffer, store):
 
 async def test_sync_returns_only_when_all_is_durable(buffer, store):
     store.open.clear()
-    buffer.add(NOTE)
+    buffer.take(NOTE)
     await until(lambda: store.tries)
     buffer.text("later")
     syncing = asyncio.create_task(buffer.sync())
@@ -108,7 +112,7 @@ async def test_a_turn_outlasts_an_outage(buffer, store, lost):
 
 
 async def test_another_aggregate_commits_in_the_same_transaction(buffer, store):
-    await buffer.commit([NOTE], [conversation()])
+    await buffer.commit(note, [conversation()])
     assert [[item.reference for item in commit] for commit in store.commits] == [["cv@1", "op@3"]]
     assert buffer.turn.notices == {NOTE.message}
 
@@ -117,14 +121,14 @@ async def test_a_stale_aggregate_undoes_only_its_own_commit(buffer, store, lost)
     store.put(delta("cv", 1))
     buffer.text("Before")
     with pytest.raises(VersionConflictError):
-        await buffer.commit([NOTE], [conversation()])
+        await buffer.commit(note, [conversation()])
     await buffer.sync()
     assert (written(store), buffer.turn.notices, lost) == ([("assistant_delta", "Before")], set(), [])
 
 
 async def test_a_broken_rule_adds_none_of_the_events(buffer, store):
     with pytest.raises(RuleError):
-        await buffer.commit([NOTE, ToolResultEvent(tool_call_id="ghost", result="")])
+        await buffer.commit(lambda turn: turn.start_message("model", "again"))
     await buffer.sync()
     assert (written(store), buffer.turn.version) == ([], 2)
 
@@ -137,8 +141,8 @@ def test_text_cut_anywhere_is_stored_whole(text, data):
     store.put(*opened("op"))
 
     async def stream():
-        writer = GroupWriter(store, 3_600, lambda *_: None)
-        buffer = TurnBuffer(Turn.fold(opened("op")), Log(store, writer), pytest.fail)
+        writer = GroupWriter(store, 3_600, [])
+        buffer = TurnBuffer(Turn.fold(opened("op")), Repository(store, writer), pytest.fail)
         for unit, sync in zip(units, syncs, strict=True):
             buffer.text(unit)
             if sync:

@@ -1,5 +1,6 @@
 import json
 
+from tests.support.inside import parts
 from tests.support.strategy import LISTS, PLAN_RESULT, Chat, combination
 from tests.support.turns import of_type
 
@@ -73,7 +74,7 @@ async def test_the_model_gets_a_short_result_and_the_client_the_graph(chat):
 
 async def test_calls_run_in_order_and_each_edit_commits_with_its_result(app, chat):
     commits = []
-    app._open.services.hooks.on_commit.append(lambda events, _: commits.append([item.event for item in events]))
+    parts(app).hooks.on_commit.append(lambda events, _: commits.append([item.event for item in events]))
     results = await chat.calls(
         ("create_step", {"search_name": "A"}),
         ("create_step", {"search_name": "B"}),

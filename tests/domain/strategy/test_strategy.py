@@ -92,8 +92,8 @@ def test_any_edits_keep_a_forest_that_undo_replay_and_both_views_give_back(edits
     version = strategy.version
     for view in filter(None, (snapshot_view(strategy.state), plan_view(strategy.state))):
         assert len(read_graph(json.loads(json.dumps(view)), 500).steps) == len(strategy.state.steps)
-    replayed = Strategy.blank(strategy.id)
-    for recorded in strategy.take_events():
+    replayed = Strategy(strategy.id)
+    for recorded in strategy.collect_events():
         replayed.apply(recorded)
     restored = Strategy.from_snapshot(strategy.id, version, json.loads(json.dumps(strategy.snapshot())))
     for other in (replayed, restored):
@@ -105,7 +105,7 @@ def test_an_event_holds_only_what_changed_and_an_edit_drops_only_the_counts_that
     strategy.record_counts(dict.fromkeys(strategy.state.steps, 1), {})
     root = joined(joined(search("A"), "UNION", search("D", "b")), "MINUS", search("C"))
     strategy.replace(read_graph({**PLAN, "root": root}, 500), site_id=None)
-    assert [step.id for step in strategy.take_events()[-1].event.change.put] == ["b"]
+    assert [step.id for step in strategy.collect_events()[-1].event.change.put] == ["b"]
     assert strategy.state.counts.keys() == {"a", "c"}
 
 

@@ -1,55 +1,18 @@
 from collections import Counter
 
 import pytest
-from eventsourcing.domain import BaseAggregate
 from hypothesis import given as for_all
 from hypothesis import settings
 from hypothesis import strategies as st
 
+from tests.support.turn_events import ASKED, END, STARTED, delta, given, request, response, result, start, usage
 from turnlog.domain.content import TextPart, ToolCallPart
 from turnlog.domain.errors import RuleError
 from turnlog.domain.events import internal as private
 from turnlog.domain.events import turn as public
-from turnlog.domain.events.base import Recorded
+from turnlog.domain.events.conversation import TurnQueuedEvent
 from turnlog.domain.turn.aggregate import Turn
-
-ASKED = public.UserMessageEvent(text="Find it")
-STARTED = public.MessageStartEvent()
-END = public.MessageEndEvent()
-
-
-def request(attempt):
-    return private.ModelRequestEvent(attempt=attempt, digest="d")
-
-
-def response(attempt, *parts):
-    return private.ModelResponseEvent(attempt=attempt, parts=parts)
-
-
-def usage(attempt):
-    return public.UsageEvent(attempt=attempt)
-
-
-def start(call):
-    return public.ToolCallStartEvent(tool_call_id=call, tool_name="search")
-
-
-def result(call):
-    return public.ToolResultEvent(tool_call_id=call, result="found")
-
-
-def delta(text):
-    return public.TextDeltaEvent(text=text)
-
-
-def given(*events):
-    return Turn.fold([Recorded("op_1", n, 0, event) for n, event in enumerate((ASKED, STARTED, *events), 1)])
-
-
-def test_a_turn_is_an_aggregate_of_the_library():
-    turn = Turn.begin("op_1", ASKED)
-    assert isinstance(turn, BaseAggregate)
-    assert [(item.originator_version, item.event) for item in turn.collect_events()] == [(1, ASKED)]
+from turnlog.domain.turn.rules import broken_rule
 
 
 @pytest.mark.parametrize(
@@ -70,14 +33,16 @@ def test_a_turn_is_an_aggregate_of_the_library():
         ([request(1), response(1, ToolCallPart(id="a", name="search")), usage(1)], request(2), "no result yet"),
         ([public.ApprovalRequestedEvent(tool_call_id="a")], start("a"), "waits for approval"),
         ([], public.ApprovalDecidedEvent(tool_call_id="a", approved=True), "does not wait"),
+        ([], TurnQueuedEvent(operation_id="op_2", first=False), "not an event of a turn"),
+        ([], public.TurnWaitingEvent(tool_call_ids=("ghost",)), "only for calls that are undecided"),
         ([public.ResponseCompleteEvent(text="Done")], delta("more"), "deltas come between"),
     ],
 )
 def test_a_broken_rule_emits_nothing(history, event, cause):
     turn = given(*history)
     with pytest.raises(RuleError, match=cause):
-        turn.record(event)
-    assert turn.take_events() == []
+        turn._record(event)
+    assert turn.collect_events() == []
 
 
 def test_folding_never_refuses():
@@ -122,9 +87,9 @@ commands = st.one_of(
 def test_no_order_of_commands_breaks_the_rules(events):
     turn = Turn.begin("op_1", ASKED)
     for event in events:
-        if not turn.broken_rule(event):
-            turn.record(event)
-    emitted = turn.take_events()
+        if not broken_rule(turn, event):
+            turn._record(event)
+    emitted = turn.collect_events()
     log = [item.event for item in emitted]
     types = [event.type for event in log]
 

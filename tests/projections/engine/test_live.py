@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from tests.support.author import Author, eventually, table_names
+from tests.support.inside import append_rows
 from tests.support.tally import Tally, stored_texts, texts
 from turnlog.domain.errors import ConfigurationError, InvalidInputError, ProjectionLagError, StoreError
 from turnlog.domain.events.base import Recorded
@@ -104,7 +105,7 @@ async def test_a_slow_or_rolled_back_writer_makes_no_event_skipped_or_doubled(au
     def slowly(name, commit, begun, go):
         opening = UserMessageEvent(text=name, tenant_id="t", user_id="u")
         with contextlib.suppress(KeyError), store.writing() as sql:
-            store.append_rows(sql, [store.encode(Recorded(name, 1, 1, opening))])
+            append_rows(store, sql, [store.encode(Recorded(name, 1, 1, opening))])
             begun.set()
             go.wait(60)
             if not commit:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.inside import sql_store
 from turnlog.domain.events.base import Identity, Logged
 from turnlog.domain.events.conversation import EntryForgottenEvent
 from turnlog.domain.events.erasure import ErasedEvent
@@ -74,7 +75,7 @@ def log_of(steps):
 
 @pytest.fixture
 async def fold(make_app):
-    store, projector = (await make_app(worker=False))._open.services.store, MemoryProjector()
+    store, projector = sql_store(await make_app(worker=False)), MemoryProjector()
     with store.writing(durable=False) as sql:
         for name, table in projector.tables.items():
             sql.execute(f"CREATE TABLE {{{name}}} ({table.columns})")

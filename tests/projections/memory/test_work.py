@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks.memory_scale import WORDS, add
+from tests.support.inside import parts
 from turnlog.domain.owner import Owner
 from turnlog.projections.memory.search import recall_for_turn
 
@@ -34,8 +35,8 @@ async def test_other_users_entries_add_no_work_to_a_recall(make_app):
     app = await make_app()
 
     async def work():
-        await app._catch_up("memory")
-        return await app._memory_service.read(Owner("north", "ada"), work_of_a_recall)
+        await parts(app).read_models.catch_up("memory")
+        return await parts(app).memory.read(Owner("north", "ada"), work_of_a_recall)
 
     await add(app, "north", ["ada"], 60, chained=True)
     alone = await work()

@@ -1,17 +1,18 @@
 import pytest
 
 from tests.support.author import call
+from turnlog.adapters.store.admin import SqlRows
+from turnlog.commands.branching.past import inherited
 from turnlog.commands.operating.rebuild import rebuild
 from turnlog.domain.errors import InvalidInputError, LimitError, NotFoundError
 from turnlog.domain.events import conversation as said
 from turnlog.domain.events import turn
 from turnlog.domain.owner import Owner
 from turnlog.projections.streams.conversations import conversations, messages
-from turnlog.projections.streams.history import inherited_entries, shared_history
 
 
 def listed(engine, **filters):
-    return engine.query("streams", lambda sql: conversations(sql, **filters))
+    return engine.query("streams", lambda sql: conversations(sql, str, **filters))
 
 
 def read(engine, stream_id="s", owner=("t", "u"), **paging):
@@ -23,7 +24,14 @@ async def asked(engine, stream_id="s", **paging):
 
 
 async def fork(author, engine, parent, operation_id, stream_id, inclusive=True):
-    shared = await engine.query("streams", lambda sql: shared_history(sql, parent, operation_id, inclusive=inclusive))
+    with author.store.reading() as sql:
+        rows = SqlRows(author.store.backend, sql)
+        shown = inherited(rows, parent)
+        for recorded in rows.history(parent):
+            shown.apply(recorded)
+            if getattr(recorded.event, "operation_id", None) == operation_id:
+                break
+    shared = shown.up_to(operation_id, inclusive=inclusive)
     point = said.ForkPoint(conversation_id=parent, operation_id=operation_id, inclusive=inclusive, shared=shared)
     return author.open(stream_id, fork=point)
 
@@ -184,7 +192,8 @@ async def test_a_fork_stays_whole_when_its_ancestors_are_erased_and_after_a_rebu
     c, cut = author.turn(middle, "c"), author.turn(middle, "z")
     leaf = await fork(author, engine, middle, cut, "leaf", inclusive=False)
     author.turn(leaf, "d")
-    assert await engine.query("streams", lambda sql: inherited_entries(sql, leaf)) == [note, a, b, c]
+    with author.store.reading() as sql:
+        assert inherited(SqlRows(author.store.backend, sql), leaf).ids == [note, a, b, c]
 
     author.erase(root, middle, forgotten, later, cut)
     author.turn(author.open("s"), "afresh")

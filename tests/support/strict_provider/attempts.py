@@ -4,10 +4,11 @@ import json
 from dataclasses import dataclass
 
 from tests.support.strict_provider.steps import Raw
-from turnlog.commands.ports.model import ModelRequest, Prepared, RequestSent, TokenCounts
+from turnlog.commands.ports.model import ModelRequest, Prepared, RequestSent
 from turnlog.domain.content import Message, ToolResultPart, text_message
 from turnlog.domain.events.turn import ThinkingDeltaEvent
 from turnlog.domain.options import TurnOptions
+from turnlog.domain.turn.usage import TokenCounts
 
 HELLO = text_message("user", "Hello")
 

@@ -1,15 +1,17 @@
 """One conversation with the strict provider, and the checks that every such scenario ends with."""
 
+from tests.support.inside import parts
 from tests.support.turns import assert_sound, collect
 from turnlog import Turnlog
+from turnlog.application import internals
 from turnlog.domain.request_patch import digest
 from turnlog.domain.text import canonical_json
-from turnlog.features.debugging import rerun_turn
+from turnlog.reruns import rerun_turn
 
 
 async def rerun_without_app(app, operation_id):
     """As `turnlog rerun` does without `--app`."""
-    return await rerun_turn(Turnlog(), app._open.services.store, operation_id, None, as_recorded=True)
+    return await rerun_turn(internals(Turnlog()), parts(app).store, operation_id, None, as_recorded=True)
 
 
 class Scenario:

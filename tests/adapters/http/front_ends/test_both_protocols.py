@@ -8,6 +8,7 @@ from tests.support.front_ends import AgUi, AiSdk
 from tests.support.shop import PNG
 from tests.support.turns import assert_sound, eventually, said, until
 from turnlog import Caller, Refused
+from turnlog.application import internals
 
 pytestmark = pytest.mark.parametrize("kind", [AgUi, AiSdk])
 
@@ -98,7 +99,7 @@ async def test_a_regenerate_takes_the_place_of_its_turn_and_all_later_ones(kind,
     first = page.user("one")
     turns = [page.turn(await page.read(page.body([first])))]
     turns.append((await client.regenerate(turns[0])).operation_id)
-    for number in range(2 + 20 * (service.app._settings.dsn.startswith("sqlite"))):
+    for number in range(2 + 20 * (internals(service.app).settings.dsn.startswith("sqlite"))):
         await client.ask(f"later {number}", page.chat)
     for _ in range(2):
         turns.append(page.turn(await page.read(page.regenerating([first]))))

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from tests.support.inside import sql_store
 from tests.support.strict_provider import WIRES, Call, HttpError, Thinking
 from tests.support.strict_provider.scenario import Scenario
 from turnlog import Attachment
@@ -27,7 +28,7 @@ async def fetch(size: int) -> str:
 
 
 def stored_bytes(app):
-    store = app._open.services.store
+    store = sql_store(app)
     return sum(len(store.encode(item).state) for item in store.page(0, store.head(), limit=100_000))
 
 

@@ -1,0 +1,147 @@
+"""The `eventsourcing` library's recorder interfaces, on our tables and connections."""
+
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, cast
+from uuid import UUID
+
+from eventsourcing.persistence import (
+    AggregateRecorder,
+    ApplicationRecorder,
+    IntegrityError,
+    Notification,
+    StoredEvent,
+    Subscription,
+)
+
+from turnlog.adapters.store.schema import EVENT_COLUMNS
+from turnlog.adapters.store.sql import Backend, Statement, Transaction, inserts
+from turnlog.commands.ports.admin import TOMBSTONE
+from turnlog.domain.errors import VersionConflictError
+from turnlog.projections.ports import Row
+
+SELECT_EVENTS = f"SELECT {', '.join(EVENT_COLUMNS)} FROM {{events}}"
+_END = 2**62
+_POLL_SECONDS = 0.05
+
+
+class _Recorder:
+    def __init__(self, backend: Backend, sql: Transaction | None = None) -> None:
+        """It reads inside `sql` if that is given, and otherwise takes a connection for each statement."""
+        self._backend = backend
+        self._sql = sql
+
+    def connection(self) -> AbstractContextManager[Transaction]:
+        return nullcontext(self._sql) if self._sql else self._backend.single()
+
+
+class EventRecorder(_Recorder, ApplicationRecorder):
+    """Beyond the library's interface, `cut_short` ends a page early once it holds `PAGE_BYTES`."""
+
+    def insert_events(
+        self,
+        stored_events: Sequence[StoredEvent],
+        *,
+        beside: Sequence[Statement] = (),
+        wakes_workers: bool = False,
+        **_: Any,
+    ) -> None:
+        """`beside` runs in the same transaction."""
+        rows = [
+            (str(event.originator_id), event.originator_version, event.topic, event.state) for event in stored_events
+        ]
+        try:
+            self._backend.commit([*inserts("events", EVENT_COLUMNS, rows), *beside], wakes_workers=wakes_workers)
+        except VersionConflictError as error:
+            raise IntegrityError from error
+
+    def select_events(
+        self,
+        originator_id: UUID | str,
+        *,
+        gt: int | None = None,
+        lte: int | None = None,
+        desc: bool = False,
+        limit: int | None = None,
+        topics: Sequence[str] = (),
+        cut_short: bool = False,
+    ) -> list[StoredEvent]:
+        statement = f"""{SELECT_EVENTS} WHERE originator_id = ? AND originator_version > ? AND originator_version <= ?
+            {of_topics(topics)} ORDER BY originator_version {"DESC" if desc else ""} LIMIT ?"""
+        versions = -1 if gt is None else gt, _END if lte is None else lte
+        rows = self._select(statement, [str(originator_id), *versions, *topics], limit, cut_short)
+        return [StoredEvent(*row) for row in rows]
+
+    def select_notifications(
+        self,
+        start: int | None,
+        limit: int,
+        stop: int | None = None,
+        topics: Sequence[str] = (),
+        *,
+        inclusive_of_start: bool = True,
+        cut_short: bool = False,
+    ) -> list[Notification]:
+        statement = f"""SELECT notification_id, {", ".join(EVENT_COLUMNS)} FROM {{events}}
+            WHERE notification_id > ? AND notification_id <= ? {of_topics(topics)} ORDER BY notification_id LIMIT ?"""
+        positions = (start or 0) - inclusive_of_start, _END if stop is None else stop
+        rows = self._select(statement, [*positions, *topics], limit, cut_short)
+        return [Notification(key, version, topic, state, position) for position, key, version, topic, state in rows]
+
+    def max_notification_id(self) -> int | None:
+        with self.connection() as sql:
+            return cast(int | None, sql.rows("SELECT max(notification_id) FROM {events}")[0][0])
+
+    def subscribe(self, gt: int | None = None, topics: Sequence[str] = ()) -> Subscription[ApplicationRecorder]:
+        return _PollingSubscription(self, gt, topics)
+
+    def _select(self, statement: str, parameters: list[Any], limit: int | None, cut_short: bool) -> list[Row]:
+        with self.connection() as sql:
+            return (sql.event_rows if cut_short else sql.rows)(
+                statement, [*parameters, _END if limit is None else limit]
+            )
+
+
+class _PollingSubscription(Subscription[ApplicationRecorder]):
+    def __next__(self) -> Notification:
+        while not self._has_been_stopped:
+            after = self._last_notification_id
+            for found in self._recorder.select_notifications(after, 1, topics=self._topics, inclusive_of_start=False):
+                self._last_notification_id = found.id
+                return found
+            time.sleep(_POLL_SECONDS)
+        raise StopIteration
+
+
+class SnapshotRecorder(_Recorder, AggregateRecorder):
+    """It keeps one snapshot for each aggregate, and none of an erased one."""
+
+    def insert_events(self, stored_events: Sequence[StoredEvent], **_: Any) -> None:
+        with self._backend.writing(durable=False) as sql:
+            self._backend.lock_log(sql)  # Or an erasure that is about to commit would leave this row behind.
+            for snapshot in stored_events:
+                sql.execute(
+                    """INSERT INTO {snapshots} (aggregate_id, version, state) SELECT originator_id, ?, ? FROM {events}
+                    WHERE originator_id = ? AND originator_version = 1 AND topic <> ?
+                    ON CONFLICT (aggregate_id) DO UPDATE SET version = excluded.version, state = excluded.state""",
+                    [snapshot.originator_version, snapshot.state.decode(), snapshot.originator_id, TOMBSTONE],
+                )
+
+    def select_events(
+        self,
+        originator_id: UUID | str,
+        *,
+        gt: int | None = None,
+        lte: int | None = None,
+        desc: bool = False,
+        limit: int | None = None,
+    ) -> list[StoredEvent]:
+        statement = "SELECT version, state FROM {snapshots} WHERE aggregate_id = ? AND version > ? AND version <= ?"
+        with self.connection() as sql:
+            rows = sql.rows(statement, [str(originator_id), gt or 0, _END if lte is None else lte])
+        return [StoredEvent(originator_id, version, "snapshot", state.encode()) for version, state in rows[:limit]]
+
+
+def of_topics(topics: Sequence[str]) -> str:
+    return f"AND topic IN ({','.join('?' * len(topics))})" if topics else ""

@@ -1,0 +1,107 @@
+"""The one place where the blocking store turns async."""
+
+import asyncio
+from collections.abc import Callable, Collection, Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, ParamSpec, TypeVar
+
+from turnlog.adapters.store.admin import SqlRows
+from turnlog.adapters.store.sql import Backend
+from turnlog.adapters.store.store import SqlStore
+from turnlog.commands.ports.admin import Rows
+from turnlog.domain.aggregate import Aggregate
+from turnlog.domain.errors import StoreUnavailableError
+
+T = TypeVar("T")
+P = ParamSpec("P")
+A = TypeVar("A", bound=Aggregate)
+
+
+def _on(threads: ThreadPoolExecutor, function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    async def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            work = threads.submit(function, *args, **kwargs)
+        except RuntimeError:
+            raise StoreUnavailableError("The application has been closed.") from None
+        return await asyncio.wrap_future(work)
+
+    return call
+
+
+class ThreadedStore:
+    """The `EventStore` port on a `SqlStore`."""
+
+    def __init__(self, store: SqlStore) -> None:
+        self.blocking = store
+        self.location = store.location
+        self._threads = threads = ThreadPoolExecutor(6, "turnlog-store")
+        # Commits have a thread of their own, so that slow reads can't hold them up.
+        self._commit_thread = ThreadPoolExecutor(1, "turnlog-writer")
+        self.leases = _Leases(store, threads)
+        self.admin = _Admin(store.backend, threads)
+        self.append = _on(self._commit_thread, store.append)
+        self.holds = _on(self._commit_thread, store.holds)
+        self.read = _on(threads, store.read)
+        self.read_many = _on(threads, store.read_many)
+        self.event_at = _on(threads, store.event_at)
+        self.last = _on(threads, store.last)
+        self.position = _on(threads, store.position)
+        self.head = _on(threads, store.head)
+        self.page = _on(threads, store.page)
+        self.changes = _on(threads, store.changes)
+        self.identity = _on(threads, store.identity)
+        self.find = _on(threads, store.find)
+
+    async def load(self, cls: type[A], aggregate_id: str, version: int | None = None) -> A | None:
+        return await _on(self._threads, lambda: self.blocking.load(cls, aggregate_id, version))()
+
+    def save_snapshot(self, aggregate_id: str, version: int, state: dict[str, Any]) -> None:
+        with suppress(RuntimeError):  # The store has closed.
+            self._threads.submit(self.blocking.save_snapshot, aggregate_id, version, state)
+
+    async def aclose(self) -> None:
+        for close in (self._commit_thread.shutdown, self._threads.shutdown, self.blocking.close):
+            await asyncio.to_thread(close)
+
+
+class _Leases:
+    def __init__(self, store: SqlStore, threads: ThreadPoolExecutor) -> None:
+        self._store = store
+        self.reserve = _on(threads, store.leases.reserve)
+        self.pending_work = _on(threads, store.leases.pending_work)
+        self.unfinished = _on(threads, store.leases.unfinished)
+
+    def keep_alive(self, worker: str, operation_ids: Collection[str], seconds: float) -> dict[str, int]:
+        lost = set(operation_ids) - self._store.leases.renew(worker, operation_ids, seconds)
+        return {last.originator_id: last.originator_version for last in map(self._store.last, lost) if last}
+
+
+class _Admin:
+    def __init__(self, backend: Backend, threads: ThreadPoolExecutor) -> None:
+        self._backend = backend
+        self._threads = threads
+        self.can_scrub = backend.can_scrub
+        self.scrub_files = _on(threads, backend.scrub_files)
+
+    @contextmanager
+    def reading(self) -> Iterator[Rows]:
+        with self._backend.reading() as sql:
+            yield SqlRows(self._backend, sql)
+
+    @contextmanager
+    def writing(self) -> Iterator[Rows]:
+        with self._backend.writing() as sql:
+            self._backend.lock_log(sql)
+            yield SqlRows(self._backend, sql)
+
+    async def read(self, work: Callable[[Rows], T]) -> T:
+        return await _on(self._threads, _inside)(self.reading, work)
+
+    async def write(self, work: Callable[[Rows], T]) -> T:
+        return await _on(self._threads, _inside)(self.writing, work)
+
+
+def _inside(transaction: Callable[[], AbstractContextManager[Rows]], work: Callable[[Rows], T]) -> T:
+    with transaction() as rows:
+        return work(rows)

@@ -1,0 +1,73 @@
+"""Export files: writing one, importing one, and opening one as a scratch store."""
+
+import os
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+
+from turnlog.adapters.export import files
+from turnlog.adapters.export.files import File
+from turnlog.adapters.store.opening import open_threaded
+from turnlog.commands.debugging.replay import whole_log
+from turnlog.commands.erasure.wipe import Wiper
+from turnlog.commands.ports.admin import Admin
+from turnlog.commands.ports.store import EventStore
+from turnlog.commands.runtime.concurrency import Checkpoint, interruptible
+from turnlog.commands.transfer.exporting import exported_pages
+from turnlog.commands.transfer.importing import Imported, import_lines
+from turnlog.domain.errors import NotFoundError
+from turnlog.domain.events.base import Recorded
+from turnlog.domain.events.internal import ModelRequestEvent
+from turnlog.projections.engine.folding import ProjectorError
+from turnlog.wiring import Components
+
+
+async def export(parts: Components, to: File, subject: str | None, tenant_id: str | None, user_id: str | None) -> int:
+    def write(checkpoint: Checkpoint) -> int:
+        with parts.store.admin.reading() as rows:
+            return files.write(
+                to, exported_pages(rows, subject, tenant_id, user_id, parts.hooks.background_kinds), checkpoint
+            )
+
+    return await interruptible(write)
+
+
+async def import_(parts: Components, source: File) -> Imported:
+    began = time.perf_counter()
+    imported, news = await _import(parts.store.admin, source, Wiper(parts.hooks.derived_ids))
+    parts.writer.announce(news, time.perf_counter() - began)
+    if imported.erased:
+        await parts.purger.purge(vacuum=True)
+    if imported.added:
+        with suppress(ProjectorError):  # The events are in, and `turnlog status` shows what stopped.
+            await parts.read_models.catch_up()
+    return imported
+
+
+@asynccontextmanager
+async def opened_export(path: str | os.PathLike[str]) -> AsyncIterator[EventStore]:
+    """A scratch database that holds an export's events. An application may open its `location`, without a worker."""
+    with tempfile.TemporaryDirectory(prefix="turnlog-") as folder:
+        async with aclosing(await open_threaded(os.path.join(folder, "export.db"))) as store:
+            await _import(store.admin, path, Wiper({}))
+            yield store
+
+
+async def last_asked_turn(store: EventStore) -> str:
+    """An export of a turn holds its conversation up to that turn, so this is the one that was exported."""
+    found = None
+    async for logged in whole_log(store, 0, [ModelRequestEvent.type]):
+        found = logged.originator_id
+    if found is None:
+        raise NotFoundError("The export holds no turn with a model request.")
+    return found
+
+
+async def _import(admin: Admin, source: File, wiper: Wiper) -> tuple[Imported, list[Recorded]]:
+    def work(checkpoint: Checkpoint) -> tuple[Imported, list[Recorded]]:
+        # The file is checked whole first, so that a broken one never holds up other writers.
+        with files.checked(source, checkpoint) as lines, admin.writing() as rows:
+            return import_lines(rows, files.name_of(source), lines, wiper, checkpoint)
+
+    return await interruptible(work)

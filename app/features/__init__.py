@@ -1,1 +1,0 @@
-"""The wiring and the public verbs of each feature."""

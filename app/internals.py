@@ -1,0 +1,174 @@
+"""What stands behind a `Turnlog`: its arguments and, while it is open, its parts.
+
+This is the one internal interface. The CLI, `turnlog.chat` and the host reach it through `application.internals(app)`.
+"""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, cast
+
+from turnlog import wiring
+from turnlog.adapters.http.rate_limit import RateLimit
+from turnlog.adapters.models.catalog import PROVIDERS, build_model
+from turnlog.commands.agent.hooks import Domain
+from turnlog.commands.agent.models import Agent, Callback, Models, Setup
+from turnlog.commands.agent.tools import Tool, as_tools
+from turnlog.commands.ports.model import Model
+from turnlog.domain.errors import ConfigurationError, MissingExtraError
+from turnlog.projections.ports import Projector
+from turnlog.settings import SettingArguments, read_settings
+from turnlog.wiring import Components
+
+if TYPE_CHECKING:
+    from turnlog.adapters.http.tokens import Tokens
+
+_PACKAGES = {"fastapi": "fastapi", "uvicorn": "uvicorn", "jwt": "pyjwt"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arguments:
+    """`Turnlog`'s, as they were given."""
+
+    dsn: str | os.PathLike[str] | None
+    model: str | Model | Callback | None
+    models: Sequence[Model]
+    tools: Sequence[Tool | Callable[..., Any]] | Callback
+    system_prompt: str | Callback
+    before_model_call: Callback | None
+    agent: Agent | None
+    domain: str
+    domains: Sequence[Domain]
+    projectors: Sequence[Projector]
+    worker: bool
+    create: bool
+    settings: SettingArguments
+    own_turns_only: bool = False
+    """Its worker takes no turn that another process accepted."""
+
+
+class Internals:
+    def __init__(self, arguments: Arguments) -> None:
+        self.arguments = arguments
+        given = {name: value for name, value in arguments.settings.items() if value is not None}
+        self.settings = read_settings(**given, **({} if arguments.dsn is None else {"dsn": os.fspath(arguments.dsn)}))
+        self.setup = Setup(
+            model=self.settings.model if arguments.model is None else arguments.model,
+            system_prompt=arguments.system_prompt or "",
+            tools=_listed(arguments.tools),
+            domain=arguments.domain,
+            before_model_call=arguments.before_model_call,
+            create_agent=None if arguments.agent is None else _giving(arguments.agent),
+        )
+        self.domains = {item.name: replace(item, tools=_distinct(as_tools(item.tools))) for item in arguments.domains}
+        self.rate_limit = RateLimit(self.settings.turns_per_minute)
+        self._stack: AsyncExitStack | None = None
+        self._open: tuple[Components, asyncio.AbstractEventLoop] | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._open is not None
+
+    @property
+    def parts(self) -> Components:
+        if self._open is None:
+            raise ConfigurationError("The application is not open. Use it inside `async with app:`.")
+        if _current_loop() not in (None, self._open[1]):
+            raise ConfigurationError(
+                "The application was opened on another event loop. Open one for each loop, "
+                "or send the call there with asyncio.run_coroutine_threadsafe."
+            )
+        return self._open[0]
+
+    @cached_property
+    def tokens(self) -> "Tokens":
+        needs_server_extra("A token", "jwt")
+        from turnlog.adapters.http.tokens import Tokens
+
+        return Tokens(self.settings)
+
+    def derive(self, **changes: Any) -> "Internals":
+        """A closed application like this one, with some arguments or settings changed."""
+        settings = {name: changes.pop(name) for name in changes.keys() & SettingArguments.__optional_keys__}
+        other = Internals(
+            replace(self.arguments, settings=cast(SettingArguments, {**self.arguments.settings, **settings}), **changes)
+        )
+        if "agent" not in changes:
+            other.setup.create_agent = self.setup.create_agent
+        other.setup.resolve_model_id = self.setup.resolve_model_id
+        return other
+
+    async def __aenter__(self) -> Components:
+        if self._stack is not None:
+            raise ConfigurationError("The application is already open.")
+        given, setup = self.arguments, self.setup
+        self._stack = stack = AsyncExitStack()
+        try:
+            models = Models(build_model, PROVIDERS, given.models)
+            if given.worker and isinstance(setup.model, str) and setup.create_agent is None:
+                models.named(setup.model)  # A wrong name or a missing key is refused before anything is stored.
+            parts = await wiring.build(
+                stack,
+                self.settings,
+                setup,
+                models,
+                given.projectors,
+                create=given.create,
+                own_only=given.own_turns_only,
+            )
+            setup.domains.update(self.domains)
+            setup.named_domain(setup.domain)
+            parts.start(stack, runs_turns=given.worker)
+        except BaseException:
+            await self.__aexit__()
+            raise
+        self._open = parts, asyncio.get_running_loop()
+        return parts
+
+    async def __aexit__(self, *_: object) -> None:
+        stack, self._stack = self._stack, None
+        try:
+            if stack:
+                await stack.aclose()
+        finally:
+            self._open = None
+
+
+def needs_server_extra(feature: str, *modules: str) -> None:
+    if missing := [_PACKAGES[module] for module in modules if find_spec(module) is None]:
+        raise MissingExtraError(feature, *missing)
+
+
+def _current_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+def _giving(agent: Agent) -> Callback:
+    if not callable(getattr(agent, "run", None)):
+        hint = " For a graph, pass LangGraphAgent(graph)." if hasattr(agent, "astream_events") else ""
+        raise ConfigurationError(f"agent must be an object with run(ctx), not {type(agent).__name__}.{hint}")
+
+    async def create_agent(_: object) -> Agent:
+        return agent
+
+    return create_agent
+
+
+def _listed(tools: Sequence[Tool | Callable[..., Any]] | Callback | None) -> Sequence[Tool] | Callback:
+    if isinstance(tools, Tool):
+        return [tools]
+    return tools if callable(tools) else _distinct(as_tools(tools or ()))
+
+
+def _distinct(tools: list[Tool]) -> list[Tool]:
+    names = [tool.name for tool in tools]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise ConfigurationError(f"Two tools are called {twice}. Rename one with @tool(name=...).")
+    return tools

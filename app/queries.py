@@ -1,0 +1,93 @@
+"""The built-in read models' queries, as `Turnlog` and `Client` share them."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from typing import Any, TypeVar
+
+from turnlog.domain.errors import InvalidInputError, NotFoundError
+from turnlog.domain.owner import Owner
+from turnlog.projections.ports import ReadModels
+from turnlog.projections.streams import conversations, operations
+from turnlog.projections.streams.projector import StreamsProjector
+from turnlog.projections.streams.views import ApprovalView, ConversationView, MessageView, OperationView
+from turnlog.projections.usage import UsageProjector, UsageRow, totals
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Queries:
+    """Each first brings its read model up to the end of the log. A filter of None matches anything."""
+
+    read_models: ReadModels
+    own_words: Callable[[str], str]
+    """A message without what a front end added to it."""
+
+    async def conversations(self, tenant_id: str | None, user_id: str | None, **filters: Any) -> list[ConversationView]:
+        return await self._streams(
+            conversations.conversations, self.own_words, tenant_id=tenant_id, user_id=user_id, **filters
+        )
+
+    async def conversation(self, owner: Owner, stream_id: str) -> ConversationView:
+        return _one(await self.conversations(*owner, stream_id=stream_id or ""), f"No conversation {stream_id!r}.")
+
+    async def messages(self, owner: Owner, stream_id: str, limit: int | None, before: int | None) -> list[MessageView]:
+        return await self._streams(conversations.messages, owner, stream_id, limit=limit, before=before)
+
+    async def operations(
+        self,
+        tenant_id: str | None,
+        user_id: str | None,
+        since: date | None = None,
+        until: date | None = None,
+        **filters: Any,
+    ) -> list[OperationView]:
+        when = {"since": _moment("since", since), "until": _moment("until", until)}
+        return await self._streams(operations.operations, tenant_id=tenant_id, user_id=user_id, **when, **filters)
+
+    async def operation(self, tenant_id: str | None, user_id: str | None, operation_id: str) -> OperationView:
+        return _one(
+            await self.operations(tenant_id, user_id, operation_id=operation_id or ""), f"No turn {operation_id!r}."
+        )
+
+    async def approvals(self, tenant_id: str | None, user_id: str | None) -> list[ApprovalView]:
+        return await self._streams(operations.approvals, datetime.now(UTC), tenant_id=tenant_id, user_id=user_id)
+
+    async def usage(
+        self,
+        tenant_id: str | None,
+        user_id: str | None,
+        model: str | None,
+        since: date | None,
+        until: date | None,
+        by: Collection[str],
+    ) -> list[UsageRow]:
+        first, last = (moment and moment.date() for moment in (_moment("since", since), _moment("until", until)))
+        groups = [by] if isinstance(by, str) else by
+        return await self.read_models.query(
+            UsageProjector.name,
+            lambda sql: totals(
+                sql, tenant_id=tenant_id, user_id=user_id, model=model, since=first, until=last, by=groups
+            ),
+        )
+
+    async def _streams(self, query: Callable[..., T], *arguments: Any, **filters: Any) -> T:
+        return await self.read_models.query(StreamsProjector.name, lambda sql: query(sql, *arguments, **filters))
+
+
+def _moment(name: str, when: date | None) -> datetime | None:
+    """In UTC, as which a naive time counts. A day as `until` is included."""
+    if when is None:
+        return None
+    if isinstance(when, datetime):
+        return when.astimezone(UTC) if when.tzinfo else when
+    if isinstance(when, date):
+        return datetime.combine(when, (datetime.max if name == "until" else datetime.min).time())
+    raise InvalidInputError(f"{name} is a date or a datetime, not {type(when).__name__}.")
+
+
+def _one(found: Sequence[T], complaint: str) -> T:
+    if not found:
+        raise NotFoundError(complaint)
+    return found[0]

@@ -1,0 +1,81 @@
+"""The HTTP routes of an application, as a router for a host or as a service of its own, and their tokens."""
+
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager, nullcontext, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+from turnlog.adapters.http.application import Application
+from turnlog.adapters.http.caller import Caller
+from turnlog.commands.ports.model import Model
+from turnlog.domain.errors import ConfigurationError, InvalidInputError
+from turnlog.domain.owner import check_owner
+from turnlog.internals import Internals, needs_server_extra
+
+if TYPE_CHECKING:
+    from fastapi import APIRouter, FastAPI
+
+    from turnlog.adapters.http.filtering import EventFilter
+    from turnlog.adapters.http.gateway import Gateway
+
+_LONGEST_LIFE_HOURS = 100 * 365 * 24
+
+
+def router(
+    app: Application,
+    inside: Internals,
+    routes: Collection[str] | None,
+    auth: Callable[..., Any] | None,
+    event_filter: "EventFilter | None",
+) -> "APIRouter":
+    needs_server_extra("The HTTP service", "fastapi", "jwt")
+    from turnlog.adapters.http.routing import api_router
+
+    @asynccontextmanager
+    async def lifespan(_: object) -> AsyncIterator[None]:
+        async with nullcontext() if inside.is_open else app:
+            yield
+
+    groups = [routes] if isinstance(routes, str) else routes
+    return api_router(_gateway(app, inside, event_filter), auth or inside.tokens, groups, lifespan=lifespan)
+
+
+def service(app: Application, inside: Internals) -> "FastAPI":
+    needs_server_extra("The HTTP service", "fastapi", "uvicorn", "jwt")
+    from turnlog.adapters.http.service import build_service
+
+    return build_service(_gateway(app, inside, None), inside.tokens)
+
+
+def token(inside: Internals, tenant_id: str, user_id: str, admin: bool, hours: float) -> str:
+    if not 0 < hours <= _LONGEST_LIFE_HOURS:
+        raise InvalidInputError(f"A token lasts more than 0 and at most {_LONGEST_LIFE_HOURS:,} hours, not {hours}.")
+    caller = Caller(*check_owner(tenant_id, user_id), admin=admin)
+    return inside.tokens.issue(caller, hours * 3_600)
+
+
+def _gateway(app: Application, inside: Internals, event_filter: "EventFilter | None") -> "Gateway":
+    from turnlog.adapters.http.gateway import Gateway
+
+    return Gateway(
+        app=app,
+        config=inside.settings,
+        max_json_depth=inside.settings.max_json_depth,
+        open_use_cases=lambda: inside.parts,
+        models=partial(_offered_models, inside),
+        rate_limit=inside.rate_limit,
+        event_filter=event_filter,
+    )
+
+
+def _offered_models(inside: Internals) -> list[str]:
+    default, own = inside.setup.model, []
+    if isinstance(default, str):
+        own = [default]
+        with suppress(ConfigurationError):  # A server that runs no turns may have no key.
+            own = [inside.parts.models.named(default).id]
+    elif hasattr(default, "stream"):
+        own = [cast(Model, default).id]
+    return list(
+        dict.fromkeys([*own, *(model.id for model in inside.arguments.models), *inside.settings.allowed_models])
+    )

@@ -1,0 +1,161 @@
+"""Settings. Each is an argument of `Turnlog`, or else the variable `TURNLOG_` and its name in capitals."""
+
+import json
+import os
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from turnlog.adapters.http.config import HttpConfig
+from turnlog.commands.runtime.config import Config
+from turnlog.domain.errors import ConfigurationError
+from turnlog.domain.memory.extraction import MAX_BLOCK_BYTES
+
+DEFAULT_DSN = "turnlog.db"
+
+
+class Settings(BaseSettings, Config, HttpConfig):
+    model_config = SettingsConfigDict(
+        env_prefix="TURNLOG_",
+        env_ignore_empty=True,
+        extra="forbid",
+        arbitrary_types_allowed=True,
+        allow_inf_nan=False,
+        protected_namespaces=(),
+    )
+
+    dsn: str = Field(DEFAULT_DSN, repr=False)
+    redis_url: str | None = Field(None, repr=False)
+    postgres_schema: str = Field("public", min_length=1, max_length=63)
+    postgres_pool_size: int = Field(10, ge=4)
+    model: str = "mock"
+
+    # Strategies
+    catalog: Path | None = None
+    """A folder of id lists. Without one, a small made-up catalog serves."""
+    wdk_url: str | None = Field(None, pattern=r"^(?i)https?://[^\s/]+\S*$", repr=False)
+    """A WDK service to use for every site, in place of VEuPathDB's own. It may hold `{site}`."""
+    wdk_token: SecretStr | Callable[..., Any] | None = Field(None, repr=False)
+    """A token, or a callback that takes the context and gives that user's."""
+    wdk_timeout_seconds: float = Field(30, gt=0)
+    wdk_retry_seconds: float = Field(1, gt=0, le=60)
+    wdk_wait_seconds: float = Field(120, ge=0)
+    """How long to keep asking for a result that the site has delayed."""
+    max_steps: int = Field(500, gt=0, le=800)
+    extractors: tuple[Callable[..., Any], ...] = ()
+
+    # Memory
+    enable_hms: bool = Field(False, description="Whether turns recall and learn.")
+    embeddings: str | None = Field(
+        None, min_length=1, description="An ONNX embedding model's name on the Hugging Face Hub, or its folder."
+    )
+    recall_tokens: int = Field(1_000, ge=100, description="The most that recalled entries add to a message.")
+    max_extraction_bytes: int = Field(MAX_BLOCK_BYTES, gt=0, description="A larger extraction block is dropped.")
+
+    # MCP, spans and metrics
+    mcp_servers: Any = Field(None, repr=False)
+    """MCP servers by name: a mapping, its JSON, or the path of a JSON file."""
+    otel: bool | None = None
+    """Whether to make spans. By default they are made if a tracer provider is set when the application opens."""
+    otel_content: bool = False
+    """Put messages, tool arguments and tool results in spans."""
+    tracer_provider: Any = None
+    """An OpenTelemetry provider to use in place of the global one."""
+    metrics: bool = False
+    """Keep Prometheus metrics, for `app.metrics()` and `GET /api/v1/metrics`."""
+    metrics_port: int | None = Field(None, gt=0, lt=65536)
+    """Keep the metrics, and serve them on this port without a token."""
+    metrics_host: str = "127.0.0.1"
+    """The address of `metrics_port`."""
+
+    @field_validator("embeddings", mode="before")
+    @classmethod
+    def _folder_as_text(cls, value: object) -> object:
+        return os.path.abspath(value) if isinstance(value, os.PathLike) else value
+
+    @field_validator("mcp_servers")
+    @classmethod
+    def _servers(cls, value: Any) -> Any:
+        if value is None:
+            return None
+        if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
+            value = json.loads(value)
+        elif isinstance(value, str) and "://" in value:
+            value = {"mcp": value}
+        elif isinstance(value, str | os.PathLike):
+            return Path(value)
+        from turnlog.adapters.mcp.config import parse_servers
+
+        return parse_servers(value)
+
+
+class SettingArguments(TypedDict, total=False):
+    """The settings as keywords of `Turnlog`. None leaves one to the environment. A test keeps the names in step."""
+
+    name: str | None
+    redis_url: str | None
+    postgres_schema: str | None
+    auth_cookie: str | None
+    default_tenant: str | None
+    wdk_url: str | None
+    metrics_host: str | None
+    postgres_pool_size: int | None
+    max_running_turns: int | None
+    model_retries: int | None
+    max_message_chars: int | None
+    max_json_depth: int | None
+    max_metadata_bytes: int | None
+    max_mentions: int | None
+    max_model_calls: int | None
+    max_tool_result_bytes: int | None
+    max_attachments: int | None
+    max_attachment_bytes: int | None
+    turns_per_minute: int | None
+    max_body_bytes: int | None
+    max_steps: int | None
+    recall_tokens: int | None
+    max_extraction_bytes: int | None
+    metrics_port: int | None
+    lease_seconds: float | None
+    commit_window_ms: float | None
+    drain_seconds: float | None
+    retry_seconds: float | None
+    tool_timeout_seconds: float | None
+    approval_timeout_seconds: float | None
+    keepalive_seconds: float | None
+    wdk_timeout_seconds: float | None
+    wdk_retry_seconds: float | None
+    wdk_wait_seconds: float | None
+    inspector: bool | None
+    enable_hms: bool | None
+    otel: bool | None
+    otel_content: bool | None
+    metrics: bool | None
+    auth_secret_file: str | os.PathLike[str] | None
+    catalog: str | os.PathLike[str] | None
+    embeddings: str | os.PathLike[str] | None
+    allowed_origins: Collection[str] | None
+    allowed_models: Collection[str] | None
+    auth_secret: str | SecretStr | None
+    wdk_token: str | SecretStr | Callable[..., Any] | None
+    extractors: Sequence[Callable[..., Any]] | None
+    mcp_servers: Any
+    tracer_provider: Any
+
+
+def read_settings(**arguments: Any) -> Settings:
+    """Errors name the setting and never quote its value, which may be a secret."""
+    try:
+        return Settings(**arguments)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name = str(fault["loc"][0]) if fault["loc"] else "settings"
+        if fault["type"] == "extra_forbidden":
+            raise ConfigurationError(f"Turnlog has no setting {name!r}.") from None
+        where = name if name in arguments else f"TURNLOG_{name.upper()}"
+        raise ConfigurationError(f"The setting {where} is wrong: {fault['msg']}.") from None
+    except SettingsError as error:
+        raise ConfigurationError(f"A TURNLOG_ variable can't be read: {error}.") from None

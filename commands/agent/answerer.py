@@ -1,0 +1,102 @@
+"""Answering a claimed turn."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import partial
+
+from turnlog.commands.agent.attempt import Attempts
+from turnlog.commands.agent.compaction import ContextWindow
+from turnlog.commands.agent.context import with_fields
+from turnlog.commands.agent.history import History
+from turnlog.commands.agent.hooks import Hooks
+from turnlog.commands.agent.loop import agent_loop
+from turnlog.commands.agent.model_call import ModelCaller, with_retries
+from turnlog.commands.agent.models import Models, Setup
+from turnlog.commands.agent.own_agent import run_own_agent
+from turnlog.commands.agent.prepare import Preparation, turn_context
+from turnlog.commands.agent.request_log import RequestLog
+from turnlog.commands.agent.tool_runner import ToolRunner
+from turnlog.commands.attachments import Attachments
+from turnlog.commands.ports.model import ModelRequest
+from turnlog.commands.runtime.claim import Claim
+from turnlog.commands.runtime.clock import new_id
+from turnlog.commands.runtime.concurrency import call
+from turnlog.commands.runtime.config import Config
+from turnlog.commands.runtime.logger import describe, diagnostic, get_logger
+from turnlog.commands.runtime.repository import Repository
+from turnlog.commands.runtime.turn_runner import Effects
+from turnlog.domain.content import Message
+from turnlog.domain.events.turn import Status
+from turnlog.domain.turn.aggregate import Turn
+from turnlog.domain.turn.steps import End, Wait
+from turnlog.domain.turn.usage import TokenCounts
+
+
+@dataclass(frozen=True)
+class TurnAnswerer:
+    """Puts together what one turn needs, and runs the loop or the user's own agent."""
+
+    config: Config
+    setup: Setup
+    hooks: Hooks
+    models: Models
+    repository: Repository
+    history: History
+    requests: RequestLog
+    attachments: Attachments
+
+    async def answer(self, claim: Claim) -> Wait | End:
+        buffer, detached = claim.buffer, claim.detached
+        create_agent = None if detached else self.setup.create_agent
+        if end := buffer.turn.reason_not_to_run(own_agent=bool(create_agent), has_context=bool(detached)):
+            return end
+        files: dict[str, str] = {}
+        context = turn_context(buffer.turn, claim.conversation, partial(self._history, claim, files))
+        prepare = Preparation(self.setup, self.hooks, self.models)
+        if create_agent:
+            return await run_own_agent(claim, context, prepare, self.setup)
+
+        model, notices = await prepare.model(context, buffer.turn, detached)
+        await model.load()
+        context = with_fields(context, model_id=model.id)
+        if not buffer.turn.started:
+            added = await prepare.added_context(context)
+            await buffer.commit(lambda turn: turn.start_message(model.id, new_id("msg"), [*notices, *added]))
+        context = await prepare.with_prompt(context, buffer.turn.additions, detached)
+        tools = await prepare.tools(context)
+
+        attempts = Attempts(
+            claim=claim,
+            model=model,
+            requests=self.requests,
+            files=files,
+            before=self.setup.before_model_call and partial(call, self.setup.before_model_call, context),
+            make_filters=partial(prepare.text_filters, context),
+            max_json_depth=self.config.max_json_depth,
+        )
+        request = ModelRequest(context.system_prompt, (), [tool.spec for tool in tools.values()], context.options)
+        ask = partial(with_retries, attempts, self.config)
+        window = ContextWindow(claim, self.history, model, request, ask)
+        caller = ModelCaller(request, window, ask, partial(self.attachments.with_data, loaded=files))
+        runner = ToolRunner(claim, context, tools, self.hooks.on_result, self.repository, self.config)
+        return await agent_loop(claim, caller, runner, self.config.max_model_calls)
+
+    def price(self, model_id: str, counts: TokenCounts) -> Decimal | None:
+        return self.models.price(self.setup, model_id, counts)
+
+    async def closing_effects(self, turn: Turn, status: Status) -> Effects:
+        found = []
+        for react in self.hooks.on_finish:
+            try:
+                found.append(await react(turn, status))
+            except Exception as error:
+                get_logger().warning("on_finish_failed", error=describe(error))
+                found.append(Effects([diagnostic("on_finish", error)]))
+        return Effects(
+            [item for one in found for item in one.events], [item for one in found for item in one.aggregates]
+        )
+
+    async def _history(self, claim: Claim, files: dict[str, str]) -> list[Message]:
+        conversation = claim.conversation
+        earlier = await self.history.messages(conversation.summary, conversation.entries_before(claim.buffer.turn.id))
+        return await self.attachments.with_data([*earlier, claim.buffer.turn.messages()[0]], files)

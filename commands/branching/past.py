@@ -1,0 +1,64 @@
+"""Reading a conversation's past from the log, for fork and edit. No read model is involved. Every call blocks."""
+
+from turnlog.commands.agent.hooks import Moment
+from turnlog.commands.ports.admin import Rows
+from turnlog.domain.conversation.aggregate import Conversation
+from turnlog.domain.conversation.branching import ShownEntries
+from turnlog.domain.events.base import reference
+from turnlog.domain.events.conversation import (
+    ConversationOpenedEvent,
+    ForkPoint,
+    MessageRememberedEvent,
+    TurnQueuedEvent,
+)
+from turnlog.domain.owner import Owner
+
+_ENTRY_TYPES = (TurnQueuedEvent.type, MessageRememberedEvent.type)
+
+
+def inherited(rows: Rows, conversation_id: str) -> ShownEntries:
+    """What a conversation shows before any of its own events: nothing, unless it is a fork."""
+    opening = rows.event_at(reference(conversation_id, 1))
+    spans = opening.fork.shared if isinstance(opening, ConversationOpenedEvent) and opening.fork else ()
+    ancestors = {key: _entries(rows, key) for key in {span.conversation_id for span in spans}}
+    runs = []
+    for span in spans:
+        entries = ancestors[span.conversation_id]
+        if span.first in entries and span.last in entries:
+            runs.append((span.conversation_id, entries[entries.index(span.first) : entries.index(span.last) + 1]))
+    return ShownEntries(conversation_id, runs)
+
+
+def shown_by(rows: Rows, conversation: Conversation) -> ShownEntries:
+    """As of the version that the conversation was loaded at, so that a commit on it proves this current too."""
+    shown = inherited(rows, conversation.id)
+    for recorded in rows.history(conversation.id, types=ShownEntries.TYPES):
+        if recorded.originator_version <= conversation.version:
+            shown.apply(recorded)
+    return shown
+
+
+def forks_of(rows: Rows, owner: Owner) -> dict[str, ForkPoint]:
+    """Those that are not erased, by their conversation's id."""
+    openings = rows.intact_events(rows.select(*owner, Conversation.kind), [ConversationOpenedEvent.type])
+    return {
+        item.originator_id: item.event.fork
+        for item in openings
+        if isinstance(item.event, ConversationOpenedEvent) and item.event.fork
+    }
+
+
+def moment_of(rows: Rows, conversation_id: str, operation_id: str, *, after: bool) -> Moment:
+    """Where a turn ended, or else where it began to run, which for a queued one is later than where it was asked."""
+    mark = next(rows.history(operation_id, types=("message_end",) if after else ("message_start", "message_end")), None)
+    return Moment(conversation_id, (mark and rows.position(operation_id, mark.originator_version)) or rows.head())
+
+
+def _entries(rows: Rows, conversation_id: str) -> list[str]:
+    """All that it ever had. An erased conversation has no events left, but the index has the turns that forks kept."""
+    if not rows.live([conversation_id]):
+        return [key for key, identity in rows.turns_of(conversation_id).items() if not identity.is_erased]
+    shown = ShownEntries(conversation_id)
+    for recorded in rows.history(conversation_id, types=_ENTRY_TYPES):
+        shown.apply(recorded)
+    return shown.ids

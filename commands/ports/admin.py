@@ -1,0 +1,140 @@
+"""The log inside one transaction, for work that must see one moment of it: export, import, erasure and verify."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from turnlog.domain.events.base import Event, Identity, Recorded
+from turnlog.domain.owner import Owner
+
+T = TypeVar("T")
+
+TOMBSTONE, ERASED, REQUEST = "internal:tombstone", "internal:erased", "internal:model_request"
+"""Topics, as a `StoredRow` has them."""
+
+
+class StoredRow(NamedTuple):
+    """An event exactly as it is stored. Export and import keep what they don't understand."""
+
+    aggregate_id: str
+    version: int
+    topic: str
+    state: bytes
+
+
+class AggregateRow(NamedTuple):
+    identity: Identity
+    erased: bool
+    began: int
+    """The position of its first event."""
+    version: int
+
+
+class Lease(NamedTuple):
+    """An unfinished turn."""
+
+    operation_id: str
+    app: str
+    tenant_id: str
+    state: str
+    """`queued` behind another turn, `ready` for a worker, `running`, or `waiting` for an approval."""
+    worker: str | None
+    due: bool
+    """A worker may take it now."""
+    cancelled: bool
+
+    @property
+    def is_held(self) -> bool:
+        """A live worker runs the turn."""
+        return self.state == "running" and not self.due
+
+
+class Rows(Protocol):
+    """One transaction. Every call blocks. Those that `EventStore` also has mean the same here."""
+
+    def head(self) -> int: ...
+
+    def position(self, aggregate_id: str, version: int) -> int | None: ...
+
+    def event_at(self, reference: str) -> Event | None: ...
+
+    def find(self, kind: str, owner: Owner, key: str) -> str | None: ...
+
+    def read_many(self, aggregate_ids: Collection[str], types: Collection[str]) -> dict[str, list[Recorded]]: ...
+
+    def history(self, aggregate_id: str, *, after: int = 0, types: Collection[str] | None = None) -> Iterator[Recorded]:
+        """An aggregate's events, read a page at a time."""
+
+    def intact_events(self, aggregate_ids: Iterable[str], types: Collection[str]) -> Iterator[Recorded]:
+        """These aggregates' events of these types, without damaged ones, which must not stop an erasure."""
+
+    def load_snapshot(self, aggregate_id: str) -> tuple[int, dict[str, Any]] | None: ...
+
+    def unfinished(self, only: Collection[str] | None = None) -> list[Lease]: ...
+
+    def aggregates(self, aggregate_ids: Collection[str]) -> dict[str, AggregateRow]: ...
+
+    def live(self, aggregate_ids: Collection[str]) -> dict[str, AggregateRow]:
+        """Those that are not erased."""
+
+    def select(
+        self, tenant_id: str | None, user_id: str | None, kind: str | None = None, key: str | None = None
+    ) -> list[str]:
+        """The ids of the aggregates that match and are not erased, oldest first. None matches anything."""
+
+    def orphans(self, tenant_id: str | None, user_id: str | None) -> list[str]:
+        """The turns that are whole, but whose conversation is erased or absent."""
+
+    def belonging_to(self, conversation_ids: Collection[str]) -> list[str]:
+        """The conversations, with every aggregate whose identity names one of them."""
+
+    def turns_of(self, conversation_id: str) -> dict[str, Identity]:
+        """Oldest first, erased ones too."""
+
+    def roots(self, after: str, limit: int) -> dict[str, Identity]:
+        """The next aggregates by id, without those that `turns_of` gives."""
+
+    def unindexed(self) -> list[str]:
+        """Aggregates that have events but no row in the index, which is damage."""
+
+    def stored(self, aggregate_id: str, first: int, last: int) -> list[StoredRow]: ...
+
+    def pages_of(self, parts: Iterable[tuple[Iterable[str], int | None]]) -> Iterator[list[StoredRow]]:
+        """In the log's order, the events of each part's aggregates up to that part's position."""
+
+    def pages_owned_by(self, tenant_id: str | None, user_id: str | None) -> Iterator[list[StoredRow]]: ...
+
+    def encode(self, recorded: Recorded) -> StoredRow: ...
+
+    def decode(self, row: StoredRow) -> Recorded: ...
+
+    def append(self, rows: Sequence[StoredRow], *, leases: bool = True) -> list[Recorded]:
+        """Append without the writer, and give the events."""
+
+    def overwrite(self, events: Iterable[Recorded]) -> None:
+        """For erasure alone. Each row keeps its position."""
+
+    def blank_out(self, aggregate_ids: Collection[str], at: int) -> list[str]:
+        """Make tombstones of all events but usage, and drop names, snapshots and leases. Give the unfinished turns."""
+
+
+class Admin(Protocol):
+    @property
+    def can_scrub(self) -> bool:
+        """Whether `scrub_files` can succeed on this kind of database."""
+
+    def reading(self) -> AbstractContextManager[Rows]:
+        """This blocks. It is for long work that has a thread of its own; other work uses `read`."""
+
+    def writing(self) -> AbstractContextManager[Rows]:
+        """Like `reading`, and no other writer can append until it ends."""
+
+    async def read(self, work: Callable[[Rows], T]) -> T: ...
+
+    async def write(self, work: Callable[[Rows], T]) -> T: ...
+
+    async def scrub_files(self, *, rewrite: bool) -> bool:
+        """After an erasure, overwrite what the database's own files still hold of it, and say whether that was done.
+
+        Only a `rewrite` of the whole file reaches every stale byte, and it holds up writers meanwhile.
+        """

@@ -1,0 +1,117 @@
+"""The one reader of what a model, an agent or a tool gives a turn. Nothing that they give can break it or the log."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Protocol
+
+from turnlog.domain.events import turn as public
+from turnlog.domain.events.base import Event
+from turnlog.domain.events.catalog import EVENT_CLASSES
+from turnlog.domain.text import nests_deeper_than, scrub
+from turnlog.domain.turn.rules import Source, may_emit
+from turnlog.domain.turn.steps import End
+
+FRAME = frozenset(
+    {
+        public.UserMessageEvent.type,
+        public.ModelSelectedEvent.type,
+        public.MessageStartEvent.type,
+        public.MessageEndEvent.type,
+    }
+)
+"""turnlog opens and closes every turn itself, so it drops these."""
+_DEEPEST = 160
+
+
+class TextFilter(Protocol):
+    """Stands between one attempt's text and its subscribers."""
+
+    def feed(self, text: str) -> str: ...
+
+    def flush(self) -> str: ...
+
+    def events(self) -> Sequence[Event]:
+        """What it found. Asked after `flush`, and only of an attempt that succeeded."""
+
+
+class AgentOutput:
+    """Turns one source's items into text to show and events for `Turn.accept`.
+
+    An event that the source may not emit, and anything that is no event, becomes an `ExtensionEvent`.
+    """
+
+    def __init__(self, source: Source, make_filters: Callable[[], Sequence[TextFilter]] = tuple) -> None:
+        self.end = End("completed", stop_reason="end_turn")
+        """How an agent has asked for the turn to end. Stop reading once it has an `error`."""
+        self.filters = make_filters()
+        self._source = source
+        self._make_filters = make_filters
+
+    def read(self, item: object) -> str | Event | None:
+        text = item.text if type(item) is public.TextDeltaEvent else item
+        if isinstance(text, str) and may_emit(self._source, public.TextDeltaEvent):
+            text = str(text)
+            for text_filter in self.filters:
+                text = text_filter.feed(text)
+            return text
+        if not isinstance(item, Event):
+            return _extension(type(item).__name__, item)
+        if may_emit(self._source, public.MessageEndEvent) and self._ends(item):
+            return None
+        known = EVENT_CLASSES.get(name := getattr(item, "type", type(item).__name__))
+        if known and isinstance(item, known) and may_emit(self._source, known):
+            return _as_stored(item, known)
+        return None if name in FRAME else as_extension(item)
+
+    def flush(self) -> str:
+        """The text that the filters still hold."""
+        return _through(self.filters, "")
+
+    def found(self) -> list[Event]:
+        """The filters' events. Ask after `flush`, and only if the stream ended well."""
+        return [event for text_filter in self.filters for event in text_filter.events()]
+
+    def _ends(self, event: Event) -> bool:
+        """An agent's closing events only say how to end, since `Turn.close` emits the real ones."""
+        match event:
+            case public.ResponseCompleteEvent():
+                self.end = replace(self.end, text=_through(self._make_filters(), event.text))
+            case public.ErrorEvent():
+                self.end = replace(End.failed(event.code, event.message), text=self.end.text)
+            case public.MessageEndEvent():
+                self.end = replace(self.end, status=event.status, stop_reason=event.stop_reason)
+            case _:
+                return False
+        return True
+
+
+def as_extension(event: Event) -> public.ExtensionEvent:
+    return _extension(getattr(event, "type", type(event).__name__), dict(event))
+
+
+def _through(filters: Sequence[TextFilter], text: str) -> str:
+    for text_filter in filters:
+        text = text_filter.feed(text) + text_filter.flush()
+    return text
+
+
+def _as_stored(event: Event, known: type[Event]) -> Event:
+    """A copy as the log will give it back, and so safe from later changes to what the source still holds."""
+    if type(event) in public.DELTAS:
+        return event
+    if not nests_deeper_than(dict(event), _DEEPEST):
+        with suppress(ValueError, RecursionError):
+            return known.model_validate(scrub(event).model_dump(mode="json", fallback=str))
+    return as_extension(event)
+
+
+def _extension(name: str, payload: object) -> public.ExtensionEvent:
+    if not nests_deeper_than(payload, _DEEPEST):
+        with suppress(ValueError, RecursionError):
+            stored = public.ExtensionEvent(name=name, payload=scrub(payload)).model_dump(mode="json", fallback=str)
+            return public.ExtensionEvent(**stored)
+    try:
+        return public.ExtensionEvent(name=name, payload=ascii(payload))
+    except RecursionError:
+        return public.ExtensionEvent(name=name, payload="The payload nests too deep to be stored.")

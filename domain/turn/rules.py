@@ -1,0 +1,85 @@
+"""All of a turn's rules: which event may come when, and who may emit it."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from turnlog.domain.events import attachment, conversation, erasure
+from turnlog.domain.events import internal as private
+from turnlog.domain.events import turn as public
+from turnlog.domain.events.base import Event
+from turnlog.domain.turn.state import TurnState
+
+Source = Literal["model", "agent", "tool"]
+"""Code outside turnlog that gives a turn events. `agent` is an agent of the user's own."""
+
+_ANYONE: tuple[Source, ...] = ("model", "agent", "tool")
+MAY_EMIT: Mapping[type[Event], tuple[Source, ...]] = {
+    **dict.fromkeys(public.DELTAS, ("model", "agent")),
+    public.ToolCallStartEvent: ("agent",),
+    public.ToolResultEvent: ("agent",),
+    public.UsageEvent: ("agent",),
+    public.AttemptSupersededEvent: ("agent",),
+    public.ResponseCompleteEvent: ("agent",),
+    public.ErrorEvent: ("agent",),
+    public.MessageEndEvent: ("agent",),
+    public.NoticeEvent: _ANYONE,
+    public.ExtensionEvent: _ANYONE,
+    private.DiagnosticEvent: _ANYONE,
+}
+"""Who may emit what. Only `Turn`'s commands emit the core's other events. Anyone may emit a feature's public ones."""
+
+_OF_OTHER_AGGREGATES = frozenset({*conversation.EVENTS, *attachment.EVENTS, *erasure.EVENTS})
+_CORE = _OF_OTHER_AGGREGATES | {*public.EVENTS, *private.EVENTS}
+
+
+def may_emit(source: Source, event_class: type[Event]) -> bool:
+    return source in MAY_EMIT.get(event_class, ()) if event_class in _CORE else not event_class.internal
+
+
+def broken_rule(turn: TurnState, event: Event) -> str | None:
+    """Why this event can't be the turn's next, or None if it can."""
+    if turn.status is not None:
+        return "it has ended"
+    if (turn.version == 0) != (type(event) is public.UserMessageEvent):
+        return "a turn has one user message, which comes first"
+    if type(event) in public.DELTAS:
+        return None if turn.started and turn.answer is None else "deltas come between message_start and the answer"
+    if type(event) in _OF_OTHER_AGGREGATES:
+        return "it is not an event of a turn"
+    match event:
+        case public.ModelSelectedEvent() if turn.model is not None:
+            return "the model is already chosen"
+        case public.MessageStartEvent() if turn.started:
+            return "the message has already started"
+        case private.ModelRequestEvent():
+            if turn.attempt_open or not turn.attempt_billed:
+                return f"attempt {turn.attempt} is not over"
+            if event.attempt != turn.attempt + 1:
+                return f"expected attempt {turn.attempt + 1}, got {event.attempt}"
+            if turn.unanswered_calls:
+                return "a tool call has no result yet"
+        case private.ModelResponseEvent() if not turn.attempt_open or event.attempt != turn.attempt:
+            return f"attempt {event.attempt} is not open"
+        case public.UsageEvent() if turn.request and (turn.attempt_billed or event.attempt != turn.attempt):
+            return f"attempt {event.attempt} is not waiting for its usage"
+        case public.ToolCallStartEvent():
+            if event.tool_call_id in turn.calls:
+                return f"the call {event.tool_call_id} has already started"
+            if event.tool_call_id in turn.undecided:
+                return f"the call {event.tool_call_id} waits for approval"
+        case public.ToolResultEvent() if event.tool_call_id not in turn.open_calls:
+            return f"the call {event.tool_call_id} is not open"
+        case public.ApprovalRequestedEvent() if event.tool_call_id in turn.approvals.keys() | turn.calls.keys():
+            return f"the call {event.tool_call_id} is past asking"
+        case public.ApprovalDecidedEvent() if event.tool_call_id not in turn.undecided:
+            return f"the call {event.tool_call_id} does not wait for approval"
+        case public.TurnWaitingEvent() if not set(event.tool_call_ids) <= set(turn.undecided):
+            return "it can wait only for calls that are undecided"
+        case public.ResponseCompleteEvent() if turn.answer is not None:
+            return "it already has its answer"
+        case public.MessageEndEvent():
+            if turn.open_calls or turn.undecided or turn.unanswered_calls:
+                return "a tool call has no result yet"
+            if not turn.attempt_billed:
+                return f"attempt {turn.attempt} has no usage yet"
+    return None

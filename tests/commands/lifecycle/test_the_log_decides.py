@@ -1,0 +1,102 @@
+"""Fork, edit and erasure go by decoded events, and every commit reaches the writer's listeners."""
+
+import io
+import json
+
+import pytest
+
+from tests.support.inside import parts, sql_store
+from tests.support.turns import assert_sound, said, scripted
+from turnlog import Attachment, NotFoundError
+
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
+
+
+def heard(app):
+    types = []
+    parts(app).hooks.on_commit.append(lambda events, _: types.extend(item.event.type for item in events))
+    return types
+
+
+async def test_fork_and_edit_need_no_read_model(make_app, monkeypatch):
+    model = scripted(["Yes."])
+    app = await make_app(model=model)
+    ada = app.as_user("t", "ada")
+    first, second = [(await ada.ask(text, "main")).operation_id for text in ("One", "Two")]
+    with monkeypatch.context() as patch:
+        patch.setattr(parts(app).read_models, "query", lambda *_: pytest.fail("A command asked a read model."))
+        fork = await ada.fork(second)
+        await ada.delete("main")
+        await ada.wait((await ada.edit(second, "Other", stream_id=fork)).operation_id)
+        assert said(model.requests[-1]) == [("user", "One"), ("assistant", "Yes."), ("user", "Other")]
+        await ada.ask("Next", await ada.fork(first))
+        assert said(model.requests[-1]) == [("user", "One"), ("assistant", "Yes."), ("user", "Next")]
+    await assert_sound(app)
+
+
+async def test_a_fork_that_an_erasure_overtakes_is_refused(make_app):
+    app, other = await make_app(), await make_app(worker=False)
+    ada = app.as_user("t", "ada")
+    turn = await ada.ask("Hi", "main")
+
+    async def erase_meanwhile(moment, fork):
+        await other.as_user("t", "ada").delete("main")
+        return []
+
+    parts(app).hooks.on_fork.append(erase_meanwhile)
+    with pytest.raises(NotFoundError, match="has been erased"):
+        await ada.fork(turn.operation_id)
+    assert await ada.conversations() == []
+    await assert_sound(app)
+
+
+async def test_listeners_hear_of_a_fork_and_an_erasure(make_app):
+    app = await make_app()
+    ada = app.as_user("t", "ada")
+    turn, types = await ada.ask("Hi", "main"), heard(app)
+    fork = await ada.fork(turn.operation_id)
+    assert types == ["conversation_opened"]
+    await ada.delete(fork)
+    assert set(types[1:]) == {"tombstone", "erased"}
+
+
+async def test_listeners_hear_only_of_the_work_that_an_import_brings(make_app, open_app, tmp_path):
+    source, file = await open_app(tmp_path / "source.db"), io.BytesIO()
+    await source.as_user("t", "ada").ask("Finished")
+    idle = await open_app(tmp_path / "source.db", worker=False, name="elsewhere")
+    await idle.as_user("t", "ada").start_chat_stream("Not begun")
+    await idle.export(to=file)
+    app = await make_app(worker=False)
+    types = heard(app)
+    assert (await app.import_(io.BytesIO(file.getvalue()))).unfinished_turns == 1
+    assert types == ["turn_queued"]
+
+
+def respell(app):
+    """The same JSON, with every letter of a key or an id that a search of the bytes would look for escaped."""
+    with sql_store(app).writing() as sql:
+        for position, state in sql.rows("SELECT notification_id, state FROM {events}"):
+            text = json.dumps(json.loads(state)).replace('"fork"', '"\\u0066ork"').replace('"at_', '"\\u0061t_')
+            sql.execute("UPDATE {events} SET state = ? WHERE notification_id = ?", [text.encode(), position])
+
+
+async def test_erasure_does_not_depend_on_how_json_is_spelt(make_app):
+    app = await make_app(model=scripted(["Seen."]))
+    ada = app.as_user("t", "ada")
+    kept = await ada.ask("One", "main")
+    await ada.ask("Two", "main", attachments=[Attachment(PNG)])
+    fork = await ada.fork(kept.operation_id)
+    respell(app)
+    receipt = await ada.delete("main")
+    assert (receipt.kept_turns, receipt.attachments) == (1, 1)
+    assert [message.text for message in await ada.messages(fork)] == ["One", "Seen."]
+
+
+async def test_a_damaged_event_does_not_stop_an_erasure(make_app):
+    app = await make_app()
+    ada = app.as_user("t", "ada")
+    await ada.ask("Hi", "main")
+    with sql_store(app).writing() as sql:
+        sql.execute("UPDATE {events} SET state = ? WHERE topic = 'internal:model_request'", [b"[1,1,"])
+    assert (await ada.delete("main")).turns == 1
+    await assert_sound(app)
