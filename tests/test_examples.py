@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import environment
+from tests.support.needs import missing
 from tests.support.strict_provider import Call, StrictProvider
+from tools import release
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
 PRINTS = {
@@ -20,8 +22,33 @@ PRINTS = {
 }
 
 
+def examples():
+    """Today's, and each of the last release's that has since changed or gone."""
+    today = {path.name: path.read_bytes() for path in EXAMPLES}
+    try:
+        released = {Path(path).name: source for path, source in release.files("examples").items()}
+    except release.ReleaseMissing as error:
+        released = {"examples": error}
+    return [pytest.param(path, id=path.name) for path in EXAMPLES] + [
+        pytest.param((name, source), id=f"released-{name}")
+        for name, source in released.items()
+        if source != today.get(name)
+    ]
+
+
+@pytest.fixture(params=examples())
+def example(request, tmp_path_factory):
+    if isinstance(request.param, Path):
+        return request.param
+    name, source = request.param
+    if isinstance(source, release.ReleaseMissing):
+        missing(str(source))
+    path = tmp_path_factory.mktemp("released") / name
+    path.write_bytes(source)
+    return path
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_an_example_runs_in_an_empty_folder_and_leaves_at_most_its_database(example, tmp_path):
     with StrictProvider([Call("order_status", {"order_id": "17"})], "It ships today.") as provider:
         done = subprocess.run(

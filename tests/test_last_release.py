@@ -1,0 +1,270 @@
+"""A rolling deploy, and its rollback: the last release and the working tree share a database.
+
+The release's examples run in test_examples.py.
+"""
+
+import json
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import turnlog
+from tests.support import promises
+from tests.support.cli import environment
+from tests.support.needs import missing
+from tests.support.peer import Peer
+from tools import release
+
+GOLDEN = {
+    "tests/app/surface.golden": promises.python_names,
+    "tests/app/cli/commands.golden": promises.commands,
+    "tests/adapters/http/routes.txt": promises.routes,
+}
+FEATURES = {"domain": "strategy", "enable_hms": True}
+
+
+@contextmanager
+def released():
+    try:
+        yield
+    except release.ReleaseMissing as error:
+        missing(str(error))
+
+
+@pytest.fixture(scope="module")
+def peers(tmp_path_factory):
+    """Two processes serve all tests, since starting one takes longer than most tests do."""
+    with released():
+        package = release.lay_out(tmp_path_factory.mktemp("release"))
+    old = Peer("old", environment(release.environment(package.parent)))
+    new = Peer("new", environment(release.environment(None)))
+    try:
+        assert Path(old.package()) == package
+        assert Path(new.package()) == Path(turnlog.__path__[0])
+        yield old, new
+    finally:
+        old.kill()
+        new.kill()
+
+
+@pytest.fixture(params=["old-to-new", "new-to-old"])
+def pair(request, peers, dsn):
+    """The two processes in each order. They let go of the database before it is dropped."""
+    yield peers if request.param == "old-to-new" else peers[::-1]
+    for peer in peers:
+        peer.close()
+
+
+def assert_both_verify(pair, dsn, **settings):
+    for peer in pair:
+        peer.open(dsn, worker=False, **settings)
+        report = peer.app.verify()
+        assert report.events and report.problems == [], peer.name
+
+
+def text_of(events):
+    return "".join(event.text for event in events if event.type == "assistant_delta")
+
+
+def asked(peer, stream_id):
+    return [message.text for message in peer.client.messages(stream_id) if message.role == "user"]
+
+
+@pytest.mark.slow
+def test_one_accepts_a_turn_and_the_other_runs_it(pair, dsn):
+    one, other = pair
+    one.open(dsn, worker=False)
+    turn, _ = one.client.start_chat_stream("Hi", "chat", idempotency_key="once")
+    other.open(dsn)
+    assert one.client.wait(turn).text == f"{other.name}: Hello"
+    assert other.last_request() == ["Hi"]
+    assert other.client.start_chat_stream("Hi again", "chat", idempotency_key="once") == [turn, "chat"]
+    assert_both_verify(pair, dsn)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("with_redis", [False, True], ids=["alone", "redis"])
+def test_one_streams_live_what_the_other_runs(pair, dsn, with_redis, request):
+    one, other = pair
+    redis = request.getfixturevalue("redis_server") if with_redis else None
+    settings = {"redis_url": redis.url} if redis else {}
+    one.open(dsn, worker=False, **settings)
+    other.open(dsn, **settings)
+    turn, _ = one.client.start_chat_stream("Pause")
+    one.subscribe(turn)
+    assert text_of(one.read_until("assistant_delta")) == f"{other.name} began"
+    other.unpause()
+    rest = one.read_until("message_end")
+    assert (text_of(rest), rest[-1].status) == (" and ended", "completed")
+    assert_both_verify(pair, dsn)
+    if redis:
+        # With a stream each, subscribers would still get everything, but late and from the log.
+        with redis.client() as client:
+            assert len(client.keys()) == 1
+
+
+@pytest.mark.slow
+def test_a_turn_that_waits_under_one_is_approved_and_finished_by_the_other(pair, dsn):
+    one, other = pair
+    one.open(dsn)
+    waiting = one.client.ask("Refund")
+    assert waiting.status == "waiting"
+    one.open(dsn, worker=False)
+    other.open(dsn)
+    [approval] = other.client.approvals()
+    assert other.client.decide(waiting.operation_id, approval.tool_call_id)
+    for peer in (other, one):
+        assert peer.client.wait(waiting.operation_id).text == f"{other.name}: {other.name} refunded 250"
+    assert_both_verify(pair, dsn)
+
+
+@pytest.mark.slow
+def test_one_cancels_a_turn_that_the_other_runs(pair, dsn):
+    one, other = pair
+    one.open(dsn, worker=False)
+    other.open(dsn)
+    turn, stream_id = other.client.start_chat_stream("Pause")
+    other.subscribe(turn)
+    other.read_until("assistant_delta")
+    assert one.client.cancel_chat_operation(turn)
+    assert other.read_until("message_end")[-1].status == "cancelled"
+    outcome = one.client.wait(turn)
+    assert (outcome.status, outcome.text) == ("cancelled", f"{other.name} began")
+    assert other.client.ask("Hi", stream_id).status == "completed"
+    assert_both_verify(pair, dsn)
+
+
+@pytest.mark.slow
+def test_a_turn_is_taken_over_from_one_that_is_killed_in_mid_stream(pair, dsn):
+    one, other = pair
+    one.open(dsn, lease_seconds=1)
+    turn, _ = one.client.start_chat_stream("Pause")
+    one.subscribe(turn)
+    one.read_until("assistant_delta")
+    one.kill()
+    other.open(dsn)
+    other.unpause()
+    other.subscribe(turn)
+    assert text_of(other.read_until("attempt_superseded")) == f"{one.name} began"
+    outcome = other.client.wait(turn)
+    assert (outcome.status, outcome.text) == ("completed", f"{other.name} began and ended")
+    assert_both_verify(pair, dsn)
+
+
+@pytest.mark.slow
+def test_they_alternate_past_a_snapshot_and_the_model_sees_the_whole_history(pair, dsn, tmp_path):
+    """Both orders run, so each release writes the snapshot at event 64 once."""
+    peers, history = {peer.name: peer for peer in pair}, []
+
+    def talk(peer):
+        history.append(f"Message {len(history)}")
+        answer = peer.client.ask(history[-1], "long").text
+        assert peers[answer.partition(":")[0]].last_request() == history
+        history.append(answer)
+
+    for peer in pair:
+        peer.open(dsn)
+    for peer in pair * 18:
+        talk(peer)
+    assert set(history[1::2]) == {"old: Hello", "new: Hello"}
+
+    pair[0].app.export("long", to=tmp_path / "long.jsonl")
+    events = [json.loads(line) for line in (tmp_path / "long.jsonl").read_text().splitlines()[1:-1]]
+    [conversation] = [event["aggregate"] for event in events if event["type"] == "conversation_opened"]
+    assert sum(event["aggregate"] == conversation for event in events) > 64
+
+    # A new application has nothing cached, so it starts from the snapshot.
+    for peer, idle in (pair, pair[::-1]):
+        idle.close()
+        peer.open(dsn)
+        talk(peer)
+    assert_both_verify(pair, dsn)
+
+
+def write_a_conversation(peer):
+    """One that teaches memory a fact and then builds a strategy. Gives its two turns."""
+    turns = [peer.client.ask(message, "lab").operation_id for message in ("My dog is Rex", "Search")]
+    assert peer.client.strategies.get("lab").step_count == 1
+    assert peer.client.memory.get("dog")
+    return turns
+
+
+@pytest.mark.slow
+def test_what_one_wrote_is_forked_edited_and_erased_by_the_other(pair, dsn):
+    one, other = pair
+    one.open(dsn, **FEATURES)
+    _, search = write_a_conversation(one)
+    plan = one.plan("lab")
+    assert plan.root.searchName == "kinases"
+    one.open(dsn, worker=False, **FEATURES)
+    other.open(dsn, **FEATURES)
+
+    fork = other.client.fork(search)
+    other.client.ask("Go on", fork)
+    assert other.last_request()[0].endswith("My dog is Rex")
+    edited, _ = other.client.edit(search, "Never mind")
+    assert other.client.wait(edited).status == "completed"
+    other.client.ask("What is my dog called?")
+    assert "Dog: Rex" in other.last_request()[-1]
+    for peer in pair:
+        assert asked(peer, fork) == ["My dog is Rex", "Search", "Go on"]
+        assert asked(peer, "lab") == ["My dog is Rex", "Never mind"]
+        assert peer.plan(fork).root == plan.root
+        assert peer.client.strategies.get("lab").step_count == 0
+    assert_both_verify(pair, dsn, **FEATURES)
+
+    receipt = other.app.erase(tenant_id="north", user_id="ada")
+    assert (receipt.conversations, receipt.turns, receipt.pending) == (3, 5, [])
+    for peer in pair:
+        assert peer.client.conversations() == peer.client.strategies.list() == peer.client.memory.list() == []
+    assert_both_verify(pair, dsn, **FEATURES)
+
+
+@pytest.mark.slow
+def test_the_export_of_one_is_imported_by_the_other(pair, dsn, tmp_path):
+    one, other = pair
+    one.open(tmp_path / "source.db", **FEATURES)
+    write_a_conversation(one)
+    count = one.app.export(to=tmp_path / "all.jsonl")
+    other.open(dsn, **FEATURES)
+    assert other.app.import_(tmp_path / "all.jsonl").added == count
+    assert asked(other, "lab") == ["My dog is Rex", "Search"]
+    assert other.client.strategies.ids("lab") == one.client.strategies.ids("lab") != []
+    assert other.client.memory.get("dog").text == one.client.memory.get("dog").text
+    assert other.client.ask("Go on", "lab").status == "completed"
+    assert other.last_request()[0].endswith("My dog is Rex")
+    assert_both_verify(pair, dsn, **FEATURES)
+
+
+@pytest.mark.parametrize("path", GOLDEN)
+def test_all_that_the_release_offered_is_still_offered(path):
+    """Other tests hold today's golden files to the code."""
+    with released():
+        before = release.files(path)[path].decode()
+    assert promises.broken(GOLDEN[path], before, (release.ROOT / path).read_text(encoding="utf-8")) == []
+
+
+@pytest.mark.parametrize(
+    ("read", "before", "grown", "breaches"),
+    [
+        (
+            promises.python_names,
+            "f(a, b=1)",
+            "f(a=0, b=1, c=2, *, d=3)\ng(e)",
+            ["g(a, b=1)", "f(a, b=2)", "f(a, c=2, b=1)", "f(a, *, b=1)", "f(a, b=1, *, c)", "f(a, b=1) async"],
+        ),
+        (promises.python_names, "E[e]: a b\nx", "E[e]: a c b\nx", ["E[e]: a\nx", "E[f]: a b\nx", "E[e]: a b"]),
+        (
+            promises.commands,
+            "t\n    A  value",
+            "t\n    A  value\n    --b  flag\nu\n    C  value  required",
+            ["t\nu\n    A  value", "t\n    A  value  required", "t\n    B  value\n    A  value"],
+        ),
+        (promises.routes, "/a GET 200 b", "/a GET 200 204 b c", ["/a GET 200", "/a PUT 200 b", "/a GET 201 b"]),
+    ],
+    ids=["signatures", "fields", "commands", "routes"],
+)
+def test_a_golden_line_may_grow_but_not_break_a_caller(read, before, grown, breaches):
+    assert promises.broken(read, before, grown) == []
+    assert [after for after in breaches if not promises.broken(read, before, after)] == []
