@@ -7,7 +7,8 @@ from importlib.metadata import version
 from benchmarks import parts
 from benchmarks.bench import Bench
 
-PARTS = {name: getattr(parts, name) for name in ("burst", "paced", "size", "long", "subscribers", "workers", "large")}
+NAMES = ("burst", "paced", "size", "long", "subscribers", "workers", "large", "release")
+PARTS = {name: getattr(parts, name) for name in NAMES}
 
 parser = argparse.ArgumentParser(
     prog="make bench ARGS=",

@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -47,9 +47,10 @@ class Bench:
         return figures
 
 
-def apart(module: str, *arguments: str) -> dict[str, float]:
+def apart(module: str, *arguments: str, variables: Mapping[str, str] | None = None) -> dict[str, float]:
     """Run a module in a new process, which prints its figures as its last line."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_OUTSIDE_SETTINGS)}
+    environment.update(variables or {})
     command, root = [sys.executable, "-m", module, *arguments], Path(__file__).parents[1]
     done = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True, timeout=3_600)
     if done.returncode:

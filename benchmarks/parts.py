@@ -1,10 +1,14 @@
 """The benchmark's parts. Each runs its trials interleaved, round after round, and prints a table."""
 
+import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from benchmarks.bench import POSTGRES, SQLITE, Bench, apart, ratio, spread, table
+from tools.release import COMMIT, ReleaseMissing, environment, lay_out
 
 NAMES = {
     "turnlog": "turnlog",
@@ -171,3 +175,34 @@ def large(bench: Bench) -> None:
         print("During a rebuild:", ", ".join(f"{name} {value:,.0f}" for name, value in online.items()), "\n")
         if online["wrong"]:
             raise SystemExit("Queries failed or were wrong during the rebuild.")
+
+
+def release(bench: Bench) -> None:
+    """CPU time a turn, in the working tree against the last release."""
+    # Turns at once, and how many each lane runs.
+    loads = {"burst": (5, 2), "paced": (5, 1)} if bench.quick else {"burst": (50, 16), "paced": (100, 1)}
+    cells = [(load, store) for load in loads for store in bench.stores]
+    costs: dict[Any, list[float]] = defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            package = lay_out(Path(folder))
+        except ReleaseMissing as error:
+            print(f"{error}, so the last release is not measured.\n")
+            return
+        sides = [("tree", None), ("release", package.parent)]
+        for _ in range(bench.rounds):
+            for load, store in cells:
+                for side, source in sides:
+                    with bench.database(store) as dsn:
+                        arguments = (load, dsn, *map(str, loads[load]), str(package))
+                        figures = apart("benchmarks.cpu_time", *arguments, variables=environment(source))
+                    if figures["released"] != bool(source):
+                        raise SystemExit(f"The trial of the {side} imported the other turnlog.")
+                    costs[side, load, store].append(figures["cpu_ms"])
+                    print(f"  release {store} {load}, {side}: {figures['cpu_ms']:.2f} ms a turn", file=sys.stderr)
+            sides.reverse()  # Neither side always goes first.
+    rows = []
+    for load, store in cells:
+        ours, theirs = costs["tree", load, store], costs["release", load, store]
+        rows.append([f"{store}, {load}, {loads[load][0]} at once", spread(ours), spread(theirs), ratio(ours, theirs)])
+    table("CPU ms a turn", ["Working tree", f"Release {COMMIT[:7]}", "Ratio"], rows)

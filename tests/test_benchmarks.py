@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import large_log, trials
+from benchmarks import cpu_time, large_log, trials
 from benchmarks.systems import Stores
 from benchmarks.workload import Turn
 
@@ -19,6 +19,10 @@ async def test_a_subscriber_that_misses_a_delta_fails_its_turn():
 
 async def test_the_workload_runs_through_turnlog(dsn):
     assert (await trials.burst(Stores(dsn), "turnlog", at_once=3, seconds=0.05))["turns_per_second"] > 0
+
+
+async def test_the_trial_against_the_last_release_runs(dsn):
+    assert await cpu_time.measure(dsn, paced=False, at_once=3, turns_each=1) > 0
 
 
 @pytest.mark.slow
