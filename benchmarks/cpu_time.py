@@ -7,15 +7,18 @@ release's public names.
 
 import asyncio
 import json
+import random
 import sys
 import time
 from pathlib import Path
 
 import turnlog
 from benchmarks.systems import Stores, open_system
-from benchmarks.workload import PACED_TURN_SECONDS, Turn
+from benchmarks.workload import Turn
 
 _WARM_UP = 10**6
+_START_SECONDS = 1
+"""Paced turns start within this time. They last four seconds, so all overlap for three."""
 
 
 async def measure(dsn: str, *, paced: bool, at_once: int, turns_each: int) -> float:
@@ -31,8 +34,8 @@ async def measure(dsn: str, *, paced: bool, at_once: int, turns_each: int) -> fl
             turn.check()
 
         async def lane(number: int) -> None:
-            if paced:  # Spread over one turn's length, so that deltas don't all fall due together.
-                await asyncio.sleep(PACED_TURN_SECONDS * number / at_once)
+            if paced:  # At random, since even steps would make the lanes' deltas fall due together.
+                await asyncio.sleep(random.Random(number).uniform(0, _START_SECONDS))
             for lap in range(turns_each):
                 await run(Turn(lap * at_once + number, paced=paced))
 
