@@ -1,7 +1,8 @@
 """An event-sourced backend for LLM chat. Names load on first use, so importing this costs nothing."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from turnlog.lazy import lazy_names
 
 if TYPE_CHECKING:
     from turnlog.adapters.http.caller import Caller as Caller
@@ -45,15 +46,6 @@ _HOMES = {
     ),
     "projections.ports": "Projector Sql Table",
 }
-_MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 
 if not TYPE_CHECKING:
-    __all__ = sorted(_MODULES)
-
-    def __getattr__(name: str) -> object:
-        if name not in _MODULES:
-            raise AttributeError(f"module 'turnlog' has no attribute {name!r}")
-        return getattr(import_module(f"turnlog.{_MODULES[name]}"), name)
-
-    def __dir__() -> list[str]:
-        return list(__all__)
+    __all__, __getattr__, __dir__ = lazy_names(__name__, _HOMES)

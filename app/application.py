@@ -81,23 +81,8 @@ class Turnlog:
         create: bool = True,
         **settings: Unpack[SettingArguments],
     ) -> None:
-        self._inside = Internals(
-            Arguments(
-                dsn=dsn,
-                model=model,
-                models=models,
-                tools=tools,
-                system_prompt=system_prompt,
-                before_model_call=before_model_call,
-                agent=agent,
-                domain=domain,
-                domains=domains,
-                projectors=projectors,
-                worker=worker,
-                create=create,
-                settings=settings,
-            )
-        )
+        answering = (model, models, tools, system_prompt, before_model_call, agent, domain, domains)
+        self._inside = Internals(Arguments(dsn, *answering, projectors, worker, create, settings))
 
     async def __aenter__(self) -> Self:
         """Connect, make the tables if need be, and start the worker.

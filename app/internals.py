@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _PACKAGES = {"fastapi": "fastapi", "uvicorn": "uvicorn", "jwt": "pyjwt"}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Arguments:
     """`Turnlog`'s, as they were given."""
 

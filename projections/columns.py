@@ -1,7 +1,10 @@
 """Values as the columns of both stores can hold them, exactly."""
 
 import json
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from decimal import Context, Decimal
+from operator import attrgetter
 from typing import Annotated, Any
 
 from pydantic import PlainSerializer
@@ -33,12 +36,38 @@ def to_json(value: Any) -> str:
     return _JSON.encode(value)
 
 
-def add_costs(total: str | None, cost: str | None, *, subtract: bool = False) -> str | None:
-    """Exact decimal strings, the same in whatever order they are added. None is unknown, and adds nothing."""
-    if cost is None:
-        return total
-    operation = _EXACT.subtract if subtract else _EXACT.add
-    return format(_EXACT.normalize(operation(Decimal(total or 0), Decimal(cost))), "f")
+@dataclass
+class Totals:
+    """The columns that sum model calls, in `usage` and in each turn's row of `streams`."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    unpriced_calls: int = 0
+    estimated_calls: int = 0
+    cost_usd: str | None = None
+    """An exact decimal, the same in whatever order calls are added. None is unknown, and adds nothing."""
+
+    def add(self, other: "Totals | Tokens", sign: int = 1) -> None:
+        """Add, or with a sign of -1 take away."""
+        for name in TOTALS[:-1]:
+            setattr(self, name, getattr(self, name) + sign * getattr(other, name))
+        if other.cost_usd is not None:
+            cost = _EXACT.fma(sign, Decimal(other.cost_usd), Decimal(self.cost_usd or 0))
+            self.cost_usd = format(_EXACT.normalize(cost), "f")
+
+
+TOTALS = tuple(column.name for column in fields(Totals))
+CALL = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "estimated", "cost_usd")
+"""The fields of a `usage` event that are summed."""
+call_of = attrgetter(*CALL)
+
+
+def one_call(call: Sequence[Any]) -> Totals:
+    """From the values of `CALL`."""
+    return Totals(1, call[0], call[1], call[2], call[3], call[5] is None, call[4], call[5])
 
 
 class Tokens(Value):

@@ -1,17 +1,18 @@
 """The `usage` read model: tokens and cost by tenant, user, model and day."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import date, timedelta
-from decimal import Decimal
 from operator import attrgetter
 from typing import Any, ClassVar
 
+from turnlog.domain.batches import batches
 from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.events.base import Logged
 from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.events.turn import UsageEvent
-from turnlog.projections.columns import Tokens, add_costs, pack, parameter, unpack
+from turnlog.domain.owner import NO_USER
+from turnlog.projections.columns import CALL, TOTALS, Tokens, Totals, call_of, one_call, pack, parameter, unpack
 from turnlog.projections.ports import Projector, Row, Sql, Table
 
 GROUPS = ("tenant", "user", "model", "day")
@@ -20,12 +21,11 @@ _EPOCH = date(1970, 1, 1)
 _DAY = 86_400 * 10**6
 _KEY = ("tenant_id", "user_id", "model", "day")
 _KEY_COLUMNS = "tenant_id TEXT NOT NULL, user_id TEXT NOT NULL, model TEXT NOT NULL, day BIGINT NOT NULL"
-_TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
-_CALL = (*_TOKENS, "estimated", "cost_usd")
-_TOTAL = ("calls", *_TOKENS, "estimated_calls", "unpriced_calls", "cost_usd")
-_REPLACE = f"ON CONFLICT ({', '.join(_KEY)}) DO UPDATE SET " + ", ".join(f"{n} = excluded.{n}" for n in _TOTAL)
+_TOTAL_COLUMNS = ("calls", *CALL[:4], "estimated_calls", "unpriced_calls", "cost_usd")
+"""In the table's own order. Changing that would rebuild the read model."""
+_REPLACE = f"ON CONFLICT ({', '.join(_KEY)}) DO UPDATE SET " + ", ".join(f"{n} = excluded.{n}" for n in TOTALS)
 _KEYS_A_READ = 128
-_as_row = attrgetter(*_TOTAL)
+_as_row = attrgetter(*TOTALS)
 
 
 class UsageRow(Tokens):
@@ -38,32 +38,6 @@ class UsageRow(Tokens):
     """In UTC."""
 
 
-@dataclass(slots=True)
-class _Total:
-    calls: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-    estimated_calls: int = 0
-    unpriced_calls: int = 0
-    cost_usd: str | None = None
-
-    def add(self, row: Row, sign: int = 1) -> None:
-        """Add or take away a row of `_TOTAL` columns."""
-        self.calls += sign * row[0]
-        self.input_tokens += sign * row[1]
-        self.output_tokens += sign * row[2]
-        self.cache_read_tokens += sign * row[3]
-        self.cache_write_tokens += sign * row[4]
-        self.estimated_calls += sign * row[5]
-        self.unpriced_calls += sign * row[6]
-        self.cost_usd = add_costs(self.cost_usd, row[7], subtract=sign < 0)
-
-    def add_call(self, call: Row, sign: int = 1) -> None:
-        self.add((1, *call[:5], int(call[5] is None), call[5]), sign)
-
-
 def _numbers(names: Iterable[str]) -> str:
     return ", ".join(f"{name} TEXT" if name == "cost_usd" else f"{name} BIGINT NOT NULL" for name in names)
 
@@ -72,56 +46,50 @@ class UsageProjector(Projector):
     name = "usage"
     types = frozenset({UsageEvent.type, ErasedEvent.type})
     tables: ClassVar[Mapping[str, Table]] = {
-        "usage": Table(f"{_KEY_COLUMNS}, {_numbers(_TOTAL)}, PRIMARY KEY ({', '.join(_KEY)})"),
+        "usage": Table(f"{_KEY_COLUMNS}, {_numbers(_TOTAL_COLUMNS)}, PRIMARY KEY ({', '.join(_KEY)})"),
         # Whose each call was, which the log no longer says once its turn is erased.
-        "usage_calls": Table(f"aggregate_id TEXT NOT NULL, {_KEY_COLUMNS}, {_numbers(_CALL)}", ("(aggregate_id)",)),
+        "usage_calls": Table(f"aggregate_id TEXT NOT NULL, {_KEY_COLUMNS}, {_numbers(CALL)}", ("(aggregate_id)",)),
     }
 
     def apply(self, sql: Sql, events: Sequence[Logged]) -> None:
-        changes: dict[Row, _Total] = {}
+        changes: dict[Row, Totals] = defaultdict(Totals)
         calls: list[Row] = []
         erased: list[str] = []
         for logged in events:
             event, who = logged.event, logged.identity
             if type(event) is UsageEvent:
                 key = (pack(who.tenant_id), pack(who.user_id), pack(event.model), logged.at // _DAY)
-                tokens = (event.input_tokens, event.output_tokens, event.cache_read_tokens, event.cache_write_tokens)
-                call = (*tokens, int(event.estimated), event.cost_usd)
-                _change(changes, key).add_call(call)
-                if who.user_id:
-                    calls.append((logged.originator_id, *key, *call))
+                call = call_of(event)
+                changes[key].add(one_call(call))
+                if not who.is_erased:
+                    calls.append((logged.originator_id, *key, *call[:4], int(event.estimated), event.cost_usd))
             elif type(event) is ErasedEvent:
                 erased += event.aggregate_ids
         if calls:
-            sql.insert("usage_calls", ("aggregate_id", *_KEY, *_CALL), calls)
+            sql.insert("usage_calls", ("aggregate_id", *_KEY, *CALL), calls)
         if erased:
             _make_anonymous(sql, set(erased), changes)
-        keys = list(changes)
-        for start in range(0, len(keys), _KEYS_A_READ):
-            _store(sql, {key: changes[key] for key in keys[start : start + _KEYS_A_READ]})
+        for keys in batches(changes, _KEYS_A_READ):
+            _store(sql, {key: changes[key] for key in keys})
 
 
-def _change(changes: dict[Row, _Total], key: Row) -> _Total:
-    return changes.get(key) or changes.setdefault(key, _Total())
-
-
-def _make_anonymous(sql: Sql, erased: Collection[str], changes: dict[Row, _Total]) -> None:
+def _make_anonymous(sql: Sql, erased: Collection[str], changes: dict[Row, Totals]) -> None:
     where = "FROM {usage_calls} WHERE aggregate_id IN (...)"
-    for row in sql.rows_in(f"DELETE {where} RETURNING {', '.join((*_KEY, *_CALL))}", erased):
-        _change(changes, row[:4]).add_call(row[4:], -1)
-        _change(changes, (row[0], "", *row[2:4])).add_call(row[4:])
+    for row in sql.rows_in(f"DELETE {where} RETURNING {', '.join((*_KEY, *CALL))}", erased):
+        changes[row[:4]].add(one_call(row[4:]), -1)
+        changes[row[0], NO_USER, *row[2:4]].add(one_call(row[4:]))
 
 
-def _store(sql: Sql, changes: dict[Row, _Total]) -> None:
+def _store(sql: Sql, changes: dict[Row, Totals]) -> None:
     # A join, since SQLite scans the table for a row value's IN. Padded, so that few statements are ever compiled.
     keys = [*changes, *[(None,) * len(_KEY)] * (-len(changes) % 16)]
     wanted = ", ".join(["(?, ?, ?, CAST(? AS BIGINT))"] * len(keys))
     match = " AND ".join(f"{name} = wanted.column{number}" for number, name in enumerate(_KEY, 1))
     for row in sql.rows(
-        f"SELECT {', '.join((*_KEY, *_TOTAL))} FROM (VALUES {wanted}) AS wanted CROSS JOIN {{usage}} WHERE {match}",
+        f"SELECT {', '.join((*_KEY, *TOTALS))} FROM (VALUES {wanted}) AS wanted CROSS JOIN {{usage}} WHERE {match}",
         [part for key in keys for part in key],
     ):
-        changes[row[:4]].add(row[4:])
+        changes[row[:4]].add(Totals(*row[4:]))
     kept = []
     for key, total in changes.items():
         if total.calls == total.unpriced_calls:
@@ -131,7 +99,7 @@ def _store(sql: Sql, changes: dict[Row, _Total]) -> None:
         else:
             sql.execute("DELETE FROM {usage} WHERE tenant_id = ? AND user_id = ? AND model = ? AND day = ?", key)
     if kept:
-        sql.insert("usage", (*_KEY, *_TOTAL), kept, _REPLACE)
+        sql.insert("usage", (*_KEY, *TOTALS), kept, _REPLACE)
 
 
 def totals(
@@ -151,22 +119,21 @@ def totals(
     texts = {"tenant_id = ?": tenant_id, "user_id = ?": user_id, "model = ?": model}
     wanted: dict[str, Any] = {test: parameter(text) for test, text in texts.items() if text is not None}
     wanted |= {test: (day - _EPOCH).days for test, day in {"day >= ?": since, "day <= ?": until}.items() if day}
-    statement = f"SELECT {', '.join((*_KEY, *_TOTAL))} FROM {{usage}} WHERE {' AND '.join(['1 = 1', *wanted])}"
-    groups: dict[Row, _Total] = {}
+    statement = f"SELECT {', '.join((*_KEY, *TOTALS))} FROM {{usage}} WHERE {' AND '.join(['1 = 1', *wanted])}"
+    groups: dict[Row, Totals] = defaultdict(Totals)
     for row in sql.rows(statement, list(wanted.values())):
         key = (*map(unpack, row[:3]), _EPOCH + timedelta(days=row[3]))
-        _change(groups, tuple(part if name in by else None for name, part in zip(GROUPS, key, strict=True))).add(
-            row[4:]
+        groups[tuple(part if name in by else None for name, part in zip(GROUPS, key, strict=True))].add(
+            Totals(*row[4:])
         )
     return [
-        UsageRow(**dict(zip((*_KEY, *_TOTAL), (*key, *_as_row(total)), strict=True)))
+        UsageRow(**dict(zip((*_KEY, *TOTALS), (*key, *_as_row(total)), strict=True)))
         for key, total in sorted(groups.items(), key=lambda group: group[0])
     ]
 
 
 def overall(rows: Iterable[Tokens]) -> Tokens:
-    total = _Total()
+    total = Totals()
     for row in rows:
-        cost: Decimal | None = row.cost_usd
-        total.add((*(getattr(row, name) for name in _TOTAL[:-1]), None if cost is None else str(cost)))
-    return Tokens(**dict(zip(_TOTAL, _as_row(total), strict=True)))
+        total.add(row)
+    return Tokens.model_validate(vars(total))

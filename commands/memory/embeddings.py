@@ -2,9 +2,10 @@
 
 import base64
 import threading
-from collections import OrderedDict
 from dataclasses import dataclass
 from typing import TypeVar
+
+from cachetools import LRUCache
 
 from turnlog.commands.ports.embeddings import Embedder, VectorIndex
 from turnlog.domain.events.base import Event
@@ -40,7 +41,8 @@ class Embeddings:
 
     def __init__(self, embedder: Embedder) -> None:
         self.embedder = embedder
-        self._cache: OrderedDict[int, _Cached] = OrderedDict()
+        # An owner with more entries than the whole cache holds is still kept, alone.
+        self._cache: LRUCache[int, _Cached] = LRUCache(_MOST_CACHED, lambda item: min(len(item.nodes), _MOST_CACHED))
         self._lock = threading.Lock()
 
     def embedded(self, event: E) -> E:
@@ -72,14 +74,8 @@ class Embeddings:
             cached = self._cache.get(scope)
         if cached is None or cached.checksum != checksum:
             cached = self._load(graph, scope, checksum, cached.vectors if cached else {})
-        with self._lock:
-            if self._cache.get(scope) is not cached:
-                self._cache.pop(scope, None)
-                held = len(cached.nodes) + sum(len(other.nodes) for other in self._cache.values())
-                while self._cache and held > _MOST_CACHED:
-                    held -= len(self._cache.popitem(last=False)[1].nodes)
+            with self._lock:
                 self._cache[scope] = cached
-            self._cache.move_to_end(scope)
         return cached
 
     def _load(

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from turnlog.domain.events.base import Event, Identity
+from turnlog.domain.events.base import Identity, events_in
 from turnlog.domain.events.internal import InternalEvent
 
 
@@ -19,4 +19,4 @@ class AttachmentStoredEvent(InternalEvent):
         return Identity("attachment", self.tenant_id, self.user_id, key=self.sha256)
 
 
-EVENTS: tuple[type[Event], ...] = (AttachmentStoredEvent,)
+EVENTS = events_in(globals())

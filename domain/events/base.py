@@ -62,6 +62,12 @@ class UnknownEvent(Event):
     payload: Any = None
 
 
+def events_in(namespace: Mapping[str, Any]) -> tuple[type[Event], ...]:
+    """The classes with a stored name that a module defines. Pass its `globals()`, after the last of them."""
+    classes = (item for item in namespace.values() if isinstance(item, type) and issubclass(item, Event))
+    return tuple(cls for cls in classes if cls.__module__ == namespace["__name__"] and "type" in vars(cls))
+
+
 def to_datetime(microseconds: int) -> datetime:
     return _EPOCH + timedelta(microseconds=microseconds)
 

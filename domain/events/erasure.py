@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from turnlog.domain.events.base import Event, Identity
+from turnlog.domain.events.base import Identity, events_in
 from turnlog.domain.events.internal import InternalEvent
 from turnlog.domain.owner import NO_USER
 
@@ -33,4 +33,4 @@ class ErasedEvent(InternalEvent):
         return Identity("erasure", self.tenant_id, NO_USER)
 
 
-EVENTS: tuple[type[Event], ...] = (TombstoneEvent, ErasedEvent)
+EVENTS = events_in(globals())

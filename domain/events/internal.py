@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from turnlog.domain.content import Part
-from turnlog.domain.events.base import Event
+from turnlog.domain.events.base import Event, events_in
 
 Purpose = Literal["answer", "summary"]
 Match = Literal["matched", "mismatched", "unknown"]
@@ -94,13 +94,4 @@ class DiagnosticEvent(InternalEvent):
     tool_call_id: str | None = None
 
 
-EVENTS: tuple[type[Event], ...] = (
-    TurnClaimedEvent,
-    TurnReleasedEvent,
-    ContextAddedEvent,
-    ModelRequestEvent,
-    RequestObservedEvent,
-    ModelResponseEvent,
-    CompactionEvent,
-    DiagnosticEvent,
-)
+EVENTS = events_in(globals())

@@ -7,7 +7,7 @@ entry that is added or forgotten directly.
 from datetime import datetime
 from typing import Any, ClassVar
 
-from turnlog.domain.events.base import Event, Identity
+from turnlog.domain.events.base import Event, Identity, events_in
 from turnlog.domain.events.internal import InternalEvent
 
 
@@ -116,15 +116,4 @@ class MemoryForgottenEvent(Event):
     """Not the ids themselves, which are words of a conversation that may be erased."""
 
 
-EVENTS: tuple[type[Event], ...] = (
-    ActivationEvent,
-    MemoryExtractedEvent,
-    ConsolidationScheduledEvent,
-    MemoryChangeOpenedEvent,
-    GraphNodeCreatedEvent,
-    GraphNodeConfirmedEvent,
-    GraphNodeRetractedEvent,
-    GraphEdgeCreatedEvent,
-    MemoryConsolidatedEvent,
-    MemoryForgottenEvent,
-)
+EVENTS = events_in(globals())

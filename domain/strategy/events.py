@@ -5,7 +5,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from turnlog.domain.content import Value
-from turnlog.domain.events.base import Event, Identity
+from turnlog.domain.events.base import Event, Identity, events_in
 from turnlog.domain.strategy.experiment import Experiment
 from turnlog.domain.strategy.graph import Step
 
@@ -137,18 +137,4 @@ class ExperimentRecordedEvent(Event):
         return Identity("experiment", self.tenant_id, self.user_id, self.conversation_id)
 
 
-STRATEGY_EVENTS: tuple[type[Event], ...] = (
-    StrategyOpenedEvent,
-    StepsAddedEvent,
-    StepUpdatedEvent,
-    StepRenamedEvent,
-    StepsDeletedEvent,
-    StrategyRenamedEvent,
-    StrategyClearedEvent,
-    GraphReplacedEvent,
-    ChangeUndoneEvent,
-    StepsCountedEvent,
-    StrategyLinkedEvent,
-    StrategyMarkedEvent,
-)
-EVENTS: tuple[type[Event], ...] = (*STRATEGY_EVENTS, ExperimentRecordedEvent)
+EVENTS = events_in(globals())

@@ -1,8 +1,6 @@
 """A turn's state, and how each event changes it."""
 
-from collections.abc import Callable
 from datetime import datetime
-from typing import TypeVar
 
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.content import Message, Part, TextPart, ToolCallPart, ToolResultPart, text_message
@@ -11,8 +9,6 @@ from turnlog.domain.events import turn as public
 from turnlog.domain.events.base import Event, reference
 from turnlog.domain.options import TurnOptions
 
-Method = TypeVar("Method", bound=Callable[..., None])
-
 TRANSCRIPT_TYPES = frozenset(
     {"user_message", "model_selected", "context_added", "model_request", "model_response"}
     | {"tool_call_end", "assistant_message", "message_end"}
@@ -20,16 +16,6 @@ TRANSCRIPT_TYPES = frozenset(
 """The events that `Turn.messages` needs of a finished turn."""
 
 _NO_MESSAGE = public.UserMessageEvent.model_construct(text="", options=TurnOptions.model_construct())
-# Looked up by exact type, because this runs for every event and `isinstance` is slow on pydantic models.
-_FOLDS: dict[type[Event], Callable[..., None]] = {}
-
-
-def _folds(*classes: type[Event]) -> Callable[[Method], Method]:
-    def register(method: Method) -> Method:
-        _FOLDS.update(dict.fromkeys(classes, method))
-        return method
-
-    return register
 
 
 class TurnState(Aggregate):
@@ -113,49 +99,54 @@ class TurnState(Aggregate):
         return messages
 
     def evolve(self, event: Event) -> None:
-        if fold := _FOLDS.get(type(event)):
-            fold(self, event)
+        match event:
+            case public.TextDeltaEvent():
+                self.streamed.append(event.text)
+                self.has_deltas = True
+            case public.ThinkingDeltaEvent() | public.ToolCallDeltaEvent():
+                self.has_deltas = True
+            case public.UserMessageEvent():
+                self.opening = event
+            case private.TurnClaimedEvent():
+                self.lost_workers += self.worker is not None
+                self.worker = event.worker
+            case public.ModelSelectedEvent():
+                self.model = event.model
+            case public.MessageStartEvent():
+                self.started = True
+            case private.ModelRequestEvent():
+                self.request, self.request_reference = event, reference(self.id, self.version)
+                self.attempt_open, self.attempt_billed = True, False
+            case private.ModelResponseEvent():
+                self._responded(event)
+            case public.UsageEvent():
+                self.usage.append(event)
+                self.attempt_billed = True
+            case public.ToolCallStartEvent():
+                self.calls[event.tool_call_id] = event
+                self._keep_streamed()
+            case public.ToolResultEvent():
+                self.results.setdefault(event.tool_call_id, event)
+            case public.ResponseCompleteEvent():
+                self.answer = event.text
+            case public.MessageEndEvent():
+                self.status, self.stop_reason, self.worker = event.status, event.stop_reason, None
+            case private.ContextAddedEvent():
+                self.additions.append(event)
+            case public.AttemptSupersededEvent():
+                self.attempt_open = self.has_deltas = False
+                self.streamed = []
+            case public.ApprovalRequestedEvent():
+                self.approvals.setdefault(event.tool_call_id, event)
+            case public.ApprovalDecidedEvent():
+                self.decisions.setdefault(event.tool_call_id, event)
+            case private.TurnReleasedEvent() | public.TurnWaitingEvent():
+                self.worker = None
+            case public.NoticeEvent():
+                self.notices.add(event.message)
+            case public.ErrorEvent():
+                self.error = event
 
-    @_folds(public.UserMessageEvent)
-    def _asked(self, event: public.UserMessageEvent) -> None:
-        self.opening = event
-
-    @_folds(private.TurnClaimedEvent)
-    def _claimed(self, event: private.TurnClaimedEvent) -> None:
-        self.lost_workers += self.worker is not None
-        self.worker = event.worker
-
-    @_folds(private.TurnReleasedEvent, public.TurnWaitingEvent)
-    def _worker_left(self, event: Event) -> None:
-        self.worker = None
-
-    @_folds(public.ModelSelectedEvent)
-    def _model_selected(self, event: public.ModelSelectedEvent) -> None:
-        self.model = event.model
-
-    @_folds(public.MessageStartEvent)
-    def _started(self, event: public.MessageStartEvent) -> None:
-        self.started = True
-
-    @_folds(private.ContextAddedEvent)
-    def _context_added(self, event: private.ContextAddedEvent) -> None:
-        self.additions.append(event)
-
-    @_folds(private.ModelRequestEvent)
-    def _requested(self, event: private.ModelRequestEvent) -> None:
-        self.request, self.request_reference = event, reference(self.id, self.version)
-        self.attempt_open, self.attempt_billed = True, False
-
-    @_folds(public.TextDeltaEvent)
-    def _streamed(self, event: public.TextDeltaEvent) -> None:
-        self.streamed.append(event.text)
-        self.has_deltas = True
-
-    @_folds(public.ThinkingDeltaEvent, public.ToolCallDeltaEvent)
-    def _streamed_other(self, event: Event) -> None:
-        self.has_deltas = True
-
-    @_folds(private.ModelResponseEvent)
     def _responded(self, event: private.ModelResponseEvent) -> None:
         self.attempt_open = False
         if self.request is None or self.request.purpose == "answer":
@@ -163,49 +154,6 @@ class TurnState(Aggregate):
             self.replies.append(Message(role="assistant", parts=event.parts, model=model, binding=event.binding))
             self.stop_reason = event.stop_reason
             self._keep_streamed()
-
-    @_folds(public.UsageEvent)
-    def _billed(self, event: public.UsageEvent) -> None:
-        self.usage.append(event)
-        self.attempt_billed = True
-
-    @_folds(public.AttemptSupersededEvent)
-    def _superseded(self, event: public.AttemptSupersededEvent) -> None:
-        self.attempt_open = self.has_deltas = False
-        self.streamed = []
-
-    @_folds(public.ToolCallStartEvent)
-    def _call_started(self, event: public.ToolCallStartEvent) -> None:
-        self.calls[event.tool_call_id] = event
-        self._keep_streamed()
-
-    @_folds(public.ToolResultEvent)
-    def _call_ended(self, event: public.ToolResultEvent) -> None:
-        self.results.setdefault(event.tool_call_id, event)
-
-    @_folds(public.ApprovalRequestedEvent)
-    def _approval_requested(self, event: public.ApprovalRequestedEvent) -> None:
-        self.approvals.setdefault(event.tool_call_id, event)
-
-    @_folds(public.ApprovalDecidedEvent)
-    def _approval_decided(self, event: public.ApprovalDecidedEvent) -> None:
-        self.decisions.setdefault(event.tool_call_id, event)
-
-    @_folds(public.NoticeEvent)
-    def _noticed(self, event: public.NoticeEvent) -> None:
-        self.notices.add(event.message)
-
-    @_folds(public.ResponseCompleteEvent)
-    def _answered(self, event: public.ResponseCompleteEvent) -> None:
-        self.answer = event.text
-
-    @_folds(public.ErrorEvent)
-    def _failed(self, event: public.ErrorEvent) -> None:
-        self.error = event
-
-    @_folds(public.MessageEndEvent)
-    def _ended(self, event: public.MessageEndEvent) -> None:
-        self.status, self.stop_reason, self.worker = event.status, event.stop_reason, None
 
     def _keep_streamed(self) -> None:
         self.kept_version = self.version

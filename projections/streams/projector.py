@@ -10,7 +10,7 @@ from turnlog.domain.events import conversation, turn
 from turnlog.domain.events.base import Event, Logged, to_microseconds
 from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.text import canonical_json
-from turnlog.projections.columns import add_costs, pack, to_json
+from turnlog.projections.columns import call_of, one_call, pack, to_json
 from turnlog.projections.ports import Projector, Row, Sql, Table
 from turnlog.projections.streams.tables import TABLES, CallRow, ConversationRow, Draft, EntryRow
 
@@ -136,14 +136,7 @@ class _Page:
         entry.thoughts = " ".join(thoughts)
 
     def billed(self, logged: Logged, event: turn.UsageEvent, entry: EntryRow) -> None:
-        entry.calls += 1
-        entry.input_tokens += event.input_tokens
-        entry.output_tokens += event.output_tokens
-        entry.cache_read_tokens += event.cache_read_tokens
-        entry.cache_write_tokens += event.cache_write_tokens
-        entry.estimated_calls += event.estimated
-        entry.unpriced_calls += event.cost_usd is None
-        entry.cost_usd = add_costs(entry.cost_usd, event.cost_usd)
+        entry.add(one_call(call_of(event)))
 
     def called(self, logged: Logged, event: turn.ToolCallStartEvent, entry: EntryRow) -> None:
         self._call(logged, event, entry)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
+from turnlog.projections.columns import Totals
 from turnlog.projections.ports import Sql, Table
 
 
@@ -29,10 +30,8 @@ class ConversationRow:
     """The fork's spans, as JSON."""
 
 
-@dataclass(slots=True)
-class EntryRow:
-    """A turn, or a remembered message, which has a `role`."""
-
+@dataclass
+class _EntryHead:
     id: str
     conversation_id: str
     position: int
@@ -47,14 +46,12 @@ class EntryRow:
     ended_at: int | None = None
     stop_reason: str | None = None
     error_code: str | None = None
-    calls: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-    unpriced_calls: int = 0
-    estimated_calls: int = 0
-    cost_usd: str | None = None
+
+
+@dataclass
+class EntryRow(Totals, _EntryHead):
+    """A turn, or a remembered message, which has a `role`. Its columns are `_EntryHead`'s, the totals, then these."""
+
     thoughts: str = ""
     """`version:offset` of each delta of `reasoning` that could still be superseded."""
     labels: str | None = None

@@ -11,8 +11,7 @@ from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.streams import MessagePage, message_page
 from turnlog.adapters.http.wire import Before, PageSize, camel
 from turnlog.domain.strategy.selection import parse_selected_nodes
-from turnlog.projections.engine import ProjectorStatus
-from turnlog.projections.streams.views import ConversationView, OperationStatus, OperationView
+from turnlog.projections.streams.views import OperationStatus
 
 _LONGEST_GIST = 200
 _TURN_FIELDS = {"operation_id", "stream_id", "user_id", "status", "created_at", "ended_at", "model", "usage"}
@@ -26,7 +25,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         limit: PageSize = 50,
         before: Before = None,
     ) -> dict[str, Any]:
-        found: list[ConversationView] = await gateway.app.conversations(
+        found = await gateway.app.conversations(
             tenant_id=caller.tenant_id, search=search or None, limit=limit + 1, before=before
         )
         return {"items": camel(found[:limit]), "nextCursor": found[limit - 1].cursor if len(found) > limit else None}
@@ -43,7 +42,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
 
     @router.get("/turns")
     async def tenant_turns(caller: Operator, status: OperationStatus | None = None, limit: PageSize = 50) -> list[Any]:
-        found: list[OperationView] = await gateway.app.log(tenant_id=caller.tenant_id, status=status, limit=limit)
+        found = await gateway.app.log(tenant_id=caller.tenant_id, status=status, limit=limit)
         return [
             {
                 **camel(turn.model_dump(mode="json", include=_TURN_FIELDS)),
@@ -69,5 +68,5 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.get("/projectors")
     async def projectors(caller: Operator) -> list[Any]:
         """Without a failure's message, which may quote another tenant's text."""
-        found: list[ProjectorStatus] = await gateway.app.projector_status()
+        found = await gateway.app.projector_status()
         return [camel(status.model_dump(exclude={"error"})) for status in found]

@@ -9,7 +9,6 @@ from turnlog.adapters.http.auth import CurrentCaller, Operator
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.memory import MemoryPicture
 from turnlog.commands.debugging.replay import ReplayedEvent
-from turnlog.commands.memory.memory import Memory
 from turnlog.domain.memory.events import ActivationEvent
 
 _EVENTS_A_PAGE = 1_000
@@ -56,7 +55,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         owner = await gateway.owner_for(caller, operation_id)
         found = await gateway.use_cases.turns.events(owner, operation_id, types=(ActivationEvent.type,))
         recalled = [item.event.node_id for item in found if isinstance(item.event, ActivationEvent)]
-        memory: Memory = gateway.app.as_user(*owner).memory
+        memory = gateway.app.as_user(*owner).memory
         return MemoryPicture.model_validate(await memory.graph(limit=_MEMORY_NODES, including=recalled))
 
 

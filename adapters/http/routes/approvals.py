@@ -12,7 +12,6 @@ from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.wire import Wire
 from turnlog.domain.events.turn import Approver
 from turnlog.domain.owner import OPERATOR
-from turnlog.projections.streams.views import ApprovalView
 
 
 class PendingApproval(Wire):
@@ -44,7 +43,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     async def list_approvals(caller: CurrentCaller) -> list[PendingApproval]:
         """Your calls that wait, oldest first. An operator gets those of the whole tenant."""
         user_id = None if caller.admin else caller.user_id
-        waiting: list[ApprovalView] = await gateway.app.approvals(tenant_id=caller.tenant_id, user_id=user_id)
+        waiting = await gateway.app.approvals(tenant_id=caller.tenant_id, user_id=user_id)
         shown = (shown_approval(approval, caller, gateway.event_filter) for approval in waiting)
         return [PendingApproval.model_validate(approval) for approval in shown if approval]
 

@@ -6,10 +6,8 @@ from fastapi import APIRouter
 from pydantic import Field
 
 from turnlog.adapters.http.auth import CurrentCaller
-from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.wire import Before, PageSize, Wire
-from turnlog.commands.strategy.experiments import Experiments
 from turnlog.domain.errors import InvalidInputError
 from turnlog.projections.strategies.views import ExperimentView
 
@@ -44,27 +42,25 @@ class ExperimentPage(Wire):
 
 
 def add_routes(router: APIRouter, gateway: Gateway) -> None:
-    def experiments(caller: Caller) -> Experiments:
-        own: Experiments = gateway.client(caller).experiments
-        return own
-
     @router.post("/experiments", status_code=201, response_model_exclude_none=True)
     async def create_experiment(body: NewExperiment, caller: CurrentCaller) -> ExperimentView:
         given = {name: value for name, value in body if value is not None}
         if body.strategy_id is None:
             if body.step_id is not None:
                 raise InvalidInputError("A stepId needs its strategyId.")
-            return await experiments(caller).record(**given)
+            return await gateway.client(caller).experiments.record(**given)
         if body.result_ids is not None or body.metrics is not None:
             raise InvalidInputError("A strategy's result and metrics are computed. Leave them out, or the strategyId.")
-        return await experiments(caller).evaluate(**{name: given[name] for name in given if name not in _OF_A_RECORD})
+        return await gateway.client(caller).experiments.evaluate(
+            **{name: given[name] for name in given if name not in _OF_A_RECORD}
+        )
 
     @router.get("/experiments", response_model_exclude_none=True)
     async def list_experiments(caller: CurrentCaller, limit: PageSize = 50, before: Before = None) -> ExperimentPage:
         """Newest first."""
-        found = await experiments(caller).list(limit=limit + 1, before=before)
+        found = await gateway.client(caller).experiments.list(limit=limit + 1, before=before)
         return ExperimentPage(items=found[:limit], next_cursor=found[limit - 1].cursor if len(found) > limit else None)
 
     @router.get("/experiments/{experiment_id}", response_model_exclude_none=True)
     async def get_experiment(experiment_id: str, caller: CurrentCaller) -> ExperimentView:
-        return await experiments(caller).get(experiment_id)
+        return await gateway.client(caller).experiments.get(experiment_id)

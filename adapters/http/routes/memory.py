@@ -83,8 +83,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     def memory_of(caller: Caller, *, shared: bool = False) -> Memory:
         if shared and not caller.admin:
             raise ForbiddenError("Only an operator can change what a tenant's users share.")
-        memory: Memory = gateway.app.shared_memory(caller.tenant_id) if shared else gateway.client(caller).memory
-        return memory
+        return gateway.app.shared_memory(caller.tenant_id) if shared else gateway.client(caller).memory
 
     @router.get("/memory", response_model_exclude_none=True)
     async def list_memory(

@@ -13,7 +13,6 @@ from turnlog.adapters.http.routes import strategy_shapes as shapes
 from turnlog.adapters.http.routes.strategy_shapes import Strategy
 from turnlog.adapters.http.wire import Before
 from turnlog.commands.strategy.site_sync import SiteSync
-from turnlog.commands.strategy.strategies import Strategies
 from turnlog.domain.errors import NotFoundError
 from turnlog.domain.owner import check_owner
 from turnlog.projections.strategies.views import StrategyView
@@ -42,7 +41,7 @@ def _add_collection_routes(router: APIRouter, gateway: Gateway) -> None:
         before: Before = None,
     ) -> list[Strategy]:
         """One for each of your conversations, the latest changed first."""
-        found = await _strategies(gateway, caller).list(
+        found = await gateway.client(caller).strategies.list(
             site_id=site_id, has_steps=has_steps, limit=limit, before=before
         )
         return [shapes.summary(view) for view in found]
@@ -50,22 +49,22 @@ def _add_collection_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.get("/strategies/dismissed")
     async def list_dismissed_strategies(caller: CurrentCaller, site_id: SiteId = None) -> list[Strategy]:
         """Those that were deleted here but kept on their site."""
-        found = await _strategies(gateway, caller).list(site_id=site_id, dismissed=True)
+        found = await gateway.client(caller).strategies.list(site_id=site_id, dismissed=True)
         return [shapes.summary(view) for view in found]
 
     @router.post("/strategies", status_code=201)
     async def create_strategy(body: shapes.NewStrategy, caller: CurrentCaller) -> Strategy:
-        view = await _strategies(gateway, caller).create(body.plan, name=body.name, site_id=body.site_id)
+        view = await gateway.client(caller).strategies.create(body.plan, name=body.name, site_id=body.site_id)
         return shapes.detail(view, (), ())
 
     @router.post("/strategies/open")
     async def open_strategy(body: shapes.StrategyToOpen, caller: CurrentCaller) -> shapes.OpenedStrategy:
         if body.strategy_id:
-            strategy_id = (await _strategies(gateway, caller).get(body.strategy_id)).id
+            strategy_id = (await gateway.client(caller).strategies.get(body.strategy_id)).id
         elif body.wdk_strategy_id:
             strategy_id = await _site_sync(gateway, caller).adopt(body.site_id, body.wdk_strategy_id)
         else:
-            strategy_id = (await _strategies(gateway, caller).create(site_id=body.site_id)).id
+            strategy_id = (await gateway.client(caller).strategies.create(site_id=body.site_id)).id
         return shapes.OpenedStrategy(strategy_id=strategy_id)
 
     @router.post("/strategies/sync-wdk")
@@ -90,13 +89,13 @@ def _add_reading_routes(router: APIRouter, gateway: Gateway) -> None:
     async def at(caller: Caller, strategy_id: str, as_of: str | None, version: int | None) -> StrategyView:
         # An operator may read a turn of its tenant, and so the graph as that turn saw it.
         owner = await gateway.owner_for(caller, as_of) if as_of else caller.owner
-        strategies: Strategies = gateway.app.as_user(*owner).strategies
+        strategies = gateway.app.as_user(*owner).strategies
         return await strategies.get(strategy_id, as_of=as_of, version=version)
 
     @router.get("/strategies/{strategy_id}")
     async def get_strategy(strategy_id: str, caller: CurrentCaller) -> Strategy:
         """With its steps and its conversation's messages."""
-        return await _detail(gateway, caller, await _strategies(gateway, caller).get(strategy_id))
+        return await _detail(gateway, caller, await gateway.client(caller).strategies.get(strategy_id))
 
     @router.get("/strategies/{strategy_id}/graph")
     async def get_strategy_graph(
@@ -123,7 +122,7 @@ def _add_reading_routes(router: APIRouter, gateway: Gateway) -> None:
         strategy_id: str, caller: CurrentCaller, step_id: Annotated[str | None, Query(alias="stepId")] = None
     ) -> shapes.ResultIds:
         """Run the strategy, or one step, and give every id in the result."""
-        return shapes.ResultIds(ids=await _strategies(gateway, caller).ids(strategy_id, step_id))
+        return shapes.ResultIds(ids=await gateway.client(caller).strategies.ids(strategy_id, step_id))
 
 
 def _add_editing_routes(router: APIRouter, gateway: Gateway) -> None:
@@ -133,29 +132,31 @@ def _add_editing_routes(router: APIRouter, gateway: Gateway) -> None:
         changes = dict(body)
         if "wdk_strategy_id" in body.model_fields_set:
             changes["wdk_strategy_id"] = body.wdk_strategy_id or 0
-        return await _detail(gateway, caller, await _strategies(gateway, caller).update(strategy_id, **changes))
+        return await _detail(gateway, caller, await gateway.client(caller).strategies.update(strategy_id, **changes))
 
     @router.post("/strategies/{strategy_id}/undo")
     async def undo_strategy_edit(strategy_id: str, caller: CurrentCaller) -> Strategy:
         """Take back the latest edit, yours or the model's."""
-        return await _detail(gateway, caller, await _strategies(gateway, caller).undo(strategy_id))
+        return await _detail(gateway, caller, await gateway.client(caller).strategies.undo(strategy_id))
 
     @router.post("/strategies/{strategy_id}/build")
     async def build_strategy(strategy_id: str, caller: CurrentCaller) -> Strategy:
         """Run it on its site or the catalog, and count each step's results."""
-        return await _detail(gateway, caller, await _strategies(gateway, caller).build(strategy_id))
+        return await _detail(gateway, caller, await gateway.client(caller).strategies.build(strategy_id))
 
     @router.post("/strategies/{strategy_id}/restore")
     async def restore_strategy(strategy_id: str, caller: CurrentCaller) -> Strategy:
         """Bring a dismissed strategy back into the list."""
-        return await _detail(gateway, caller, await _strategies(gateway, caller).update(strategy_id, dismissed=False))
+        return await _detail(
+            gateway, caller, await gateway.client(caller).strategies.update(strategy_id, dismissed=False)
+        )
 
     @router.delete("/strategies/{strategy_id}", status_code=204)
     async def delete_strategy(
         strategy_id: str, caller: CurrentCaller, from_site: Annotated[bool, Query(alias="deleteFromWdk")] = False
     ) -> None:
         """Erase it with its conversation. One that stays on a WDK site is only dismissed, so no sync brings it back."""
-        client, strategies = gateway.client(caller), _strategies(gateway, caller)
+        client, strategies = gateway.client(caller), gateway.client(caller).strategies
         view = await strategies.get(strategy_id)
         if from_site:
             await _site_sync(gateway, caller).delete_remote(strategy_id)
@@ -165,11 +166,6 @@ def _add_editing_routes(router: APIRouter, gateway: Gateway) -> None:
             await strategies.update(strategy_id, dismissed=True)
             return
         await client.delete(strategy_id)
-
-
-def _strategies(gateway: Gateway, caller: Caller) -> Strategies:
-    strategies: Strategies = gateway.client(caller).strategies
-    return strategies
 
 
 def _site_sync(gateway: Gateway, caller: Caller) -> SiteSync:

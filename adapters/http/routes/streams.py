@@ -105,7 +105,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         before: Before = None,
     ) -> StreamPage:
         """Your conversations, the most recently active first."""
-        found: list[ConversationView] = await gateway.client(caller).conversations(
+        found = await gateway.client(caller).conversations(
             search=search or None, site_id=site_id or None, limit=limit + 1, before=before
         )
         cursor = found[limit - 1].cursor if len(found) > limit else None
@@ -139,7 +139,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
 
 async def message_page(gateway: Gateway, caller: Caller, stream_id: str, limit: int, before: int | None) -> MessagePage:
     client = gateway.client(caller)
-    found: list[MessageView] = await client.messages(stream_id, limit=limit + 1, before=before)
+    found = await client.messages(stream_id, limit=limit + 1, before=before)
     if not found:
         await client.conversation(stream_id)
     turns = sorted({message.cursor for message in found})
