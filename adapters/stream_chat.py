@@ -23,9 +23,20 @@ from turnlog.domain.turn.steps import End
 
 
 async def stream_chat(agent: Agent, message: str, *, model_id: str = "") -> AsyncGenerator[dict[str, Any], None]:
-    """Run `agent.run(ctx)` and yield `{"type", "data"}` events, without `message_start`. `message_end` is last.
+    """Run an agent with no store, and stream its answer. Nothing can be resumed, and closing this stops the agent.
 
-    Nothing is stored, so nothing can be resumed. Closing this generator stops the agent.
+    Args:
+        agent: An object with `run(ctx)`.
+        message: What the user wrote.
+        model_id: The model to name in the frames. By default, the agent's own `model_id`.
+
+    Yields:
+        The chat protocol's `{"type", "data"}` events, without `message_start`. `message_end` is last, and follows an
+        `error` if the agent raised.
+
+    Raises:
+        ConfigurationError: The agent has no `run`.
+        InvalidInputError: The message is blank or no string.
     """
     if not callable(getattr(agent, "run", None)):
         raise ConfigurationError(f"stream_chat takes an object with run(ctx), not {type(agent).__name__}.")

@@ -29,7 +29,13 @@ _SIGNATURES = {
 
 @dataclass(frozen=True)
 class Attachment:
-    """A PNG, JPEG, GIF, WebP or PDF file. Its content decides its type, since providers refuse a wrong label."""
+    """A PNG, JPEG, GIF, WebP or PDF file to send with a message.
+
+    Args:
+        data: The file's bytes.
+        media_type: Not used. The content decides the type, since providers refuse a wrong label.
+        name: A name to show.
+    """
 
     data: bytes = field(repr=False)
     media_type: str | None = None
@@ -37,6 +43,17 @@ class Attachment:
 
     @classmethod
     def from_path(cls, path: str | PathLike[str]) -> Self:
+        """Read a file.
+
+        Args:
+            path: The file. Its last part becomes the attachment's name.
+
+        Returns:
+            The attachment. Its type and size are checked when it is sent.
+
+        Raises:
+            OSError: The file can't be read.
+        """
         return cls(Path(path).read_bytes(), name=Path(path).name)
 
 

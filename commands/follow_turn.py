@@ -27,20 +27,25 @@ from turnlog.domain.turn.usage import total_cost
 
 @dataclass(frozen=True, kw_only=True)
 class TurnOutcome:
+    """How a turn ended, or why it waits. `ask` and `wait` give one."""
+
     operation_id: str
     stream_id: str
     status: Literal["completed", "failed", "cancelled", "waiting"]
     text: str
+    """The answer, or what there is of it."""
     model: str | None = None
     stop_reason: str | None = None
     error: ErrorEvent | None = None
+    """Why a `failed` turn failed."""
     approvals: tuple[ApprovalRequestedEvent, ...] = ()
     """The calls that a `waiting` turn waits for."""
     usage: tuple[UsageEvent, ...] = ()
+    """One for each attempt at a model call."""
 
     @property
     def cost_usd(self) -> Decimal | None:
-        """None if the price of any attempt is unknown."""
+        """The whole turn's cost, or None if the price of any attempt is unknown."""
         return total_cost(self.usage)
 
 

@@ -77,3 +77,11 @@ def test_every_error_code_is_documented():
         classes += cls.__subclasses__()
     codes = {cls.code for cls in classes if cls.__module__.startswith("turnlog")}
     assert [code for code in codes if f"`{code}`" not in MANUAL.lower()] == []
+
+
+def test_the_architecture_names_files_that_exist():
+    paths = re.findall(
+        r"`((?:app|adapters|commands|domain|projections|tests|tools|docs)/[\w/.]*)`", PAGES["docs/architecture.md"]
+    )
+    assert len(paths) > 50
+    assert [path for path in paths if not (ROOT / path).exists()] == []

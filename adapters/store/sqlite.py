@@ -47,8 +47,8 @@ class SqliteTransaction(Transaction):
         cursor.close()
         return rows
 
-    # Compiling a statement of many rows costs as much as running it, and each size would stay in the connection's
-    # cache. So these two use powers of two alone.
+    # Compiling a statement of many rows costs as much as running it, and the connection caches one for each size.
+    # So `insert` and `rows_in` use only sizes that are powers of two.
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], conflict: str = "") -> None:
         start = 0
         while left := len(rows) - start:

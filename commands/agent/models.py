@@ -28,7 +28,7 @@ class Agent(Protocol):
 
 @dataclass
 class Setup:
-    """What the application was given. A callback may be sync or async."""
+    """How the application wants its turns answered. A callback may be sync or async."""
 
     model: str | Model | Callback = "mock"
     system_prompt: str | Callback = ""

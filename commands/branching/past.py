@@ -21,11 +21,12 @@ def inherited(rows: Rows, conversation_id: str) -> ShownEntries:
     opening = rows.event_at(reference(conversation_id, 1))
     spans = opening.fork.shared if isinstance(opening, ConversationOpenedEvent) and opening.fork else ()
     ancestors = {key: _entries(rows, key) for key in {span.conversation_id for span in spans}}
-    runs = []
-    for span in spans:
-        entries = ancestors[span.conversation_id]
-        if span.first in entries and span.last in entries:
-            runs.append((span.conversation_id, entries[entries.index(span.first) : entries.index(span.last) + 1]))
+    places = {entry: place for entries in ancestors.values() for place, entry in enumerate(entries)}
+    runs = [
+        (span.conversation_id, ancestors[span.conversation_id][places[span.first] : places[span.last] + 1])
+        for span in spans
+        if span.first in places and span.last in places
+    ]
     return ShownEntries(conversation_id, runs)
 
 

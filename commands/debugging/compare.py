@@ -10,11 +10,11 @@ from turnlog.commands.debugging.recording import ModelCall, Recording
 from turnlog.commands.debugging.report import Difference
 from turnlog.domain.events.base import Event
 
-# Deltas only tell the chunking, and a tool's own events belong to its result, which is replayed.
+# Deltas are not compared, as they differ by chunking. Nor are a tool's own events, since no tool runs.
 _TOOL_EVENTS = ("approval_requested", "approval_decided", "tool_call_start", "tool_call_end")
 _CLOSING_EVENTS = ("assistant_message", "error", "message_end")
 _IGNORED_FIELDS = {"expires_at", "actor", "approver"}
-# A change to one of these also changes the messages, as signed thinking is then left out.
+# These keys are compared first. A change to one also changes the messages, as signed thinking is then left out.
 _CAUSES = ("model", "system", "instructions", "tools", "name")
 
 Found = tuple[str, Any, Any]

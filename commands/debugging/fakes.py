@@ -69,7 +69,7 @@ class RecordedModel:
         return Decimal(0)
 
     async def aclose(self) -> None:
-        """The model that it stands for has an owner of its own."""
+        """Nothing to do: whoever made the real model closes it."""
 
 
 class RecordedTools:

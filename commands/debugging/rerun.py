@@ -120,7 +120,7 @@ def _replace_tools(scratch: Scratch, recorded: RecordedTools) -> None:
 
 
 class _ModelChoice:
-    """Chooses by today's rules, then gives the turn that one object, so that it can reach no other model."""
+    """Picks the model by the application's rules, and gives the turn only that object, so it reaches no other."""
 
     def __init__(self, setup: Setup, models: Models, live: str | Model | None, recorded: RecordedModel) -> None:
         self.error: ConfigurationError | None = None

@@ -22,7 +22,6 @@ from turnlog.commands.runtime.writer import GroupWriter
 from turnlog.domain.batches import batches
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import NotFoundError
-from turnlog.domain.events.base import Identity
 from turnlog.domain.owner import Owner
 
 _EVENTS_A_COMMIT = 20_000
@@ -49,18 +48,19 @@ class Eraser:
     async def _erase(self, scope: Scope, vacuum: bool) -> Receipt:
         wiper = Wiper(self.derived_ids)
         if scope.stream_id is not None:
-            await self._one_conversation(Owner(str(scope.tenant_id), str(scope.user_id)), scope.stream_id, wiper)
+            await self._one_conversation(scope, scope.stream_id, wiper)
         elif scope.cutoff is not None:
             await self._idle_conversations(scope, scope.cutoff, wiper)
         else:
             await self._everything(scope, wiper)
         return receipt(scope, wiper, await self.purger.purge(vacuum=vacuum))
 
-    async def _one_conversation(self, owner: Owner, stream_id: str, wiper: Wiper) -> None:
+    async def _one_conversation(self, scope: Scope, stream_id: str, wiper: Wiper) -> None:
+        owner = Owner(str(scope.tenant_id), str(scope.user_id))
         found = await self.admin.read(lambda rows: rows.find(Conversation.kind, owner, stream_id))
         if found is None:
             raise NotFoundError(f"No conversation {stream_id!r}.")
-        await self._stop_turns(lambda identity: identity.conversation_id == found, wiper)
+        await self._stop_turns(scope, found, wiper)
         await self._in_commits([found], lambda rows, batch: erase_conversations(rows, owner, batch, wiper), wiper)
 
     async def _idle_conversations(self, scope: Scope, cutoff: int, wiper: Wiper) -> None:
@@ -81,7 +81,7 @@ class Eraser:
 
         for _ in range(_ROUNDS):
             before = wiper.events
-            await self._stop_turns(lambda identity: identity.matches(scope.tenant_id, scope.user_id), wiper)
+            await self._stop_turns(scope, None, wiper)
             await self._in_commits(await self._conversations(scope), erase_whole, wiper)
             rest = await self.admin.read(lambda rows: rows.select(scope.tenant_id, scope.user_id))
             await self._in_commits(rest, erase_whole, wiper)
@@ -94,13 +94,15 @@ class Eraser:
             ::-1
         ]
 
-    async def _stop_turns(self, wanted: Callable[[Identity], bool], wiper: Wiper) -> None:
+    async def _stop_turns(self, scope: Scope, conversation_id: str | None, wiper: Wiper) -> None:
         def unfinished(rows: Rows) -> list[str]:
             """Running ones come last, or their end would start the next in the queue."""
-            running = {lease.operation_id: lease.state == "running" for lease in rows.unfinished()}
-            return sorted(
-                (key for key, row in rows.live(running).items() if wanted(row.identity)), key=running.__getitem__
+            leases = rows.unfinished(rows.belonging_to([conversation_id]) if conversation_id else None)
+            running = {lease.operation_id: lease.state == "running" for lease in leases}
+            own = (
+                key for key, row in rows.live(running).items() if row.identity.matches(scope.tenant_id, scope.user_id)
             )
+            return sorted(own, key=running.__getitem__)
 
         operation_ids = await self.admin.read(unfinished)
         wiper.unfinished.update(operation_ids)

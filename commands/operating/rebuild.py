@@ -9,7 +9,7 @@ from turnlog.projections.engine.building import LANE, Builder, Progress, buildin
 from turnlog.projections.engine.folding import Fold, ProjectorError
 
 _QUICK_ROUND_SECONDS = 0.25
-"""After a round this quick, what the log gained meanwhile is little enough for the next query to fold."""
+"""Catching up stops after a round this quick: the next query can fold the little that the log gained meanwhile."""
 _MOST_ROUNDS = 20
 
 

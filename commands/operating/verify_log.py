@@ -124,7 +124,7 @@ class LogCheck:
             event = recorded.event
             if broken := broken_rule(turn, event):
                 yield f"event {recorded.originator_version} ({event.type}) breaks a rule: {broken}"
-            # An agent of the user's own may end with other words than it streamed. Ours, which logs replies, can't.
+            # Only the built-in agent logs replies. A user's own may end with other words than it streamed.
             if type(event) is ResponseCompleteEvent and turn.replies and event.text != turn.text:
                 yield "its answer is not the text that it streamed"
             turn.apply(recorded)

@@ -1,4 +1,4 @@
-"""A quicker way than polling for news to reach other processes. It is never the truth: the log fills its gaps."""
+"""Tells other processes of commits sooner than polling would. It may lose some, which are then read from the log."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Protocol

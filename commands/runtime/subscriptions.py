@@ -216,7 +216,7 @@ class Subscriptions:
         return head
 
     def _learn(self, feed: Feed, last: Recorded) -> None:
-        """Take an event from the log as the newest, even if its version was known already."""
+        """Push the log's newest event, also where polling has already given its version without the event."""
         if last.originator_version == feed.latest and not feed.recent:
             feed.latest -= 1
         feed.push(last)

@@ -78,7 +78,7 @@ class Worker:
         if detached:
             self._detached[turn.id] = detached
         if self._own is not None:
-            self._own.update(conversation.queue)  # With those ahead, in case their process has died.
+            self._own.update(conversation.queue)  # The turns ahead too, in case their process has died.
         self._promised += mine
         try:
             with self._subscriptions.holding(turn.id) as feed:

@@ -31,7 +31,10 @@ class Line(NamedTuple):
 
 
 class Imported(Value):
+    """What `app.import_` did."""
+
     added: int
+    """Events that were new to the log."""
     present: int
     """Events that the log had already."""
     withheld: int
@@ -58,7 +61,7 @@ def _batches(rows: Rows, lines: Iterable[Line]) -> Iterator[list[Line]]:
     size = 0
     for line in lines:
         topic, state = line.row[2:]
-        # These two look at the log as it stands, so all before them must have been written.
+        # An erasure or a fork is checked against the log, so all lines before it must have been written.
         looks_back = topic == ERASED or (topic == ConversationOpenedEvent.type and _is_fork(rows.decode(line.row)))
         full = len(batch) >= _BATCH or size >= _BATCH_BYTES
         # A turn's lease is made from `turn_queued` and the message that follows it, together.
@@ -81,7 +84,7 @@ class _Merge:
         self._head = rows.head()
         self._known: dict[str, AggregateRow] = {}
         self._erased_there: set[str] = set()
-        """Tombstones in the export, but whole here. Its `erased` event, if it has that, decides."""
+        """Aggregates that the export has as tombstones and this log has whole. Only an `erased` event erases them."""
         self._waking: dict[str, Recorded] = {}
         self._added = self._present = self._withheld = 0
 
@@ -131,7 +134,7 @@ class _Merge:
         return identity
 
     def _begin(self, line: Line, identity: Identity) -> AggregateRow:
-        """More of a conversation that was erased here comes in as tombstones."""
+        """A new aggregate of a conversation that was erased here is imported as tombstones."""
         conversation = self._known.get(identity.conversation_id or "")
         too_late = conversation is not None and conversation.erased and conversation.began <= self._head
         known = AggregateRow(identity, too_late or line.row.topic == TOMBSTONE, self._head + 1, 0)
@@ -172,7 +175,7 @@ class _Merge:
                 raise self._clash(line, f"the fork {event.stream_id!r} shares turns that have been erased here")
 
     def _obey(self, erasure: ErasedEvent) -> None:
-        """As if it had been asked for here, so that what this log alone has of a conversation goes too."""
+        """Repeat the export's erasure here, so that the parts of a conversation that only this log has go too."""
         named: defaultdict[Owner, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         for key, known in self._rows.live(erasure.aggregate_ids).items():
             if known.identity.tenant_id == erasure.tenant_id and known.identity.kind != "erasure":
