@@ -1,11 +1,12 @@
 """`turnlog erase`: take content out of the log, for good."""
 
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from turnlog.cli.common import AppOption, DsnOption, JsonOption, run
-from turnlog.cli.reading import period, projecting_app
+from turnlog.cli.reading import moment, projecting_app
 from turnlog.cli.terminal import complain, one_line, print_json, say
 from turnlog.domain.errors import InvalidInputError
 
@@ -41,10 +42,7 @@ def erase(
     """
     from turnlog.commands.erasure.receipt import Scope
 
-    try:
-        since = period(idle_since, None)[0]
-    except InvalidInputError as error:
-        raise InvalidInputError(str(error).replace("--since", "--idle-since", 1)) from None
+    since = None if idle_since is None else moment("--idle-since", idle_since, datetime.now(UTC))
     scope = Scope(tenant_id, user_id, stream_id, since)
     if not yes:
         raise InvalidInputError(f"This would erase {_in_words(scope)}, for good. Add --yes to do it.")

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import UTC, date, datetime, time, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -27,37 +28,37 @@ UntilOption = Annotated[str | None, typer.Option(metavar="TIME", help="Up to thi
 
 _AGO = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])(?: ago)?")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 
 def period(
     since: str | None, until: str | None, now: datetime | None = None
 ) -> tuple[datetime | None, datetime | None]:
-    """The start, and the first moment after the end."""
+    """The first and the last moment of a period. A day as `until` is included whole."""
     now = now or datetime.now(UTC)
-    start = None if since is None else _moment("--since", since, now, time.min)
-    end = None if until is None else _moment("--until", until, now, time.max)
+    start = None if since is None else moment("--since", since, now)
+    end = None if until is None else moment("--until", until, now, time.max)
     if start and end and end < start:
         raise InvalidInputError(f"--until {until} is before --since {since}.")
     return start, end
 
 
-def _moment(option: str, text: str, now: datetime, time_of_day: time) -> datetime:
-    word = text.strip().lower()
-    days_ago = {"today": 0, "yesterday": 1} | {name: (now.weekday() - n) % 7 for n, name in enumerate(_WEEKDAYS)}
-    try:
-        if word in days_ago:
-            return datetime.combine(now.date() - timedelta(days_ago[word]), time_of_day, UTC)
+def moment(option: str, text: str, now: datetime, time_of_day: time = time.min) -> datetime:
+    """The time that an option names. A day with no time gets `time_of_day`."""
+    from turnlog.commands.memory.phrases import read_time
+    from turnlog.domain.memory.dates import parse_time, stated_time
+
+    word, read = text.strip().lower(), partial(read_time, prefer="past", time_of_day=time_of_day)
+    with contextlib.suppress(ValueError, OverflowError):
         if ago := _AGO.fullmatch(word):
             return now - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
-        with contextlib.suppress(ValueError):
-            return datetime.combine(date.fromisoformat(word), time_of_day, UTC)
-        moment = datetime.fromisoformat(word.upper())
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise InvalidInputError(
-            f"{option} takes a time such as 2026-03-17, 2026-03-17T14:30, tuesday or 2h, not {text!r}."
-        ) from None
+        return datetime.combine(date.fromisoformat(word), time_of_day, UTC)
+    if exact := parse_time(word.upper()):
+        return exact
+    named = stated_time(word, now, read)
+    # A start in the future is a slip, and as --idle-since it would erase every conversation.
+    if named and (named <= now or option == "--until"):
+        return named
+    raise InvalidInputError(f"{option} takes a time such as 2026-03-17, 2026-03-17T14:30, tuesday or 2h, not {text!r}.")
 
 
 def dollars(used: "Tokens") -> str:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
 from turnlog.commands.memory.embeddings import Embeddings
+from turnlog.commands.memory.phrases import read_time
 from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.logger import describe, get_logger
 from turnlog.commands.runtime.repository import Repository
@@ -29,7 +30,7 @@ from turnlog.projections.memory.tables import NAME
 from turnlog.projections.ports import ReadModels
 
 _POLL_SECONDS = 2.0
-"""Only the jobs of a process that died wait for this."""
+"""How often to look for jobs that a dead process left. This process's own jobs start at once."""
 _CLOSE_SECONDS = 5.0
 _BATCH = 100
 _OWNERS_AT_ONCE = 4
@@ -109,7 +110,7 @@ class Consolidator:
             events = await self._decide(job, recorded)
         except UnavailableError:
             raise
-        except Exception as error:  # Or this one turn would stop all of its user's memory, for good.
+        except Exception as error:  # Mark the job failed, or it would block this user's later jobs forever.
             get_logger().error("consolidation_failed", operation_id=job.operation_id, error=describe(error))
             events = [ev.MemoryConsolidatedEvent(failed=True)]
         with contextlib.suppress(VersionConflictError, NotFoundError):  # Someone else ran it, or it was erased.
@@ -119,11 +120,13 @@ class Consolidator:
         lesson = _lesson(recorded)
         if lesson is None:
             return [ev.MemoryConsolidatedEvent()]
-        events = await self._read_models.query(NAME, lambda sql: consolidate(lesson, OwnNodes(sql, job.owner)))
+        events = await self._read_models.query(
+            NAME, lambda sql: consolidate(lesson, OwnNodes(sql, job.owner), read_time)
+        )
         if embeddings := self._embeddings:
             try:
                 return await asyncio.to_thread(lambda: [embeddings.embedded(event) for event in events])
-            except Exception as error:  # What was learned is still found by its words.
+            except Exception as error:  # Store the entries without vectors: a search by words still finds them.
                 get_logger().warning("embedding_failed", error=describe(error))
         return events
 

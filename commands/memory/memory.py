@@ -5,6 +5,7 @@ import builtins
 from collections.abc import Callable, Sequence
 from datetime import date, datetime
 
+from turnlog.commands.memory.phrases import read_time
 from turnlog.commands.memory.service import MemoryService
 from turnlog.commands.runtime.clock import now
 from turnlog.domain.errors import ForbiddenError, InvalidInputError, LimitError, NotFoundError
@@ -28,7 +29,11 @@ _LONG_TEXT = 2_000
 
 
 class Memory:
-    """A user reads their own entries and their tenant's shared ones, and changes only their own."""
+    """One owner's memory. A user reads their own entries and their tenant's shared ones, and changes only their own.
+
+    Any method raises `ConfigurationError` while the application is closed, and `UnavailableError` while the database
+    or the read model can't answer.
+    """
 
     def __init__(self, service: Callable[[], MemoryService], owner: Owner) -> None:
         self._open_service, self._owner = service, owner
@@ -47,10 +52,23 @@ class Memory:
         *,
         importance: int | None = None,
     ) -> str:
-        """Add an entry, and give its id. The same call again gives the same entry.
+        """Add an entry. What looks like a password or key is stored as `[secret]`.
 
-        `at` is when it happened, or when a `prospective` entry is due. `follows` is the id of the entry said just
-        before. What looks like a password or key is stored as `[secret]`.
+        Args:
+            text: What to remember.
+            layer: `semantic`, `episodic`, `procedural`, `prospective` or `working`.
+            at: When it happened, or when a `prospective` entry is due; a string is ISO 8601, and no zone means UTC.
+                None means now, or for a `prospective` entry the time that its text names, if any.
+            follows: The id of the entry that was said just before.
+            importance: From 1 to 10.
+
+        Returns:
+            The entry's id. The same `text`, `layer`, `at` and `follows` give the same id.
+
+        Raises:
+            InvalidInputError: An argument is wrong, or the text is blank or longer than `max_message_chars`.
+            NotFoundError: `follows` names no entry.
+            ForbiddenError: A user's `follows` names a shared entry.
         """
         text, moment = self._text(text, "An entry"), _moment(at)
         if not text.strip():
@@ -68,6 +86,7 @@ class Memory:
                 redact(text),
                 layer,
                 to_datetime(now()),
+                read_time,
                 at=moment,
                 follows=follows,
                 importance=importance,
@@ -75,14 +94,26 @@ class Memory:
             )
             return embeddings.embedded(said) if embeddings else said
 
-        said = await asyncio.to_thread(state) if embeddings or len(text) > _LONG_TEXT else state()
+        slow = embeddings or layer == "prospective" or len(text) > _LONG_TEXT
+        said = await asyncio.to_thread(state) if slow else state()
         if follows is not None:
             links.append(GraphEdgeCreatedEvent(source=said.node_id, target=follows, relationship=FOLLOWS))
         await self._service.write(self._owner, [said, *links])
         return said.node_id
 
     async def recall(self, query: str, k: int = 10) -> builtins.list[MemoryHit]:
-        """The `k` entries that best fit the query, best first. Unlike a turn's recall, it strengthens nothing."""
+        """Search the entries. Unlike a turn's recall, it strengthens nothing.
+
+        Args:
+            query: What to look for. A date in it matches entries of that time.
+            k: The most hits to give, from 0 to 10,000.
+
+        Returns:
+            The hits, best first.
+
+        Raises:
+            InvalidInputError: An argument is wrong, or the query is longer than `max_message_chars`.
+        """
         query = self._text(query, "A query")
         _check_number(k, "k", 0, MOST_AT_ONCE)
         return await self._service.read(self._owner, lambda graph: search(graph, query, k, self._service.near))
@@ -90,7 +121,20 @@ class Memory:
     async def list(
         self, *, layer: str | None = None, limit: int = 100, before: str | None = None
     ) -> builtins.list[MemoryEntry]:
-        """Live entries, the last stated first. For the next page, give the last one's id as `before`."""
+        """List the live entries.
+
+        Args:
+            layer: Only this layer.
+            limit: The most entries to give, from 1 to 10,000.
+            before: The id of the last entry of the previous page.
+
+        Returns:
+            The entries, the last stated first.
+
+        Raises:
+            InvalidInputError: The layer is unknown, or the limit is out of range.
+            NotFoundError: `before` names no entry.
+        """
         if layer is not None:
             _check_layer(layer)
         _check_number(limit, "limit", 1, MOST_AT_ONCE)
@@ -102,15 +146,45 @@ class Memory:
         return await self._service.read(self._owner, read)
 
     async def get(self, entry_id: str) -> MemoryEntry:
-        """One entry, even if it was retracted."""
+        """Read one entry.
+
+        Args:
+            entry_id: The entry.
+
+        Returns:
+            The entry, even if it was retracted.
+
+        Raises:
+            NotFoundError: There is no such entry.
+        """
         return await self._service.read(self._owner, lambda graph: _entry(graph, entry_id))
 
     async def history(self, entry_id: str) -> builtins.list[MemorySource]:
-        """Each time that the entry was stated, corrected or retracted, and by which turn, oldest first."""
+        """Read where an entry came from.
+
+        Args:
+            entry_id: The entry.
+
+        Returns:
+            Each time that it was stated, corrected or retracted, and by which turn, oldest first.
+
+        Raises:
+            NotFoundError: There is no such entry.
+        """
         return await self._service.read(self._owner, lambda graph: graph.sources(_key(graph, entry_id)))
 
     async def forget(self, entry_id: str) -> bool:
-        """Drop an entry, its history and the exchanges that repeat it. False if there is no such entry."""
+        """Drop an entry, its history and the exchanges that repeat it.
+
+        Args:
+            entry_id: The entry.
+
+        Returns:
+            False if there is no such entry.
+
+        Raises:
+            ForbiddenError: The entry is shared, and this is a user's memory.
+        """
         try:
             entry = await self._changeable(entry_id)
         except NotFoundError:
@@ -126,7 +200,18 @@ class Memory:
         return True
 
     async def graph(self, *, limit: int = 200, including: Sequence[str] = ()) -> MemoryGraph:
-        """At most `limit` nodes, first those named in `including` and then the newest, and the edges between them."""
+        """Read a part of the graph.
+
+        Args:
+            limit: The most nodes to give, from 1 to 10,000.
+            including: The ids of entries to put first. Unknown ones are left out.
+
+        Returns:
+            The named nodes and then the newest, with the strongest edges between them.
+
+        Raises:
+            InvalidInputError: The limit is out of range.
+        """
         _check_number(limit, "limit", 1, MOST_AT_ONCE)
         return await self._service.read(self._owner, lambda graph: graph.picture(limit, including[:limit]))
 

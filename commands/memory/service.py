@@ -1,4 +1,4 @@
-"""What all of an application's uses of memory share."""
+"""Reads and writes memory for every owner in an application."""
 
 import asyncio
 import contextlib
@@ -41,7 +41,7 @@ class MemoryService:
         self._writes = 0
 
     async def read(self, owner: Owner, read: Callable[[Graph], T]) -> T:
-        """Read a graph that holds what every finished turn taught, even one whose process died before its job ran."""
+        """Run the owner's pending jobs and then `read`, so that it sees what every finished turn added."""
 
         def unless_pending(sql: Sql) -> tuple[T] | None:
             return None if pending_jobs(sql, owner, 1) else (read(Graph(sql, owner, now())),)
@@ -52,7 +52,7 @@ class MemoryService:
         return await self._read_models.query(NAME, lambda sql: read(Graph(sql, owner, now())))
 
     async def write(self, owner: Owner, events: Sequence[Event]) -> None:
-        # The log takes entries faster than the index does, and a bulk load must not leave every reader waiting.
+        # Writes outrun the index. Wait for it now and then, or a bulk load would keep every reader waiting.
         async with self._pace:
             self._writes += 1
             if self._writes % _WRITES_AHEAD == 0:

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from turnlog.domain.events.base import Event
 from turnlog.domain.memory import events as ev
+from turnlog.domain.memory.dates import ReadTime
 from turnlog.domain.memory.node import Node, digest, plain, restate, spell
 from turnlog.domain.memory.ops import NODE_OPS, Op
 from turnlog.domain.memory.secrets import HIDDEN, speaks_of_secrets
@@ -17,7 +18,7 @@ from turnlog.domain.memory.terms import terms
 CO_OCCURS = "co_occurs"
 
 _MOST_LINKED = 6
-"""Links grow with the square of the nodes, and mean less the more there are."""
+"""Only this many of a turn's nodes are linked in pairs, because pairs grow with the square of the count."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,12 @@ class Known(Protocol):
         """The episodes of the turns that stated this node."""
 
 
-def consolidate(lesson: Lesson, known: Known) -> list[Event]:
-    return _Plan(lesson, known).make()
+def consolidate(lesson: Lesson, known: Known, read_time: ReadTime) -> list[Event]:
+    return _Plan(lesson, known).make(read_time)
 
 
 def echoes(fact: Node, still_true: Collection[str], known: Known) -> list[Node]:
-    """The episodes that would bring back what is no longer true of a fact, or is to be forgotten."""
+    """The episodes that repeat the outdated or forgotten part of a fact, and so must be removed with it."""
     said = set(terms(fact.text))
     subject = (said & set(still_true)) | (set(terms(fact.label)) if plain(fact.label) != plain(fact.text) else set())
     stale = (said - subject) or (said - set(still_true))
@@ -62,7 +63,7 @@ def echoes(fact: Node, still_true: Collection[str], known: Known) -> list[Node]:
     name = set(terms(fact.name or "")) & stale
     for exchange in known.exchanges_with(stale):
         has = set(terms(exchange.text))
-        # One stale word may be chance. With the subject, or as the whole of the old value, it is the fact again.
+        # One shared word may be chance, so also require the fact's subject, or all of its old value or name.
         if has & subject or has >= stale or (name and has >= name):
             found[exchange.id] = exchange
     found.pop(fact.id, None)
@@ -80,9 +81,9 @@ class _Plan:
         self._replaced: list[Node] = []
         self._linked: set[frozenset[str]] = set()
 
-    def make(self) -> list[Event]:
+    def make(self, read_time: ReadTime) -> list[Event]:
         for op in self._lesson.ops:
-            if op["type"] in NODE_OPS and (said := from_op(op, self._lesson.at)):
+            if op["type"] in NODE_OPS and (said := from_op(op, self._lesson.at, read_time)):
                 self._state(said, is_event=op["type"] == "create_event")
             elif op["type"] == "retract_node" and (node := self._find(slug(op["payload"]["id"]))):
                 self._replaced.append(node)
@@ -128,7 +129,7 @@ class _Plan:
         return node
 
     def _is_another_thing(self, old: Node, said: ev.NodeStatement, is_event: bool) -> bool:
-        """A model can't see all the ids in use, and so gives one such as `trip` to each trip."""
+        """Whether the model reused an id for something else. It can't see all ids, so may call every trip `trip`."""
         if old.id in self._lesson.recalled and old.layer == said.layer:
             return False
         if is_event:
@@ -161,7 +162,7 @@ class _Plan:
         return stale
 
     def _worth_keeping(self, written: list[Node], stale: set[str]) -> bool:
-        """Whether the message says more than the nodes made from it, and nothing that must not come back."""
+        """Whether the message says more than the nodes made from it, and holds no secret or outdated term."""
         message = self._lesson.message
         if speaks_of_secrets(message) or HIDDEN in spell(list(self._lesson.ops)):
             return False

@@ -1,11 +1,11 @@
 """Dates in text: those that a query asks about, and those on which a reminder is due."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _MONTH = "|".join(f"{month[:3]}(?:{month[3:]})?" for month in _MONTHS) + "|sept"
 _DAY = r"\d{1,2}(?!\d)"
 _TH = "(?:st|nd|rd|th)?"
@@ -15,12 +15,38 @@ _WRITTEN = re.compile(
 )
 _ISO = re.compile(r"(?<!\d)\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[+-]\d\d:?\d\d)?)?")
 _YEAR = re.compile(r"\b(?:19|20)\d\d\b")
-_UNITS = {"second": 1 / 86400, "minute": 1 / 1440, "hour": 1 / 24, "day": 1, "week": 7, "month": 30, "year": 365}
-_FROM_NOW = re.compile(rf"\b(?:in (\d{{1,4}}|an?|one)|next) ({'|'.join(_UNITS)})s?\b")
-_WEEKDAY = re.compile(rf"\b({'|'.join(_WEEKDAYS)})\b")
 _DAYS_TO_TELL = 7
-"""People speak of a thing on its day or in the days after."""
+"""An entry about a day is often written a few days later, so a date also matches the days that follow it."""
 _MOST_DATES = 8
+
+# These patterns only mark where a phrase begins and ends: dateparser's own search finds dates in "we", "sat" and "may".
+_NUMBER = "one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
+_LENGTH = rf"(?:\d{{1,4}}(?:\.\d)?|an?|{_NUMBER}|next|last) (?:sec(?:ond)?|min(?:ute)?|hour|day|week|month|year)s?\b"
+SPAN = rf"\b{_LENGTH}(?:,? (?:and )?{_LENGTH}){{0,5}}(?: and a half)?"
+CLOCK = (
+    rf"\b(?:\d\d?(?:[:.]\d\d){{0,2}} ?[ap]\.?m|\d\d?(?::\d\d){{1,2}}|noon|midnight"
+    rf"|(?<=\bat )(?:\d\d?(?:\.\d\d)?|{_NUMBER}|half past|quarter (?:past|to))(?! of\b))\b"
+    r"(?: ?(?:utc|gmt)[+-][\d:]+| (?:utc|gmt|[ecmp][sd]?t|[ce]es?t|bst|ist|jst|ae[sd]t)\b| [+-]\d\d:?\d\d)?"
+)
+_WEEKDAY = r"(?:mon|tues|wednes|thurs|fri|satur|sun)day\b"
+_DATE = rf"(?:{_DAY}{_TH} ?(?:of )?(?:{_MONTH})|(?:{_MONTH})\.? (?:[0-2]?\d|3[01]){_TH}(?!:\d))\b"
+_DAYS = (
+    rf"(?P<iso>(?i:{_ISO.pattern}))",
+    rf"\b(?:{_WEEKDAY},? (?:the )?)?{_DATE}(?:\.?,? ?(?:of )?\d{{4}}\b)?",
+    rf"\b(?:{_WEEKDAY} )?(?:in (?!next|last){SPAN}|(?=next){SPAN}|{SPAN} from now)(?: (?:on )?{_WEEKDAY})?",
+    rf"\b(?<!last ){_WEEKDAY}(?P<ordinal> the (?P<nth>{_DAY})(?:st|nd|rd|th))?",
+    r"(?:(?:day )?after )?tomorrow",
+    r"\b(?:today|tonight|now)\b",
+)
+"""The ways to name a day, the most exact first."""
+_PAST_DAYS = (rf"yesterday|last {_WEEKDAY}|{SPAN}(?: ago)?",)
+_BEFORE = (
+    rf"(?P<offset>(?<!for ){SPAN} (?:before|after|from) )?(?:(?:\bat )?(?<!by )(?<!before )(?<!:){CLOCK},? (?:on )?)?"
+)
+_AFTER = rf"(?:,? (?:at |in the )?(?:{CLOCK}|(?:morning|afternoon|evening|night)\b)){{0,2}}"
+
+ReadTime = Callable[[str, datetime], datetime | None]
+"""Reads a phrase such as "friday at 9:30", counting from the given moment."""
 
 
 def date_terms(day: date) -> list[str]:
@@ -54,23 +80,34 @@ def parse_time(value: object) -> datetime | None:
         return None
 
 
-def due_time(condition: str, now: datetime) -> datetime | None:
-    """When a reminder with this condition is due; None if the condition is a topic."""
-    if stated := _ISO.search(condition):
-        return parse_time(stated[0])
-    text, today = condition.lower(), now.replace(hour=0, minute=0, second=0, microsecond=0)
-    with suppress(ValueError, OverflowError):
-        for year, month, day in _written(text):
-            if day:
-                due = datetime(year or now.year, month, day, tzinfo=UTC)
-                return due if year or due >= today else due.replace(year=now.year + 1)
-        if ahead := _FROM_NOW.search(text):
-            return now + timedelta(days=_UNITS[ahead[2]] * (int(ahead[1]) if (ahead[1] or "").isdigit() else 1))
-    if weekday := _WEEKDAY.search(text):
-        return today + timedelta(days=(_WEEKDAYS.index(weekday[1]) - now.weekday() - 1) % 7 + 1)
-    if "tomorrow" in text:
-        return today + timedelta(days=2 if "after tomorrow" in text else 1)
-    return now if re.search(r"\b(?:today|tonight|now)\b", text) else None
+def due_time(condition: str, now: datetime, read_time: ReadTime) -> datetime | None:
+    """When a reminder with this condition is due; None for a topic, or a time that can't be read whole."""
+    found = _find(condition.lower(), _DAYS)
+    return found and (now if found[0] in ("today", "tonight", "now") else _read(found, now, read_time))
+
+
+def stated_time(text: str, now: datetime, read_time: ReadTime) -> datetime | None:
+    """The time that all of the text names. dateparser would guess at 01/02/2024 or "90", so those never reach it."""
+    found = _find(text.lower(), _DAYS + _PAST_DAYS)
+    return _read(found, now, read_time) if found and found[0] == text.lower() else None
+
+
+def _find(text: str, days: tuple[str, ...]) -> re.Match[str] | None:
+    """A day, with any time of day that stands beside it."""
+    for day in days:
+        # The full pattern is slow on long text, so it starts just before the day.
+        if near := re.search(day, text):
+            return re.compile(f"{_BEFORE}(?:{day}){_AFTER}").search(text, max(near.start() - 200, 0))
+    return None
+
+
+def _read(found: re.Match[str], now: datetime, read_time: ReadTime) -> datetime | None:
+    """dateparser takes "2 days after tomorrow" for tomorrow, 2025-13-01 for January and "Friday the 7th" for July."""
+    part = found.groupdict("").get
+    if part("offset") or (part("iso") and not parse_time(found["iso"].upper())):
+        return None
+    moment = parse_time(found[0].upper()) or read_time(found[0].replace(part("ordinal", ""), ""), now)
+    return None if moment and part("nth") and moment.day != int(found["nth"]) else moment
 
 
 def _written(text: str) -> list[tuple[int, int, int]]:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from turnlog.domain.memory.dates import due_time, parse_time
+from turnlog.domain.memory.dates import ReadTime, due_time, parse_time
 from turnlog.domain.memory.entry import EXCHANGE
 from turnlog.domain.memory.events import GraphNodeCreatedEvent
 from turnlog.domain.memory.node import describe, digest, plain, spell
@@ -30,8 +30,8 @@ def slug(value: object) -> str:
     return text if len(text) <= _LONGEST_ID else f"{text[: _LONGEST_ID - 17]}-{digest(text)}"
 
 
-def from_op(op: Op, now: datetime) -> GraphNodeCreatedEvent | None:
-    """What an op states; None if that is only a secret."""
+def from_op(op: Op, now: datetime, read_time: ReadTime) -> GraphNodeCreatedEvent | None:
+    """The statement that an op makes; None if nothing is left of it once its secrets are removed."""
     kind, details = op["type"], {key: value for key, value in op["payload"].items() if value != HIDDEN}
     if op["payload"].get("id") == HIDDEN:
         return None
@@ -61,7 +61,7 @@ def from_op(op: Op, now: datetime) -> GraphNodeCreatedEvent | None:
         properties=details if kind == "upsert_node" else None,
         importance=_importance(op.get("importance")),
         at=happened or now,
-        due=due_time(when, now) if kind == "set_trigger" else None,
+        due=due_time(when, now, read_time) if kind == "set_trigger" else None,
     )
 
 
@@ -81,6 +81,7 @@ def from_text(
     text: str,
     layer: str,
     now: datetime,
+    read_time: ReadTime,
     *,
     at: datetime | None,
     follows: str | None,
@@ -97,7 +98,7 @@ def from_text(
         text=text,
         importance=importance,
         at=now if reminder or at is None else at,
-        due=(at or due_time(text, now)) if reminder else None,
+        due=(at or due_time(text, now, read_time)) if reminder else None,
     )
 
 

@@ -22,7 +22,7 @@ _MOST_TERMS = 24
 _QUERY_CHARS = 8_000
 _COMMON_SHARE, _COMMON_COUNT = 0.2, 10
 _WORD = re.compile(r"\w+(?:['’]s\b)?")
-# What a turn recalls
+# The rest are used only by `recall_for_turn`.
 _ABOUT_ONESELF = re.compile(r"\b(?:i|me|my|mine|myself|remember)\b", re.IGNORECASE)
 _STANDING_IMPORTANCE = 8
 _MOST_UNASKED = 5
@@ -42,10 +42,10 @@ def recall_for_turn(
     matches = _match(graph, message, meaning)
     if matches is None:
         return []
-    # This conversation's own messages are in the history, and the same question asked before tells nothing.
+    # Skip this conversation's messages, which the model already has, and earlier askings of the same question.
     found = _activate(graph, matches, limit, skip=graph.said_in(conversation_id) | _repeats(graph, matches))
     found = [hit for hit in found if _odds(hit.score) >= _WEAKEST_SHARE * _odds(found[0].score)]
-    # "Who am I?" has no word in common with its answer, and an old message that shares a word is no answer.
+    # "Who am I?" shares no word with its answer. If only old messages match it, add the most important facts.
     vague = _ABOUT_ONESELF.search(message[:_QUERY_CHARS]) and all(
         entry.is_exchange for entry in graph.entries([hit.node for hit in found]).values()
     )
@@ -77,7 +77,7 @@ def _match(graph: Graph, query: str, meaning: Meaning | None) -> Matches | None:
     for term, weight in sorted(dates_asked(query, to_datetime(graph.now).date()).items()):
         matches.add_date(_postings(graph, scopes, term), weight)
     if meaning and query.strip():
-        # The subject of many entries, such as a speaker's name, would drown the rest of what the query means.
+        # Leave out words that many entries have, such as a speaker's name: they would dominate the embedding.
         rest = (
             _WORD.sub(lambda word: "" if common.intersection(terms(word[0])) else word[0], query) if common else query
         )
@@ -110,7 +110,7 @@ def _activate(graph: Graph, matches: Matches, limit: int, skip: Collection[int] 
 
 
 def _strongest(links: list[Link]) -> list[Link]:
-    """A few links of each node, so that a hub can't light up the whole graph."""
+    """The strongest few links of each node, so that one with many links does not activate the whole graph."""
     leaving: defaultdict[int, list[Link]] = defaultdict(list)
     for link in sorted(links, key=lambda link: (-link.share(), link)):
         leaving[link.start].append(link)

@@ -2,6 +2,7 @@ from datetime import UTC, date, datetime
 
 import pytest
 
+from turnlog.commands.memory.phrases import read_time
 from turnlog.domain.memory.dates import date_terms, dates_asked, due_time
 from turnlog.domain.memory.terms import terms
 
@@ -59,7 +60,50 @@ def test_may_as_a_verb_and_an_impossible_day_are_no_dates():
         ("when I mention the dentist", None),
         ("in 9999 years", None),
         ("2025-02-31", None),
+        ("Friday at 9:30", "2025-03-21T09:30"),
+        ("call Mum on Friday at 9:30 about the 2 cats", "2025-03-21T09:30"),
+        ("at 5pm on Monday", "2025-03-17T17:00"),
+        ("by 5pm on Monday", "2025-03-17T00:00"),
+        ("Friday at 9", "2025-03-21T09:00"),
+        ("Friday the 21st at 9am", "2025-03-21T09:00"),
+        ("after tomorrow", "2025-03-16T00:00"),
+        ("within the next hour", "2025-03-14T16:30"),
+        ("ask about last Friday tomorrow", "2025-03-15T00:00"),
+        ("Friday the 4th", None),
+        ("9999-12-31 at 11pm PST", None),
+        ("in 90 days 1 day", None),
+        ("Friday at 9:30 EST", "2025-03-21T14:30"),
+        ("tomorrow at 9.30", "2025-03-15T09:30"),
+        ("tomorrow at nine", "2025-03-15T09:00"),
+        ("tomorrow evening at 7", "2025-03-15T19:00"),
+        ("tomorrow at one of the shops", "2025-03-15T00:00"),
+        ("the day after tomorrow", "2025-03-16T00:00"),
+        ("tonight", "2025-03-14T15:30"),
+        ("tonight at 8:30", "2025-03-14T20:30"),
+        ("14 March", "2025-03-14T00:00"),
+        ("2 April 9am", "2025-04-02T09:00"),
+        ("9:30 April 2", "2025-04-02T09:30"),
+        ("2025-04-01 at 9am", "2025-04-01T09:00"),
+        ("in 1 day 6 hours", "2025-03-15T21:30"),
+        ("in two weeks", "2025-03-28T15:30"),
+        ("in a month", "2025-04-14T15:30"),
+        ("2 hours from now", "2025-03-14T17:30"),
+        ("in 3 days at noon", "2025-03-17T12:00"),
+        ("stretch for 3 days from tomorrow", "2025-03-15T00:00"),
+        ("when I may need 2 of them", None),
+        ("when we sat the second exam", None),
+        ("when I mention the 9:30 train", None),
+        ("may 32", None),
+        ("2025-13-01 at 9am", None),
+        ("Friday at 25:00", None),
+        ("tomorrow 13pm", None),
+        ("tomorrow at half past nine", None),
+        ("in an hour and a half", None),
+        ("Tuesday next week", None),
+        ("in 2 weeks on Monday", None),
+        ("3 days before 2 April", None),
+        ("2 days after tomorrow", None),
     ],
 )
 def test_a_reminder_is_due_when_its_condition_says(condition, due):
-    assert due_time(condition, FRIDAY) == (due and datetime.fromisoformat(due).replace(tzinfo=UTC))
+    assert due_time(condition, FRIDAY, read_time) == (due and datetime.fromisoformat(due).replace(tzinfo=UTC))
