@@ -1,8 +1,8 @@
 """Writing and reading export files, a page at a time. Every call blocks."""
 
-import codecs
 import gzip
 import io
+import json
 import marshal
 import os
 import tempfile
@@ -141,9 +141,9 @@ def _reading(source: File) -> Iterator[IO[str]]:
                 raw = _Rejoined(cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=io.BufferedReader(raw)))))
             except (EOFError, zlib.error, gzip.BadGzipFile):
                 raise InvalidExportError(name_of(source), 1, "the compressed file is cut short or damaged") from None
-        # Windows PowerShell's `>` writes UTF-16. A wrong byte is kept, so that its line can be named.
-        wide = raw.start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        encoding, errors = ("utf-16", "surrogatepass") if wide else ("utf-8-sig", "surrogateescape")
+        encoding = json.detect_encoding(raw.start)
+        # A wrong byte is kept, so that its line can be named.
+        errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
         yield io.TextIOWrapper(io.BufferedReader(raw, 2**16), encoding, errors)
 
 

@@ -1,17 +1,19 @@
 """Loads a policy's file, and loads it again."""
 
-import codecs
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
+from turnlog.domain.decoding import decode
 from turnlog.domain.errors import ConfigurationError, TurnlogError
 from turnlog.host.protocol import Host
 
 DEFAULT_POLICY = Path(__file__).with_name("default_policy.py")
+_CODING_LINE = re.compile(rb"(.*\n)?[ \t]*#.*coding[:=]")
 
 
 class Policy:
@@ -50,9 +52,8 @@ class Policy:
         # Dataclasses and pydantic look their module up while it runs.
         sys.modules[self._module_name] = module
         try:
-            # PowerShell saves `--print-policy > policy.py` as UTF-16, which Python doesn't read by itself.
-            is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            source = content.decode("utf-16") if is_utf16 else content
+            # Python obeys a coding line by itself, but can't read the UTF-16 that PowerShell's `>` writes.
+            source = content if _CODING_LINE.match(content) else decode(content)
             # Not imported, because cached bytecode hides an edit of the same size made within the same second.
             exec(compile(source, str(self.path), "exec", dont_inherit=True), module.__dict__)
         except (Exception, SystemExit) as error:

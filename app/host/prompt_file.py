@@ -1,9 +1,9 @@
 """A system prompt that the user edits while the conversation goes on."""
 
-import codecs
 from collections.abc import Callable
 from pathlib import Path
 
+from turnlog.domain.decoding import decode
 from turnlog.domain.errors import ConfigurationError
 
 
@@ -37,12 +37,12 @@ class PromptFile:
         except OSError as error:
             raise ConfigurationError(f"The system prompt {self._path} can't be read: {error.strerror}.") from error
         except UnicodeError as error:
-            raise ConfigurationError(f"The system prompt {self._path} is not UTF-8 text.") from error
+            raise ConfigurationError(f"The system prompt {self._path} is not text. Save it as UTF-8.") from error
 
 
 def decode_text(content: bytes) -> str:
-    # Windows editors and PowerShell write these marks.
-    text = content.decode("utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    """The text with Unix line ends. Raises `UnicodeError` for a binary file."""
+    text = decode(content)
     if "\0" in text:
         raise UnicodeError
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -38,6 +38,8 @@ FORMS = {
     "blank lines": lambda export: b"\n" + export.replace(b"\n", b"\n \t\n\n"),
     "no last newline": lambda export: export.rstrip(),
     "UTF-16": lambda export: export.decode().encode("utf-16"),
+    "UTF-16 with no BOM": lambda export: export.decode().encode("utf-16-be"),
+    "UTF-32": lambda export: export.decode().encode("utf-32"),
     "gzip": gzip.compress,
     "escapes and spaces": rewritten,
     "twice over": lambda export: export + b"\xef\xbb\xbf" + export,

@@ -43,7 +43,14 @@ async def test_a_failed_reload_says_where_and_keeps_the_old_policy(tmp_path, bro
     assert await answer(policy) == "old"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 async def test_it_reads_what_editors_and_powershell_save(tmp_path, encoding):
     (path := tmp_path / "policy.py").write_text(SOURCE.format("Ça va"), encoding=encoding, newline="\r\n")
     assert await answer(Policy(path)) == "Ça va"
+
+
+@pytest.mark.parametrize(("declared", "saved"), [("koi8-r", "koi8-r"), ("utf-8", "utf-8-sig"), ("utf-8", "utf-16")])
+async def test_a_coding_line_holds_unless_the_file_was_saved_again_as_utf_16(tmp_path, declared, saved):
+    source = f"#!/usr/bin/env python\n# -*- coding: {declared} -*-\n{SOURCE.format('Привет')}"
+    (path := tmp_path / "policy.py").write_text(source, encoding=saved)
+    assert await answer(Policy(path)) == "Привет"

@@ -26,13 +26,13 @@ def test_the_last_good_text_stays_and_each_failure_is_told_once(tmp_path):
     prompt = PromptFile(path, reports.append)
     path.unlink()
     assert ([prompt.text(), prompt.text()], len(reports)) == (["good", "good"], 1)
-    save(path, b"caf\xe9", 200)
+    save(path, b"caf\0", 200)
     assert ([prompt.text(), prompt.text()], len(reports)) == (["good", "good"], 2)
     save(path, b"better", 300)
     assert prompt.text() == "better"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
 def test_it_reads_what_editors_save(tmp_path, encoding):
     save(tmp_path / "p", "Grüß\r\ndich".encode(encoding), 100)
     assert PromptFile(tmp_path / "p", pytest.fail).text() == "Grüß\ndich"
