@@ -12,5 +12,5 @@ def decode(content: bytes) -> str:
     readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     if not readings:
         raise UnicodeError("it is not UTF-8, UTF-16 or Windows-1252 text")
-    # The library's `best()` misreads short text, even valid UTF-8: "→" as "â†’". A wrong reading is longer in UTF-8.
+    # The library's `best()` misreads short text, even valid UTF-8: "½" as Korean. A wrong reading is longer in UTF-8.
     return str(min(readings, key=lambda reading: (len(str(reading).encode()), reading.encoding != "utf_8")))

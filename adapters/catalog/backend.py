@@ -71,7 +71,7 @@ class CatalogBackend:
         name = self._folder.find(name, files)
         listing = self._folder.listing(name, files)
         summary = f"A list of {len(listing.spellings)} ids. {listing.note}".strip()
-        return Search(name=name, record_type=_RECORD_TYPE, display_name=name, summary=summary)
+        return Search(name=name, record_type=_RECORD_TYPE, display_name=name, summary=summary, report=listing.report)
 
     def _evaluate(self, state: StrategyState, roots: Sequence[str], build: Build) -> dict[str, Set[str]]:
         """The roots' results. An input's is let go as soon as its one consumer has it."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.strategy.errors import IdListError, SearchNotFoundError, quoted
-from turnlog.domain.strategy.id_lists import read_ids
+from turnlog.domain.strategy.id_list import read_ids
 from turnlog.domain.text import scrub
 
 SAMPLE_CATALOG = Path(__file__).parent / "data"
@@ -20,6 +20,7 @@ class Listing(NamedTuple):
     spellings: Mapping[str, str]
     """Each id as the file has it, by its folded case."""
     note: str
+    report: str
 
 
 class CatalogFolder:
@@ -72,10 +73,12 @@ class CatalogFolder:
                 return self._read[path][1]
             if status.st_size > _LARGEST_FILE:
                 raise IdListError(f"{source} is larger than {_LARGEST_FILE // 2**20} MiB. Keep only its id column.")
-            ids, note = read_ids(path.read_bytes(), source)
+            found = read_ids(path.read_bytes(), source)
         except OSError as error:
             raise IdListError(f"Can't open {source}: {error.strerror}.") from None
-        listing = Listing({record_id.casefold(): record_id for record_id in ids}, note)
+        listing = Listing(
+            {record_id.casefold(): record_id for record_id in found.ids}, found.note, found.report(source)
+        )
         self._read[path] = stamp, listing
         return listing
 

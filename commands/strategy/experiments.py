@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from turnlog.commands.runtime.logger import get_logger
 from turnlog.commands.strategy.editor import StrategyEditor
 from turnlog.commands.strategy.repository import StrategyRepository
 from turnlog.commands.strategy.strategies import check_numbers
@@ -20,8 +21,7 @@ from turnlog.domain.owner import Owner, check_name
 from turnlog.domain.strategy.errors import IdListError, faults, quoted
 from turnlog.domain.strategy.events import ExperimentRecordedEvent
 from turnlog.domain.strategy.experiment import Experiment
-from turnlog.domain.strategy.id_lists import read_ids
-from turnlog.domain.strategy.id_lists.tokens import unique
+from turnlog.domain.strategy.id_list import read_ids, unique
 from turnlog.domain.text import nests_deeper_than, scrub, scrub_deep
 from turnlog.projections.ports import ReadModels
 from turnlog.projections.strategies import queries
@@ -168,11 +168,15 @@ def _ids(given: Controls, what: str) -> list[str]:
     if isinstance(given, os.PathLike):
         path = Path(given)
         try:
-            return read_ids(path.read_bytes(), path.name).ids
+            given, what = path.read_bytes(), path.name
         except OSError as error:
             raise IdListError(f"Can't open {path}: {error.strerror}.") from None
     if isinstance(given, str | bytes):
-        return read_ids(scrub(given) if isinstance(given, str) else given, what).ids
+        found = read_ids(scrub(given) if isinstance(given, str) else given, what)
+        if found.skipped or found.column or (isinstance(given, bytes) and not found.ids):
+            facts = {"ids": len(found.ids), "column": found.column, "skipped_lines": list(found.skipped)[:20]}
+            get_logger().warning("id_list_not_read_whole", source=what, **facts)
+        return found.ids
     items = list(given) if isinstance(given, Iterable) else None
     if items is None or not all(isinstance(item, str | int) for item in items):
         raise IdListError(f"Give {what} as a list of ids, or as a saved list's text, bytes or Path.")

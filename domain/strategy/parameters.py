@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from turnlog.domain.strategy.errors import InvalidEditError, quoted
-from turnlog.domain.strategy.id_lists import read_ids
+from turnlog.domain.strategy.id_list import read_ids
 
 _OPTIONS_IN_AN_ERROR = 20
 
@@ -59,6 +59,8 @@ class Search:
     """Of its result."""
     display_name: str = ""
     summary: str = ""
+    report: str = ""
+    """For a catalog's list: that its file holds no ids, or what in it was skipped."""
     input_types: tuple[str, ...] = ()
     """The record types that it can transform."""
     parameters: tuple[Parameter, ...] = ()

@@ -97,6 +97,7 @@ def _search(search: Search) -> dict[str, Any]:
         name=search.name,
         displayName=search.display_name,
         summary=search.summary or None,
+        notes=[search.report] if search.report else None,
         recordType=search.record_type,
         transforms=search.input_types or None,
     )

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from turnlog.commands.strategy.editor import StrategyEditor
 from turnlog.commands.strategy.tools.wrapping import Reply, whole_graph
+from turnlog.domain.errors import TurnlogError
 from turnlog.domain.strategy.errors import InvalidEditError, InvalidStrategyError
 from turnlog.domain.strategy.graph import Step
 from turnlog.domain.strategy.operators import Colocation, parse_operator
@@ -15,6 +16,7 @@ from turnlog.domain.strategy.state import StrategyState
 from turnlog.domain.strategy.views import present, step_view
 
 _ROOTS_SHOWN = 20
+_NOTES_SHOWN = 20
 _LONGEST_VALUE = 200
 
 
@@ -41,6 +43,16 @@ def _short(value: Any) -> Any:
     return value if len(str(value)) <= _LONGEST_VALUE else f"{str(value)[:_LONGEST_VALUE]}... (cut)"
 
 
+async def list_notes(editor: StrategyEditor, step_id: str) -> dict[str, Any]:
+    """For a result: which of the catalog files behind this step hold no ids, or were not read whole."""
+    steps = editor.state.graph.upstream(step_id) if editor.site_id is None else []
+    notes = []
+    for name in dict.fromkeys(step.search_name for step in steps if step.search_name):
+        with contextlib.suppress(TurnlogError):  # A file that can't be read is already its step's error.
+            notes.append((await editor.backend.describe(name, None, {})).report)
+    return present(notes=list(filter(None, notes))[:_NOTES_SHOWN] or None)
+
+
 async def _edited(editor: StrategyEditor, step_id: str | None = None, **facts: Any) -> Reply:
     await editor.recount()
     state = editor.state
@@ -49,7 +61,7 @@ async def _edited(editor: StrategyEditor, step_id: str | None = None, **facts: A
         return Reply(told, whole_graph(state))
     step = state.steps[step_id]
     shown = {"stepId": step_id, "parameters": step.parameters, **whole_graph(state)}
-    return Reply({**brief_step(state, step), **told}, shown)
+    return Reply({**brief_step(state, step), **told, **await list_notes(editor, step_id)}, shown)
 
 
 async def create_step(
@@ -139,7 +151,8 @@ async def ensure_single_output(
     except InvalidStrategyError as error:
         return Reply({"ok": False, "code": "ENSURE_SINGLE_OUTPUT_FAILED", "message": str(error)})
     reply = await _edited(editor, rootStepId=root)
-    return Reply({**reply.for_model, **present(estimatedSize=editor.state.counts.get(root))}, reply.for_client)
+    told = {**reply.for_model, **present(estimatedSize=editor.state.counts.get(root)), **await list_notes(editor, root)}
+    return Reply(told, reply.for_client)
 
 
 async def rename_strategy(editor: StrategyEditor, new_name: str, description: str | None = None) -> Reply:

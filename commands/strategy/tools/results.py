@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from turnlog.commands.strategy.editor import StrategyEditor
-from turnlog.commands.strategy.tools.editing import brief_step
+from turnlog.commands.strategy.tools.editing import brief_step, list_notes
 from turnlog.commands.strategy.tools.wrapping import Reply, site_link, whole_graph
 from turnlog.domain.strategy.state import LOCAL_SITE, StrategyState
 from turnlog.domain.strategy.views import present
@@ -58,6 +58,7 @@ async def build_strategy(editor: StrategyEditor) -> Reply:
         "counts": counts,
         "zeroStepIds": [step_id for step_id, count in counts.items() if not count],
         **present(stepErrors=state.problems or None),
+        **await list_notes(editor, root),
         **site_link(state),
     }
     return Reply(told, {**whole_graph(state), **site_link(state), "isSaved": state.is_saved})
@@ -66,7 +67,7 @@ async def build_strategy(editor: StrategyEditor) -> Reply:
 async def get_result_count(editor: StrategyEditor, step_id: str | None = None, wdk_step_id: str | None = None) -> Reply:
     """Count the results of one step, or by default of the whole strategy. Genes count once, not by transcript."""
     step_id = await editor.build(_own_id(editor.state, step_id or wdk_step_id))
-    return Reply({"stepId": step_id, "count": editor.state.counts[step_id]})
+    return Reply({"stepId": step_id, "count": editor.state.counts[step_id], **await list_notes(editor, step_id)})
 
 
 async def get_sample_records(
@@ -77,7 +78,8 @@ async def get_sample_records(
 ) -> Reply:
     """Get the first few results of one step, or by default of the whole strategy."""
     step_id, records = await editor.records(_own_id(editor.state, step_id or wdk_step_id), limit)
-    return Reply({"stepId": step_id, "totalCount": editor.state.counts[step_id], "records": records})
+    notes = await list_notes(editor, step_id)
+    return Reply({"stepId": step_id, "totalCount": editor.state.counts[step_id], "records": records, **notes})
 
 
 def _own_id(state: StrategyState, given: str | None) -> str | None:

@@ -1,4 +1,5 @@
 import pytest
+from structlog.testing import capture_logs
 
 from tests.support.strategy import LISTS, PLAN, PLAN_RESULT
 from turnlog.commands.strategy.editor import StrategyEditor
@@ -92,3 +93,14 @@ async def test_an_evaluation_that_is_under_way_goes_with_its_deleted_conversatio
     with pytest.raises(NotFoundError):
         await client.experiments.evaluate(strategy.id, INSIDE)
     assert await client.experiments.list() == []
+
+
+async def test_what_was_skipped_in_saved_controls_is_logged_without_its_text(client):
+    with capture_logs() as logs:
+        experiment = await client.experiments.record(
+            "", "BRAF\nPTEN\nCD300", "Secret kinases\nAKT1", result_ids=["CD300"]
+        )
+    assert (experiment.metrics.sensitivity, experiment.negative_controls) == (1 / 3, ("AKT1",))
+    [warning] = [line for line in logs if line["event"] == "id_list_not_read_whole"]
+    assert (warning["source"], warning["skipped_lines"]) == ("the negative controls", [1])
+    assert "Secret" not in repr(warning)

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support.strategy import LISTS, PLAN_RESULT, Chat, combination
 from tests.support.turns import of_type
 
@@ -214,3 +216,22 @@ async def test_a_changed_or_broken_file_shows_at_the_next_build(chat, catalog):
     assert "A.txt: it is a workbook" in (await chat.call("build_strategy"))["message"]
     view = await chat.view()
     assert a not in view.counts and "workbook" in view.graph["steps"][0]["validationError"]
+
+
+@pytest.mark.parametrize(
+    ("content", "count", "note"),
+    [
+        ("", 0, "A.txt holds no ids."),
+        ("gene_id\n", 0, "A.txt holds no ids. Skipped in A.txt: line 1 ('gene_id')."),
+        ("Kinases\nGENE_0001\n", 1, "Skipped in A.txt: line 1 ('Kinases')."),
+        ("GENE_0001,0.5\nGENE_0002,0.7\n", 2, "Only column 1 of A.txt was read."),
+    ],
+)
+async def test_results_say_that_a_file_is_empty_or_was_not_read_whole(chat, catalog, content, count, note):
+    (catalog / "A.txt").write_text(content)
+    step = await chat.ok("create_step", search_name="A")
+    assert (step["estimatedSize"], step["notes"]) == (count, [note])
+    assert (await chat.ok("get_search_parameters", search_name="A"))["notes"] == [note]
+    assert "notes" not in await chat.ok("create_step", search_name="B")
+    for tool in ("ensure_single_output", "build_strategy", "get_result_count", "get_sample_records"):
+        assert (await chat.ok(tool))["notes"] == [note]

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from turnlog.domain.strategy.errors import IdListError
-from turnlog.domain.strategy.id_lists import read_ids
+from turnlog.domain.strategy.id_list import read_ids
 
 SERIES = {
     "underscores": ["PF3D7_0102600", "PF3D7_0203100", "PF3D7_1133400", "PF3D7_0424500", "PF3D7_MIT02300"],
@@ -184,3 +184,97 @@ def test_a_header_in_the_first_cell_of_a_row_is_not_an_id():
     ids = SERIES["underscores"]
     assert read(",".join(["gene_id", *ids]).encode()) == folded(ids)
     assert "a row of ids, or the header of an empty table" in read(b"gene_id,g1,g2,g3")
+
+
+SYMBOLS = {
+    "human": "BRAF PTEN CD300 CD163 IDS TP53 C9orf72 HLA-DRB1 KIAA1549 NKX2-1 SET ID1 CREBBP",
+    "mouse": "Braf Trp53 Cd4 Ids Pten H2-Ab1 mt-Co1 Gm12345 2310057M21Rik Gt(ROSA)26Sor Nanog",
+    "fly": "dpp l(2)gl w CG1234 CG31999 Su(H) E(spl)m8-HLH 14-3-3epsilon beta'COP su(w[a]) mt:CoI Act5C",
+    "yeast": "ACT1 tA(UGC)A YAL001C MF(ALPHA)1 HO snR17a IMP2' END3 SUM1 CDC28",
+}
+SYMBOL_LAYOUTS = {
+    **LAYOUTS,
+    "write.csv of a vector": lambda ids: table(ids, '"","x"', '"{n}","{id}"'),
+    "write.table of a vector": lambda ids: table(ids, '"x"', '"{n}" "{id}"'),
+    "DESeq2": lambda ids: table(ids, '"","baseMean","log2FoldChange","padj"', '"{id}",1{n}.5,-0.{n},NA'),
+    "DESeq2 with tabs": lambda ids: table(ids, "baseMean\tlog2FoldChange\tpadj", "{id}\t1{n}.5\t-0.{n}\t1e-0{n}"),
+    "description": lambda ids: table(ids, ">HALLMARK_APOPTOSIS", "{id}"),
+    "name and description": lambda ids: table(ids, "# HALLMARK_APOPTOSIS\n> Genes that mediate cell death.", "{id}"),
+}
+
+
+@pytest.mark.parametrize("layout", SYMBOL_LAYOUTS)
+def test_symbols_are_read_whichever_comes_first(layout):
+    for symbols in map(str.split, SYMBOLS.values()):
+        for start in range(len(symbols)):
+            ids = symbols[start:] + symbols[:start]
+            assert read(SYMBOL_LAYOUTS[layout](ids)) == folded(ids), SYMBOL_LAYOUTS[layout](ids)
+
+
+@pytest.mark.parametrize(
+    ("text", "ids", "skipped"),
+    [
+        ("BRAF\nPTEN\nCD300\n", "BRAF PTEN CD300", {}),
+        ("gene_id\nBRAF\nPTEN\nCD300\n", "BRAF PTEN CD300", {1: "gene_id"}),
+        ("CD300\nCD163\nBRAF\n", "CD300 CD163 BRAF", {}),
+        ("BRAF\nCD300\nCD163\n", "BRAF CD300 CD163", {}),
+        ("BRAF PTEN\nCD300 CD163\n", "BRAF PTEN CD300 CD163", {}),
+        ("Trp53\nCd4\nCd8a\n", "Trp53 Cd4 Cd8a", {}),
+        ("Braf\nPten\n", "Braf Pten", {}),
+        ("SET1\nSET2\n", "SET1 SET2", {}),
+        ("Kinases\nMapk1\nMapk3\n", "Mapk1 Mapk3", {1: "Kinases"}),
+        ("Kinases\nCDK1\nCDK2\n", "CDK1 CDK2", {1: "Kinases"}),
+        ("Kinases\n\nPF3D7_0102600\nTotal: 1\n", "PF3D7_0102600", {1: "Kinases", 4: "Total: 1"}),
+        ("Tb927.10.70\nLmjF.36.0010\nLmjF.36.0020\n", "Tb927.10.70 LmjF.36.0010 LmjF.36.0020", {}),
+        ("BRAF\nIDS\nPTEN\n", "BRAF IDS PTEN", {}),
+        ("ENSG00000141510\nIDS\nENSG00000012048\n", "ENSG00000141510 IDS ENSG00000012048", {}),
+        ("BRAF,1.5\nIDS,2.5\nPTEN,0.5\n", "BRAF IDS PTEN", {}),
+        ("gene,p\nBRAF,1\nIDS,2\nNA,3\n", "BRAF IDS", {1: "gene,p", 4: "NA"}),
+        ("gene_id\nBRAF\ngene_id\nPTEN\n", "BRAF PTEN", {1: "gene_id", 3: "gene_id"}),
+        ("> my genes\nBRAF\n# checked\nPTEN\n", "BRAF PTEN", {1: "> my genes"}),
+        ('"","x"\n"1",7157\n"2",672\n', "7157 672", {1: '"","x"'}),
+        (",baseMean,padj\n7157,10.5,0.1\n672,3.5,0.2\n", "7157 672", {1: ",baseMean,padj"}),
+        ("#symbol\tgene_id\nTP53\t7157\nBRCA1\t672\n", "7157 672", {}),
+        ("ACT1\nARG5,6\nCDC28\n", "ACT1 ARG5,6 CDC28", {}),
+        ("Gene ID,Product\n", "", {1: "Gene ID,Product"}),
+        (",baseMean,padj\n", "", {1: ",baseMean,padj"}),
+        ("gene,n\nhh,1\nwg,2\ngene,n\nen,3\n", "hh wg en", {1: "gene,n", 4: "gene,n"}),
+        ("CD4,gene,10\nKIT,gene,20\nIDS,gene,40\n", "CD4 KIT IDS", {}),
+        ("Date,2024-03-01\ngene_id,p\nBRAF,0.5\n", "BRAF", {1: "Date,2024-03-01", 2: "gene_id,p"}),
+        ("Kinases: BRAF, AKT1\nPTEN  # lost, maybe\n", "BRAF AKT1 PTEN", {}),
+    ],
+)
+def test_it_reports_each_line_that_it_skips(text, ids, skipped):
+    found = read_ids(text, "list.txt")
+    assert (found.ids, found.skipped) == (ids.split(), skipped)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("Kinases\nBRAF\nAKT1\n", "'Kinases' on line 1 could be a title or an id. Start a title with #"),
+        ("Braf\nMapk1\nMapk3\nMapk8\n", "'Braf' on line 1 could be a title"),
+        ("KINASES\nPF3D7_0102600\nPF3D7_0203100\n", "'KINASES' on line 1 could be a title"),
+        ("Cell Cycle\nCdk1\nPlk1\n", "'Cell Cycle' on line 1 could be a title"),
+        ("BRAF\nPTEN\ngene_id\nKRAS\n", "line 3 has 'gene_id'"),
+        ("BRAF\nask about these\nPTEN\n", "line 2 has 'ask"),
+        ("gene_id\nPF3D7_0102600\nunknown\nPF3D7_0203100\n", "line 3 has 'unknown'"),
+        ("PF3D7_1133400(AMA1)\n", "line 1 has 'PF3D7_1133400.AMA1.'"),
+        (">sp1\nMKLV\n>sp2\nMKIV\n", "line 3 has '>sp2'"),
+        ("note,gene_id\nx,BRAF\nPTEN\ny,KRAS\n", "line 3 has too few columns"),
+        ("BRAF,KRAS,0.9\nPTEN,AKT1,0.8\n", "columns 1 .'BRAF'. and 2 .'KRAS'. on line 1 .* `gene_id`"),
+    ],
+)
+def test_a_refusal_names_the_line_the_value_and_the_fix(text, cause):
+    with pytest.raises(IdListError, match=cause):
+        read_ids(text, "list.txt")
+
+
+@settings(max_examples=200, derandomize=True)
+@given(
+    st.lists(st.from_regex(r"[B-DF-H][A-Z]{1,2}[KPX][0-9]{0,3}", fullmatch=True), min_size=2, max_size=8, unique=True),
+    st.sampled_from(["lines", "commas", "spaces", "json", "header", "csv", "write.csv of a vector", "DESeq2"]),
+    st.sampled_from(["utf-8", "bom and crlf", "cr", "utf-16", "utf-16 without a mark", "windows-1252"]),
+)
+def test_symbols_in_capitals_come_back_whole_and_in_order(ids, layout, saving):
+    assert read_ids(SAVINGS[saving](SYMBOL_LAYOUTS[layout](ids)), "list.txt").ids == ids
