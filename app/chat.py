@@ -12,7 +12,6 @@ from turnlog.adapters.models.mock import MockModel
 from turnlog.application import Turnlog, internals
 from turnlog.commands.agent.hooks import Domain
 from turnlog.commands.agent.models import Setup
-from turnlog.commands.follow_turn import TurnOutcome
 from turnlog.commands.ports.model import Model
 from turnlog.commands.send_message import Submission, check_length
 from turnlog.domain.errors import InvalidInputError, TurnlogError
@@ -121,7 +120,20 @@ async def run_chat(
     finally:
         if provider:
             await provider.aclose()
-    return _outcome(request, runtime, turn, counts, time.perf_counter() - began)
+    outcome = ChatOutcome(
+        turn.text,
+        runtime,
+        counts["system_tokens"],
+        counts["memories"],
+        round((time.perf_counter() - began) * 1000, 1),
+        user_id=request.user_id,
+        stream_id=turn.stream_id,
+        operation_id=turn.operation_id,
+        status=turn.status,
+    )
+    if turn.status == "failed":
+        raise ChatError(turn.error.message if turn.error else "The turn failed.", outcome)
+    return outcome
 
 
 def _application(request: ChatRequest, provider: Model | None, app: Turnlog | None) -> tuple[Runtime, Internals]:
@@ -154,22 +166,3 @@ def _check(request: ChatRequest, app: Internals) -> None:
         check_name("stream_id", request.stream_id)
     domains = {name: Domain(name) for name in (*BUILT_IN_DOMAINS, *app.domains)}
     Setup(domains=domains).named_domain(app.setup.domain)
-
-
-def _outcome(
-    request: ChatRequest, runtime: Runtime, turn: TurnOutcome, counts: Counter[str], seconds: float
-) -> ChatOutcome:
-    outcome = ChatOutcome(
-        turn.text,
-        runtime,
-        counts["system_tokens"],
-        counts["memories"],
-        round(seconds * 1000, 1),
-        user_id=request.user_id,
-        stream_id=turn.stream_id,
-        operation_id=turn.operation_id,
-        status=turn.status,
-    )
-    if turn.status == "failed":
-        raise ChatError(turn.error.message if turn.error else "The turn failed.", outcome)
-    return outcome

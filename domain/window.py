@@ -4,15 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from turnlog.domain.content import (
-    AttachmentPart,
-    Message,
-    Part,
-    RawPart,
-    ToolCallPart,
-    ToolResultPart,
-    text_message,
-)
+from turnlog.domain.content import Message, Part, text_message
 from turnlog.domain.text import canonical_json, clip, estimate_tokens
 
 MOST_EXCHANGES = 2_000
@@ -33,7 +25,7 @@ class Exchange:
     @classmethod
     def of(cls, entry: str, messages: Sequence[Message]) -> Self:
         parts = [part for message in messages for part in message.parts]
-        results = [estimate_tokens(part.result) for part in parts if type(part) is ToolResultPart]
+        results = [estimate_tokens(part.result) for part in parts if part.type == "tool_result"]
         return cls(entry, messages, sum(_tokens(part) + _PER_PART for part in parts), results)
 
     def tokens(self, result_limit: int) -> int:
@@ -124,7 +116,7 @@ def _without_oldest_step(current: Exchange) -> Exchange | None:
 
 def _clip_results(message: Message, limit: int) -> Message:
     parts = (
-        part.model_copy(update={"result": clip(part.result, limit)}) if isinstance(part, ToolResultPart) else part
+        part.model_copy(update={"result": clip(part.result, limit)}) if part.type == "tool_result" else part
         for part in message.parts
     )
     return message.model_copy(update={"parts": tuple(parts)})
@@ -133,11 +125,11 @@ def _clip_results(message: Message, limit: int) -> Message:
 def _tokens(part: Part) -> int:
     if part.type == "text" or part.type == "thinking":
         return estimate_tokens(part.text)
-    if type(part) is ToolCallPart:
+    if part.type == "tool_call":
         return estimate_tokens(part.name + canonical_json(part.arguments)) + _PER_PART
-    if type(part) is RawPart:
+    if part.type == "raw":
         return estimate_tokens(canonical_json(part.block))
-    if type(part) is AttachmentPart:
+    if part.type == "attachment":
         # Providers scale an image down to about this; a PDF costs by the page, which its size hints at.
         return 1_600 if part.media_type.startswith("image/") else 1_600 + part.size // 100
     return 0

@@ -11,6 +11,7 @@ from pydantic import PlainSerializer
 
 from turnlog.domain.content import Value
 from turnlog.domain.text import scrub
+from turnlog.projections.ports import Row, Sql
 
 _JSON = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, default=str)
 _EXACT = Context(prec=80)
@@ -34,6 +35,12 @@ def parameter(text: str) -> str:
 
 def to_json(value: Any) -> str:
     return _JSON.encode(value)
+
+
+def upsert(sql: Sql, table: str, columns: Sequence[str], rows: Sequence[Row], *, key_length: int = 1) -> None:
+    """Insert rows, or update those that exist. The first `key_length` columns are the primary key."""
+    updates = ", ".join(f"{name} = excluded.{name}" for name in columns[key_length:])
+    sql.insert(table, columns, rows, f"ON CONFLICT ({', '.join(columns[:key_length])}) DO UPDATE SET {updates}")
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The `mentions` read model: a Markdown block for each strategy and experiment."""
 
-from collections.abc import Collection, Sequence
-from types import MappingProxyType
+from collections.abc import Collection, Mapping, Sequence
+from typing import ClassVar
 
 from turnlog.domain.events.base import Logged
 from turnlog.domain.events.conversation import ConversationRenamedEvent
@@ -21,15 +21,13 @@ _REPLACE = "ON CONFLICT (aggregate_id) DO UPDATE SET block = excluded.block, sta
 class MentionsProjector(Projector):
     name = "mentions"
     types = frozenset(event.type for event in EVENTS) | {ConversationRenamedEvent.type, ErasedEvent.type}
-    tables = MappingProxyType(
-        {
-            "mentions": Table(
-                "aggregate_id TEXT PRIMARY KEY, tenant_id TEXT, user_id TEXT, kind TEXT, entity_id TEXT, block TEXT, "
-                "state TEXT",
-                ("(tenant_id, user_id, entity_id)",),
-            )
-        }
-    )
+    tables: ClassVar[Mapping[str, Table]] = {
+        "mentions": Table(
+            "aggregate_id TEXT PRIMARY KEY, tenant_id TEXT, user_id TEXT, kind TEXT, entity_id TEXT, block TEXT, "
+            "state TEXT",
+            ("(tenant_id, user_id, entity_id)",),
+        )
+    }
 
     def apply(self, sql: Sql, events: Sequence[Logged]) -> None:
         edited = {_key(logged) for logged in events}
@@ -48,8 +46,7 @@ class MentionsProjector(Projector):
             elif key in states or isinstance(event, StrategyOpenedEvent):
                 states[key] = states.get(key, StrategyState()).after(event)
                 latest[key] = logged
-        if latest:
-            sql.insert("mentions", _COLUMNS, [_row(logged, states) for logged in latest.values()], _REPLACE)
+        sql.insert("mentions", _COLUMNS, [_row(logged, states) for logged in latest.values()], _REPLACE)
 
 
 def _key(logged: Logged) -> str:
@@ -63,13 +60,8 @@ def _row(logged: Logged, states: dict[str, StrategyState]) -> Row:
     if isinstance(event := logged.event, ExperimentRecordedEvent):
         return (*start, "experiment", event.experiment.id, experiment_block(event.experiment), None)
     state = states[_key(logged)]
-    return (
-        *start,
-        "strategy",
-        pack(state.stream_id),
-        strategy_block(state),
-        state.model_dump_json(exclude_defaults=True),
-    )
+    stored = state.model_dump_json(exclude_defaults=True)
+    return (*start, "strategy", pack(state.stream_id), strategy_block(state), stored)
 
 
 def blocks(sql: Sql, owner: Owner, ids: Collection[str]) -> dict[tuple[str, str], str]:

@@ -12,7 +12,7 @@ from turnlog.domain.events.base import Logged
 from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.events.turn import UsageEvent
 from turnlog.domain.owner import NO_USER
-from turnlog.projections.columns import CALL, TOTALS, Tokens, Totals, call_of, one_call, pack, parameter, unpack
+from turnlog.projections.columns import CALL, TOTALS, Tokens, Totals, call_of, one_call, pack, parameter, unpack, upsert
 from turnlog.projections.ports import Projector, Row, Sql, Table
 
 GROUPS = ("tenant", "user", "model", "day")
@@ -23,7 +23,6 @@ _KEY = ("tenant_id", "user_id", "model", "day")
 _KEY_COLUMNS = "tenant_id TEXT NOT NULL, user_id TEXT NOT NULL, model TEXT NOT NULL, day BIGINT NOT NULL"
 _TOTAL_COLUMNS = ("calls", *CALL[:4], "estimated_calls", "unpriced_calls", "cost_usd")
 """In the table's own order. Changing that would rebuild the read model."""
-_REPLACE = f"ON CONFLICT ({', '.join(_KEY)}) DO UPDATE SET " + ", ".join(f"{n} = excluded.{n}" for n in TOTALS)
 _KEYS_A_READ = 128
 _as_row = attrgetter(*TOTALS)
 
@@ -65,10 +64,8 @@ class UsageProjector(Projector):
                     calls.append((logged.originator_id, *key, *call[:4], int(event.estimated), event.cost_usd))
             elif type(event) is ErasedEvent:
                 erased += event.aggregate_ids
-        if calls:
-            sql.insert("usage_calls", ("aggregate_id", *_KEY, *CALL), calls)
-        if erased:
-            _make_anonymous(sql, set(erased), changes)
+        sql.insert("usage_calls", ("aggregate_id", *_KEY, *CALL), calls)
+        _make_anonymous(sql, set(erased), changes)
         for keys in batches(changes, _KEYS_A_READ):
             _store(sql, {key: changes[key] for key in keys})
 
@@ -98,8 +95,7 @@ def _store(sql: Sql, changes: dict[Row, Totals]) -> None:
             kept.append((*key, *_as_row(total)))
         else:
             sql.execute("DELETE FROM {usage} WHERE tenant_id = ? AND user_id = ? AND model = ? AND day = ?", key)
-    if kept:
-        sql.insert("usage", (*_KEY, *TOTALS), kept, _REPLACE)
+    upsert(sql, "usage", (*_KEY, *TOTALS), kept, key_length=len(_KEY))
 
 
 def totals(
@@ -123,16 +119,15 @@ def totals(
     groups: dict[Row, Totals] = defaultdict(Totals)
     for row in sql.rows(statement, list(wanted.values())):
         key = (*map(unpack, row[:3]), _EPOCH + timedelta(days=row[3]))
-        groups[tuple(part if name in by else None for name, part in zip(GROUPS, key, strict=True))].add(
-            Totals(*row[4:])
-        )
+        group = tuple(part if name in by else None for name, part in zip(GROUPS, key, strict=True))
+        groups[group].add(Totals(*row[4:]))
     return [
         UsageRow(**dict(zip((*_KEY, *TOTALS), (*key, *_as_row(total)), strict=True)))
         for key, total in sorted(groups.items(), key=lambda group: group[0])
     ]
 
 
-def overall(rows: Iterable[Tokens]) -> Tokens:
+def overall(rows: Iterable[Tokens | Totals]) -> Tokens:
     total = Totals()
     for row in rows:
         total.add(row)

@@ -15,10 +15,6 @@ if TYPE_CHECKING:
 _WAIT_SECONDS = 3
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("cancel")(cancel)
-
-
 def cancel(
     operation_id: Annotated[str, typer.Argument(metavar="OPERATION", help="The turn, from turnlog status.")],
     dsn: DsnOption = None,

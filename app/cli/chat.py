@@ -17,10 +17,6 @@ if TYPE_CHECKING:
     from turnlog.domain.events.turn import ApprovalRequestedEvent
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("chat")(chat)
-
-
 def chat(
     query: Annotated[str, typer.Argument(metavar="QUERY", help="The message, or - to read it from stdin.")],
     tenant_id: Annotated[str, typer.Option(metavar="T", help="The tenant that the turn belongs to.")],

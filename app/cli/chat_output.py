@@ -9,45 +9,39 @@ from turnlog.domain.events.base import Event
 _GLIMPSE = 160
 
 
-class TurnPrinter:
+class TurnPrinter(StreamPrinter):
     def __init__(self) -> None:
-        self._printer = StreamPrinter()
+        super().__init__()
         self._answered = False
         self._attempt_shown = False
 
     def show(self, event: Event) -> None:
         match event:
             case events.TextDeltaEvent():
-                self._printer.text(event.text)
+                self.text(event.text)
                 self._answered = self._attempt_shown = True
             case events.ThinkingDeltaEvent():
-                self._printer.reasoning(event.text)
+                self.reasoning(event.text)
             case events.AttemptSupersededEvent() if self._attempt_shown:
-                self._printer.remark("(The answer broke off, and starts again.)")
+                self.remark("(The answer broke off, and starts again.)")
                 self._attempt_shown = False
             case events.ToolCallStartEvent():
-                self._printer.remark(one_line(f"[{_call(event)}]", _GLIMPSE))
+                self.remark(one_line(f"[{_call(event)}]", _GLIMPSE))
                 self._attempt_shown = False
             case events.ToolResultEvent():
-                self._printer.remark(one_line(f"[{event.outcome}] {event.result[: 4 * _GLIMPSE]}", _GLIMPSE))
+                self.remark(one_line(f"[{event.outcome}] {event.result[: 4 * _GLIMPSE]}", _GLIMPSE))
             case events.NoticeEvent():
-                self._printer.remark(event.message)
+                self.remark(event.message)
             case events.ResponseCompleteEvent() if not self._answered:
-                self._printer.text(event.text)
+                self.text(event.text)
             case events.MessageEndEvent() if event.stop_reason == "max_tokens":
-                self._printer.remark("(The answer was cut at the token limit.)")
+                self.remark("(The answer was cut at the token limit.)")
             case events.MessageEndEvent() if event.stop_reason == "refusal":
-                self._printer.remark("(The model refused.)")
+                self.remark("(The model refused.)")
             case events.MessageEndEvent() | events.TurnWaitingEvent():
-                self._printer.end_line()
+                self.end_line()
         if isinstance(event, events.MessageEndEvent | events.UserMessageEvent):
             self._answered = self._attempt_shown = False
-
-    def remark(self, line: str) -> None:
-        self._printer.remark(line)
-
-    def end_line(self) -> None:
-        self._printer.end_line()
 
 
 def approval_question(request: events.ApprovalRequestedEvent) -> str:

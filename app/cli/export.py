@@ -9,10 +9,6 @@ from turnlog.cli.common import DsnOption, reading_app, run
 from turnlog.cli.terminal import note
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("export")(export)
-
-
 def export(
     subject: Annotated[
         str | None,

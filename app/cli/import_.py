@@ -14,10 +14,6 @@ if TYPE_CHECKING:
     from turnlog.commands.transfer.importing import Imported
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("import")(import_)
-
-
 def import_(
     file: Annotated[str, typer.Argument(metavar="FILE", help="An export, or - for stdin.")],
     dsn: DsnOption = None,

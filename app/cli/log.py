@@ -16,10 +16,6 @@ _HEADERS = ("STARTED (UTC)", "OPERATION", "USER", "STREAM", "STATUS", "MODEL", "
 _LONGEST_MESSAGE = 60
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("log")(log)
-
-
 def log(
     tenant_id: TenantOption = None,
     user_id: UserOption = None,

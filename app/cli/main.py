@@ -16,7 +16,8 @@ FAILED = 1
 WRONG_CALL = 2
 INTERRUPTED = 130
 
-# Each has `register(cli)`, and imports the application only when its command runs, so that --help is quick.
+# Each module's command is its function of the same name. It imports the application only when it runs, so that --help
+# is quick.
 COMMAND_MODULES = (
     *("chat", "repl", "serve", "worker", "token", "status", "cancel", "log", "usage", "memory"),
     *("replay", "request", "rerun", "rebuild", "verify", "export", "import_", "erase"),
@@ -33,7 +34,7 @@ def build_cli() -> typer.Typer:
     )
     cli.callback(invoke_without_command=True)(_root)
     for name in COMMAND_MODULES:
-        importlib.import_module(f"turnlog.cli.{name}").register(cli)
+        cli.command(name.removesuffix("_"))(getattr(importlib.import_module(f"turnlog.cli.{name}"), name))
     return cli
 
 

@@ -12,10 +12,6 @@ if TYPE_CHECKING:
     from turnlog.commands.operating.rebuild import Rebuilt
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("rebuild")(rebuild)
-
-
 def rebuild(
     names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Read models; all by default.")] = None,
     dsn: DsnOption = None,

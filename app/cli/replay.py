@@ -15,10 +15,6 @@ if TYPE_CHECKING:
     from turnlog.commands.debugging.replay import Replay
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("replay")(replay)
-
-
 def replay(
     subject: Annotated[str, typer.Argument(metavar="ID", help="An operation id, a stream id, or an export file.")],
     until: Annotated[

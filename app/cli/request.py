@@ -22,10 +22,6 @@ OperationArgument = Annotated[
 ]
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("request")(request)
-
-
 def request(
     operation: OperationArgument,
     attempt: Annotated[int | None, typer.Option(metavar="N", min=1, help="From 1. The default is the last.")] = None,

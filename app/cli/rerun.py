@@ -13,10 +13,6 @@ if TYPE_CHECKING:
     from turnlog.commands.debugging.report import Rerun, Side
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("rerun")(rerun)
-
-
 def rerun(
     operation: OperationArgument,
     app: AppOption = None,

@@ -16,10 +16,6 @@ if TYPE_CHECKING:
 _LINK_USER = "local"
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("serve")(serve)
-
-
 def serve(
     host: Annotated[str, typer.Option("--host", metavar="HOST", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option("--port", min=0, max=65_535, help="The port. 0 takes a free one.")] = 8000,

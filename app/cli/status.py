@@ -14,10 +14,6 @@ if TYPE_CHECKING:
 _MOST_ROWS = 50
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("status")(status)
-
-
 def status(dsn: DsnOption = None, as_json: JsonOption = False) -> None:
     """Show the stores, live turns and projector lag.
 

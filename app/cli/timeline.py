@@ -3,7 +3,6 @@
 import json
 import sys
 from datetime import datetime
-from decimal import Decimal
 
 from turnlog.cli.reading import dollars
 from turnlog.cli.terminal import one_line, safe
@@ -12,7 +11,7 @@ from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.events import conversation, internal, turn
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.turn.aggregate import Turn
-from turnlog.projections.columns import Tokens
+from turnlog.projections.columns import Tokens, call_of, one_call
 from turnlog.projections.usage import overall
 
 _LONGEST_DETAIL = 300
@@ -152,7 +151,7 @@ class Timeline:
         state, self._turn = self._turn, None
         if state is None:
             return
-        used = overall(map(_tokens, state.usage))
+        used = _tokens(*state.usage)
         self._totals.append(used)
         facts = [f"{state.status or 'unfinished'} after {_seconds(self._began, self._now)}"]
         facts += [f"first token after {_seconds(self._began, self._first_token)}"] if self._first_token else []
@@ -230,14 +229,8 @@ def _tool_name(state: Turn, call_id: str) -> str:
     return one_line(call.tool_name if call else call_id)
 
 
-def _tokens(event: turn.UsageEvent) -> Tokens:
-    return Tokens(
-        **event.model_dump(include={"input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"}),
-        calls=1,
-        cost_usd=None if event.cost_usd is None else Decimal(event.cost_usd),
-        unpriced_calls=int(event.cost_usd is None),
-        estimated_calls=int(event.estimated),
-    )
+def _tokens(*events: turn.UsageEvent) -> Tokens:
+    return overall(one_call(call_of(event)) for event in events)
 
 
 def _bill(used: Tokens) -> str:

@@ -9,10 +9,6 @@ from turnlog.cli.terminal import print_json, say
 from turnlog.domain.errors import InvalidInputError
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("token")(token)
-
-
 def token(
     tenant_id: Annotated[
         str | None, typer.Option("--tenant-id", metavar="TENANT", help="Else TURNLOG_DEFAULT_TENANT, or default.")

@@ -15,10 +15,6 @@ if TYPE_CHECKING:
 _NUMBERS = ("CALLS", "INPUT", "CACHE READ", "CACHE WRITE", "OUTPUT", "COST")
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("usage")(usage)
-
-
 def usage(
     tenant_id: TenantOption = None,
     user_id: UserOption = None,

@@ -12,10 +12,6 @@ if TYPE_CHECKING:
     from turnlog.commands.operating.verify import Report
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("verify")(verify)
-
-
 def verify(dsn: DsnOption = None, app: AppOption = None, as_json: JsonOption = False) -> None:
     """Check the log's rules and the read models.
 

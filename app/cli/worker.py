@@ -20,10 +20,6 @@ MemoryOption = Annotated[bool, typer.Option("--enable-hms", help="Switch long-te
 _MOST_OPEN_FILES = 65_536
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("worker")(worker)
-
-
 def worker(
     dsn: DsnOption = None, model: ModelOption = None, app: AppOption = None, enable_hms: MemoryOption = False
 ) -> None:

@@ -2,16 +2,14 @@
 
 import asyncio
 import contextlib
-import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.strategy.editor import StrategyEditor
 from turnlog.commands.strategy.repository import StrategyRepository
-from turnlog.domain.conversation.aggregate import Conversation
+from turnlog.commands.strategy.strategies import start_conversation
 from turnlog.domain.errors import InvalidInputError, TurnlogError
-from turnlog.domain.owner import Owner, check_name
+from turnlog.domain.owner import Owner
 from turnlog.domain.strategy.errors import StrategyNotFoundError
 from turnlog.domain.strategy.plans import read_graph
 from turnlog.domain.strategy.state import LOCAL_SITE, site_or_none
@@ -32,7 +30,7 @@ class SiteSync:
         )
         if known:
             return known[0].id
-        conversation, editor = self._fresh(site_id)
+        conversation, editor = start_conversation(self._repository, self._owner, site_id)
         remote = await editor.backend.fetch(remote_id, editor.most_steps)
         editor.replace(remote.draft)
         editor.strategy.record_link(remote.link)
@@ -43,7 +41,8 @@ class SiteSync:
 
     async def adopt_all(self, site_id: str | None) -> None:
         """One that our graphs can't express, or that has just gone, does not keep the others out."""
-        for remote_id in await self._fresh(site_id)[1].backend.remote_ids():
+        _, editor = start_conversation(self._repository, self._owner, site_id)
+        for remote_id in await editor.backend.remote_ids():
             with contextlib.suppress(InvalidInputError, StrategyNotFoundError):
                 await self.adopt(site_id, remote_id)
 
@@ -77,12 +76,7 @@ class SiteSync:
         return plan_view(editor.state.model_copy(update={"steps": steps})), warnings
 
     async def _trial(self, site_id: str | None, plan: Mapping[str, Any]) -> StrategyEditor:
-        _, editor = self._fresh(site_id)
+        _, editor = start_conversation(self._repository, self._owner, site_id)
         editor.replace(await asyncio.to_thread(read_graph, plan, editor.most_steps))
         editor.state.graph.output()
         return editor
-
-    def _fresh(self, site_id: str | None) -> tuple[Conversation, StrategyEditor]:
-        site_id = site_or_none(check_name("site_id", site_id or LOCAL_SITE))
-        conversation = Conversation.open(new_id("cv"), self._owner, str(uuid.uuid4()), site_id=site_id)
-        return conversation, self._repository.new_editor(conversation)

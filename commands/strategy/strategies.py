@@ -28,6 +28,15 @@ def check_numbers(**numbers: object) -> None:
             raise InvalidInputError(f"{name} is a whole number of at least 0, not {quoted(number)}.")
 
 
+def start_conversation(
+    repository: StrategyRepository, owner: Owner, site_id: str | None
+) -> tuple[Conversation, StrategyEditor]:
+    """A new conversation on a site, and the editor of its empty strategy. Neither is saved yet."""
+    site_id = site_or_none(check_name("site_id", site_id or LOCAL_SITE))
+    conversation = Conversation.open(new_id("cv"), owner, str(uuid.uuid4()), site_id=site_id)
+    return conversation, repository.new_editor(conversation)
+
+
 class Strategies:
     """A strategy's id is its conversation's stream id. `plan` may be a plan, or a snapshot with `steps`."""
 
@@ -83,9 +92,7 @@ class Strategies:
     ) -> StrategyView:
         """Start a conversation with this strategy. The site is the plan's own `siteId` unless one is given."""
         named = plan.get("siteId") if isinstance(plan, Mapping) else None
-        site_id = site_or_none(check_name("site_id", site_id or named or LOCAL_SITE))
-        conversation = Conversation.open(new_id("cv"), self._owner, str(uuid.uuid4()), site_id=site_id)
-        editor = self._repository.new_editor(conversation)
+        conversation, editor = start_conversation(self._repository, self._owner, site_id or named)
         editor.check_site()
         await _apply(editor, plan, name, None)
         if editor.state.heading.name:

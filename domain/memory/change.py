@@ -15,28 +15,19 @@ class MemoryChange(Aggregate):
     @classmethod
     def direct(cls, change_id: str, owner: Owner, events: Sequence[Event]) -> Self:
         """A change that no turn made."""
-        change = cls(change_id)
-        for event in (MemoryChangeOpenedEvent(tenant_id=owner.tenant_id, user_id=owner.user_id), *events):
-            change.emit(event)
-        return change
+        return cls(change_id)._with(MemoryChangeOpenedEvent(**owner._asdict()), *events)
 
     @classmethod
     def schedule(cls, change_id: str, owner: Owner, conversation_id: str, operation_id: str) -> Self:
-        change = cls(change_id)
-        change.emit(
-            MemoryChangeOpenedEvent(
-                tenant_id=owner.tenant_id,
-                user_id=owner.user_id,
-                conversation_id=conversation_id,
-                operation_id=operation_id,
-            )
-        )
-        return change
+        opened = MemoryChangeOpenedEvent(**owner._asdict(), conversation_id=conversation_id, operation_id=operation_id)
+        return cls(change_id)._with(opened)
 
     @classmethod
     def consolidate(cls, change_id: str, events: Sequence[Event]) -> Self:
         """The outcome of a scheduled change. It follows version 1, so that a second outcome conflicts."""
-        change = cls.from_snapshot(change_id, 1, {})
+        return cls.from_snapshot(change_id, 1, {})._with(*events)
+
+    def _with(self, *events: Event) -> Self:
         for event in events:
-            change.emit(event)
-        return change
+            self.emit(event)
+        return self

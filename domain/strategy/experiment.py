@@ -1,7 +1,7 @@
 """An experiment: how well a result separates known positives from known negatives."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasChoices, ConfigDict, Field, model_validator
@@ -149,20 +149,14 @@ class Experiment(_Part):
         returned = {record_id.casefold() for record_id in result}
         missed = tuple(control for control in self.positive_controls if control.casefold() not in returned)
         wrong = tuple(control for control in self.negative_controls if control.casefold() in returned)
-        matrix = _matrix(self.positive_controls, self.negative_controls, missed, wrong)
+        matrix = ConfusionMatrix(
+            true_positives=len(self.positive_controls) - len(missed),
+            false_negatives=len(missed),
+            false_positives=len(wrong),
+            true_negatives=len(self.negative_controls) - len(wrong),
+        )
         metrics = Metrics.model_validate({"confusion_matrix": matrix, "total_results": len(returned)})
         return self.model_copy(update={"metrics": metrics, "missed_positives": missed, "returned_negatives": wrong})
-
-
-def _matrix(
-    positives: Sequence[str], negatives: Sequence[str], missed: Sequence[str], wrong: Sequence[str]
-) -> ConfusionMatrix:
-    return ConfusionMatrix(
-        true_positives=len(positives) - len(missed),
-        false_negatives=len(missed),
-        false_positives=len(wrong),
-        true_negatives=len(negatives) - len(wrong),
-    )
 
 
 def _ratio(part: float, whole: float) -> float:

@@ -1,7 +1,7 @@
 """The strategy of one conversation."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from turnlog.domain.aggregate import Aggregate
@@ -77,11 +77,8 @@ class Strategy(Aggregate):
         """Bring back an earlier graph, as one edit that can be undone. None stands for the time before it had one."""
         now = self.state
         earlier = earlier or StrategyState(heading=Heading(site_id=now.heading.site_id))
-        change = Change(
-            put=tuple(step for step in earlier.steps.values() if step != now.steps.get(step.id)),
-            removed=tuple(step_id for step_id in now.steps if step_id not in earlier.steps),
-            heading=None if earlier.heading == now.heading else earlier.heading,
-        )
+        removed = [step_id for step_id in now.steps if step_id not in earlier.steps]
+        change = self._difference(earlier.steps.values(), removed, earlier.heading)
         if change != Change():
             self.emit(events.GraphReplacedEvent(change=change))
             self.record_counts(earlier.counts, {})
@@ -204,6 +201,11 @@ class Strategy(Aggregate):
             site_id=heading.site_id,
         )
 
+    def _difference(self, put: Iterable[Step], removed: Sequence[str], heading: Heading | None) -> Change:
+        """The change, without the steps and heading that are already as given."""
+        changed = tuple(step for step in put if step != self.state.steps.get(step.id))
+        return Change(put=changed, removed=tuple(removed), heading=None if heading == self.state.heading else heading)
+
     def _edit(
         self,
         kind: type[events.EditEvent],
@@ -213,11 +215,7 @@ class Strategy(Aggregate):
         heading: Heading | None = None,
         most_steps: int | None = None,
     ) -> None:
-        change = Change(
-            put=tuple(step for step in put if step != self.state.steps.get(step.id)),
-            removed=tuple(removed),
-            heading=None if heading == self.state.heading else heading,
-        )
+        change = self._difference(put, removed, heading)
         if change == Change():
             return
         event = kind(change=change)

@@ -42,8 +42,8 @@ class Generation(NamedTuple):
     worker: str | None
     beat: int
     """When it last showed life, in microseconds."""
-    error: str | None
-    failed_at: int | None
+    error: str | None = None
+    failed_at: int | None = None
 
     @property
     def table_names(self) -> dict[str, str]:
@@ -221,8 +221,6 @@ def _create(sql: Sql, projector: Projector) -> Generation:
         position=0,
         worker=None,
         beat=now(),
-        error=None,
-        failed_at=None,
     )
     sql.insert("projections", Generation._fields, [generation])
     view = generation.view(sql)

@@ -1,6 +1,7 @@
 """How far behind the log each read model is."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import Literal
 
 from turnlog.domain.content import Value
@@ -48,19 +49,11 @@ def measure(database: Database, projectors: Collection[Projector]) -> list[Proje
 def _lag(
     database: Database, name: str, version: int, types: Collection[str] | None, position: int, head: int
 ) -> ProjectorStatus:
+    behind = partial(ProjectorStatus, name=name, version=version, state="behind", position=position)
     try:
         needed = database.page(position, head, limit=1, types=types)
     except StoreError:
-        return ProjectorStatus(
-            name=name, version=version, state="behind", position=position, lag_events=head - position
-        )
+        return behind(lag_events=head - position)
     if not needed:
         return ProjectorStatus(name=name, version=version, state="ok", position=head)
-    return ProjectorStatus(
-        name=name,
-        version=version,
-        state="behind",
-        position=position,
-        lag_events=head - needed[0].position + 1,
-        lag_seconds=max(generations.now() - needed[0].at, 0) / 1e6,
-    )
+    return behind(lag_events=head - needed[0].position + 1, lag_seconds=max(generations.now() - needed[0].at, 0) / 1e6)

@@ -8,6 +8,7 @@ from dataclasses import fields
 from itertools import groupby
 from typing import NamedTuple
 
+from turnlog.domain.batches import batches
 from turnlog.domain.events.base import to_datetime, to_microseconds
 from turnlog.domain.memory import events as ev
 from turnlog.domain.memory.dates import date_terms
@@ -56,9 +57,8 @@ def load_node(body: str) -> Node:
 
 
 def refresh_nodes(sql: Sql, keys: Collection[int]) -> None:
-    ordered = sorted(keys)
-    for start in range(0, len(ordered), _NODES_AT_ONCE):
-        _refresh(sql, ordered[start : start + _NODES_AT_ONCE])
+    for batch in batches(sorted(keys), _NODES_AT_ONCE):
+        _refresh(sql, batch)
 
 
 def _refresh(sql: Sql, keys: list[int]) -> None:

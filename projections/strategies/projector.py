@@ -1,8 +1,8 @@
 """Folds strategies and experiments into tables. Every conversation has a strategy, if only an empty one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
+from typing import ClassVar
 
 from turnlog.domain.content import Value
 from turnlog.domain.events.base import Logged
@@ -10,12 +10,14 @@ from turnlog.domain.events.conversation import ConversationOpenedEvent, Conversa
 from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.strategy.events import EVENTS, ExperimentRecordedEvent, Heading
 from turnlog.domain.strategy.state import LOCAL_SITE, StrategyState, site_or_none
-from turnlog.projections.columns import pack
+from turnlog.projections.columns import pack, upsert
 from turnlog.projections.ports import Projector, Row, Sql, Table
 
 _CHECKPOINT_EVERY = 64
 _CONVERSATION_EVENTS = (ConversationOpenedEvent, ConversationRenamedEvent, TurnQueuedEvent)
 _OPENED = ("conversation_id", "tenant_id", "user_id", "forked_from", "created_at")
+_ACTIVITY = ("conversation_id", "updated_at", "position")
+_STATE = (*_ACTIVITY, "site_id", "dismissed", "step_count", "wdk_strategy_id", "state")
 _HISTORY = ("conversation_id", "position", "type", "event", "checkpoint")
 _EXPERIMENT = ("aggregate_id", "tenant_id", "user_id", "created_at", "position", "body")
 
@@ -27,26 +29,24 @@ def stored(value: Value) -> str:
 class StrategiesProjector(Projector):
     name = "strategies"
     types = frozenset(event.type for event in EVENTS) | {event.type for event in (*_CONVERSATION_EVENTS, ErasedEvent)}
-    tables = MappingProxyType(
-        {
-            "strategies": Table(
-                "conversation_id TEXT PRIMARY KEY, tenant_id TEXT, user_id TEXT, forked_from TEXT, created_at BIGINT, "
-                "updated_at BIGINT, position BIGINT, site_id TEXT, dismissed BIGINT, step_count BIGINT, "
-                "wdk_strategy_id BIGINT, state TEXT",
-                ("(tenant_id, user_id, position)",),
-            ),
-            # A past state is the checkpoint before it and the few events since.
-            "strategy_history": Table(
-                "conversation_id TEXT, position BIGINT, type TEXT, event TEXT, checkpoint TEXT, "
-                "PRIMARY KEY (conversation_id, position)"
-            ),
-            "experiments": Table(
-                "aggregate_id TEXT PRIMARY KEY, tenant_id TEXT, user_id TEXT, created_at BIGINT, position BIGINT, "
-                "body TEXT",
-                ("(tenant_id, user_id, position)",),
-            ),
-        }
-    )
+    tables: ClassVar[Mapping[str, Table]] = {
+        "strategies": Table(
+            "conversation_id TEXT PRIMARY KEY, tenant_id TEXT, user_id TEXT, forked_from TEXT, created_at BIGINT, "
+            "updated_at BIGINT, position BIGINT, site_id TEXT, dismissed BIGINT, step_count BIGINT, "
+            "wdk_strategy_id BIGINT, state TEXT",
+            ("(tenant_id, user_id, position)",),
+        ),
+        # A past state is the checkpoint before it and the few events since.
+        "strategy_history": Table(
+            "conversation_id TEXT, position BIGINT, type TEXT, event TEXT, checkpoint TEXT, "
+            "PRIMARY KEY (conversation_id, position)"
+        ),
+        "experiments": Table(
+            "aggregate_id TEXT PRIMARY KEY, tenant_id TEXT, user_id TEXT, created_at BIGINT, position BIGINT, "
+            "body TEXT",
+            ("(tenant_id, user_id, position)",),
+        ),
+    }
 
     def apply(self, sql: Sql, events: Sequence[Logged]) -> None:
         start = 0
@@ -99,7 +99,7 @@ class _Page:
             self._history.append((key, logged.position, event.type, None if checkpoint else stored(event), checkpoint))
 
     def write(self) -> None:
-        self._upsert(_OPENED, self._opened)
+        upsert(self._sql, "strategies", _OPENED, self._opened)
         touched: list[Row] = []
         changed: list[Row] = []
         for key, entry in self._entries.items():
@@ -113,20 +113,10 @@ class _Page:
                 )
             else:
                 touched.append(row)
-        activity = ("conversation_id", "updated_at", "position")
-        self._upsert(activity, touched)
-        self._upsert((*activity, "site_id", "dismissed", "step_count", "wdk_strategy_id", "state"), changed)
-        for table, columns, rows in (
-            ("strategy_history", _HISTORY, self._history),
-            ("experiments", _EXPERIMENT, self._experiments),
-        ):
-            if rows:
-                self._sql.insert(table, columns, rows)
-
-    def _upsert(self, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        if rows:
-            updates = ", ".join(f"{column} = excluded.{column}" for column in columns[1:])
-            self._sql.insert("strategies", columns, rows, f"ON CONFLICT (conversation_id) DO UPDATE SET {updates}")
+        upsert(self._sql, "strategies", _ACTIVITY, touched)
+        upsert(self._sql, "strategies", _STATE, changed)
+        self._sql.insert("strategy_history", _HISTORY, self._history)
+        self._sql.insert("experiments", _EXPERIMENT, self._experiments)
 
 
 def _read(sql: Sql, events: Sequence[Logged]) -> dict[str, _Entry]:
@@ -150,9 +140,6 @@ def _read(sql: Sql, events: Sequence[Logged]) -> dict[str, _Entry]:
 
 
 def _erase(sql: Sql, aggregate_ids: Sequence[str]) -> None:
-    for table, column in (
-        ("strategies", "conversation_id"),
-        ("strategy_history", "conversation_id"),
-        ("experiments", "aggregate_id"),
-    ):
-        sql.rows_in(f"DELETE FROM {{{table}}} WHERE {column} IN (...) RETURNING 1", aggregate_ids)
+    sql.rows_in("DELETE FROM {strategies} WHERE conversation_id IN (...) RETURNING 1", aggregate_ids)
+    sql.rows_in("DELETE FROM {strategy_history} WHERE conversation_id IN (...) RETURNING 1", aggregate_ids)
+    sql.rows_in("DELETE FROM {experiments} WHERE aggregate_id IN (...) RETURNING 1", aggregate_ids)

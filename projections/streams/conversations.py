@@ -78,7 +78,7 @@ def messages(
     where.equal("c", tenant_id=owner.tenant_id, user_id=owner.user_id, stream_id=stream_id or "")
     found = sql.rows(f"SELECT id FROM {{conversations}} c WHERE {where}", where.parameters)
     ids = shown_entries(sql, found[0][0], limit=limit, before=before) if found else []
-    stored = sql.rows_in(f"SELECT {columns(EntryRow)} FROM {{entries}} WHERE id IN (...)", ids) if ids else []
+    stored = sql.rows_in(f"SELECT {columns(EntryRow)} FROM {{entries}} WHERE id IN (...)", ids)
     rows = sorted((EntryRow(*row) for row in stored), key=lambda row: row.position)
     turns = operation_views(sql, rows)
     return [message for row, turn in zip(rows, turns, strict=True) for message in _messages(row, turn)]

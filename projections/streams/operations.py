@@ -69,7 +69,7 @@ def operations(
 def operation_views(sql: Sql, rows: Sequence[EntryRow]) -> list[OperationView]:
     calls: dict[str, list[ToolCallView]] = defaultdict(list)
     statement = f"SELECT {columns(CallRow)} FROM {{tool_calls}} WHERE operation_id IN (...)"
-    stored = sql.rows_in(statement, [row.id for row in rows]) if rows else []
+    stored = sql.rows_in(statement, [row.id for row in rows])
     for call in sorted((CallRow(*row) for row in stored), key=lambda call: call.position):
         calls[call.operation_id].append(_call_view(call))
     return [

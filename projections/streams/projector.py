@@ -24,17 +24,13 @@ _ERASE = (
 )
 
 
-def label(key: str, value: Any) -> str:
-    """One item of metadata, as it is searched for. The number 7 and the text "7" are alike, as on a command line."""
-    return to_json([key, value if isinstance(value, str) else canonical_json(value)])
-
-
 def labels(metadata: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    """Each item of metadata, as it is searched for. The number 7 matches the text "7", as on a command line."""
     for key, value in metadata.items():
         if isinstance(value, Mapping) and value:
             yield from labels(value, f"{prefix}{key}.")
         else:
-            yield label(f"{prefix}{key}", value)
+            yield to_json([f"{prefix}{key}", value if isinstance(value, str) else canonical_json(value)])
 
 
 def _call_key(operation_id: str, call_id: str) -> str:
@@ -57,10 +53,9 @@ class _Page:
     def write(self) -> None:
         for draft in self.drafts:
             draft.write()
-        if self.hidden:
-            self.sql.insert("hidden_entries", ("conversation_id", "position", "entry"), self.hidden)
+        self.sql.insert("hidden_entries", ("conversation_id", "position", "entry"), self.hidden)
         # Nothing is appended to an erased aggregate, so its rows can go last.
-        for statement in _ERASE if self.erased else ():
+        for statement in _ERASE:
             self.sql.rows_in(f"{statement} RETURNING 1", self.erased)
 
     def opened(self, logged: Logged, event: conversation.ConversationOpenedEvent) -> None:
@@ -138,11 +133,17 @@ class _Page:
     def billed(self, logged: Logged, event: turn.UsageEvent, entry: EntryRow) -> None:
         entry.add(one_call(call_of(event)))
 
-    def called(self, logged: Logged, event: turn.ToolCallStartEvent, entry: EntryRow) -> None:
-        self._call(logged, event, entry)
+    def called(
+        self, logged: Logged, event: turn.ToolCallStartEvent | turn.ApprovalRequestedEvent, entry: EntryRow
+    ) -> CallRow:
+        entry.thoughts = ""
+        key = _call_key(entry.id, event.tool_call_id)
+        call = self.calls.setdefault(key, CallRow(key, entry.id, logged.position, ""))
+        call.name, call.arguments = pack(event.tool_name), to_json(event.arguments)
+        return call
 
     def gated(self, logged: Logged, event: turn.ApprovalRequestedEvent, entry: EntryRow) -> None:
-        call = self._call(logged, event, entry)
+        call = self.called(logged, event, entry)
         call.approval, call.approver, call.requested_at = "pending", event.approver, logged.at
         call.expires_at = to_microseconds(event.expires_at) if event.expires_at else None
 
@@ -173,15 +174,6 @@ class _Page:
             row.updated_at, row.position = logged.at, logged.position
         return row
 
-    def _call(
-        self, logged: Logged, event: turn.ToolCallStartEvent | turn.ApprovalRequestedEvent, entry: EntryRow
-    ) -> CallRow:
-        entry.thoughts = ""
-        key = _call_key(entry.id, event.tool_call_id)
-        call = self.calls.setdefault(key, CallRow(key, entry.id, logged.position, ""))
-        call.name, call.arguments = pack(event.tool_name), to_json(event.arguments)
-        return call
-
     def _decide(self, operation_id: str, call_id: str, approved: bool) -> None:
         if call := self.calls.get(_call_key(operation_id, call_id)):
             call.approval = "approved" if approved else "denied"
@@ -203,7 +195,7 @@ _FOLDS: dict[type[Event], Callable[[_Page, Logged, Any], None]] = {
     ErasedEvent: _Page.erase,
     turn.UserMessageEvent: _Page.asked,
 }
-_TURN_FOLDS: dict[type[Event], Callable[[_Page, Logged, Any, EntryRow], None]] = {
+_TURN_FOLDS: dict[type[Event], Callable[[_Page, Logged, Any, EntryRow], object]] = {
     turn.ModelSelectedEvent: _Page.selected,
     turn.ThinkingDeltaEvent: _Page.thought,
     turn.AttemptSupersededEvent: _Page.superseded,

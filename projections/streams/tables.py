@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
-from turnlog.projections.columns import Totals
+from turnlog.projections.columns import Totals, upsert
 from turnlog.projections.ports import Sql, Table
 
 
@@ -119,11 +119,9 @@ class Draft(Generic[AnyRow]):
         self._table = table
         self._names = [field.name for field in fields(row_class)]
         statement = f"SELECT {columns(row_class)} FROM {{{table}}} WHERE id IN (...)"
-        self._stored: dict[str, tuple[Any, ...]] = {row[0]: row for row in (sql.rows_in(statement, ids) if ids else ())}
+        self._stored: dict[str, tuple[Any, ...]] = {row[0]: row for row in sql.rows_in(statement, ids)}
         self.rows: dict[str, AnyRow] = {key: row_class(*row) for key, row in self._stored.items()}
 
     def write(self) -> None:
         changed = [row for row in map(attrgetter(*self._names), self.rows.values()) if row != self._stored.get(row[0])]
-        if changed:
-            replace = ", ".join(f"{name} = excluded.{name}" for name in self._names[1:])
-            self._sql.insert(self._table, self._names, changed, f"ON CONFLICT (id) DO UPDATE SET {replace}")
+        upsert(self._sql, self._table, self._names, changed)

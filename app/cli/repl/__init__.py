@@ -10,10 +10,6 @@ from turnlog.cli.common import AppOption, DsnOption, ModelOption, load_app
 from turnlog.domain.errors import InvalidInputError
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("repl")(repl)
-
-
 def repl(
     tenant_id: Annotated[str, typer.Option(metavar="T", help="The tenant that the conversation belongs to.")] = "local",
     user_id: Annotated[str, typer.Option(metavar="U", help="The user that the conversation belongs to.")] = "local",

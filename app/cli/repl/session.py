@@ -11,7 +11,7 @@ from pathlib import Path
 
 from turnlog.adapters.speech.piper import Piper
 from turnlog.adapters.speech.players import SoundDevice, WavFiles
-from turnlog.adapters.speech.port import Synthesizer
+from turnlog.adapters.speech.port import Player, Synthesizer
 from turnlog.adapters.speech.server import SpeechServer
 from turnlog.application import Turnlog, derive
 from turnlog.cli.chat_output import TurnPrinter, approval_question, is_yes
@@ -48,6 +48,9 @@ class Speech:
         if self.model or self.lang:
             raise InvalidInputError("With Piper, --voice chooses both the model and the language.")
         return Piper()
+
+    def player(self) -> Player:
+        return WavFiles(self.folder) if self.folder else SoundDevice()
 
 
 class TerminalScreen(TurnPrinter):
@@ -89,12 +92,7 @@ class Session:
         self._screen = screen = TerminalScreen(keyboard)
         self._app = _application(app or Turnlog(), dsn, models)
         self._prompt = PromptFile(prompt, screen.warn) if prompt else None
-        self._speaker = None
-        if speech:
-            synthesizer = speech.synthesizer()
-            self._speaker = Speaker(
-                synthesizer, WavFiles(speech.folder) if speech.folder else SoundDevice(), screen.warn
-            )
+        self._speaker = Speaker(speech.synthesizer(), speech.player(), screen.warn) if speech else None
         self._handling: asyncio.Task[None] | None = None
         self._stopping: object = None
 

@@ -16,8 +16,8 @@ def test_commands_and_flags_are_as_pinned():
 
 def test_no_command_is_written_but_left_out():
     files = Path(turnlog.cli.__file__).parent.rglob("*.py")
-    registering = [file for file in files if "\ndef register(" in file.read_text(encoding="utf-8")]
-    written = {file.parent.name if file.stem == "__init__" else file.stem for file in registering}
+    of_commands = [file for file in files if file.read_text(encoding="utf-8").startswith('"""`turnlog ')]
+    written = {file.parent.name if file.stem == "__init__" else file.stem for file in of_commands}
     assert written == set(COMMAND_MODULES)
 
 
