@@ -30,31 +30,46 @@ Runtime = Literal["facade", "platform"]
 
 @dataclass(frozen=True)
 class ChatRequest:
+    """A message for `run_chat`, and where to run it."""
+
     query: str
+    """What the user wrote."""
     tenant_id: str
     dsn: str | None = None
+    """The database. `select_runtime` says when one is used without it."""
     model: str = "mock"
     """The name to give `build_provider`."""
     enable_hms: bool = False
+    """Whether to recall and keep long-term memories."""
     domain: str = "generic"
+    """The name of the prompt and tools that answer."""
     _: KW_ONLY
     user_id: str = "local"
     stream_id: str | None = None
+    """The conversation to start or continue. None starts one with a random id."""
 
 
 @dataclass(frozen=True)
 class ChatOutcome:
+    """How a turn of `run_chat` ended."""
+
     text: str
+    """The answer, or the part that was written before the turn stopped."""
     runtime: Runtime
+    """`facade` if the log was in memory, `platform` if it was in a database."""
     system_prompt_tokens: int
-    """An estimate."""
+    """An estimate of the system prompt's size."""
     memory_entries_used: int
+    """How many memories were recalled."""
     duration_ms: float
+    """The time that the call took, with opening and closing the application."""
     _: KW_ONLY
     user_id: str = "local"
     stream_id: str | None = None
+    """Pass it in the next request to continue the conversation."""
     operation_id: str | None = None
     status: Literal["completed", "failed", "cancelled", "waiting"] = "completed"
+    """`waiting` means that a tool call needs an approval, and no `approve` was given."""
 
 
 class ChatError(TurnlogError, RuntimeError):
@@ -68,7 +83,18 @@ class ChatError(TurnlogError, RuntimeError):
 
 
 def build_provider(model: str, query: str) -> Model:
-    """The model of this name, with its key from the environment. Only `mock` uses the query, which it repeats."""
+    """Make a model from its name, with its key from the environment.
+
+    Args:
+        model: `mock`, `anthropic`, or `PROVIDER/MODEL`, such as `openai/gpt-4.1`.
+        query: The text that `mock` repeats in its answer. Other models ignore it.
+
+    Returns:
+        The model, to pass to `run_chat`.
+
+    Raises:
+        ChatError: The name is unknown, or the model can't be set up.
+    """
     try:
         return MockModel(query) if model == "mock" else build_model(model)
     except TurnlogError as error:
@@ -76,7 +102,15 @@ def build_provider(model: str, query: str) -> Model:
 
 
 def select_runtime(request: ChatRequest) -> Runtime:
-    """`facade` keeps its log in memory. `platform` is for whatever needs a log that lasts."""
+    """Decide whether a request needs a database.
+
+    Args:
+        request: The request.
+
+    Returns:
+        `platform`, which uses a database, if `TURNLOG_DSN` is set or the request has a `dsn`, a `stream_id`, memory or
+        a domain other than `generic`. Otherwise `facade`, which keeps the log in memory.
+    """
     has_dsn = request.dsn is not None or os.environ.get("TURNLOG_DSN")
     lasting = has_dsn or request.enable_hms or request.domain != "generic" or request.stream_id is not None
     return "platform" if lasting else "facade"
@@ -90,11 +124,22 @@ async def run_chat(
     on_event: Callable[[Event], object] | None = None,
     approve: Callable[[ApprovalRequestedEvent], Awaitable[bool]] | None = None,
 ) -> ChatOutcome:
-    """Run one turn, and raise `ChatError` if it is refused or fails. Cancelling this cancels the turn.
+    """Run one turn. Cancelling this call cancels the turn.
 
-    `app` lends its tools, prompt, domains and settings to whatever the request leaves open. With no `provider`, the
-    model is the request's, and if that is the default, the conversation's last or the application's. `on_event` gets
-    the events that a subscriber would.
+    Args:
+        request: The message, and where to run it.
+        provider: The model, which is closed afterwards. With None, the request's `model` answers. If that is `mock`,
+            the default, then the conversation's last model or the application's does.
+        app: An application whose tools, prompt, domains and settings apply wherever the request leaves them open.
+        on_event: Called with each event that a subscriber would get.
+        approve: Awaited for each tool call that needs approval, and gives the decision. Without it, such a turn is left
+            `waiting`.
+
+    Returns:
+        The outcome of a turn that completed, was cancelled or is waiting.
+
+    Raises:
+        ChatError: The request was refused, or the turn failed.
     """
     if provider is None and request.model != "mock":
         provider = build_provider(request.model, request.query)
@@ -152,13 +197,13 @@ def _application(request: ChatRequest, provider: Model | None, app: Turnlog | No
         own_turns_only=True, worker=True, enable_hms=request.enable_hms, domain=request.domain, **changes
     )
     if provider:
-        # The application's own rule would overrule the model that was asked for.
+        # The application's own callback for choosing a model would override `provider`.
         derived.setup.resolve_model_id = None
     return runtime, derived
 
 
 def _check(request: ChatRequest, app: Internals) -> None:
-    """The turn would refuse these too, but only after a database had been made for it."""
+    """Refuse a bad request early. The turn would refuse it too, but only after a database had been created."""
     if not isinstance(request.query, str) or not request.query.strip():
         raise InvalidInputError("The message is blank.")
     check_length(request.query, app.settings.max_message_chars)

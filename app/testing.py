@@ -13,9 +13,17 @@ __all__ = ["ScriptedModel", "ToolCall", "assert_unchanged"]
 
 
 async def assert_unchanged(app: "Turnlog", export: str | os.PathLike[str], operation_id: str | None = None) -> None:
-    """Rerun a turn of an export file, by default the last, and raise `AssertionError` with the first difference.
+    """Run an exported turn again with its recorded model replies and tool results, and check that nothing differs.
 
-    `app` need not be open. Its database, its provider and its tools are never reached.
+    Args:
+        app: Your application, which need not be open. Its database, provider and tools are never called.
+        export: The path of an export file.
+        operation_id: The turn. By default the last one in the file that called a model.
+
+    Raises:
+        AssertionError: The turn runs differently. The message shows the first difference.
+        NotFoundError: The file has no such turn.
+        InvalidExportError: The file is damaged, or is not an export.
     """
     __tracebackhide__ = True
     from turnlog.application import internals

@@ -74,7 +74,7 @@ class Message(Value):
     model: str | None = None
     """The id of the model that wrote it."""
     binding: str | None = None
-    """The provider adapter's digest of all that came before, to which signed thinking is tied."""
+    """The provider adapter's digest of everything before this message. Signed thinking is valid only after that."""
 
     @property
     def text(self) -> str:

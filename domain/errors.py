@@ -62,7 +62,7 @@ class ConversationBusyError(ConflictError):
 
 
 class VersionConflictError(ConflictError):
-    """Someone else wrote first. `stale` names the aggregates that had moved on."""
+    """Another writer committed first. `stale` holds the ids of the aggregates that it changed."""
 
     code = "version_conflict"
 
@@ -108,7 +108,7 @@ class StoreError(TurnlogError):
 
 
 class ToolError(TurnlogError):
-    """Raise this in a tool to give the model and the client its text. Other exceptions are kept for operators."""
+    """Raise this in a tool to show its text to the model and the client. Only operators see other exceptions."""
 
     code = "tool_error"
 

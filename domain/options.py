@@ -1,4 +1,4 @@
-"""What a caller may say about a turn, beside its text."""
+"""The options and mentions that may come with a message."""
 
 from typing import Literal
 

@@ -11,7 +11,7 @@ from typing import Any
 from turnlog.domain.text import canonical_json
 
 Body = dict[str, str | list[str]]
-"""A JSON object with each value, or each element of a list, in canonical JSON. That tells `1` from `true`."""
+"""A JSON object whose values, or list elements, are canonical JSON text. Unlike in Python, `1` differs from `true`."""
 
 
 def split(body: dict[str, Any]) -> Body:

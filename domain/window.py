@@ -20,7 +20,7 @@ class Exchange:
     messages: Sequence[Message]
     fixed_tokens: int
     result_tokens: Sequence[int]
-    """Tool results are the only thing that is clipped."""
+    """The size of each tool result. They are apart from `fixed_tokens` because only they are clipped."""
 
     @classmethod
     def of(cls, entry: str, messages: Sequence[Message]) -> Self:
@@ -41,7 +41,7 @@ class Exchange:
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """`room` tokens for a summary, the history after it, and the turn in hand."""
+    """A budget of `room` tokens, for a summary, the history after it, and the current turn."""
 
     room: int
     summary: str | None
@@ -50,18 +50,21 @@ class Window:
 
     @property
     def result_limit(self) -> int:
-        """The same from turn to turn, so that requests stay append-only and the prompt cache hits."""
+        """The most tokens that one tool result may take: a third of the room, rounded down to a power of two.
+
+        Rounding keeps it the same from turn to turn, so earlier messages don't change and the prompt cache hits.
+        """
         return max(1 << max(self.room // 3, 1).bit_length() - 1, _SMALLEST_RESULT)
 
     def to_summarise(self) -> int:
-        """How many of the oldest exchanges should become a summary: none while all fits, else down to half."""
+        """How many of the oldest exchanges to summarise: none if all fits, else enough to free half of the room."""
         limit = self.result_limit
         sizes = [exchange.tokens(limit) for exchange in self.history]
         current = self.current.tokens(limit)
         if sum(sizes) + current + self._summary().fixed_tokens <= self.room and len(sizes) <= MOST_EXCHANGES:
             return 0
         if Exchange.of("", self.current.messages[:1]).fixed_tokens > self.room:
-            return 0  # The new message is too long by itself, which must not cost the history.
+            return 0  # The new message alone is too long, so summarising would lose history for nothing.
         return len(sizes) - min(_newest_within(sizes, self.room // 2 - current), MOST_EXCHANGES // 2)
 
     def fit(self) -> tuple[list[Message], int]:

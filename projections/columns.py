@@ -1,4 +1,4 @@
-"""Values as the columns of both stores can hold them, exactly."""
+"""Lossless conversion of values to columns that both stores can hold, and the columns that sum usage."""
 
 import json
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def unpack(text: str) -> str:
 
 
 def parameter(text: str) -> str:
-    """A caller's text, to compare with a packed column."""
+    """Pack a caller's text, so that it can be compared with a packed column."""
     return pack(scrub(text))
 
 
@@ -55,10 +55,10 @@ class Totals:
     unpriced_calls: int = 0
     estimated_calls: int = 0
     cost_usd: str | None = None
-    """An exact decimal, the same in whatever order calls are added. None is unknown, and adds nothing."""
+    """An exact decimal, so the order of adding does not matter. None means that no price is known."""
 
     def add(self, other: "Totals | Tokens", sign: int = 1) -> None:
-        """Add, or with a sign of -1 take away."""
+        """Add `other`, or subtract it if `sign` is -1."""
         for name in TOTALS[:-1]:
             setattr(self, name, getattr(self, name) + sign * getattr(other, name))
         if other.cost_usd is not None:
@@ -73,7 +73,7 @@ call_of = attrgetter(*CALL)
 
 
 def one_call(call: Sequence[Any]) -> Totals:
-    """From the values of `CALL`."""
+    """The totals of a single call, from its values in the order of `CALL`."""
     return Totals(1, call[0], call[1], call[2], call[3], call[5] is None, call[4], call[5])
 
 
@@ -86,7 +86,7 @@ class Tokens(Value):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     cost_usd: Annotated[Decimal, PlainSerializer(lambda cost: format(cost, "f"), str, when_used="json")] | None = None
-    """Of the calls whose price is known; None where there is no such call."""
+    """The cost of the calls whose price is known, or None if there is no such call."""
     unpriced_calls: int = 0
     estimated_calls: int = 0
     """Calls whose tokens the provider did not report, such as cancelled ones."""

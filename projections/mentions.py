@@ -50,7 +50,7 @@ class MentionsProjector(Projector):
 
 
 def _key(logged: Logged) -> str:
-    """A conversation's title is its strategy's too."""
+    """The row that an event changes. Renaming a conversation changes its strategy's row, as they share a title."""
     renamed = isinstance(logged.event, ConversationRenamedEvent)
     return strategy_id_of(logged.originator_id) if renamed else logged.originator_id
 

@@ -19,21 +19,62 @@ class Sql(Protocol):
     """
 
     @property
-    def dialect(self) -> Literal["sqlite", "postgresql"]: ...
+    def dialect(self) -> Literal["sqlite", "postgresql"]:
+        """Which database this is."""
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> int:
-        """Run a statement, and give the number of rows that it changed."""
+        """Run a statement.
 
-    def rows(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
+        Args:
+            statement: SQL, with `?` for each parameter and `{name}` for each table.
+            parameters: A value for each `?`.
+
+        Returns:
+            The number of rows that it changed.
+        """
+
+    def rows(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        """Run a query.
+
+        Args:
+            statement: SQL, with `?` for each parameter and `{name}` for each table.
+            parameters: A value for each `?`.
+
+        Returns:
+            All its rows, as tuples.
+        """
 
     def rows_in(self, statement: str, values: Collection[Any], parameters: Sequence[Any] = ()) -> list[Row]:
-        """Run a statement whose last parameter is `IN (...)`, written just so, for `values` in batches."""
+        """Run a query for any number of values, in batches. With no values, nothing runs.
+
+        Args:
+            statement: SQL that has `IN (...)`, spelt exactly so, after its last `?`. A DELETE needs a RETURNING clause.
+            values: The values to put in place of the dots.
+            parameters: A value for each `?`.
+
+        Returns:
+            The rows of all batches. ORDER BY, GROUP BY and LIMIT apply within each batch.
+        """
 
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], conflict: str = "") -> None:
-        """Insert many rows in few statements. `conflict` is an `ON CONFLICT` clause; no key may come twice."""
+        """Insert many rows in few statements. With no rows, nothing runs.
+
+        Args:
+            table: The table's name, without braces.
+            columns: The names of the columns to fill.
+            rows: A tuple for each row, in the order of `columns`.
+            conflict: An `ON CONFLICT` clause. No key may occur twice in `rows`.
+        """
 
     def table(self, name: str) -> str:
-        """What `{name}` stands for: `turnlog_name`, unless `renamed` said otherwise."""
+        """Look up what `{name}` stands for.
+
+        Args:
+            name: The table's name, without braces.
+
+        Returns:
+            Its name in the database, which starts with `turnlog_`.
+        """
 
     def renamed(self, tables: Mapping[str, str]) -> "Sql":
         """The same transaction, in which each `{key}` is the table `turnlog_value`."""
@@ -43,7 +84,7 @@ class Database(Protocol):
     """The log, and the tables beside it. Every call blocks, so make it off the event loop."""
 
     def reading(self) -> AbstractContextManager[Sql]:
-        """A transaction that sees one moment of the database."""
+        """A transaction that sees one consistent snapshot."""
 
     def writing(self, *, durable: bool = True) -> AbstractContextManager[Sql]:
         """A transaction that may write. What can be rebuilt from the log need not be `durable`, which saves a sync."""
@@ -65,7 +106,7 @@ class Table:
     """A read model's table, in SQL that both stores take: TEXT, BIGINT, DOUBLE PRECISION, and BYTEA for bytes."""
 
     columns: str
-    """Definitions, with the primary key."""
+    """The column definitions and the primary key, as in CREATE TABLE."""
     indexes: tuple[str, ...] = ()
     """Each a list of columns, which may end in a WHERE clause, such as `(tenant_id, at) WHERE open = 1`."""
 
@@ -77,15 +118,25 @@ class Projector(ABC):
     """
 
     name: ClassVar[str]
+    """The name by which queries, `turnlog rebuild` and `turnlog status` know the read model."""
     version: ClassVar[int] = 1
     """Raise it when the tables or the fold change, and the read model rebuilds by itself."""
     types: ClassVar[frozenset[str] | None] = None
     """The event types that it needs; None for all. Include `erased` if it keeps anything of a user's."""
     tables: ClassVar[Mapping[str, Table]]
+    """Its tables, by the name that statements write as `{name}`."""
 
     @abstractmethod
     def apply(self, sql: Sql, events: Sequence[Logged]) -> None:
-        """Fold a page of events. It commits together with the projector's position."""
+        """Fold a page of events into the tables. It runs in a thread, and must not be async.
+
+        If it raises, the page is rolled back and tried in smaller parts, and the projector stops before the event at
+        fault.
+
+        Args:
+            sql: The transaction, which also commits the projector's position.
+            events: The next events of its `types`, in the order of the log.
+        """
 
 
 class ReadModels(Protocol):

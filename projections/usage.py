@@ -22,7 +22,7 @@ _DAY = 86_400 * 10**6
 _KEY = ("tenant_id", "user_id", "model", "day")
 _KEY_COLUMNS = "tenant_id TEXT NOT NULL, user_id TEXT NOT NULL, model TEXT NOT NULL, day BIGINT NOT NULL"
 _TOTAL_COLUMNS = ("calls", *CALL[:4], "estimated_calls", "unpriced_calls", "cost_usd")
-"""In the table's own order. Changing that would rebuild the read model."""
+"""`TOTALS` in the order of the table's columns. Changing the order would rebuild the read model."""
 _KEYS_A_READ = 128
 _as_row = attrgetter(*TOTALS)
 
@@ -46,7 +46,7 @@ class UsageProjector(Projector):
     types = frozenset({UsageEvent.type, ErasedEvent.type})
     tables: ClassVar[Mapping[str, Table]] = {
         "usage": Table(f"{_KEY_COLUMNS}, {_numbers(_TOTAL_COLUMNS)}, PRIMARY KEY ({', '.join(_KEY)})"),
-        # Whose each call was, which the log no longer says once its turn is erased.
+        # Each call with its user, so that erasing a turn can move its usage to the anonymous user. The log forgets who.
         "usage_calls": Table(f"aggregate_id TEXT NOT NULL, {_KEY_COLUMNS}, {_numbers(CALL)}", ("(aggregate_id)",)),
     }
 
@@ -78,7 +78,8 @@ def _make_anonymous(sql: Sql, erased: Collection[str], changes: dict[Row, Totals
 
 
 def _store(sql: Sql, changes: dict[Row, Totals]) -> None:
-    # A join, since SQLite scans the table for a row value's IN. Padded, so that few statements are ever compiled.
+    # Use a join, because SQLite scans the whole table for `(a, b) IN (...)`. Pad the keys to a multiple of 16, so that
+    # few distinct statements are compiled.
     keys = [*changes, *[(None,) * len(_KEY)] * (-len(changes) % 16)]
     wanted = ", ".join(["(?, ?, ?, CAST(? AS BIGINT))"] * len(keys))
     match = " AND ".join(f"{name} = wanted.column{number}" for number, name in enumerate(_KEY, 1))

@@ -49,7 +49,7 @@ async def _chat(request: "ChatRequest", model: str | None, app: "Turnlog | None"
     from turnlog.chat import ChatError, build_provider, run_chat
     from turnlog.cli.chat_output import TurnPrinter
 
-    # As for Ctrl-C: no other process would finish the turn, and it would hold up its conversation.
+    # Cancel the turn on SIGTERM, as on Ctrl-C. No other process would finish it, so it would block its conversation.
     on_termination(signal.getsignal(signal.SIGINT))
     own = next((item for item in inside(app).arguments.models if item.id == model), None) if app else None
     provider = None if model is None else own or build_provider(model, request.query)

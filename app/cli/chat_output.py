@@ -6,7 +6,7 @@ from turnlog.cli.terminal import StreamPrinter, one_line
 from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event
 
-_GLIMPSE = 160
+_LONGEST_REMARK = 160
 
 
 class TurnPrinter(StreamPrinter):
@@ -26,10 +26,10 @@ class TurnPrinter(StreamPrinter):
                 self.remark("(The answer broke off, and starts again.)")
                 self._attempt_shown = False
             case events.ToolCallStartEvent():
-                self.remark(one_line(f"[{_call(event)}]", _GLIMPSE))
+                self.remark(one_line(f"[{_call(event)}]", _LONGEST_REMARK))
                 self._attempt_shown = False
             case events.ToolResultEvent():
-                self.remark(one_line(f"[{event.outcome}] {event.result[: 4 * _GLIMPSE]}", _GLIMPSE))
+                self.remark(one_line(f"[{event.outcome}] {event.result[: 4 * _LONGEST_REMARK]}", _LONGEST_REMARK))
             case events.NoticeEvent():
                 self.remark(event.message)
             case events.ResponseCompleteEvent() if not self._answered:
@@ -45,7 +45,7 @@ class TurnPrinter(StreamPrinter):
 
 
 def approval_question(request: events.ApprovalRequestedEvent) -> str:
-    """With the arguments whole, since they are what is approved."""
+    """The prompt for an approval. The arguments are never shortened, since they are what the user approves."""
     return one_line(f"Run {_call(request)}? [y/N]") + " "
 
 

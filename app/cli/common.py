@@ -36,7 +36,7 @@ _LOG_LEVELS = ("debug", "info", "warning", "error", "critical")
 
 
 def run(work: Coroutine[Any, Any, T], *, service: bool = False) -> T:
-    """Run a command's coroutine. Ctrl-C cancels it. A service logs as it goes; other commands just report."""
+    """Run a command's coroutine, which Ctrl-C cancels. The default log level is info for a `service`, else critical."""
     import asyncio
 
     try:
@@ -48,7 +48,7 @@ def run(work: Coroutine[Any, Any, T], *, service: bool = False) -> T:
 
 
 def started() -> None:
-    """Call this once a long-lived command is up, so that the collector no longer walks all that was imported."""
+    """Call this once a long-lived command is up. The garbage collector then skips the objects made during startup."""
     gc.collect()
     gc.freeze()
 
@@ -126,7 +126,7 @@ def build_app(app: str | None = None, **changes: Any) -> "Turnlog":
 
 
 def inside(app: "Turnlog") -> "Internals":
-    """A command's one way past the public API. The import is late, so that `--help` stays quick."""
+    """The application's internals, for what the public API lacks. The import is late, so that `--help` stays quick."""
     from turnlog.application import internals
 
     return internals(app)

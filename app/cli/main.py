@@ -97,7 +97,7 @@ def _exit_code(error: TurnlogError) -> int:
 
 
 def _drop_unwritable_output() -> None:
-    """Python flushes once more as it exits, and would report a closed pipe or a full disk in its own words."""
+    """Point a stream that can't be written at the null device, or Python would print its own error on exit."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

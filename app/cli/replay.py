@@ -39,7 +39,7 @@ def replay(
         from turnlog.adapters.export.files import is_export
         from turnlog.commands.debugging.replay import Replay
 
-        # A file that is no export may share its name with a stream. A broken export deserves its own error.
+        # A stream id may also name an unrelated file. A .jsonl file counts as an export, so a broken one is reported.
         whole_file = is_export(subject) or (subject.endswith(".jsonl") and os.path.isfile(subject))
         source = subject if whole_file else dsn
         exported = whole_file or bool(dsn and is_export(dsn))

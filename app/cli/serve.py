@@ -53,7 +53,11 @@ async def _serve(app: "Turnlog", host: str, port: int) -> None:
 
 
 def inspector_line(app: "Turnlog", url: str, *, on_loopback: bool) -> str:
-    """The link is an operator's. A configured secret marks a deployment, whose output may be collected and shared."""
+    """The line that links to the inspector.
+
+    The link holds an operator's token only on loopback. It has none if a secret is configured and stderr is not a
+    terminal, since that suggests a deployment whose output is collected and shared.
+    """
     settings = inside(app).settings
     deployed = (settings.auth_secret or settings.auth_secret_file) and not sys.stderr.isatty()
     if deployed or not on_loopback:

@@ -16,7 +16,7 @@ from turnlog.projections.usage import overall
 
 _LONGEST_DETAIL = 300
 _LABEL_WIDTH = 10
-# No line of stored text starts at the margin, so none can pass for an event.
+# Further lines of stored text are indented, so that they can't be mistaken for events.
 _NEW_LINE = "\n" + " " * (19 + _LABEL_WIDTH)
 _EXTRAS = {"mentions", "attachments", "options", "metadata"}
 _BOOKKEEPING = frozenset(

@@ -39,7 +39,7 @@ async def _work(app: "Turnlog") -> None:
 
 
 def catch_stop_signals() -> Callable[[], Awaitable[None]]:
-    """Gives what a service awaits once it is up. The first signal ends that wait, and a second one the process."""
+    """Returns a function for a service to await once it is up. One signal ends the wait, and a second the process."""
     import asyncio
 
     loop, stop, handled = asyncio.get_running_loop(), asyncio.Event(), [signal.SIGINT, signal.SIGTERM]

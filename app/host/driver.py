@@ -1,4 +1,4 @@
-"""The `Host` on the log. It owns transport, history and sound, and outlives every policy."""
+"""Implements `Host` on the log. It holds the history and the speech queue, so they survive reloading the policy."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -106,7 +106,7 @@ class Driver:
     # The rest is for the program that runs the policy.
 
     async def refresh(self) -> None:
-        """Call this before each line."""
+        """Reload the history and the system prompt. Call this before each line."""
         self._start_text()
         await self._history.refresh()
         if self._prompt is None:
@@ -118,7 +118,7 @@ class Driver:
             self._app_prompt = "\n\n".join(filter(None, (own, setup.named_domain(setup.domain).prompt)))
 
     async def saved(self) -> None:
-        """Call this after each line."""
+        """Wait until the changes to the history are in the log. Call this after each line."""
         await self._history.saved()
 
     def earlier_input(self) -> list[str]:

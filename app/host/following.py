@@ -1,4 +1,4 @@
-"""Staying with a turn that someone at a terminal is waiting for."""
+"""Running a turn for someone who waits at a terminal."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from turnlog.domain.owner import OPERATOR, Owner
 from turnlog.wiring import Components
 
 TERMINAL_APP = "cli"
-"""The name under which a terminal runs turns, so that it and a server on the same database leave each other's alone."""
+"""The terminal's application name. It keeps a terminal and a server on one database from running each other's turns."""
 
 Approve = Callable[[ApprovalRequestedEvent], Awaitable[bool]]
 _CANCEL_SECONDS = 5
@@ -41,7 +41,7 @@ class FollowedTurn:
             raise
 
     async def cancel(self) -> None:
-        """Return once the turn is over, or the store has failed, which `run` reports."""
+        """Cancel the turn, and wait until it is over. Store errors are ignored here, because `run` reports them."""
         with contextlib.suppress(TurnlogError):
             operation_id = (await asyncio.shield(self._starting)).operation_id
             if await self._canceller.cancel(self._owner, operation_id):
@@ -67,5 +67,5 @@ class FollowedTurn:
                         return
                     for call_id in [call_id for call_id in event.tool_call_ids if call_id in requests]:
                         approved = await approve(requests.pop(call_id))
-                        # Whoever holds the database is an operator.
+                        # Someone with direct access to the database counts as an operator.
                         await self._decider.decide(OPERATOR, operation_id, call_id, approved, actor=owner.user_id)

@@ -1,4 +1,4 @@
-"""A conversation's history as a policy uses it: changed at once, and written to the log right behind."""
+"""A conversation's history for a policy. Changes apply in memory at once, and are logged in the background."""
 
 import asyncio
 from collections.abc import Callable
@@ -39,7 +39,7 @@ class HostHistory:
         self._last_write: asyncio.Task[None] | None = None
 
     async def refresh(self) -> None:
-        """Take the history from the log, with what other processes did to it, and without what failed to be saved."""
+        """Reload from the log. This picks up other processes' changes, and drops any that failed to be saved."""
         if self._last_write:
             await asyncio.gather(asyncio.shield(self._last_write), return_exceptions=True)
         writing, history = self._last_write, self._history

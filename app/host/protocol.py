@@ -9,12 +9,14 @@ Tier = Literal["fast", "deep"]
 
 
 class Message(TypedDict):
+    """One message of a context: who said it, in `role`, and its text, in `content`."""
+
     role: Literal["system", "user", "assistant"]
     content: str
 
 
 class SendError(TurnlogError):
-    """A send gave no whole answer. `content` is what there was of it."""
+    """A send did not give a complete answer. `content` holds the part that arrived."""
 
     code = "send_failed"
 
@@ -43,45 +45,123 @@ class Host(Protocol):
 
     @property
     def can_speak(self) -> bool:
-        """With speech off, `speak` and `speak_sync` do nothing."""
+        """Whether speech is on. If not, `speak` and `speak_sync` say nothing."""
 
     async def send(self, context: Sequence[Mapping[str, Any]], tier: Tier = "fast") -> tuple[str, str]:
-        """Give `(content, reasoning)`, or raise `SendError`. The turn is billed and replayable, but is not history."""
+        """Ask a model, without showing its answer. The turn is billed and replayable, but is not added to the history.
+
+        Args:
+            context: Messages with a `role` and `content`, such as `context()` gives. Blank ones are left out.
+            tier: Which model answers: `fast` or `deep`.
+
+        Returns:
+            `(content, reasoning)`.
+
+        Raises:
+            InvalidInputError: The tier is unknown, or the context is malformed or has nothing to answer.
+            SendError: The turn was refused or failed.
+            SendCancelledError: The user stopped the answer.
+        """
 
     async def send_stream(
         self, context: Sequence[Mapping[str, Any]], tier: Tier = "fast", on_segment: Callable[[str], Any] | None = None
     ) -> tuple[str, str]:
-        """Like `send`, but show the answer as it comes, and pass each of its sentences to `on_segment`."""
+        """Like `send`, but show the answer as it arrives.
+
+        Args:
+            context: Messages with a `role` and `content`, such as `context()` gives. Blank ones are left out.
+            tier: Which model answers: `fast` or `deep`.
+            on_segment: Called with each sentence of the answer. It may be async.
+
+        Returns:
+            `(content, reasoning)`.
+
+        Raises:
+            InvalidInputError: The tier is unknown, or the context is malformed or has nothing to answer.
+            SendError: The turn was refused or failed.
+            SendCancelledError: The user stopped the answer.
+        """
 
     def system_prompt(self) -> str:
-        """Its file is read again only when the file's mtime changes."""
+        """Get the system prompt.
+
+        Returns:
+            The text of the `--system-prompt` file, which is read again when its mtime changes. Without a file, the
+            application's prompt followed by its domain's.
+        """
 
     def remember(self, role: Literal["user", "assistant"], content: str) -> None:
-        """Add a message to the history."""
+        """Add a message to the history.
+
+        Args:
+            role: `user` or `assistant`.
+            content: The message's text.
+
+        Raises:
+            InvalidInputError: An argument is wrong, or a user's message is longer than `max_message_chars`.
+        """
 
     def context(self) -> list[Message]:
-        """The system prompt, then the conversation's ordinary turns and remembered messages."""
+        """Build the context for a send.
+
+        Returns:
+            The system prompt and the summary, where there are any, then the conversation's ordinary turns and
+            remembered messages.
+        """
 
     def forget(self) -> None:
         """Drop the newest remembered message or ordinary turn from the history. Replay still shows it."""
 
     def last_answer(self) -> str:
-        """The newest assistant message in the history, or an empty string."""
+        """Find the latest answer.
+
+        Returns:
+            The newest assistant message in the history, or an empty string.
+        """
 
     def clear(self) -> None:
         """Empty the history. Replay still shows it."""
 
     def compact(self, summary: str) -> None:
-        """Put a summary in place of the history, in one step."""
+        """Replace the history with a summary, in one step.
+
+        Args:
+            summary: The summary's text.
+
+        Raises:
+            InvalidInputError: The summary is blank, or is not a string.
+        """
 
     def show(self, text: str) -> None:
-        """Print a text, with its control characters made harmless."""
+        """Print a text.
+
+        Args:
+            text: What to print. Control characters are shown as escapes.
+        """
 
     def speak(self, text: str, voice: str | None = None, speed: float = 1.0) -> None:
-        """Queue a text to be spoken, without its Markdown and code blocks. The speed is from 0.7 to 2.0."""
+        """Queue a text to be spoken, and return at once.
+
+        Args:
+            text: What to say. Markdown marks and code blocks are left out.
+            voice: The name of a voice. None is the engine's default.
+            speed: From 0.7 to 2.0.
+
+        Raises:
+            InvalidInputError: The speed is out of range.
+        """
 
     async def speak_sync(self, text: str, voice: str | None = None, speed: float = 1.0) -> None:
-        """Like `speak`, but wait until the text was spoken, failed or was cancelled."""
+        """Like `speak`, but wait until the text was spoken, failed or was cancelled.
+
+        Args:
+            text: What to say. Markdown marks and code blocks are left out.
+            voice: The name of a voice. None is the engine's default.
+            speed: From 0.7 to 2.0.
+
+        Raises:
+            InvalidInputError: The speed is out of range.
+        """
 
     def cancel_queued(self) -> None:
         """Drop the clips that have not started. The one that is playing finishes."""

@@ -1,4 +1,4 @@
-"""One send: a policy's context on its way in, and the answer's reasoning and sentences on their way out."""
+"""Turns a policy's context into a detached turn, and collects the answer's reasoning and sentences."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence

@@ -29,7 +29,7 @@ class _Clip:
 
 
 class Speaker:
-    """No call waits for the engine or fails because of it: its failures go to `report`."""
+    """Speaks in the background. The engine's errors are never raised: each kind goes to `report` once."""
 
     def __init__(self, synthesizer: Synthesizer, player: Player, report: Callable[[str], None]) -> None:
         self._synthesizer = synthesizer
@@ -46,7 +46,7 @@ class Speaker:
         self._keep(asyncio.create_task(self._warm_up(voice)))
 
     def speak(self, text: str, voice: str | None, speed: float) -> list[asyncio.Event]:
-        """Queue a text, and give an event for each of its clips."""
+        """Queue a text. Returns an event for each clip, which is set when the clip is over."""
         check_speed(speed)
         clips = [_Clip(words, voice, speed) for piece in _pieces(scrub(text)) if (words := self._spoken.of(piece))]
         self._waiting.extend(clips)
@@ -67,7 +67,7 @@ class Speaker:
             self._preparing = None
 
     def silence(self) -> None:
-        """Also stop the clip that is playing."""
+        """Drop the queued clips, and stop the one that is playing."""
         self.cancel_queued()
         if self._playing:
             self._playing.cancel()
@@ -96,7 +96,7 @@ class Speaker:
             if self._playing:
                 await asyncio.wait([self._playing])
             self._playing = self._keep(asyncio.create_task(self._play(clip, wav)))
-            # The clip leaves the queue as it starts, and not before, so that a cancel in between still drops it.
+            # Let `_play` start. It removes the clip from the queue only then, so that a cancel before that drops it.
             await asyncio.sleep(0)
 
     async def _play(self, clip: _Clip, wav: bytes) -> None:

@@ -9,7 +9,7 @@ from turnlog.host.protocol import Tier
 
 
 def tier_model(tier: Tier, name: str | None, base_url: str | None) -> str | Model | None:
-    """A name is left for the application to look up. None means the application's own model."""
+    """With a `base_url`, a model object. Otherwise the name for the application to resolve, or None for its default."""
     if base_url is None:
         return name
     if not _is_address(base_url):

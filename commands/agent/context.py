@@ -11,48 +11,68 @@ from turnlog.domain.owner import Owner
 
 
 async def _no_history() -> list[Message]:
+    """The default `history`, for a context that has no turn behind it.
+
+    Returns:
+        An empty list. In a turn, `history` gives the conversation so far.
+    """
     return []
 
 
 async def _discard(event: Event) -> None:
-    """With no turn behind the context, as in a tool's unit test, there is nowhere to log to."""
+    """The default `emit`, for a context that has no turn behind it, as in a tool's unit test.
+
+    Args:
+        event: Dropped here. In a turn, `emit` logs it for subscribers.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
 class TurnContext:
-    """Who is asking, and what. All of it comes from the log, so it is the same on any worker and after a restart."""
+    """What a callback knows of its turn. It comes from the log, so it is the same on any worker and after a restart."""
 
     tenant_id: str = ""
     user_id: str = ""
     stream_id: str = ""
+    """The caller's id for the conversation."""
     operation_id: str = ""
+    """The turn's id."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    """The caller's own data, as it was sent with the message."""
     message: str = ""
+    """What the user wrote."""
     attachments: tuple[AttachmentPart, ...] = ()
+    """References to the message's images and PDFs."""
     mentions: tuple[Mention, ...] = ()
+    """The strategies and experiments that the message refers to."""
     options: TurnOptions = field(default_factory=TurnOptions)
+    """The choices for this turn, such as the model or temperature."""
     site_id: str | None = None
+    """The site that strategy tools search."""
     domain: str = "generic"
+    """The name of the prompt and tools that answer."""
     detached: bool = False
+    """True if the turn is not part of the conversation's history."""
     conversation_id: str = ""
     """The log's own key for the conversation, unique across owners."""
     last_model_id: str | None = None
     """The model of the conversation's previous turn."""
     model_id: str = ""
-    """Empty until the model is chosen."""
+    """The id of this turn's model. Empty until the model is chosen."""
     system_prompt: str = ""
-    """Empty until it is put together, which is before the agent runs."""
+    """The whole system prompt. Empty until it is assembled, which is before the agent runs."""
     history: Callable[[], Awaitable[list[Message]]] = field(default=_no_history, repr=False)
     """`await ctx.history()` gives the conversation so far, ending with this turn's message."""
 
     @property
     def owner(self) -> Owner:
+        """The tenant and user who sent the message."""
         return Owner(self.tenant_id, self.user_id)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ToolContext(TurnContext):
-    """A tool's optional parameter, which the model never sees."""
+    """The turn's context, with the current call. A tool gets it in a parameter of this type, which no model sees."""
 
     tool_call_id: str = ""
     tool_name: str = ""

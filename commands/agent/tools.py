@@ -23,9 +23,16 @@ ApprovalRule = bool | Callable[..., bool | Awaitable[bool]]
 
 @dataclass(frozen=True, kw_only=True)
 class Tool:
+    """A tool that a model may call. `@tool` makes one, and describes the options.
+
+    Raises:
+        ConfigurationError: The name, approver or timeout is not valid.
+    """
+
     spec: ToolSpec
+    """The name, description and parameters' JSON schema that the model is sent."""
     run: Callable[[ToolContext, dict[str, Any]], Awaitable[Any]]
-    """Gives a string, a `ToolOutput`, or anything that can be JSON."""
+    """Runs a call, and gives a string, a `ToolOutput`, or anything that can be JSON."""
     parse: Callable[[dict[str, Any]], dict[str, Any]] = dict
     """Checks the model's arguments, and gives those for `run`. Raises `ToolError`."""
     idempotent: bool = False
@@ -36,9 +43,11 @@ class Tool:
     sequential: bool = False
     """Such tools run one at a time, in the order of the calls."""
     function: Callable[..., Any] | None = field(default=None, repr=False)
+    """The decorated function, if there is one."""
 
     @property
     def name(self) -> str:
+        """The name by which the model calls it."""
         return self.spec.name
 
     def __post_init__(self) -> None:
@@ -70,10 +79,27 @@ def tool(
     sequential: bool = False,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Make a tool of a typed function, sync or async. Its docstring is what the model reads.
+    """Make a tool of a typed function, sync or async. Use it as `@tool`, or as `@tool(...)` with options.
 
-    `needs_approval` is true, or a callback that says whether this call does. It takes `(arguments)`,
-    `(ctx, arguments)`, or some of the tool's own parameters by name.
+    Args:
+        function: The function. Its parameters become the tool's JSON schema, except one of the type `ToolContext`.
+        **options: Any of those below.
+
+    Keyword Args:
+        name: 1 to 64 letters, digits, `_` or `-`. By default the function's name.
+        description: What the model reads. By default the function's docstring.
+        idempotent: The tool is safe to run again after a crash. Otherwise such a call gets the outcome `unknown`.
+        needs_approval: True, or a callback that says whether this call does. It takes `(arguments)`, `(ctx,
+            arguments)`, or some of the tool's own parameters by name.
+        approver: `user`, or `operator` if only an operator may approve.
+        timeout: In seconds. By default the setting `tool_timeout_seconds`.
+        sequential: Such tools run one at a time, in the order of the calls.
+
+    Returns:
+        The `Tool`, or without `function` a decorator that makes one. Calling a `Tool` calls the function.
+
+    Raises:
+        ConfigurationError: An option is not valid, or a parameter has no keyword or no JSON schema.
     """
     if function is None:
         return lambda function: _from_function(function, **options)

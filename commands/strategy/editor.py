@@ -27,11 +27,11 @@ from turnlog.domain.strategy.strategy import Strategy, checked_name
 
 
 class Pushed(NamedTuple):
-    """What a build left on a site."""
+    """What a build created on a site."""
 
     link: Link
     earlier_id: int | None
-    """The site's strategy that it started from."""
+    """The id of the site's strategy before the build, if there was one."""
 
 
 class StrategyEditor:
@@ -41,7 +41,7 @@ class StrategyEditor:
         self._backend: SearchBackend | None = None
         self.has_built = False
         self.pushed: Pushed | None = None
-        """Hand it to the next editor if this one's commit conflicts, or the site would get a second strategy."""
+        """If the commit conflicts, pass this to the editor that retries, or the site would get a second strategy."""
         self.companions: list[Aggregate] = []
         """Other aggregates that commit with the strategy."""
         self.conversation_id = context.conversation_id
@@ -60,6 +60,7 @@ class StrategyEditor:
         return self._backend
 
     def check_site(self) -> None:
+        """Raise if the site is unknown."""
         self._backends.open(self.site_id, self._context)
 
     async def create_step(self, draft: Step) -> Step:
@@ -109,19 +110,19 @@ class StrategyEditor:
         self.strategy.replace(draft, site_id=self.site_id, most_steps=self.most_steps)
 
     async def recount(self) -> None:
-        """After an edit. The catalog's counts cost next to nothing, where a site's wait for `build`."""
+        """Refresh the counts after an edit, if on the catalog, where that is cheap. A site's wait for `build`."""
         if self.state.heading.site_id is None and self.state.steps:
             build = await self._backends.open(None, self._context).build(self.state, self.state.graph.roots)
             self.strategy.record_counts(build.counts, build.problems)
 
     async def build(self, step_id: str | None = None) -> str:
-        """Run the tree that holds a step, or the complete graph, and give the step's or the output's id.
+        """Run the tree that holds a step, or the complete graph, and return the step's or the output's id.
 
-        What was done before an error is recorded, and is worth committing.
+        If it raises, what was built before the error is recorded, and the caller should still commit it.
         """
         logged_id = self.state.wdk_strategy_id
         if self.pushed:
-            await self._take_over(self.pushed)
+            await self._reconcile(self.pushed)
         graph = self.state.graph
         step_id = graph.output() if step_id is None else graph[step_id].id
         build = await self.backend.build(self.state, graph.downstream([step_id])[-1:])
@@ -130,7 +131,7 @@ class StrategyEditor:
             self.pushed = Pushed(build.link, logged_id)
             self.strategy.record_link(build.link)
         self.strategy.record_counts(build.counts, build.problems)
-        # Another step's trouble is no reason to withhold this one's result.
+        # If this step was counted, an error in another step does not matter here.
         if build.error and step_id not in build.counts:
             raise build.error
         return step_id
@@ -140,7 +141,7 @@ class StrategyEditor:
         return step_id, await self.backend.records(self.state, step_id, limit)
 
     async def normalized(self, step: Step) -> tuple[Step, TurnlogError | None]:
-        """A step from outside with its parameters as the back end takes them, or what is wrong with it."""
+        """Encode an outside step's parameters for the back end. If that fails, return it unchanged with the error."""
         try:
             if step.operator:
                 self.backend.check(step)
@@ -149,7 +150,7 @@ class StrategyEditor:
         except (InvalidInputError, SearchNotFoundError) as error:
             return step, error
 
-    async def _take_over(self, lost: Pushed) -> None:
+    async def _reconcile(self, lost: Pushed) -> None:
         """Keep the work of a build that was never logged, or remove it if another build was logged first."""
         link, self.pushed = lost.link, None
         if link.site_id != self.site_id:

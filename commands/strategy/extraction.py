@@ -1,4 +1,4 @@
-"""Turning tools' results into the protocol's events, and a user's tool's snapshot into an edit."""
+"""Derives the protocol's events from tools' results, and applies a `graphSnapshot` that a user's tool returns."""
 
 import asyncio
 import json
@@ -23,11 +23,11 @@ from turnlog.domain.turn.tool_calls import ToolOutput
 
 DEEPEST_PAYLOAD = 60
 _LARGE_RESULT = 64 * 2**10
-_OWN_EVENTS = ("graphSnapshot", "plan")
+_SENT_SEPARATELY = ("graphSnapshot", "plan")
 
 
 class ExtractedOutput(ToolOutput):
-    """The output of a graph tool, which has its events already."""
+    """The output of a built-in graph tool, whose events have already been extracted."""
 
 
 class Extraction:
@@ -53,16 +53,16 @@ class Extraction:
         return replace(output, events=[*output.events, *self.events(context, result, state)])
 
     def events(
-        self, context: ToolContext, result: Result, state: StrategyState | None, *, own: bool = False
+        self, context: ToolContext, result: Result, state: StrategyState | None, *, built_in: bool = False
     ) -> list[Event]:
         def get_graph(graph_id: str | None) -> dict[str, Any] | None:
             return snapshot_view(state) if state and graph_id in (None, state.stream_id) else None
 
         found = registry.tool_result_to_events(result, get_graph=get_graph)
         for event in found:
-            if own and event["type"] == "strategy_update":
+            if built_in and event["type"] == "strategy_update":
                 # The snapshot and the plan follow in events of their own, and the client refuses nulls.
-                event["data"]["step"] = present(**{key: result[key] for key in result if key not in _OWN_EVENTS})
+                event["data"]["step"] = present(**{key: result[key] for key in result if key not in _SENT_SEPARATELY})
         events = [_logged(event) for event in found]
         for extractor in self._extractors:
             try:
@@ -85,7 +85,7 @@ class Extraction:
             notice = NoticeEvent(code="invalid_graph_snapshot", message=message)
             return replace(output, result=told, events=[*output.events, notice]), {**result, "ok": False}, editor.state
         await editor.recount()
-        # The client gets the graph as it was stored, whatever the tool says of having sent one itself.
+        # Send the client the graph as stored. Drop `autoBuild`, which would suppress the snapshot's event.
         shown = {**result, "graphSnapshot": snapshot_view(editor.state)}
         shown.pop("autoBuild", None)
         if "graphId" in result or "stepId" in result:

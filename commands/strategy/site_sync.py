@@ -23,7 +23,7 @@ class SiteSync:
         self._repository, self._read_models, self._owner = repository, read_models, owner
 
     async def adopt(self, site_id: str | None, remote_id: int) -> str:
-        """The id of our strategy for one on a site, which is imported unless it already has been."""
+        """Import a site's strategy, unless that was already done, and return the id of our copy."""
         site = site_or_none(site_id) or LOCAL_SITE
         known = await self._read_models.query(
             "strategies", lambda sql: queries.strategies(sql, self._owner, site_id=site, wdk_strategy_id=remote_id)
@@ -40,7 +40,7 @@ class SiteSync:
         return conversation.stream_id
 
     async def adopt_all(self, site_id: str | None) -> None:
-        """One that our graphs can't express, or that has just gone, does not keep the others out."""
+        """Import all of the user's strategies on a site. Skip any that our graphs can't express, or that has gone."""
         _, editor = start_conversation(self._repository, self._owner, site_id)
         for remote_id in await editor.backend.remote_ids():
             with contextlib.suppress(InvalidInputError, StrategyNotFoundError):

@@ -38,13 +38,30 @@ def start_conversation(
 
 
 class Strategies:
-    """A strategy's id is its conversation's stream id. `plan` may be a plan, or a snapshot with `steps`."""
+    """One user's search strategies: `client.strategies`.
+
+    Each conversation has one, whose id is the conversation's stream id. An edit made here is an event, which the model
+    can undo like one of its own.
+    """
 
     def __init__(self, repository: StrategyRepository, read_models: ReadModels, owner: Owner) -> None:
         self._repository, self._read_models, self._owner = repository, read_models, owner
 
     async def get(self, strategy_id: str, *, as_of: str | None = None, version: int | None = None) -> StrategyView:
-        """Now; or at the end of the turn `as_of`; or at that turn's event `version`."""
+        """Read a strategy, as it is now or as it was.
+
+        Args:
+            strategy_id: The conversation's stream id.
+            as_of: A turn's operation id, for the strategy at the end of that turn.
+            version: With `as_of`, the version of one of that turn's events, for the strategy at that event.
+
+        Returns:
+            The strategy.
+
+        Raises:
+            NotFoundError: There is no such strategy, or `as_of` is not a turn of its conversation or of an ancestor.
+            InvalidInputError: `version` is negative, or is given without `as_of`.
+        """
         owner, conversation_id = self._owner, await self._repository.conversation_id(self._owner, strategy_id)
         if as_of is None and version is not None:
             raise InvalidInputError("A version is that of a turn's event, so it needs the turn's operation id.")
@@ -71,7 +88,21 @@ class Strategies:
         limit: int | None = None,
         before: int | None = None,
     ) -> builtins.list[StrategyView]:
-        """One for each conversation, the latest changed first. `before` is the last one's `cursor`."""
+        """List the strategies, one for each conversation.
+
+        Args:
+            site_id: Only those of this site, or with `local` those of the catalog.
+            has_steps: Leave out the empty ones.
+            dismissed: List the dismissed ones in place of the others.
+            limit: The most to give. None gives all.
+            before: The `cursor` of the last one of the previous page.
+
+        Returns:
+            The strategies, most recently active first.
+
+        Raises:
+            InvalidInputError: `limit` or `before` is not a whole number of at least 0.
+        """
         check_numbers(limit=limit, before=before)
         site = (site_or_none(site_id) or LOCAL_SITE) if site_id else None
         return await self._read_models.query(
@@ -90,7 +121,20 @@ class Strategies:
     async def create(
         self, plan: Mapping[str, Any] | None = None, *, name: str | None = None, site_id: str | None = None
     ) -> StrategyView:
-        """Start a conversation with this strategy. The site is the plan's own `siteId` unless one is given."""
+        """Start a new conversation with a strategy.
+
+        Args:
+            plan: A nested plan with a `root`, or a snapshot with `steps`. None makes an empty strategy.
+            name: Its name, in place of the plan's. It also becomes the conversation's title.
+            site_id: The site that it runs on. By default the plan's `siteId`, or else the local catalog.
+
+        Returns:
+            The new strategy.
+
+        Raises:
+            InvalidInputError: The plan or the name is not valid, or past a limit. Nothing is stored.
+            NotFoundError: The site is unknown.
+        """
         named = plan.get("siteId") if isinstance(plan, Mapping) else None
         conversation, editor = start_conversation(self._repository, self._owner, site_id or named)
         editor.check_site()
@@ -112,7 +156,24 @@ class Strategies:
         dismissed: bool | None = None,
         wdk_strategy_id: int | None = None,
     ) -> StrategyView:
-        """Change what is given, all or nothing. A `wdk_strategy_id` of 0 drops the link to the site's copy."""
+        """Change what is given, all or nothing. None leaves a field as it is.
+
+        Args:
+            strategy_id: The conversation's stream id.
+            plan: A nested plan with a `root`, or a snapshot with `steps`, to replace the graph.
+            name: Its name, which also becomes the conversation's title.
+            description: Its description. An empty one removes it.
+            is_saved: Whether it is marked as saved.
+            dismissed: Whether `list` hides it by default.
+            wdk_strategy_id: The id of its copy on its site. 0 removes the link.
+
+        Returns:
+            The changed strategy.
+
+        Raises:
+            NotFoundError: There is no such strategy.
+            InvalidInputError: An argument is not valid, or past a limit.
+        """
         check_numbers(wdk_strategy_id=wdk_strategy_id)
 
         async def update(editor: StrategyEditor) -> None:
@@ -127,6 +188,19 @@ class Strategies:
         return await self.get(strategy_id)
 
     async def undo(self, strategy_id: str) -> StrategyView:
+        """Undo the latest edit of the graph, name or description, whether the user or the model made it.
+
+        Args:
+            strategy_id: The conversation's stream id.
+
+        Returns:
+            The strategy after the undo.
+
+        Raises:
+            NotFoundError: There is no such strategy.
+            InvalidInputError: There is nothing to undo.
+        """
+
         async def undo(editor: StrategyEditor) -> None:
             editor.strategy.undo()
             await editor.recount()
@@ -135,12 +209,37 @@ class Strategies:
         return await self.get(strategy_id)
 
     async def build(self, strategy_id: str) -> StrategyView:
-        """Run the complete strategy on its site or catalog, and count each step's results."""
+        """Run the complete strategy on its site or catalog, and count each step's results.
+
+        Args:
+            strategy_id: The conversation's stream id.
+
+        Returns:
+            The strategy, with its `counts`.
+
+        Raises:
+            NotFoundError: There is no such strategy.
+            InvalidInputError: The graph does not have exactly one root, or a step can't be run.
+            UnavailableError: The site refused a request, or did not answer.
+        """
         await self._repository.edit(self._owner, strategy_id, StrategyEditor.build)
         return await self.get(strategy_id)
 
     async def ids(self, strategy_id: str, step_id: str | None = None) -> builtins.list[str]:
-        """Every id in the strategy's result, or in one step's."""
+        """Run the strategy as `build` does, and fetch a result.
+
+        Args:
+            strategy_id: The conversation's stream id.
+            step_id: The step whose result to fetch. By default the strategy's only root.
+
+        Returns:
+            The id of every record in the result.
+
+        Raises:
+            NotFoundError: There is no such strategy or step.
+            InvalidInputError: No step is named and the graph does not have exactly one root, or a step can't be run.
+            UnavailableError: The site refused a request, or did not answer.
+        """
         _, records = await self._repository.edit(self._owner, strategy_id, lambda editor: editor.records(step_id, None))
         return [record["id"] for record in records]
 
@@ -148,7 +247,7 @@ class Strategies:
 async def _apply(
     editor: StrategyEditor, plan: Mapping[str, Any] | None, name: str | None, description: str | None
 ) -> None:
-    """As one edit, so that one undo takes it back."""
+    """Set the plan, name and description as one edit, so that one undo reverts them all."""
     if not all(text is None or isinstance(text, str) for text in (name, description)):
         raise InvalidInputError("A strategy's name and description are text.")
     if plan is None:

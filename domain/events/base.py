@@ -20,7 +20,7 @@ class Identity(NamedTuple):
     tenant_id: str
     user_id: str
     conversation_id: str | None = None
-    """Erasing or exporting this conversation takes the aggregate along."""
+    """Erasing or exporting this conversation includes the aggregate."""
     key: str | None = None
     """Unique among the owner's aggregates of this kind."""
 
@@ -34,22 +34,24 @@ class Identity(NamedTuple):
 
     @property
     def is_erased(self) -> bool:
-        """Ask this only of a conversation, a turn or an attachment, which have a user until they are erased."""
+        """Valid only for a conversation, turn or attachment: those always have a user until they are erased."""
         return self.user_id == NO_USER
 
 
 class Event(Value):
-    """A fact. Its `type` is its stored name, and never changes."""
+    """The base of all events. An event is an immutable fact."""
 
     type: ClassVar[str]
+    """The name under which it is stored, which never changes."""
     internal: ClassVar[bool] = False
-    """For operators alone: clients' subscriptions skip it."""
+    """True if only operators see it. A client's subscription skips it."""
     schema_version: ClassVar[int] = 1
+    """The version of its fields, which is stored with it."""
     upcasters: ClassVar[Mapping[int, Upcaster]] = {}
-    """For each older schema version, the function that lifts its stored fields to the next."""
+    """For each older schema version, the function that converts its stored fields to the next version."""
 
     def identity(self, aggregate_id: str) -> Identity | None:
-        """The index row, which only an aggregate's first event gives."""
+        """The aggregate's row in the index, if this is its first event. Other events return None."""
         return None
 
 
@@ -82,26 +84,32 @@ class Recorded:
     """An event in its envelope. The first two names are those that the `eventsourcing` library asks for."""
 
     originator_id: str
+    """The id of the event's aggregate, such as a turn's operation id."""
     originator_version: int
+    """The event's number within its aggregate, from 1."""
     at: int
     """Microseconds since 1970, UTC. Zero until the write side stamps it, as the domain has no clock."""
     event: Event
 
     @property
     def timestamp(self) -> datetime:
+        """When the event was recorded, in UTC."""
         return to_datetime(self.at)
 
     @property
     def reference(self) -> str:
+        """`aggregate_id@version`, by which other events point at this one."""
         return reference(self.originator_id, self.originator_version)
 
 
 @dataclass(slots=True)
 class Logged(Recorded):
-    """An event as the whole log gives it: with its position, and its aggregate's row of the index."""
+    """An event as `app.events` and projectors get it, with its place in the log and its owner."""
 
     position: int
+    """Its place in the whole log, which rises in commit order."""
     identity: Identity
+    """Its aggregate's `kind`, `tenant_id`, `user_id` and `conversation_id`."""
 
 
 def reference(aggregate_id: str, version: int) -> str:
@@ -121,13 +129,20 @@ def parse_reference(text: str) -> tuple[str, int]:
 
 @dataclass(frozen=True, slots=True)
 class TimestampedEvent:
+    """One of a turn's events, as a subscriber gets it."""
+
     event: Event
     elapsed_ms: float
-    """Since the turn began."""
+    """Milliseconds since the turn began."""
     version: int = 0
     """The cursor to resume after. Zero for an event that is not in a log."""
 
     def to_dict(self) -> dict[str, Any]:
+        """Convert it to values that can be written as JSON.
+
+        Returns:
+            `elapsed_ms` to one decimal place, the name of the event's class as `event_type`, and its fields as `data`.
+        """
         return {
             "elapsed_ms": round(self.elapsed_ms, 1),
             "event_type": type(self.event).__name__,

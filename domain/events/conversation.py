@@ -26,7 +26,7 @@ class ForkPoint(Value):
     inclusive: bool
     """Whether the fork has that turn, or only what came before it."""
     shared: tuple[Span, ...] = ()
-    """All the messages that it inherits, oldest first. It stays true when an ancestor is erased or imported."""
+    """All the entries that it inherits, oldest first. They stay valid if an ancestor is erased or imported."""
     entries: tuple[str, ...] = ()
     summary: str | None = None
     request_base: str | None = None
@@ -64,7 +64,7 @@ class TurnFinishedEvent(Event):
     in_history: bool = True
     model: str | None = None
     request_base: str | None = None
-    """The last request of the turn, on which the next turn's first is a patch."""
+    """The reference of the turn's last model request. The next turn's first request is stored as a patch on it."""
     context_limit: int | None = None
     """A context size that worked after the provider had refused a larger one."""
     successor: str | None = None
@@ -94,7 +94,7 @@ class ApprovalAnsweredEvent(Event):
 
 
 class TurnParkedEvent(Event):
-    """Written with `turn_waiting`, so that a decision or cancel at the same moment conflicts and is not missed."""
+    """Committed with `turn_waiting`. A concurrent decision or cancel then gets a version conflict, and is not lost."""
 
     type: ClassVar[str] = "turn_parked"
     operation_id: str

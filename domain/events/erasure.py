@@ -8,7 +8,7 @@ from turnlog.domain.owner import NO_USER
 
 
 class TombstoneEvent(InternalEvent):
-    """What is left in an erased event's place. An aggregate's first one keeps the anonymous part of its index row."""
+    """Replaces an erased event. An aggregate's first tombstone keeps its index row, without the user and key."""
 
     type: ClassVar[str] = "tombstone"
     kind: str | None = None
@@ -20,14 +20,17 @@ class TombstoneEvent(InternalEvent):
 
 
 class ErasedEvent(InternalEvent):
-    """These aggregates lost their content. Each projector drops all that it took from them.
+    """These aggregates were erased. A projector must delete everything that it derived from them.
 
-    The events of a rebuild are tombstones already, so a projector must end the same whether or not it saw the content.
+    A rebuild sees only tombstones before this event, so the tables must end the same whether or not the projector saw
+    the original events.
     """
 
     type: ClassVar[str] = "erased"
     tenant_id: str
+    """The tenant that they belonged to."""
     aggregate_ids: tuple[str, ...]
+    """The `originator_id` of each, such as a turn's operation id."""
 
     def identity(self, aggregate_id: str) -> Identity:
         return Identity("erasure", self.tenant_id, NO_USER)

@@ -16,7 +16,7 @@ class InternalEvent(Event):
 
 
 class TurnClaimedEvent(InternalEvent):
-    """A worker took the turn. This moves the version on, so the previous owner's next append conflicts."""
+    """A worker took the turn. This raises the turn's version, so the previous worker's next append conflicts."""
 
     type: ClassVar[str] = "turn_claimed"
     worker: str
@@ -39,33 +39,42 @@ class ContextAddedEvent(InternalEvent):
     user: str | None = None
     """Put before the user's message, where it stays in later turns' history."""
     message: str | None = None
-    """Stands for the user's own text, in this turn and in later history."""
+    """Replaces the user's own text, in this turn and in later history."""
 
 
 class ModelRequestEvent(InternalEvent):
-    """Durable before an attempt at a model call. The body is `patch` applied to the request that `base` names."""
+    """A model is about to be called. This is committed before each attempt, and only operators see it."""
 
     type: ClassVar[str] = "model_request"
     attempt: int
+    """Counts from 1 across the turn, summaries included."""
     digest: str
+    """The SHA-256 of the body's canonical JSON."""
     model: str = ""
+    """The model's id."""
     purpose: Purpose = "answer"
+    """`answer`, or `summary` for a call that compacts the history."""
     base: str | None = None
+    """The reference of the earlier request that `patch` applies to. None means an empty body."""
     patch: dict[str, Any] = Field(default_factory=dict)
+    """The difference between that body and this one."""
     estimated_tokens: int = 0
+    """An estimate of the prompt's size."""
     system_tokens: int = 0
+    """An estimate of the system prompt's size."""
     context_window: int = 0
+    """The model's context window, in tokens."""
 
 
 class RequestObservedEvent(InternalEvent):
-    """What left the SDK, compared with what the turn meant to send. It is agreement at handoff, not delivery."""
+    """Compares the body that the SDK sent with the one the turn logged. It does not prove that it arrived."""
 
     type: ClassVar[str] = "request_observed"
     attempt: int
     match: Match
     digest: str | None = None
     patch: dict[str, Any] | None = None
-    """From the attempt's `model_request` to the real body, where the two differ."""
+    """The difference from the attempt's `model_request` to the real body, if there is one."""
 
 
 class ModelResponseEvent(InternalEvent):

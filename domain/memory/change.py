@@ -1,4 +1,4 @@
-"""One change to an owner's memory. A user's graph has no bound, so it is no aggregate: it is the fold of these."""
+"""One change to an owner's memory. The graph is the fold of all changes; being unbounded, it is not an aggregate."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -14,7 +14,7 @@ class MemoryChange(Aggregate):
 
     @classmethod
     def direct(cls, change_id: str, owner: Owner, events: Sequence[Event]) -> Self:
-        """A change that no turn made."""
+        """A change made by a call such as `memory.remember`, and not by a turn."""
         return cls(change_id)._with(MemoryChangeOpenedEvent(**owner._asdict()), *events)
 
     @classmethod
@@ -24,7 +24,7 @@ class MemoryChange(Aggregate):
 
     @classmethod
     def consolidate(cls, change_id: str, events: Sequence[Event]) -> Self:
-        """The outcome of a scheduled change. It follows version 1, so that a second outcome conflicts."""
+        """The result of a scheduled change. It is appended at version 2, so a second result gets a conflict."""
         return cls.from_snapshot(change_id, 1, {})._with(*events)
 
     def _with(self, *events: Event) -> Self:

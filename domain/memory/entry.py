@@ -45,7 +45,7 @@ class MemoryEntry(Value):
 class MemoryHit(MemoryEntry):
     score: float
     source_id: str | None = None
-    """The entry that it was reached from; None if it came up by itself."""
+    """The linked entry through which it was found, or None if it was found directly."""
 
 
 class MemoryEdge(Value):

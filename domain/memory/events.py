@@ -16,18 +16,23 @@ class ActivationEvent(Event):
 
     type: ClassVar[str] = "activation"
     node_id: str
+    """The entry's id."""
     node_label: str
+    """The entry's label."""
     score: float
+    """How well it matched. Higher is better."""
     layer: str = "semantic"
+    """The entry's layer of memory."""
     source_node_id: str | None = None
-    """The node that it was reached from; None if it came up by itself."""
+    """The linked entry through which it was found, or None if it was found directly."""
 
 
 class MemoryExtractedEvent(Event):
-    """The model asked for these ops in a hidden block."""
+    """The model asked to change memory, in a block that is hidden from the user."""
 
     type: ClassVar[str] = "memory_extracted"
     ops: list[dict[str, Any]]
+    """The valid operations, each with a `type` and a `payload`. Secrets have been removed."""
 
 
 class ConsolidationScheduledEvent(Event):
@@ -37,7 +42,7 @@ class ConsolidationScheduledEvent(Event):
 
 
 class MemoryChangeOpenedEvent(InternalEvent):
-    """With an `operation_id`, this is the job of consolidating that turn, until `memory_consolidated`."""
+    """Opens a change. With an `operation_id`, it is a job to consolidate that turn, until `memory_consolidated`."""
 
     type: ClassVar[str] = "memory_change_opened"
     tenant_id: str
@@ -51,24 +56,32 @@ class MemoryChangeOpenedEvent(InternalEvent):
 
 
 class NodeStatement(Event):
-    """What one turn or call said of a node. It never holds what others said, so that each can be erased alone."""
+    """What one turn or call said about a node. It copies nothing from other statements, so each can be erased."""
 
     node_id: str
     label: str
+    """What kind of thing the node is, such as `Dog`."""
     layer: str
+    """`working`, `episodic`, `semantic`, `prospective` or `procedural`."""
     text: str = ""
+    """The statement as a line of text."""
     name: str | None = None
+    """The name of the thing, such as `Rex`."""
     properties: dict[str, Any] | None = None
-    """A fact's. They add to the node's while its name stays the same, and a null removes one."""
+    """A fact's properties. They are merged into the node's unless its name changes, and a null removes one."""
     alias: str | None = None
-    """The id that the model gave, where this was merged into a node with another."""
+    """The id that the model gave, if the statement was merged into a node with a different id."""
     importance: int | None = None
+    """From 1 to 10. None keeps the node's present importance."""
     at: datetime | None = None
+    """When it happened or was said."""
     due: datetime | None = None
+    """When a reminder is due."""
     operation_id: str | None = None
+    """The turn that said it, or None if it was added directly."""
     stream_id: str | None = None
     embedding: str | None = None
-    """Of `text`: signed bytes, in base64."""
+    """The embedding of `text` by `embedding_model`: signed bytes, in base64."""
     embedding_model: str | None = None
 
 
@@ -95,10 +108,13 @@ class GraphNodeRetractedEvent(Event):
 
 
 class GraphEdgeCreatedEvent(Event):
+    """The node with the id `source` was linked to the node with the id `target`."""
+
     type: ClassVar[str] = "graph_edge_created"
     source: str
     target: str
     relationship: str
+    """The kind of link, such as `follows`."""
 
 
 class MemoryConsolidatedEvent(Event):
@@ -113,7 +129,7 @@ class MemoryForgottenEvent(Event):
 
     type: ClassVar[str] = "memory_forgotten"
     digests: tuple[str, ...]
-    """Not the ids themselves, which are words of a conversation that may be erased."""
+    """Digests of the nodes' ids. An id may hold words from a conversation that is erased later."""
 
 
 EVENTS = events_in(globals())

@@ -26,9 +26,12 @@ _MOST_PROBLEMS = 20
 
 
 class ExtractionFilter:
-    """Gives the text that a user may see, and keeps the ops of the blocks that it hides.
+    """Removes `<MEMORY_EXTRACT>` and `<GRAPH_OPERATIONS>` blocks from a model's streamed text, and collects their ops.
 
-    Neither depends on how the text is cut into chunks, the time taken is linear, and no input makes it raise.
+    The results don't depend on how the text is cut into chunks. It takes linear time, and no input makes it raise.
+
+    Args:
+        max_block_bytes: A larger block is still hidden, but its ops are dropped and it is listed in `malformed`.
     """
 
     def __init__(self, max_block_bytes: int = MAX_BLOCK_BYTES) -> None:
@@ -45,7 +48,15 @@ class ExtractionFilter:
         self._rescans = 0
 
     def feed(self, text: str) -> str:
-        """The part of the text so far that is now known to be visible."""
+        """Take the next chunk of the model's text.
+
+        Args:
+            text: The chunk.
+
+        Returns:
+            The new text that the user may see. Text that might be the start of a block is held back until that is
+            known.
+        """
         shown: list[str] = []
         text, self._held, start = self._held + text, "", 0
         while start < len(text):
@@ -58,7 +69,11 @@ class ExtractionFilter:
         return "".join(shown)
 
     def flush(self) -> str:
-        """The rest, at the end of the text."""
+        """End the text. A block that is still open stays hidden.
+
+        Returns:
+            The visible text that was held back.
+        """
         shown = ""
         while self._body is not None:
             # What is held is at most half a closer, which is no part of the body.
@@ -73,7 +88,11 @@ class ExtractionFilter:
         return shown
 
     def get_extracted_ops(self) -> list[Op]:
-        """The valid ops so far, each with its `type` and `payload` under those names."""
+        """List what the blocks so far asked for.
+
+        Returns:
+            The valid ops, each with `type` and `payload`, even where the model used an alias for those keys.
+        """
         return list(self._ops)
 
     @property
@@ -82,7 +101,12 @@ class ExtractionFilter:
         return list(self._problems)
 
     def events(self) -> list[Event]:
-        """What to log: the ops, less any secrets, and the problems."""
+        """Make the events to log for this text.
+
+        Returns:
+            A `diagnostic` event for each item of `malformed`. Then, if there are ops, a `MemoryExtractedEvent` that
+            holds them without secrets.
+        """
         events: list[Event] = [DiagnosticEvent(source="memory", detail=f"Malformed: {p}") for p in self._problems]
         if self._ops:
             events.append(MemoryExtractedEvent(ops=[without_secrets(op) for op in self._ops]))
@@ -153,7 +177,10 @@ class ExtractionFilter:
         return ""
 
     def _after_missed_closer(self, body: str, closer: str) -> str:
-        """A lost quote makes the real closer look like part of a string. It is the one where the brackets balance."""
+        """Recover the text after a closing tag that an unbalanced quote made look like part of a string.
+
+        The real closing tag is taken to be the first one at which the brackets balance.
+        """
         self._rescans += 1
         depth = start = 0
         for missed in _CLOSER.finditer(body) if self._rescans <= _MOST_RESCANS else ():

@@ -32,7 +32,7 @@ class Node:
 
 
 def restate(node: Node | None, said: NodeStatement) -> Node:
-    """The node after one more statement. A fact that keeps its name keeps its properties; all else is replaced."""
+    """The node after one more statement. A fact's properties are merged if its name stays; otherwise it is replaced."""
     name, properties, text = said.name, said.properties, said.text
     if node and properties is not None and node.properties is not None and _keeps_name(node, said):
         name = name or node.name
@@ -61,7 +61,7 @@ def spell(value: Any) -> str:
 
 
 def plain(text: str) -> str:
-    """The text less the differences that don't make it another."""
+    """Normalise a text for comparison: ignore case, spacing and a final full stop or exclamation mark."""
     return " ".join(text.casefold().split()).rstrip(".!。")
 
 

@@ -17,7 +17,7 @@ DAY = 86_400_000_000
 
 _K1, _B = 0.9, 0.4
 _SUBJECT = 1.7
-"""An entry about "Ada" is worth more than one that mentions her."""
+"""The boost for an entry whose subject is a query term: one about "Ada" beats one that only mentions her."""
 _SAME_DAY, _DATE, _MEANING, _NEARBY_MEANING = 0.3, 1.3, 1.3, 0.5
 _LENGTH_POWER = 0.15
 _HOP = 0.5
@@ -109,7 +109,7 @@ class Matches:
             self.dates[posting[0]] += weight
 
     def unit(self) -> float:
-        """The best match of words, to which all else is scaled."""
+        """The best keyword score, or failing that the best date score. Other signals are scaled to it."""
         return max(self.words.values(), default=0) or max(self.dates.values(), default=1)
 
     def seeds(self, count: int) -> list[int]:
@@ -166,7 +166,8 @@ def rank(matches: Matches, traits: Mapping[int, Traits], paths: Mapping[int, lis
         if borrowed > own:
             heat = [(matches.words.get(p.seed, 0) + unit * matches.meaning.get(p.seed, 0)) * p.share for p in reached]
             sources[node] = reached[heat.index(max(heat))].via
-    for _ in range(2):  # What has no word of the query stays below the node that led to it, for each of the two hops.
+    # A node with no word of the query must rank below the node that led to it. Each pass settles one of the two hops.
+    for _ in range(2):
         for node, source in sorted(sources.items()):
             if node not in matches.words and source in scores:
                 scores[node] = min(scores[node], scores[source] * _FURTHER_IN_THREAD)
@@ -175,7 +176,7 @@ def rank(matches: Matches, traits: Mapping[int, Traits], paths: Mapping[int, lis
 
 
 def strength(traits: Traits, now: int) -> float:
-    """About 1. Importance and use raise it. Time without use lowers it, but never so far that a good match is lost."""
+    """A multiplier near 1, raised by importance and use. Disuse lowers it, but too little to hide a good match."""
     idle = max(now - max(traits.at, traits.used_at), 0)
     freshness = _FADED + (1 - _FADED) * _HALF_LIFE / (_HALF_LIFE + idle)
     return freshness * (1 + 0.05 * (traits.importance - 5)) * (1 + 0.2 * traits.uses / (traits.uses + 4))

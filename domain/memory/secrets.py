@@ -1,4 +1,4 @@
-"""What looks like a password or key. It is a net of patterns, so it errs towards dropping."""
+"""Detects passwords and keys by pattern. In doubt, it treats a text as secret."""
 
 import re
 from typing import Any
@@ -14,8 +14,8 @@ _NAMES = (
     r"|(?:api|access|auth|bearer|refresh|session|bot|github|gitlab|slack) ?tokens?|(?:client|app|api|jwt) ?secrets?"
     r"|(?:seed|recovery) ?phrases?|(?:pin|security|recovery|backup|access|door|alarm) (?:codes?|numbers?)"
 )
-_ELSEWHERE = "пароль|密码|密碼|パスワード|暗証番号|비밀번호"
-_NAME = rf"(?<![^\W_])(?:{_NAMES.replace(' ?', '[ _-]?')})(?![^\W_])|{_ELSEWHERE}"
+_NON_LATIN_NAMES = "пароль|密码|密碼|パスワード|暗証番号|비밀번호"
+_NAME = rf"(?<![^\W_])(?:{_NAMES.replace(' ?', '[ _-]?')})(?![^\W_])|{_NON_LATIN_NAMES}"
 _MENTION = re.compile(_NAME, re.IGNORECASE)
 _FIELD = re.compile(r"(?:^| )(?:secrets?|token|credentials?|pin|otp|pass|pw|authorization|ssn)(?: value)?$")
 _ONE_LONG_WORD = re.compile(r"\S{6,}")

@@ -50,7 +50,7 @@ def words(text: str) -> list[str]:
 
 
 def terms(text: str) -> list[str]:
-    """The text's words in order, stemmed, and without those that say nothing."""
+    """The text's words in order, stemmed, and without stop words."""
     found: list[str] = []
     english = Stemmer.Stemmer("english", 0)  # Cheap to make, and not safe to share between threads.
     for word in _words(_ORDINAL.sub("", _CONTRACTION.sub(" ", _fold(text)))):
@@ -78,7 +78,7 @@ def _words(folded: str) -> list[str]:
 
 def _other_terms(word: str) -> Iterator[str]:
     if _UNSPACED.match(word):
-        # With no dictionary to find the words, each pair of characters is one, and so is each that can stand alone.
+        # There is no dictionary to split words, so index each pair of characters, and each that can be a word alone.
         yield from map("".join, pairwise(word))
         yield from _SYLLABLE_WORDS.findall(word) if len(word) > 1 else word
     elif _CYRILLIC.match(word):

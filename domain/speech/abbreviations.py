@@ -3,12 +3,12 @@
 import re
 from enum import Enum, auto
 
-# These lead up to something, so a sentence goes on after them.
+# Abbreviations that come before another word, such as "Dr.", so they never end a sentence.
 _LEADING = re.compile(
     r"mrs?|ms|mx|messrs|mme|mlle|drs?|dra|prof|rev|hon|pres|gov|sen|rep|gen|col|maj|capt|lt|sgt|cpl|adm|fr|hr|sra|srta"
     r"|st|mt|e\.g|eg|i\.e|ie|cf|vs|viz|approx|ca|incl|excl|esp|resp|a\.k\.a|n\.b|p\.s|z\.b|d\.h|bzw|vgl|ggf|p\.ej"
 )
-# These may also be the last word of a sentence, or a word in their own right.
+# Abbreviations that may also be the last word of a sentence, or a word in their own right.
 _CLOSING = re.compile(
     r"etc|al|inc|ltd|co|corp|bros|jr|sr|esq|dept|univ|assn|est|ave|blvd|rd|apt|ste|nos?|nr|figs?|eqs?|vols?|ch|chap"
     r"|sec|sect|art|para|pp|eds?|ref|ver|ex|ext|tel|min|max|avg|misc|temp|oz|lbs?|ft|sq|yrs?|hrs|tsp|tbsp|ibid|usw"

@@ -32,7 +32,7 @@ class SpokenText:
         self._mid_line = False
 
     def of(self, piece: str) -> str:
-        """Empty where there is nothing to say."""
+        """The words to speak for this piece, or an empty string if there are none."""
         spoken = []
         for line in re.findall(r"[^\n]*\n|[^\n]+", piece):
             if words := _words(self._prose(line)):

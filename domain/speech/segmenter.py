@@ -20,10 +20,18 @@ _NO_BREAK_SPACES = "\u00a0\u202f"
 
 
 class SentenceSegmenter:
-    """Cuts at sentence and line ends once a segment has `min_bytes` of UTF-8, and never lets one pass `max_chars`.
+    """Cuts a streamed text at the ends of sentences and lines, such as for speech.
 
-    The segments add up to the text. They are the same however it is chunked, because each character is judged
-    alone, by those before it. The least length is in bytes so that denser scripts need fewer characters.
+    Joined together, the segments equal the text. They don't depend on how it is cut into chunks, because each decision
+    looks only at one character and those before it.
+
+    Args:
+        min_bytes: A shorter sentence is joined to the next. It counts UTF-8 bytes, so that denser scripts need fewer
+            characters.
+        max_chars: A longer sentence is cut, at a pause or between words if possible.
+
+    Raises:
+        InvalidInputError: `max_chars` is below 1, or `min_bytes` is not from 0 to `max_chars`.
     """
 
     def __init__(self, *, min_bytes: int = 30, max_chars: int = LONGEST_SEGMENT) -> None:
@@ -38,14 +46,25 @@ class SentenceSegmenter:
         self._ready: list[str] = []
 
     def feed(self, text: str) -> list[str]:
-        """Take the next chunk, and give the segments that it completes."""
+        """Take the next chunk of the text.
+
+        Args:
+            text: The chunk.
+
+        Returns:
+            The segments that it completes, which may be none.
+        """
         for char in text:
             self._take(char)
         ready, self._ready = self._ready, []
         return ready
 
     def flush(self) -> list[str]:
-        """Give what is left, and be ready for a new text."""
+        """End the text, and get ready for a new one.
+
+        Returns:
+            What is left as one segment, or an empty list.
+        """
         rest, self._text = self._text, ""
         self._undecided, self._open_quotes = False, 0
         return [rest] if rest else []
@@ -94,7 +113,7 @@ class SentenceSegmenter:
         gaps = [
             end
             for end in range(len(text), 0, -1)
-            if text[end - 1] in _WIDE_PAUSES or (_is_gap(text[end - 1]) and not _is_held(text[: end - 1]))
+            if text[end - 1] in _WIDE_PAUSES or (_is_gap(text[end - 1]) and not _ends_in_abbreviation(text[: end - 1]))
         ]
         for end in gaps:
             if end > len(text) // 2 and text[:end].rstrip().endswith(tuple(",;:—" + _WIDE_PAUSES)):
@@ -128,8 +147,8 @@ def _ending(text: str, *, unpunctuated: Ending) -> Ending:
     return Ending.MAYBE if trails_off or (quoted and stops != ".") else Ending.YES
 
 
-def _is_held(text: str) -> bool:
-    """The text ends in an abbreviation, which belongs with the next word."""
+def _ends_in_abbreviation(text: str) -> bool:
+    """If so, the text should not be cut before the next word."""
     return text.endswith(".") and full_stop_after(text[:-1]) is not Ending.YES
 
 

@@ -29,7 +29,7 @@ class Change(Value):
 class RemoteStep(Value):
     id: int
     digest: str
-    """Of the definition that was sent. A step is sent again when its own differs."""
+    """The digest of the definition that was sent. The step is sent again when its digest changes."""
 
 
 class Link(Value):
@@ -42,7 +42,7 @@ class Link(Value):
 
 
 class StrategyOpenedEvent(Event):
-    """A fork's has the content that it starts from, so that it outlives the parent."""
+    """Opens a strategy. For a fork it holds a copy of the parent's graph, which survives erasing the parent."""
 
     type: ClassVar[str] = "strategy_opened"
     tenant_id: str
@@ -115,7 +115,7 @@ class StrategyLinkedEvent(Event):
 
 
 class StrategyMarkedEvent(Event):
-    """Undo leaves these alone. None means unchanged."""
+    """Sets the title and flags, which undo does not affect. None leaves a field unchanged."""
 
     type: ClassVar[str] = "strategy_marked"
     title: str | None = None
@@ -125,7 +125,7 @@ class StrategyMarkedEvent(Event):
 
 
 class ExperimentRecordedEvent(Event):
-    """One that evaluates a conversation's strategy is exported and erased with that conversation."""
+    """Records an experiment. If it has a `conversation_id`, it is exported and erased with that conversation."""
 
     type: ClassVar[str] = "experiment_recorded"
     tenant_id: str

@@ -17,7 +17,11 @@ _LONGEST_PYTHON_LITERAL = 256 * 1024
 
 
 class EventExtractor(Protocol):
-    """Gives one `{"type", "data"}` event for a tool's result, or None. It may leave `get_graph` out."""
+    """A function that derives a client's event from a tool's result.
+
+    It takes the result as a mapping, and optionally the keyword `get_graph`. It returns `{"type": ..., "data": ...}`,
+    or None for no event.
+    """
 
     def __call__(self, result: Result, /, *, get_graph: GetGraph | None = None) -> ProtocolEvent | None: ...
 
@@ -28,9 +32,18 @@ AnyExtractor = EventExtractor | Callable[[Result], ProtocolEvent | None]
 def tool_result_to_events(
     result: Any, *, get_graph: GetGraph | None = None, extractors: Iterable[AnyExtractor] = ()
 ) -> list[ProtocolEvent]:
-    """The events for a result, which is an object or its text: the built-in ones, then those of `extractors`.
+    """Derive the protocol's events from a tool's result.
 
-    A result that failed gives none of the built-in events that would change a client's graph.
+    A failed result gives none of the built-in events that would change a client's graph. An extractor's exception is
+    not caught.
+
+    Args:
+        result: A mapping, or its text as JSON or a Python literal. Anything else gives no events.
+        get_graph: Takes a graph's id, and gives its snapshot or any object with `steps`, or None.
+        extractors: Your own `EventExtractor` functions.
+
+    Returns:
+        `{"type": ..., "data": ...}` for each event: the built-in ones, then those of `extractors`.
     """
     parsed = parse_result(result)
     if parsed is None:
@@ -75,7 +88,7 @@ def has_failed(result: Result) -> bool:
 
 
 def has_built_in_events(result: Result) -> bool:
-    """A quick test, since most results are of no interest."""
+    """Whether a built-in rule might match. This quick test rules out most results."""
     return any(key in result for key in _TRIGGERS)
 
 

@@ -24,7 +24,7 @@ class Step(Value):
 
     id: str
     rank: int = 0
-    """Its place in the order of creation, which an undone delete gives back."""
+    """Its place in the order of creation. Undoing a delete restores it to that place."""
     display_name: str = ""
     record_type: str | None = None
     search_name: str | None = None
@@ -97,7 +97,7 @@ class Graph:
         return self.steps[self.roots[-1]].record_type if self.roots else None
 
     def output(self) -> str:
-        """`root`, for what can't do without one."""
+        """The only root. Raises `InvalidStrategyError` if there is none, or more than one."""
         if not self.steps:
             raise InvalidStrategyError("The strategy has no steps. Create one first.")
         if self.root is None:
@@ -128,7 +128,7 @@ class Graph:
         return order[::-1]
 
     def check_inputs(self, primary: str | None, secondary: str | None, *, has_operator: bool) -> None:
-        """Whether a new step may consume these."""
+        """Raise unless a new step may take these as its inputs."""
         inputs = [self[step_id].id for step_id in (primary, secondary) if step_id]
         _check_arity(primary, secondary, has_operator)
         for step_id in inputs:

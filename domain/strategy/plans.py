@@ -19,7 +19,7 @@ _SIDES = ("primary", "secondary")
 
 
 class Draft(NamedTuple):
-    """A forest that keeps the rules."""
+    """A graph that was read from outside and has passed `Graph.check`."""
 
     steps: list[Step]
     name: str | None = None
@@ -104,7 +104,7 @@ def _step(node: Mapping[str, Any], document: Mapping[str, Any], primary: Any, se
         raise InvalidStrategyError(f"Step {quoted(node['id'])} is malformed: {faults(error)}.") from None
     except ValueError:
         raise InvalidStrategyError(f"Step {quoted(node['id'])} holds a value that is not JSON.") from None
-    # A label that was only shown, and has come back unchanged, stays derived.
+    # Clients send back the default label that they were shown. Don't store that as a name.
     derived = step.display_name.strip() in ("", step.search_name or step.operator)
     return step.model_copy(update={"display_name": ""}) if derived else step
 

@@ -10,9 +10,13 @@ _DEEPEST = 64
 
 
 def parse_selected_nodes(message: str) -> tuple[dict[str, Any] | None, str]:
-    """Split a message whose first line is `__NODE__` and a JSON object into that object and the trimmed text.
+    """Split the selected steps off a message whose first line is `__NODE__` and a JSON object.
 
-    Any other message has no selection, and comes back unchanged.
+    Args:
+        message: What the client sent.
+
+    Returns:
+        The object and the rest of the message, trimmed. For any other message, None and the message unchanged.
     """
     if not message.startswith(PREFIX):
         return None, message

@@ -25,12 +25,12 @@ _NAMESPACE = uuid.UUID("8b0c4c1e-52a7-4f0b-9a55-6d1f3c0e7a41")
 
 
 def strategy_id_of(conversation_id: str) -> str:
-    """Derived, so that two writers who both open a conversation's strategy conflict."""
+    """The id is derived from the conversation's, so two writers that both open its strategy get a conflict."""
     return str(uuid.uuid5(_NAMESPACE, conversation_id))
 
 
 class Strategy(Aggregate):
-    """An edit that would change nothing emits nothing."""
+    """A conversation's graph, with its undo stack. An edit that would change nothing emits no event."""
 
     kind = "strategy"
 
@@ -70,11 +70,11 @@ class Strategy(Aggregate):
         self.state = StrategyState()
         self.serial = 0
         self.undos: list[Change] = []
-        """What takes back each of the latest edits, oldest first."""
+        """The inverse of each recent edit, oldest first."""
         self.erased = False
 
     def restore(self, earlier: StrategyState | None) -> None:
-        """Bring back an earlier graph, as one edit that can be undone. None stands for the time before it had one."""
+        """Bring back an earlier graph, as one edit that can be undone. None restores the empty graph."""
         now = self.state
         earlier = earlier or StrategyState(heading=Heading(site_id=now.heading.site_id))
         removed = [step_id for step_id in now.steps if step_id not in earlier.steps]
@@ -132,7 +132,7 @@ class Strategy(Aggregate):
         return doomed
 
     def rename(self, name: str | None = None, description: str | None = None) -> None:
-        self._edit(events.StrategyRenamedEvent, heading=self._headed(name, description))
+        self._edit(events.StrategyRenamedEvent, heading=self._heading_with(name, description))
 
     def clear(self) -> None:
         heading = Heading(site_id=self.state.heading.site_id)
@@ -148,8 +148,8 @@ class Strategy(Aggregate):
         ]
         kept = {step.id for step in steps}
         removed = [step_id for step_id in known if step_id not in kept]
-        # A name that was only shown, and has come back unchanged, stays derived.
-        heading = self._headed(None if name == self.state.name else name, description)
+        # Clients send back the derived name that they were shown. Don't store that as a chosen name.
+        heading = self._heading_with(None if name == self.state.name else name, description)
         heading = heading.model_copy(update={"site_id": site_id})
         self._edit(events.GraphReplacedEvent, put=put, removed=removed, heading=heading, most_steps=most_steps)
 
@@ -193,7 +193,7 @@ class Strategy(Aggregate):
             serial += 1
         return steps
 
-    def _headed(self, name: str | None, description: str | None) -> Heading:
+    def _heading_with(self, name: str | None, description: str | None) -> Heading:
         heading = self.state.heading
         return Heading(
             name=heading.name if name is None else checked_name(name),

@@ -50,7 +50,7 @@ def snapshot_view(state: StrategyState) -> dict[str, Any]:
 
 
 def plan_view(state: StrategyState) -> dict[str, Any] | None:
-    """Only a complete graph has a plan: one of several roots would pass for the whole."""
+    """The graph as a nested plan. None unless it has exactly one root, since a plan would leave the others out."""
     graph = state.graph
     if graph.root is None:
         return None

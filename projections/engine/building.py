@@ -12,13 +12,15 @@ from turnlog.projections.engine.sweeping import BEAT_SECONDS
 from turnlog.projections.ports import Database, Projector
 
 Progress = Callable[[int, int], object]
-"""Told the position reached, and the position to reach."""
+"""Called with the position reached and the position to reach."""
 
 LANE = "building"
 _MOST_RESTARTS = 5
 
 
 class Builder:
+    """Fills a new generation for each projector. Call its blocking methods through `engine.call`, in `LANE`."""
+
     def __init__(self, engine: ProjectionEngine) -> None:
         self._engine = engine
         self._database: Database = engine.database
@@ -26,7 +28,7 @@ class Builder:
         self.folds: list[Fold] = []
 
     async def fill(self, folds: Collection[Fold], until: int, progress: Progress | None = None) -> None:
-        """Bring each to `until`, or to the event on which it fails."""
+        """Advance each fold to `until`, or to the event on which it fails."""
         more = True
         while more:
             more = await self._engine.call(self._step, folds, until, lane=LANE)
@@ -38,7 +40,7 @@ class Builder:
             self.folds.append(Fold(self._database, projector, generations.begin(self._database, projector)))
 
     def recover(self, fold: Fold) -> None:
-        """Go on after the database lost a commit, or start again if the generation was taken for dead and dropped."""
+        """Resume from the stored position after a lost commit, or start again if a sweep dropped the generation."""
         self._restarts += 1
         if self._restarts > _MOST_RESTARTS * len(self.folds):
             raise ConflictError(f"Other processes kept dropping the new tables of {fold.projector.name}. Try again.")
@@ -47,17 +49,18 @@ class Builder:
         fold.resume(stored or generations.begin(self._database, fold.projector))
 
     def discard(self) -> None:
-        """Drop what was not swapped in, and what was swapped out."""
+        """Drop the new generations that were not swapped in, and the old ones that were replaced."""
         for fold in self.folds:
             generations.retire(self._database, fold.generation)
         generations.drop_retired(self._database)
 
-    async def show_life(self) -> None:
+    async def heartbeat(self) -> None:
+        """Keep marking the generations as alive, so that no sweep drops them."""
         while True:
             await asyncio.sleep(BEAT_SECONDS)
             ids = [fold.generation.id for fold in self.folds]
-            with contextlib.suppress(TurnlogError):  # The work itself will meet the same trouble, and report it.
-                await self._engine.call(generations.show_life, self._database, ids, lane="beat")
+            with contextlib.suppress(TurnlogError):  # `fill` will hit the same error, and report it.
+                await self._engine.call(generations.heartbeat, self._database, ids, lane="beat")
 
     def _step(self, folds: Collection[Fold], until: int) -> bool:
         for fold in folds:
@@ -69,11 +72,11 @@ class Builder:
 @contextlib.asynccontextmanager
 async def building(engine: ProjectionEngine, projectors: Sequence[Projector]) -> AsyncIterator[Builder]:
     builder = Builder(engine)
-    beating = asyncio.create_task(builder.show_life())
+    heartbeat = asyncio.create_task(builder.heartbeat())
     try:
         await engine.call(builder.begin, projectors, lane=LANE)
         yield builder
     finally:
-        beating.cancel()
-        with contextlib.suppress(TurnlogError):  # A later sweep drops them.
+        heartbeat.cancel()
+        with contextlib.suppress(TurnlogError):  # If this fails, a later sweep drops the tables.
             await engine.call(builder.discard, lane=LANE)

@@ -1,4 +1,4 @@
-"""Comparing two generations' tables in constant memory, though they are read at different moments."""
+"""Comparing two generations' tables by digest, which takes constant memory and lets each be read at its own time."""
 
 import hashlib
 from collections import Counter
@@ -14,7 +14,7 @@ _ROWS_A_READ = 200
 
 @dataclass
 class Digest:
-    """A table's rows, in any order. Each goes by its hash into one of many sums, to help find one that differs."""
+    """A checksum of a table that ignores row order. Row hashes are summed in buckets, to locate a differing row."""
 
     rows: int = 0
     sums: list[int] = field(default_factory=lambda: [0] * _BUCKETS)

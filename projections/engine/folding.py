@@ -1,4 +1,4 @@
-"""Moving generations along the log, a page at a time. Live updates, rebuilds and checks all come through here."""
+"""Advancing generations through the log, a page at a time. Live updates, rebuilds and checks all use this."""
 
 import time
 from collections.abc import Collection, Sequence
@@ -13,9 +13,12 @@ from turnlog.projections.ports import Database, Projector
 
 _SMALLEST_PAGE, _FIRST_PAGE, _LARGEST_PAGE = 50, 500, 4_000
 _TRANSACTION_SECONDS = 0.4
-"""What a page's transaction aims to stay under."""
+"""The page size adapts to keep a page's transaction shorter than this."""
 _SQLITE_CPU_SECONDS = 0.04
-"""Less on SQLite, where turns can't commit meanwhile. By the clock, a busy machine would get the costliest pages."""
+"""A tighter limit for SQLite, where turns can't commit during the transaction.
+
+It counts CPU time, since by wall time a busy machine would get the smallest pages, which cost the most per event.
+"""
 _LONGEST_ERROR = 500
 
 
@@ -26,39 +29,43 @@ class ProjectorError(TurnlogError):
 
 
 class SkipMark(NamedTuple):
-    """What one process knows: a generation that stands at `stored` needs nothing up to `clear`."""
+    """Records in memory that the events from position `stored` to `skipped_to` are of no type that the projector needs.
+
+    Skipping them writes nothing, so only this process knows that the generation is further than its stored position.
+    """
 
     generation_id: str = ""
     stored: int = 0
-    clear: int = 0
+    skipped_to: int = 0
 
-    def of(self, generation: Generation) -> int:
-        """How far it has come. A crash of the database may have undone commits, which are not durable."""
-        holds = generation.id == self.generation_id and generation.position >= self.stored
-        return max(generation.position, self.clear if holds else 0)
+    def position_of(self, generation: Generation) -> int:
+        """The generation's real position. The mark is void if a database crash undid commits from before `stored`."""
+        valid = generation.id == self.generation_id and generation.position >= self.stored
+        return max(generation.position, self.skipped_to if valid else 0)
 
 
 class Fold:
-    """A projector at work on one generation."""
+    """One projector's progress in applying the log to one generation."""
 
     def __init__(self, database: Database, projector: Projector, generation: Generation) -> None:
         self.database = database
         self.projector = projector
         self.generation = generation
-        """Its row, as last read or written."""
+        """Its catalog row, as last read or written."""
         self.position = generation.position
-        """Ahead of the stored one where the events between are none of its concern."""
+        """Ahead of the stored position when the events in between were skipped."""
         self.page_size = _FIRST_PAGE
         self.idle = False
-        """The last page held nothing for it."""
+        """The last page had no event for this projector."""
         self.worker: str | None = None
-        """Set to claim the generation with the next commit."""
+        """If set, the next commit claims the generation for this worker."""
         self.overtaken = False
-        """Someone else moved or retired the generation."""
+        """Another process advanced or retired the generation, so the last commit was refused."""
         self.failure: BaseException | None = None
 
     @property
     def going(self) -> bool:
+        """Whether it can continue: it has neither failed nor been overtaken."""
         return not self.overtaken and self.failure is None
 
     @property
@@ -67,16 +74,20 @@ class Fold:
 
     @property
     def trouble(self) -> str:
+        """The error message for a projector that has failed."""
         stopped = self.generation
         return f"The projector {stopped.name} stopped at position {stopped.failed_at}, {stopped.error}"
 
     def resume(self, generation: Generation) -> None:
-        """Go on from the stored row, and try again what failed."""
-        self.generation, self.position = generation, self.skip_mark.of(generation)
+        """Continue from the stored row. An event that failed will be tried again."""
+        self.generation, self.position = generation, self.skip_mark.position_of(generation)
         self.overtaken, self.failure = False, None
 
     def take(self, events: Sequence[Logged], through: int) -> None:
-        """Fold `events`, which are all that it needs up to `through`."""
+        """Apply `events`, which are all that the projector needs up to position `through`.
+
+        If the projector raises, bisect the page to commit everything before the event at fault, and stop there.
+        """
         self.idle = not events
         if not events:
             self.position = through
@@ -84,7 +95,7 @@ class Fold:
         try:
             self._commit(events, through)
         except UnavailableError:
-            self.page_size = _SMALLEST_PAGE  # PostgreSQL ends a transaction that keeps it waiting.
+            self.page_size = _SMALLEST_PAGE  # PostgreSQL may have ended the transaction for idling too long.
             raise
         except Exception as error:
             if len(events) == 1:
@@ -97,11 +108,12 @@ class Fold:
                 self.take(events[half:], through)
 
     def save(self) -> None:
-        """Store a position that has moved without a write."""
+        """Store the position, if skipped events have moved it past the stored one."""
         if self.going and self.position > self.generation.position:
             self._commit((), self.position)
 
     def stop(self, position: int, event: str, error: Exception) -> None:
+        """Record that the projector failed on the event at `position`."""
         message = scrub(f"{event}: {type(error).__name__}: {error}")[:_LONGEST_ERROR]
         if (self.generation.failed_at, self.generation.error) != (position, message):
             self._commit((), position - 1, message)
@@ -119,7 +131,7 @@ class Fold:
         )
         with self.database.writing(durable=False) as sql:
             began, cpu = time.monotonic(), time.thread_time()
-            # First, so that the row's lock keeps every other process out of these tables.
+            # Update the catalog row first: its lock keeps other processes from writing to these tables.
             if not sql.execute(
                 "UPDATE {projections} SET position = ?, worker = ?, beat = ?, error = ?, failed_at = ?"
                 " WHERE id = ? AND position = ? AND state != 'retired'",
@@ -129,28 +141,28 @@ class Fold:
                 return
             if events:
                 self.projector.apply(before.view(sql), events)
-            share = (time.monotonic() - began) / _TRANSACTION_SECONDS
+            budget_used = (time.monotonic() - began) / _TRANSACTION_SECONDS
             if sql.dialect == "sqlite":
-                share = max(share, (time.thread_time() - cpu) / _SQLITE_CPU_SECONDS)
+                budget_used = max(budget_used, (time.thread_time() - cpu) / _SQLITE_CPU_SECONDS)
         self.generation, self.position = after, through
-        if share > 1:
+        if budget_used > 1:
             self.page_size = max(self.page_size * 2 // 3, _SMALLEST_PAGE)
-        elif events and share < 0.5:
+        elif events and budget_used < 0.5:
             self.page_size = min(self.page_size * 3 // 2, _LARGEST_PAGE)
 
 
 class SharedPage(NamedTuple):
-    """A part of the log, read once for several projectors that each fold it in a thread of their own."""
+    """A page of the log that is read once for several projectors, each of which folds it in its own thread."""
 
     after: int
     through: int
     events: list[Logged]
 
     def feed(self, fold: Fold) -> bool:
-        """Give it one page. False where it stands elsewhere."""
+        """Apply up to `fold.page_size` of the events. Returns False if the fold's position is outside this page."""
         if not self.after <= fold.position < self.through:
             return False
-        events, size = _share(fold, self.events), fold.page_size
+        events, size = _events_for(fold, self.events), fold.page_size
         fold.take(events[:size], events[size].position - 1 if len(events) > size else self.through)
         return True
 
@@ -158,11 +170,11 @@ class SharedPage(NamedTuple):
 def read_shared_page(
     database: Database, projectors: Collection[Projector], after: int, until: int
 ) -> SharedPage | None:
-    """None where it holds an event that can't be read, which each projector must then meet by itself."""
+    """Returns None if an event can't be read. Each projector then reads alone, and fails only if it needs that one."""
     events: list[Logged] = []
     through = after
     try:
-        for _ in range(2):  # Only a second, empty page shows that the first was all.
+        for _ in range(2):  # A page may be cut short, so only an empty one proves that the range is done.
             page = database.page(through, until, limit=_LARGEST_PAGE, types=_types(projectors))
             events += page
             through = page[-1].position if page else until
@@ -174,7 +186,7 @@ def read_shared_page(
 
 
 def step(folds: Collection[Fold], until: int) -> bool:
-    """Read one page for all the folds that are short of `until`, and say whether any still is."""
+    """Read and apply one page for all the folds that are behind `until`. Returns whether any is still behind."""
     behind = _behind(folds, until)
     if not behind:
         return False
@@ -184,12 +196,12 @@ def step(folds: Collection[Fold], until: int) -> bool:
         page = behind[0].database.page(after, until, limit=limit, types=_types([fold.projector for fold in behind]))
     except StoreError:
         for fold in behind:
-            _creep(fold, until, limit)
+            _step_to_unreadable(fold, until, limit)
     else:
         through = page[-1].position if page else until
         for fold in behind:
             if fold.position < through:
-                fold.take(page if len(behind) == 1 else _share(fold, page), through)
+                fold.take(page if len(behind) == 1 else _events_for(fold, page), through)
     return bool(_behind(folds, until))
 
 
@@ -202,13 +214,13 @@ def _types(projectors: Collection[Projector]) -> frozenset[str] | None:
     return None if None in wanted else frozenset().union(*(types or () for types in wanted))
 
 
-def _share(fold: Fold, page: list[Logged]) -> list[Logged]:
+def _events_for(fold: Fold, page: list[Logged]) -> list[Logged]:
     types, after = fold.projector.types, fold.position
     return [logged for logged in page if (types is None or logged.event.type in types) and logged.position > after]
 
 
-def _creep(fold: Fold, until: int, limit: int) -> None:
-    """A page holds an event that can't be read. Go up to it, and stop there only if this projector needs it."""
+def _step_to_unreadable(fold: Fold, until: int, limit: int) -> None:
+    """Advance towards an unreadable event in smaller pages. Fail on it only if this projector needs its type."""
     while fold.going:
         try:
             page = fold.database.page(fold.position, until, limit=limit, types=fold.projector.types)

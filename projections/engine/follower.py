@@ -1,4 +1,4 @@
-"""One projector's live generation, as one process sees it. Every call blocks."""
+"""Reads and advances one projector's live generation in this process. Every call blocks."""
 
 import time
 from collections.abc import Callable
@@ -14,9 +14,9 @@ from turnlog.projections.ports import Database, Projector, Sql
 T = TypeVar("T")
 
 _SAVE_SECONDS = 2.0
-"""How often a position is stored that moved only past other projectors' events."""
+"""How often to store a position that has moved only by skipping events."""
 FAILOVER_SECONDS = 5.0
-"""How long another worker's projector may stand still behind the log before this one takes it."""
+"""How long another worker's projector may be stalled behind the log before this worker takes it over."""
 _RETRY_SECONDS = 10.0
 
 
@@ -28,34 +28,35 @@ class Follower:
         self.fold: Fold | None = None
         self._skip_mark = SkipMark()
         self._saved = time.monotonic()
-        self._standstill: tuple[Generation, float] | None = None
+        self._stalled: tuple[Generation, float] | None = None
+        """The catalog row of a failed or another worker's generation, and since when it has not changed."""
 
     def read(self, head: int, read: Callable[[Sql], T]) -> tuple[T] | None:
-        """Call `read` if the tables hold everything up to `head`."""
-        if self._skip_mark == SkipMark():  # The catalog itself may not be there yet.
+        """Call `read` and return its result in a tuple, or return None if the tables are behind `head`."""
+        if self._skip_mark == SkipMark():  # Before the first `advance`, the catalog may not exist.
             return None
         generation = None
         try:
             with self.database.reading() as sql:
                 generation = generations.live(sql, self.projector.name, self.shape)
-                if generation is None or self._skip_mark.of(generation) < head:
+                if generation is None or self._skip_mark.position_of(generation) < head:
                     return None
                 return (read(generation.view(sql)),)
         except UnavailableError:
             raise
         except Exception:
-            # On PostgreSQL, a swap may drop the tables from under a transaction that has not touched them yet.
+            # On PostgreSQL, a rebuild can drop the old tables after this transaction began but before it read them.
             if generation is None or generations.ensure_live(self.database, self.projector).id != generation.id:
                 self._skip_mark = SkipMark()
                 return None
             raise
 
     def advance(self, until: int, worker: str | None, shared_page: SharedPage | None) -> bool:
-        """Fold up to one page, and say whether there is more to do. A `worker` claims the projector."""
+        """Fold at most one page, and return whether there is more. A `worker` claims the generation."""
         fold = self._resumed()
         fold.worker = worker
         more = (fold.going and fold.position < until) if shared_page and shared_page.feed(fold) else step([fold], until)
-        if not more and self._is_unsaved():
+        if not more and self._is_save_due():
             fold.save()
             self._saved = time.monotonic()
         if fold.failure and generations.ensure_live(self.database, self.projector).id != fold.generation.id:
@@ -64,25 +65,25 @@ class Follower:
         return more or fold.overtaken
 
     def position(self, stored: Generation | None) -> int:
-        return self._skip_mark.of(stored) if stored else 0
+        return self._skip_mark.position_of(stored) if stored else 0
 
     def is_due(self, stored: Generation | None, head: int, worker: str) -> bool:
-        """Whether this worker's background loop is to advance it now."""
+        """Whether this worker's background loop should advance the projector now."""
         if stored is not None and stored.position >= head:
-            self._standstill = None
+            self._stalled = None
             return False
         if stored is None:
             return head > 0
         if stored.error is None and stored.worker in (None, worker):
-            return self._skip_mark.of(stored) < head or self._is_unsaved()
-        if self._standstill is None or self._standstill[0] != stored:
-            self._standstill = (stored, time.monotonic())
-        if time.monotonic() - self._standstill[1] < (_RETRY_SECONDS if stored.error else FAILOVER_SECONDS):
+            return self._skip_mark.position_of(stored) < head or self._is_save_due()
+        if self._stalled is None or self._stalled[0] != stored:
+            self._stalled = (stored, time.monotonic())
+        if time.monotonic() - self._stalled[1] < (_RETRY_SECONDS if stored.error else FAILOVER_SECONDS):
             return False
-        self._standstill = None
+        self._stalled = None
         return True
 
-    def _is_unsaved(self) -> bool:
+    def _is_save_due(self) -> bool:
         return time.monotonic() - self._saved > _SAVE_SECONDS
 
     def _resumed(self) -> Fold:

@@ -1,7 +1,8 @@
 """The catalog of read models. A *generation* is one set of a projector's tables, with its position in the log.
 
 Queries read the `live` one. A rebuild fills a `building` one, and what it replaces is `retired` until it is dropped.
-Each *shape* of a projector has its own live generation, so releases that overlap in a deploy leave each other alone.
+A projector's *shape* is a hash of its definition. Each shape has its own live generation, so two releases that overlap
+in a deploy don't write to each other's tables.
 """
 
 import hashlib
@@ -36,12 +37,13 @@ class Generation(NamedTuple):
     shape: str
     state: State
     tables: str
+    """The tables' names, as JSON."""
     types: str
-    """Like `tables`, JSON: kept so that a process without the projector's code can report on it and clean up."""
+    """The event types, as JSON. With `tables`, it lets a process that lacks the projector report on it and drop it."""
     position: int
     worker: str | None
     beat: int
-    """When it last showed life, in microseconds."""
+    """The last heartbeat or commit, in microseconds since 1970."""
     error: str | None = None
     failed_at: int | None = None
 
@@ -55,6 +57,7 @@ class Generation(NamedTuple):
         return types
 
     def view(self, sql: Sql) -> Sql:
+        """The same transaction, in which each `{name}` is this generation's table."""
         return sql.renamed(self.table_names)
 
 
@@ -96,7 +99,7 @@ def _all_text(items: Collection[object]) -> bool:
 
 
 def shape_of(projector: Projector) -> str:
-    """Changes with the version, and with the tables or types of a projector whose version was forgotten."""
+    """A hash of the version, tables and event types, so that a change rebuilds even if `version` was not raised."""
     tables = sorted((name, table.columns.split(), table.indexes) for name, table in projector.tables.items())
     return hashlib.sha256(json.dumps([projector.version, tables, _types(projector)]).encode()).hexdigest()[:16]
 
@@ -120,25 +123,25 @@ def live(sql: Sql, name: str, shape: str) -> Generation | None:
 
 
 def survey(database: Database) -> list[Generation]:
-    """All generations, without making the catalog where there is none."""
+    """All generations. It does not create the catalog if there is none."""
     with database.reading() as sql:
         return every(sql) if _exists(sql, "projections") else []
 
 
 def ensure_live(database: Database, projector: Projector) -> Generation:
-    """The live generation, made empty where there is none or where someone has dropped its tables."""
+    """The live generation. An empty one is created if there is none, or if someone has dropped its tables."""
 
-    def whole(sql: Sql) -> Generation | None:
+    def intact(sql: Sql) -> Generation | None:
         found = live(sql, projector.name, shape_of(projector)) if _exists(sql, "projections") else None
         return found if found and all(_exists(sql, table) for table in found.table_names.values()) else None
 
     with database.reading() as sql:
-        found = whole(sql)
+        found = intact(sql)
     if found:
         return found
     with database.writing(durable=False) as sql:
         _lock(sql)
-        return whole(sql) or _promote(sql, _create(sql, projector))
+        return intact(sql) or _promote(sql, _create(sql, projector))
 
 
 def begin(database: Database, projector: Projector) -> Generation:
@@ -148,7 +151,7 @@ def begin(database: Database, projector: Projector) -> Generation:
 
 
 def swap(database: Database, generation_id: str) -> bool:
-    """Make a building generation the live one. False where it has been taken for dead."""
+    """Make a building generation the live one. Returns False if a sweep has retired it."""
     with database.writing() as sql:
         _lock(sql)
         found = by_id(sql, generation_id)
@@ -157,19 +160,19 @@ def swap(database: Database, generation_id: str) -> bool:
         return found is not None
 
 
-def show_life(database: Database, generation_ids: Collection[str]) -> None:
+def heartbeat(database: Database, generation_ids: Collection[str]) -> None:
     for generation_id in generation_ids:
         with database.writing(durable=False) as sql:
             sql.execute("UPDATE {projections} SET beat = ? WHERE id = ?", [now(), generation_id])
 
 
-def retire(database: Database, generation: Generation, *, if_still: bool = False) -> None:
-    """With `if_still`, only where it has shown no life since `generation` was read."""
+def retire(database: Database, generation: Generation, *, if_idle: bool = False) -> None:
+    """Mark a generation to be dropped. With `if_idle`, only if it has had no heartbeat since it was read."""
     with database.writing(durable=False) as sql:
         _lock(sql)
         sql.execute(
-            "UPDATE {projections} SET state = 'retired' WHERE id = ? AND state = ?" + " AND beat = ?" * if_still,
-            [generation.id, generation.state, *[generation.beat] * if_still],
+            "UPDATE {projections} SET state = 'retired' WHERE id = ? AND state = ?" + " AND beat = ?" * if_idle,
+            [generation.id, generation.state, *[generation.beat] * if_idle],
         )
 
 
@@ -179,7 +182,7 @@ def drop_retired(database: Database) -> None:
             continue
         for table in generation.table_names.values():
             while _delete_some(database, table):
-                time.sleep(0.005)  # Writers in other processes poll for the lock.
+                time.sleep(0.005)  # Writers in other processes poll for the lock, so leave them a gap.
         with database.writing(durable=False) as sql:
             _lock(sql)
             for table in reversed(generation.table_names.values()):
@@ -203,7 +206,7 @@ def _exists(sql: Sql, table: str) -> bool:
 
 
 def _lock(sql: Sql) -> None:
-    """One change to the catalog at a time. On SQLite every writing transaction is alone already."""
+    """Serialise changes to the catalog, and create it if need be. SQLite already serialises its writers."""
     if sql.dialect == "postgresql":
         sql.rows(f"SELECT pg_advisory_xact_lock({_CATALOG_LOCK})")
     sql.execute(_CATALOG)

@@ -18,7 +18,7 @@ from turnlog.projections.ports import Database, Projector, Sql
 T = TypeVar("T")
 
 TICK_SECONDS = 0.5
-"""Queries never wait for a tick, so a long one costs nothing and makes large batches."""
+"""A query advances its projector itself, so a long tick delays no query and makes larger batches."""
 _SWEEP_SECONDS = 60.0
 _QUERY_THREADS = 4
 
@@ -45,10 +45,11 @@ class ProjectionEngine:
         self._followers[projector.name] = Follower(self.database, projector)
 
     def projectors(self, names: Iterable[str] = ()) -> list[Projector]:
-        """Those that are named, or all."""
+        """The named projectors, or all if no name is given."""
         return [self._follower(name).projector for name in dict.fromkeys(names) or self._followers]
 
     async def query(self, name: str, read: Callable[[Sql], T]) -> T:
+        """Call `read` on tables that have caught up with the log, advancing them first if they are behind."""
         follower = self._follower(name)
         deadline = time.monotonic() + self._lag_seconds
 
@@ -58,7 +59,7 @@ class ProjectionEngine:
 
         head, found = await self.call(first_try)
         while found is None:
-            joined = name in self._advances
+            already_running = name in self._advances
             advance = self._advance(follower, head)
             if not (await asyncio.wait([advance], timeout=max(deadline - time.monotonic(), 0)))[0]:
                 raise ProjectionLagError(
@@ -66,15 +67,15 @@ class ProjectionEngine:
                 )
             found = await self.call(follower.read, head, read)
             error = advance.result()
-            if found is None and error is not None and not joined:
+            if found is None and error is not None and not already_running:
                 if isinstance(error, ProjectorError):
-                    # The projector's own message may quote any user's event.
+                    # Hide the projector's own message, which may quote another user's event.
                     raise ProjectionLagError(f"The read model {name} has stopped. See why with: turnlog status")
                 raise error
         return found[0]
 
     async def catch_up(self, *names: str) -> None:
-        """Fold all that the log now holds, however long it takes. Raises the first failure after doing the rest."""
+        """Fold all that the log now holds, with no timeout. If one fails, finish the others and then raise."""
         head = await self.call(self.database.head)
 
         async def one(follower: Follower) -> Exception | None:
@@ -87,7 +88,7 @@ class ProjectionEngine:
                 raise error
 
     async def obey_erasure(self) -> list[str]:
-        """Take erased content out of every table that this process can, and give a sentence for each that is left."""
+        """Remove erased content from the read models. Returns a message for each one that may still hold some."""
         head = await self.call(self.database.head)
         stored = await self.call(generations.survey, self.database)
         begun = {generation.name for generation in stored if generation.state == "live"} & self._followers.keys()
@@ -95,8 +96,8 @@ class ProjectionEngine:
             if outcome is not None and not isinstance(outcome, ProjectorError):
                 raise outcome
         await self.call(sweeping.drop_unerased, self.database, head, lane="sweep")
-        # A generation that began after `stored` was read finds only tombstones.
-        return await self.call(_short_of_erasure, self.database, {generation.id for generation in stored}, head)
+        # Check only `stored`: a generation that began later sees tombstones in place of the erased events.
+        return await self.call(_behind_erasure, self.database, {generation.id for generation in stored}, head)
 
     async def status(self) -> list[ProjectorStatus]:
         return await self.call(measure, self.database, self.projectors())
@@ -109,7 +110,7 @@ class ProjectionEngine:
         )
 
     async def aclose(self) -> None:
-        """Wait for the pages in hand, after which the database may be closed."""
+        """Stop, and wait for the pages that are being applied. The database may then be closed."""
         advances = list(self._advances.values())
         for task in advances:
             task.cancel()
@@ -120,7 +121,10 @@ class ProjectionEngine:
             await asyncio.to_thread(pool.shutdown, cancel_futures=True)
 
     async def call(self, function: Callable[..., T], *arguments: Any, lane: str = "") -> T:
-        """Run a blocking call. Each lane is one thread, so slow work holds up neither queries nor another lane."""
+        """Run a blocking call in a thread.
+
+        Each named lane has one thread of its own, and queries share a pool, so slow work in a lane delays nothing else.
+        """
         if lane not in self._threads:
             self._threads[lane] = ThreadPoolExecutor(1 if lane else _QUERY_THREADS, "turnlog-reads")
         return await asyncio.get_running_loop().run_in_executor(self._threads[lane], function, *arguments)
@@ -133,7 +137,10 @@ class ProjectionEngine:
     def _advance(
         self, follower: Follower, head: int, worker: str | None = None, shared_page: SharedPage | None = None
     ) -> asyncio.Task[Exception | None]:
-        """The one task that advances this projector. It outlives a query that gives up, so the next has less to do."""
+        """Start the task that advances this projector, or return the one that is running.
+
+        The task continues after a query times out, so the next query has less to wait for.
+        """
         name = follower.projector.name
         if name not in self._advances:
             self._advances[name] = asyncio.create_task(self._fold(follower, head, worker, shared_page))
@@ -164,12 +171,12 @@ class ProjectionEngine:
     async def _tick(self) -> None:
         head, stored = await self.call(lambda: (self.database.head(), generations.survey(self.database)))
         live = {(found.name, found.shape): found for found in stored if found.state == "live"}
-        abreast: dict[int, list[Follower]] = {}
+        by_position: dict[int, list[Follower]] = {}
         for name, follower in self._followers.items():
             generation = live.get((name, follower.shape))
             if name not in self._advances and follower.is_due(generation, head, self._worker):
-                abreast.setdefault(follower.position(generation), []).append(follower)
-        for position, followers in abreast.items():
+                by_position.setdefault(follower.position(generation), []).append(follower)
+        for position, followers in by_position.items():
             shared_page = None
             if len(followers) > 1 and position < head:
                 projectors = [follower.projector for follower in followers]
@@ -191,16 +198,16 @@ class ProjectionEngine:
             await asyncio.sleep(every)
 
     def _report(self, subject: str, event: str, **fields: object) -> None:
-        """Log each trouble once, however often it is met again."""
+        """Log a warning, unless it repeats the last one about this subject."""
         if self._log is not None and self._reported.get(subject) != (event, fields):
             self._reported[subject] = (event, fields)
             self._log.warning(event, **fields)
 
 
-def _short_of_erasure(database: Database, suspects: set[str], head: int) -> list[str]:
+def _behind_erasure(database: Database, generation_ids: set[str], head: int) -> list[str]:
     return [
         f"A {'rebuild' if found.state == 'building' else 'projector'} of {found.name} has yet to come to the erasure."
         for found in generations.survey(database)
-        if found.id in suspects and (found.event_types is None or ErasedEvent.type in found.event_types)
+        if found.id in generation_ids and (found.event_types is None or ErasedEvent.type in found.event_types)
         if found.state != "retired" and database.page(found.position, head, limit=1, types={ErasedEvent.type})
     ]

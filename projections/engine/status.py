@@ -16,7 +16,7 @@ class ProjectorStatus(Value):
     state: Literal["ok", "behind", "failed", "rebuilding"]
     position: int
     lag_events: int = 0
-    """Positions from the first event that it still needs to the end of the log."""
+    """The number of log positions from the first event that it still needs to the end of the log."""
     lag_seconds: float = 0.0
     """The age of that event."""
     error: str | None = None

@@ -1,4 +1,4 @@
-"""Dropping the tables that nobody keeps up any more."""
+"""Dropping the generations that no process updates any more."""
 
 import time
 from collections.abc import Callable, Collection
@@ -9,11 +9,11 @@ from turnlog.projections.engine.generations import Generation
 from turnlog.projections.ports import Database, Projector
 
 BEAT_SECONDS = 0.5
-"""How often a rebuild shows life."""
+"""How often a rebuild writes a heartbeat."""
 STILL_SECONDS = 2.5
-"""How long a generation is watched before it is taken for dead. If that was wrong, its owner starts it again."""
-_DEAD_REBUILD = 60 * 10**6
-_DEAD_RELEASE = 3600 * 10**6
+"""A generation that does not change for this long counts as dead. If its owner is alive, it starts a new one."""
+_DEAD_REBUILD_MICROSECONDS = 60 * 10**6
+_DEAD_RELEASE_MICROSECONDS = 3600 * 10**6
 
 
 def sweep(database: Database, projectors: Collection[Projector]) -> None:
@@ -21,12 +21,12 @@ def sweep(database: Database, projectors: Collection[Projector]) -> None:
     shapes = {projector.name: generations.shape_of(projector) for projector in projectors}
     for generation in generations.survey(database):
         if generation.state == "building":
-            dead = generation.beat < generations.now() - _DEAD_REBUILD
+            dead = generation.beat < generations.now() - _DEAD_REBUILD_MICROSECONDS
         else:
             other = generation.state == "live" and shapes.get(generation.name, generation.shape) != generation.shape
             dead = other and _ignores_the_log(database, generation)
         if dead:
-            generations.retire(database, generation, if_still=True)
+            generations.retire(database, generation, if_idle=True)
     generations.drop_retired(database)
 
 
@@ -35,7 +35,7 @@ def drop_killed_rebuilds(database: Database) -> None:
 
 
 def drop_unerased(database: Database, head: int) -> None:
-    """Drop what may still hold content that was erased by `head`, and is not on its way there."""
+    """Drop the generations that have not applied an erasure up to `head`, unless they are advancing towards it."""
 
     def unerased(generation: Generation) -> bool:
         types = generation.event_types
@@ -49,7 +49,7 @@ def drop_unerased(database: Database, head: int) -> None:
 
 
 def _ignores_the_log(database: Database, generation: Generation) -> bool:
-    long_ago = generations.now() - _DEAD_RELEASE
+    long_ago = generations.now() - _DEAD_RELEASE_MICROSECONDS
     if generation.beat > long_ago:
         return False
     waiting = database.page(generation.position, database.head(), limit=1)
@@ -57,11 +57,11 @@ def _ignores_the_log(database: Database, generation: Generation) -> bool:
 
 
 def _drop_unless_moving(database: Database, suspect: Callable[[Generation], bool]) -> None:
-    still = {found for found in generations.survey(database) if found.state != "retired" and suspect(found)}
+    idle = {found for found in generations.survey(database) if found.state != "retired" and suspect(found)}
     deadline = time.monotonic() + STILL_SECONDS
-    while any(found.error is None for found in still) and time.monotonic() < deadline:
+    while any(found.error is None for found in idle) and time.monotonic() < deadline:
         time.sleep(0.1)
-        still &= set(generations.survey(database))
-    for generation in still:
-        generations.retire(database, generation, if_still=True)
+        idle &= set(generations.survey(database))
+    for generation in idle:
+        generations.retire(database, generation, if_idle=True)
     generations.drop_retired(database)

@@ -11,7 +11,7 @@ from turnlog.domain.memory.ranking import Link, Traits
 from turnlog.domain.owner import Owner
 from turnlog.projections.columns import unpack
 from turnlog.projections.memory.nodes import STATEMENTS, load_node
-from turnlog.projections.memory.tables import STANDING, node_key, scope_key, scoped_key, term_key, use_indexes
+from turnlog.projections.memory.tables import LIVE_FACTS, node_key, scope_key, scoped_key, term_key, use_indexes
 from turnlog.projections.ports import Row, Sql
 
 _NODES = "FROM {memory_nodes} n LEFT JOIN {memory_strengths} s ON s.node = n.node"
@@ -40,7 +40,7 @@ def pending_jobs(sql: Sql, owner: Owner | None, limit: int) -> list[Job]:
 
 
 class Graph:
-    """Nodes are looked up by their keys, which belong to one owner. Each row is still checked against the scopes."""
+    """A node's key is a hash that includes its owner. Each row's scope is checked too, in case hashes collide."""
 
     def __init__(self, sql: Sql, owner: Owner, now: int) -> None:
         use_indexes(sql)
@@ -100,7 +100,7 @@ class Graph:
         return MemoryGraph(nodes=list(nodes.values()), edges=edges, truncated=len(found) > limit)
 
     def traits(self, keys: Collection[int]) -> dict[int, Traits]:
-        """Of the nodes that may be recalled."""
+        """The ranking traits of those nodes that may be recalled: live, unexpired and visible to the owner."""
         rows = self.sql.rows_in(
             f"""SELECT n.node, scope, live, expires, length, at, importance, asks, coalesce(uses, 0),
             coalesce(used_at, 0) {_NODES} WHERE n.node IN (...)""",
@@ -116,7 +116,7 @@ class Graph:
         return self._links(keys, outward=True) + self._links(keys, outward=False)
 
     def due(self, limit: int) -> list[int]:
-        """The owner's reminders whose time has come, until a few turns have been told of them."""
+        """The owner's reminders that are due, except those already recalled `_TIMES_TO_REMIND` times since."""
         rows = self.sql.rows(
             """SELECT node FROM {memory_nodes} n WHERE scope = ? AND due IS NOT NULL AND due <= ? AND NOT EXISTS
             (SELECT 1 FROM {memory_uses} u WHERE u.node = n.node AND u.at >= n.due AND u.at >= n.at LIMIT 1 OFFSET ?)
@@ -128,11 +128,12 @@ class Graph:
     def facts(self, importance: int, limit: int) -> list[int]:
         """The most important facts, and among equals the newest."""
         statement = f"""SELECT importance, position, node FROM {{memory_nodes}} WHERE scope = ? AND importance >= ?
-            AND {STANDING} ORDER BY importance DESC, position DESC LIMIT ?"""
+            AND {LIVE_FACTS} ORDER BY importance DESC, position DESC LIMIT ?"""
         rows = [row for scope in self.scopes for row in self.sql.rows(statement, [scope, importance, limit])]
         return [row[2] for row in sorted(rows, reverse=True)[:limit]]
 
     def said_in(self, conversation_id: str) -> set[int]:
+        """The keys of the exchanges that came from this conversation."""
         return {row[0] for row in self.sql.rows("SELECT node FROM {memory_nodes} WHERE said_in = ?", [conversation_id])}
 
     def _links(self, keys: Collection[int], *, outward: bool) -> list[Link]:
@@ -164,7 +165,7 @@ class Graph:
 
 
 class OwnNodes:
-    """What consolidation may see and change: never the shared part."""
+    """The nodes that consolidation may read and change: the owner's own, never the tenant's shared ones."""
 
     def __init__(self, sql: Sql, owner: Owner) -> None:
         use_indexes(sql)
@@ -185,6 +186,7 @@ class OwnNodes:
         return self._live(keys, "AND said_in IS NOT NULL")
 
     def episodes_beside(self, node_id: str) -> list[Node]:
+        """The live episodes that were stated in the same changes as this node."""
         statement = """SELECT node FROM {memory_statements}
             WHERE aggregate_id IN (SELECT aggregate_id FROM {memory_statements} WHERE node = ?)"""
         return self._live(self._keys(statement, node_key(self._scope, node_id)), "AND layer = 'episodic'")

@@ -44,7 +44,7 @@ class _NodeRow(NamedTuple):
     said_in: str | None
     """The conversation, if this is an exchange."""
     stated_whole: int
-    """The newest statement has all of the text, so its embedding is the node's."""
+    """1 if the newest statement holds the node's whole text, so that its embedding is valid for the node."""
     operation_id: str | None
     stream_id: str | None
     body: str
@@ -71,7 +71,7 @@ def _refresh(sql: Sql, keys: list[int]) -> None:
             totals[scope].update(entries=-1, length=-length, checksum=-position)
             stale[scope, key] += (term for (term,) in struct.iter_unpack("<q", packed))
     for where, term_keys in stale.items():
-        # With the terms last, each row is found by its key.
+        # Listing the terms lets each row be found by the primary key.
         statement = "DELETE FROM {memory_postings} WHERE scope = ? AND node = ? AND term IN (...) RETURNING 1"
         sql.rows_in(statement, term_keys, where)
 
@@ -117,7 +117,7 @@ def _fold(history: Iterable[Row], postings: list[Row]) -> _NodeRow | None:
     length, times = len(found), Counter(found)
     # A model's id, such as `home-city`, often has the word that a later question will use.
     named = terms(node.id) if said.operation_id and not node.is_exchange else []
-    if node.layer == "prospective":  # For "What are my reminders?"
+    if node.layer == "prospective":  # So that "What are my reminders?" finds it.
         named += terms("reminder")
     times.update({term for term in (*named, *date_terms(to_datetime(at).date())) if term not in times})
     subject = _subject(node.text)

@@ -23,7 +23,7 @@ _COLUMNS = {
     "memory_jobs": "aggregate_id position scope tenant_id user_id operation_id",
     "memory_lessons": "aggregate_id conversation_id operation_id",
 }
-_TAKEN_BACK = """SELECT l.aggregate_id FROM {memory_lessons} l CROSS JOIN {memory_dropped_turns} d
+_CHANGES_OF_DROPPED_TURNS = """SELECT l.aggregate_id FROM {memory_lessons} l CROSS JOIN {memory_dropped_turns} d
     WHERE d.conversation_id = l.conversation_id AND d.operation_id = l.operation_id AND"""
 
 
@@ -43,7 +43,7 @@ class MemoryProjector(Projector):
                 if isinstance(event := logged.event, ErasedEvent):
                     _erase(sql, event.aggregate_ids)
                 elif isinstance(event, EntryForgottenEvent):
-                    _take_back(sql, logged.originator_id, event.entry)
+                    _drop_turn(sql, logged.originator_id, event.entry)
                 elif isinstance(event, ev.MemoryForgottenEvent):
                     _forget(sql, [scoped_key(scope_key(logged.identity.owner), digest) for digest in event.digests])
 
@@ -70,11 +70,11 @@ def _add(sql: Sql, events: Sequence[Logged]) -> None:
         sql.insert(table, _COLUMNS[table].split(), added)
     sql.rows_in("DELETE FROM {memory_jobs} WHERE aggregate_id IN (...) RETURNING 1", done)
     refresh_nodes(sql, {row[2] for row in rows["memory_statements"]})
-    _strengthen(sql, rows["memory_uses"])
-    # A job that was under way can end after its turn has been dropped.
+    _count_uses(sql, rows["memory_uses"])
+    # A consolidation that was already running can finish after its turn was dropped. Undo it too.
     of_turns = {logged.originator_id for logged in events if logged.identity.conversation_id}
-    if late := sql.rows_in(f"{_TAKEN_BACK} l.aggregate_id IN (...)", of_turns):
-        _unlearn(sql, [row[0] for row in late])
+    if late := sql.rows_in(f"{_CHANGES_OF_DROPPED_TURNS} l.aggregate_id IN (...)", of_turns):
+        _undo_changes(sql, [row[0] for row in late])
 
 
 def _statement(logged: Logged, event: ev.NodeStatement | ev.GraphNodeRetractedEvent, scope: int) -> Row:
@@ -94,7 +94,7 @@ def _statement(logged: Logged, event: ev.NodeStatement | ev.GraphNodeRetractedEv
     )
 
 
-def _strengthen(sql: Sql, uses: Sequence[Row]) -> None:
+def _count_uses(sql: Sql, uses: Sequence[Row]) -> None:
     times: defaultdict[int, list[int]] = defaultdict(list)
     for node, at, _ in uses:
         times[node].append(at)
@@ -115,21 +115,21 @@ def _forget(sql: Sql, nodes: Collection[int]) -> None:
     refresh_nodes(sql, nodes)
 
 
-def _take_back(sql: Sql, conversation_id: str, operation_id: str) -> None:
-    """An edited or regenerated turn teaches nothing. One that a fork drops still stands in its own conversation."""
+def _drop_turn(sql: Sql, conversation_id: str, operation_id: str) -> None:
+    """Undo what was learned from an edited or regenerated turn. A fork that drops an inherited turn undoes nothing."""
     columns = ("conversation_id", "operation_id")
     sql.insert("memory_dropped_turns", columns, [(conversation_id, operation_id)], "ON CONFLICT DO NOTHING")
-    if taught := sql.rows(f"{_TAKEN_BACK} l.operation_id = ?", [operation_id]):
-        _unlearn(sql, [row[0] for row in taught])
+    if changes := sql.rows(f"{_CHANGES_OF_DROPPED_TURNS} l.operation_id = ?", [operation_id]):
+        _undo_changes(sql, [row[0] for row in changes])
 
 
 def _erase(sql: Sql, aggregate_ids: Collection[str]) -> None:
     sql.rows_in("DELETE FROM {memory_lessons} WHERE aggregate_id IN (...) RETURNING 1", aggregate_ids)
     sql.rows_in("DELETE FROM {memory_dropped_turns} WHERE conversation_id IN (...) RETURNING 1", aggregate_ids)
-    _unlearn(sql, aggregate_ids)
+    _undo_changes(sql, aggregate_ids)
 
 
-def _unlearn(sql: Sql, aggregate_ids: Collection[str]) -> None:
+def _undo_changes(sql: Sql, aggregate_ids: Collection[str]) -> None:
     def drop(table: str, column: str) -> set[int]:
         statement = f"DELETE FROM {{{table}}} WHERE aggregate_id IN (...) RETURNING {column}"
         return {row[0] for row in sql.rows_in(statement, aggregate_ids)}

@@ -1,7 +1,7 @@
-"""The tables of memory, and the numbers that key them.
+"""The tables of memory, and the hashes that key them.
 
-Statements, edges and uses each keep the aggregate that they came from. All else is worked out from those three, so
-dropping an erased aggregate's rows and working it out again gives what a rebuild gives.
+Each statement, edge and use records the aggregate that it came from, and the rest is derived from those three. So
+deleting an erased aggregate's rows and deriving the rest again gives the same result as a rebuild.
 """
 
 import hashlib
@@ -12,8 +12,8 @@ from turnlog.domain.owner import Owner
 from turnlog.projections.ports import Sql, Table
 
 NAME = "memory"
-STANDING = "layer = 'semantic' AND live = 1"
-"""Written the same in the index and in its query, or the index is not used."""
+LIVE_FACTS = "layer = 'semantic' AND live = 1"
+"""The partial index and its query must spell this condition the same, or the index is not used."""
 
 TABLES = {
     "memory_statements": Table(
@@ -40,7 +40,7 @@ TABLES = {
         (
             "(scope, position)",
             "(fingerprint)",
-            f"(scope, importance, position) WHERE {STANDING}",
+            f"(scope, importance, position) WHERE {LIVE_FACTS}",
             "(scope, due) WHERE due IS NOT NULL",
             "(said_in) WHERE said_in IS NOT NULL",
         ),
@@ -60,7 +60,8 @@ TABLES = {
         user_id TEXT NOT NULL, operation_id TEXT NOT NULL""",
         ("(scope, position)",),
     ),
-    # A change that is in both has been taken back. Either row may come first.
+    # The turn that each change came from, and the turns that were dropped from history. A change whose turn is in both
+    # tables is undone. Either row may be written first.
     "memory_lessons": Table(
         "aggregate_id TEXT PRIMARY KEY, conversation_id TEXT NOT NULL, operation_id TEXT NOT NULL",
         ("(operation_id)",),
@@ -72,8 +73,10 @@ TABLES = {
 
 
 def use_indexes(sql: Sql) -> None:
-    """Every statement here goes by key. Given a list of keys, PostgreSQL would rather read all users' rows, until a
-    table is both large and analysed. JIT is off because a scan that can't be avoided would now look worth compiling.
+    """Turn off PostgreSQL's sequential scans for this transaction.
+
+    Every statement here looks up keys, but for a list of keys the planner scans all users' rows until the table is
+    large and analysed. JIT is turned off too, because an unavoidable scan would now look costly enough to compile.
     """
     if sql.dialect == "postgresql":
         sql.rows("SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)")

@@ -12,7 +12,7 @@ def checksums(graph: Graph) -> dict[int, tuple[int, int]]:
 
 
 def live_positions(graph: Graph, scope: int) -> list[tuple[int, int]]:
-    """Each live node's newest statement and its key, newest first."""
+    """For each live node, the position of its newest statement and the node's key, newest first."""
     statement = "SELECT position, node FROM {memory_nodes} WHERE scope = ? AND live = 1 ORDER BY position DESC"
     return graph.sql.rows(statement, [scope])
 

@@ -36,7 +36,7 @@ class StrategiesProjector(Projector):
             "wdk_strategy_id BIGINT, state TEXT",
             ("(tenant_id, user_id, position)",),
         ),
-        # A past state is the checkpoint before it and the few events since.
+        # To get a past state, take the last checkpoint before it and apply the few events since.
         "strategy_history": Table(
             "conversation_id TEXT, position BIGINT, type TEXT, event TEXT, checkpoint TEXT, "
             "PRIMARY KEY (conversation_id, position)"
@@ -61,7 +61,7 @@ class StrategiesProjector(Projector):
 @dataclass
 class _Entry:
     state: StrategyState | None = None
-    """Not even read where a page holds only new turns, as most do."""
+    """None if the page has only new turns for this conversation. That is the usual case, and saves reading it."""
     latest: Logged | None = None
 
 

@@ -1,4 +1,4 @@
-"""Questions to the `strategies` read model. Each is about one owner's rows."""
+"""Queries on the `strategies` read model. Each reads one owner's rows."""
 
 import json
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ def strategy(sql: Sql, owner: Owner, conversation_id: str) -> StrategyView | Non
 
 
 def strategy_as_of(sql: Sql, owner: Owner, conversation_id: str, holder: str, position: int) -> StrategyView | None:
-    """At a position in a turn of `holder`, which is this conversation or one that it was forked from."""
+    """The strategy at a log position in the conversation `holder`, which is this one or one of its ancestors."""
     now = strategy(sql, owner, conversation_id)
     if now is None:
         return None

@@ -13,7 +13,7 @@ from turnlog.projections.streams.tables import ConversationRow, EntryRow, column
 from turnlog.projections.streams.views import ConversationView, MessageView, OperationView
 
 _LONGEST_TITLE = 80
-_MENTIONS_IT = (
+_TEXT_SEARCH = (
     "(c.title MATCHES ? OR opening.text MATCHES ? OR EXISTS (SELECT 1 FROM {entries} e"
     " WHERE e.conversation_id = c.id AND e.detached = 0 AND (e.text MATCHES ? OR e.answer MATCHES ?)))"
 )
@@ -31,16 +31,16 @@ def conversations(
     limit: int | None = None,
     before: int | None = None,
 ) -> list[ConversationView]:
-    """The most recently active first. One with no title is named by the `own_words` of its first message."""
+    """Most recently active first. An untitled one is named by passing its first message through `own_words`."""
     check_page(limit, before)
     where = Where(sql)
     where.equal("c", tenant_id=tenant_id, user_id=user_id, stream_id=stream_id, site_id=site_id)
     where.add("c.position < ?", before)
-    where.matches(_MENTIONS_IT, search)
+    where.matches(_TEXT_SEARCH, search)
     rows = sql.rows(
         f"SELECT substr(opening.text, 1, 4000), {columns(ConversationRow, 'c')} FROM {{conversations}} c"
         f" LEFT JOIN {{entries}} opening ON opening.id = c.first_entry WHERE {where}"
-        # Looking up one id, SQLite would rather take the index that spares it a sort.
+        # No ORDER BY when looking up one id: SQLite would choose the index on position, to avoid sorting.
         + (f" ORDER BY c.position DESC{limit_clause(limit)}" if stream_id is None else ""),
         where.parameters,
     )
@@ -72,7 +72,7 @@ def _title(message: str) -> str:
 def messages(
     sql: Sql, owner: Owner, stream_id: str, *, limit: int | None = None, before: int | None = None
 ) -> list[MessageView]:
-    """Oldest first. `limit` counts turns from the end, so that no page parts a question from its answer."""
+    """Oldest first. `limit` counts turns from the end, so that no page separates a question from its answer."""
     check_page(limit, before)
     where = Where(sql)
     where.equal("c", tenant_id=owner.tenant_id, user_id=owner.user_id, stream_id=stream_id or "")

@@ -1,4 +1,4 @@
-"""Which entries a conversation shows: the spans that it shares with its ancestors, then its own, less those hidden."""
+"""Which entries a conversation shows: those inherited from its ancestors, then its own, except the hidden ones."""
 
 import json
 from typing import NamedTuple

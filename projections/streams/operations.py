@@ -19,7 +19,7 @@ STATUSES: tuple[str, ...] = get_args(OperationStatus)
 
 _TEXTS = ("stream_id", "tenant_id", "user_id", "model", "text", "answer", "reasoning")
 _ENDING = ("stop_reason", "error_code", "error")
-_SAYS_IT = (
+_TEXT_SEARCH = (
     "(e.text MATCHES ? OR e.answer MATCHES ? OR e.error MATCHES ? OR EXISTS (SELECT 1 FROM {tool_calls} t"
     " WHERE t.operation_id = e.id AND (t.arguments MATCHES ? OR t.result MATCHES ?)))"
 )
@@ -57,8 +57,8 @@ def operations(
     where.add("EXISTS (SELECT 1 FROM {tool_calls} t WHERE t.operation_id = e.id AND t.name = ?)", tool)
     for label in labels(metadata or {}):
         where.holds("e.labels", f"\n{label}\n")
-    where.matches(_SAYS_IT, text)
-    # The sum keeps SQLite from walking a user's whole history to spare itself sorting a few unfinished turns.
+    where.matches(_TEXT_SEARCH, text)
+    # `+ 0` stops SQLite from ordering by the index, which would scan a user's whole history for a few unfinished turns.
     order = "e.position + 0" if unfinished else "e.position"
     statement = (
         f"SELECT {columns(EntryRow)} FROM {{entries}} e WHERE {where} ORDER BY {order} DESC{limit_clause(limit)}"

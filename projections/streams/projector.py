@@ -1,6 +1,7 @@
 """Folds conversations and turns into `streams`.
 
-A fork keeps turns whose conversation is erased, so a finished turn's rows depend on its own events alone.
+A finished turn's rows must depend only on its own events, because a fork keeps the turn after its conversation is
+erased.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.text import canonical_json
 from turnlog.projections.columns import call_of, one_call, pack, to_json
 from turnlog.projections.ports import Projector, Row, Sql, Table
-from turnlog.projections.streams.tables import TABLES, CallRow, ConversationRow, Draft, EntryRow
+from turnlog.projections.streams.tables import TABLES, CallRow, ConversationRow, EntryRow, RowBuffer
 
 _DETAILS = {"site_id", "metadata", "mentions", "attachments"}
 _ERASE = (
@@ -41,20 +42,20 @@ class _Page:
     def __init__(self, sql: Sql, events: Sequence[Logged]) -> None:
         conversations, entries, calls = _earlier_rows(events)
         self.sql = sql
-        self.drafts = (
-            Draft(sql, "conversations", ConversationRow, conversations),
-            Draft(sql, "entries", EntryRow, entries),
-            Draft(sql, "tool_calls", CallRow, calls),
+        self.buffers = (
+            RowBuffer(sql, "conversations", ConversationRow, conversations),
+            RowBuffer(sql, "entries", EntryRow, entries),
+            RowBuffer(sql, "tool_calls", CallRow, calls),
         )
-        self.conversations, self.entries, self.calls = self.drafts[0].rows, self.drafts[1].rows, self.drafts[2].rows
+        self.conversations, self.entries, self.calls = self.buffers[0].rows, self.buffers[1].rows, self.buffers[2].rows
         self.hidden: list[Row] = []
         self.erased: set[str] = set()
 
     def write(self) -> None:
-        for draft in self.drafts:
-            draft.write()
+        for buffer in self.buffers:
+            buffer.write()
         self.sql.insert("hidden_entries", ("conversation_id", "position", "entry"), self.hidden)
-        # Nothing is appended to an erased aggregate, so its rows can go last.
+        # No event follows an aggregate's erasure, so deleting its rows can wait until the end of the page.
         for statement in _ERASE:
             self.sql.rows_in(f"{statement} RETURNING 1", self.erased)
 
@@ -95,7 +96,7 @@ class _Page:
         self._wake(event.operation_id)
 
     def answered(self, logged: Logged, event: conversation.ApprovalAnsweredEvent) -> None:
-        """The turn's own event follows once a worker has it; the list of what waits must not wait for that."""
+        """Mark the call decided now. The turn's own `approval_decided` comes only once a worker resumes the turn."""
         self._decide(event.operation_id, event.tool_call_id, event.approved)
 
     def erase(self, logged: Logged, event: ErasedEvent) -> None:
@@ -142,7 +143,7 @@ class _Page:
         call.name, call.arguments = pack(event.tool_name), to_json(event.arguments)
         return call
 
-    def gated(self, logged: Logged, event: turn.ApprovalRequestedEvent, entry: EntryRow) -> None:
+    def approval_requested(self, logged: Logged, event: turn.ApprovalRequestedEvent, entry: EntryRow) -> None:
         call = self.called(logged, event, entry)
         call.approval, call.approver, call.requested_at = "pending", event.approver, logged.at
         call.expires_at = to_microseconds(event.expires_at) if event.expires_at else None
@@ -201,7 +202,7 @@ _TURN_FOLDS: dict[type[Event], Callable[[_Page, Logged, Any, EntryRow], object]]
     turn.AttemptSupersededEvent: _Page.superseded,
     turn.UsageEvent: _Page.billed,
     turn.ToolCallStartEvent: _Page.called,
-    turn.ApprovalRequestedEvent: _Page.gated,
+    turn.ApprovalRequestedEvent: _Page.approval_requested,
     turn.ApprovalDecidedEvent: _Page.decided,
     turn.TurnWaitingEvent: _Page.waits,
     turn.ToolResultEvent: _Page.returned,
@@ -209,7 +210,7 @@ _TURN_FOLDS: dict[type[Event], Callable[[_Page, Logged, Any, EntryRow], object]]
     turn.ErrorEvent: _Page.failed,
     turn.MessageEndEvent: _Page.ended,
 }
-_OF_A_CALL = frozenset(
+_TOOL_CALL_EVENTS = frozenset(
     {turn.ToolCallStartEvent, turn.ToolResultEvent, turn.ApprovalRequestedEvent, turn.ApprovalDecidedEvent}
 )
 
@@ -230,7 +231,7 @@ def _earlier_rows(events: Sequence[Logged]) -> tuple[set[str], set[str], set[str
             continue
         if operation_id not in begun:
             entries.add(operation_id)
-            if kind in _OF_A_CALL or kind is conversation.ApprovalAnsweredEvent:
+            if kind in _TOOL_CALL_EVENTS or kind is conversation.ApprovalAnsweredEvent:
                 calls.add(_call_key(operation_id, event.tool_call_id))
     return conversations - begun, entries, calls
 

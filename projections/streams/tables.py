@@ -1,4 +1,4 @@
-"""The rows of `streams`, each class being its table's columns. Users' text is packed; times are in microseconds."""
+"""The rows of `streams`. A class's fields are its table's columns. Text is packed, and times are in microseconds."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
@@ -18,11 +18,11 @@ class ConversationRow:
     created_at: int
     updated_at: int
     position: int
-    """Of its last activity."""
+    """The log position of its last activity."""
     site_id: str | None = None
     title: str | None = None
     first_entry: str | None = None
-    """Gives the title until there is one."""
+    """The entry whose text serves as the title until one is set."""
     model: str | None = None
     turns: int = 0
     forked_from: str | None = None
@@ -55,7 +55,7 @@ class EntryRow(Totals, _EntryHead):
     thoughts: str = ""
     """`version:offset` of each delta of `reasoning` that could still be superseded."""
     labels: str | None = None
-    """The metadata in a form to search."""
+    """The metadata, an item on each line, for searching."""
     details: str | None = None
     """The site, metadata, mentions and attachments, as JSON."""
     error: str | None = None
@@ -104,14 +104,14 @@ TABLES: Mapping[str, Table] = {
         "(tenant_id, user_id) WHERE ended_at IS NULL",
     ),
     "tool_calls": _table(CallRow, "(operation_id)", "(position) WHERE approval = 'pending'"),
-    # An entry that a conversation forgot, or with none named, all that came before. A fork may hide what it inherited.
+    # A row hides one entry from a conversation, or all earlier ones if `entry` is NULL. They may be inherited entries.
     "hidden_entries": Table(
         "conversation_id TEXT NOT NULL, position BIGINT NOT NULL, entry TEXT", ("(conversation_id)",)
     ),
 }
 
 
-class Draft(Generic[AnyRow]):
+class RowBuffer(Generic[AnyRow]):
     """The rows of one table that a page changes: read in one go, changed in memory, and written in one go."""
 
     def __init__(self, sql: Sql, table: str, row_class: type[AnyRow], ids: Collection[str]) -> None:

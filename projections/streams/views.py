@@ -22,9 +22,9 @@ class ConversationView(Value):
     created_at: datetime
     updated_at: datetime
     turns: int
-    """Its own: neither inherited nor detached ones."""
+    """The number of its own turns, without inherited or detached ones."""
     forked_from: str | None
-    """The operation at which it left its parent."""
+    """The id of the turn at which it was forked from its parent."""
     tenant_id: str
     user_id: str
     conversation_id: str
@@ -46,7 +46,7 @@ class MessageView(Value):
     role: Literal["user", "assistant"]
     text: str
     status: OperationStatus
-    """Its turn's."""
+    """The status of its turn."""
     operation_id: str | None
     """None for a message that was remembered without a turn."""
     created_at: datetime

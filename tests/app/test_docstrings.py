@@ -7,6 +7,7 @@ from tests.app.surface import MODULES, PLUMBING
 from turnlog.commands.memory.memory import Memory
 from turnlog.commands.strategy.experiments import Experiments
 from turnlog.commands.strategy.strategies import Strategies
+from turnlog.domain.events.base import Event
 
 
 def public():
@@ -23,7 +24,8 @@ def public():
             for name in vars(base) if base.__module__.startswith("turnlog") else ():
                 member = inspect.getattr_static(thing, name)
                 is_method = inspect.isfunction(member) or isinstance(member, property | classmethod | staticmethod)
-                if is_method and not name.startswith("_") and not PLUMBING.search(f"{path}.{name}("):
+                is_plumbing = PLUMBING.search(f"{path}.{name}(") or (issubclass(thing, Event) and name == "identity")
+                if is_method and not name.startswith("_") and not is_plumbing:
                     yield f"{path}.{name}", getattr(thing, name)
 
 

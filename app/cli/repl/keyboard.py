@@ -35,7 +35,7 @@ class Keyboard:
         self._session: asyncio.Task[None] | None = None
         self._on_interrupt: Callable[[], None] | None = None
         self._reading = False
-        self._unheeded = 0
+        self._interrupts_since_read = 0
         self._readline = None
         if isinstance(sys.stdin, io.TextIOWrapper):
             sys.stdin.reconfigure(errors="replace")
@@ -78,7 +78,7 @@ class Keyboard:
         outcome.result()
 
     async def read_line(self, prompt: str = _PROMPT) -> str | None:
-        """None at the end of input, and where Ctrl-C answers a question."""
+        """The next line. None at the end of input, or if Ctrl-C is pressed at a prompt other than the main one."""
         request = _Request(prompt, Future())
         self._requests.put(request)
         return await asyncio.wrap_future(request.line)
@@ -88,7 +88,7 @@ class Keyboard:
         self._on_interrupt = callback
 
     def recall(self, lines: Iterable[str]) -> None:
-        """Put lines within reach of the up arrow."""
+        """Add lines to the history that the up arrow shows."""
         if self._readline:
             for line in lines:
                 self._readline.add_history(one_line(line))
@@ -102,7 +102,7 @@ class Keyboard:
     def _read(self, prompt: str) -> str | None:
         while True:
             try:
-                self._unheeded, self._reading = 0, True
+                self._interrupts_since_read, self._reading = 0, True
                 line = self._input(prompt)
                 self._reading = False
                 return line
@@ -128,8 +128,8 @@ class Keyboard:
             return None
 
     def _interrupted(self, *_: object) -> None:
-        self._unheeded += 1
-        if self._on_interrupt is None or self._unheeded >= _CTRL_C_TO_GIVE_UP:
+        self._interrupts_since_read += 1
+        if self._on_interrupt is None or self._interrupts_since_read >= _CTRL_C_TO_GIVE_UP:
             raise KeyboardInterrupt
         self._in_session(self._on_interrupt)
         if self._reading:

@@ -1,4 +1,4 @@
-"""The repl's loop: read a line, hand it to the policy, and outlive whatever the policy does."""
+"""The repl's loop: read a line, pass it to the policy, and keep running if the policy fails."""
 
 import asyncio
 import contextlib
@@ -126,7 +126,7 @@ class Session:
             )
             started()
             await self._converse(driver)
-            # Someone who types /quit wants quiet, but a script or a folder wants every clip.
+            # An interactive /quit stops the speech at once. With piped input or a folder of clips, finish every clip.
             if self._speaker and self._speech and (self._speech.folder or not self._keyboard.interactive):
                 await self._speaker.drain()
 
@@ -172,7 +172,7 @@ class Session:
             self._screen.say(f"Reloaded {self._policy.path.name}.")
 
     def _interrupt(self, driver: Driver) -> None:
-        """The first Ctrl-C stops the answer, which the policy hears of. With no answer to stop, it stops the policy."""
+        """Ctrl-C cancels a running send, which raises in the policy. If there is none, it cancels the policy itself."""
         if self._speaker:
             self._speaker.silence()
         self._stopping = driver.stop_sends()
@@ -180,7 +180,7 @@ class Session:
             self._handling.cancel()
 
     def _check_models(self) -> None:
-        """A wrong name or a missing key is refused now, and not at the first /deep."""
+        """Refuse a wrong model name or a missing key at startup, and not at the first /deep."""
         parts = inside(self._app).parts
         default = parts.setup.model
         for model in self._models.values():

@@ -1,4 +1,4 @@
-"""What all the domain's tools share: an editor going in, and a short result, events and an edit coming out."""
+"""Wraps a function of a `StrategyEditor` as a tool, which returns a short result, events and the edit to commit."""
 
 import functools
 import inspect
@@ -22,8 +22,8 @@ from turnlog.domain.text import nests_deeper_than
 from turnlog.domain.turn.tool_calls import ToolOutput
 
 _REMOTE_STEPS_KEPT = 5_000
-_NOT_NEWS = ("stepId", "graphId", "wdkStrategyId")
-_IDS_OF_THE_ONE_GRAPH = ("graph_id", "wdk_strategy_id")
+_ID_KEYS = ("stepId", "graphId", "wdkStrategyId")
+_IGNORED_ARGUMENTS = ("graph_id", "wdk_strategy_id")
 _PROTOCOL_CODES = {"invalid_input": "VALIDATION_ERROR"}
 
 
@@ -31,7 +31,7 @@ _PROTOCOL_CODES = {"invalid_input": "VALIDATION_ERROR"}
 class Reply:
     for_model: Mapping[str, Any]
     for_client: Mapping[str, Any] = field(default_factory=dict)
-    """What the extractors see. It may hold the whole graph, which would cost the model dearly."""
+    """What the extractors see. It may hold the whole graph, which would cost the model too many tokens."""
 
 
 ToolFunction = Callable[..., Awaitable[Reply]]
@@ -54,7 +54,7 @@ def site_link(state: StrategyState) -> dict[str, Any]:
 
 
 def as_tool(function: ToolFunction, repository: StrategyRepository, extraction: Extraction) -> Tool:
-    # By call, since the turn runs a call again when its commit conflicts.
+    # What each call built on a site, kept because the turn runs a call again when its commit conflicts.
     pushes: LRUCache[str, Pushed] = LRUCache(_REMOTE_STEPS_KEPT, lambda pushed: 1 + len(pushed.link.steps))
 
     @functools.wraps(function)
@@ -74,9 +74,9 @@ def as_tool(function: ToolFunction, repository: StrategyRepository, extraction: 
         shown = {**reply.for_client}
         if changed and editor.has_built and outcome == "ok":
             shown |= {**whole_graph(editor.state), **site_link(editor.state), "isSaved": editor.state.is_saved}
-        # Counts and errors name a step too, but the built-in rules must not take that for a changed step.
-        told = {key: value for key, value in reply.for_model.items() if key not in _NOT_NEWS}
-        events = extraction.events(context, {**told, **shown}, editor.state, own=True)
+        # Counts and errors include ids too. Hide them from the extractors, which would report a change.
+        told = {key: value for key, value in reply.for_model.items() if key not in _ID_KEYS}
+        events = extraction.events(context, {**told, **shown}, editor.state, built_in=True)
         aggregates = [*editor.companions, *([editor.strategy] if changed else [])]
         return ExtractedOutput(_text({"ok": True, **reply.for_model}), outcome, events, aggregates)
 
@@ -86,9 +86,9 @@ def as_tool(function: ToolFunction, repository: StrategyRepository, extraction: 
     made = tool(idempotent=True, sequential=True)(run)
 
     def parse(arguments: dict[str, Any]) -> dict[str, Any]:
-        # A conversation has one graph, so its id says nothing. Some models send null for what they leave out.
+        # Ignore graph ids, as a conversation has only one graph, and nulls, which some models send for omitted values.
         given = {
-            name: value for name, value in arguments.items() if name not in _IDS_OF_THE_ONE_GRAPH and value is not None
+            name: value for name, value in arguments.items() if name not in _IGNORED_ARGUMENTS and value is not None
         }
         try:
             return made.parse(given)
