@@ -8,11 +8,16 @@ from turnlog.domain.errors import InvalidInputError, LimitError, NotFoundError
 from turnlog.domain.events import conversation as said
 from turnlog.domain.events import turn
 from turnlog.domain.owner import Owner
+from turnlog.domain.strategy.selection import parse_selected_nodes
 from turnlog.projections.streams.conversations import conversations, messages
 
 
+def own_words(message):
+    return parse_selected_nodes(message)[1]
+
+
 def listed(engine, **filters):
-    return engine.query("streams", lambda sql: conversations(sql, str, **filters))
+    return engine.query("streams", lambda sql: conversations(sql, own_words, **filters))
 
 
 def read(engine, stream_id="s", owner=("t", "u"), **paging):
