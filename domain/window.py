@@ -4,15 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from turnlog.domain.content import (
-    AttachmentPart,
-    Message,
-    Part,
-    RawPart,
-    ToolCallPart,
-    ToolResultPart,
-    text_message,
-)
+from turnlog.domain.content import Message, Part, text_message
 from turnlog.domain.text import canonical_json, clip, estimate_tokens
 
 MOST_EXCHANGES = 2_000
@@ -28,12 +20,12 @@ class Exchange:
     messages: Sequence[Message]
     fixed_tokens: int
     result_tokens: Sequence[int]
-    """Tool results are the only thing that is clipped."""
+    """The size of each tool result. They are apart from `fixed_tokens` because only they are clipped."""
 
     @classmethod
     def of(cls, entry: str, messages: Sequence[Message]) -> Self:
         parts = [part for message in messages for part in message.parts]
-        results = [estimate_tokens(part.result) for part in parts if type(part) is ToolResultPart]
+        results = [estimate_tokens(part.result) for part in parts if part.type == "tool_result"]
         return cls(entry, messages, sum(_tokens(part) + _PER_PART for part in parts), results)
 
     def tokens(self, result_limit: int) -> int:
@@ -49,7 +41,7 @@ class Exchange:
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """`room` tokens for a summary, the history after it, and the turn in hand."""
+    """A budget of `room` tokens, for a summary, the history after it, and the current turn."""
 
     room: int
     summary: str | None
@@ -58,18 +50,21 @@ class Window:
 
     @property
     def result_limit(self) -> int:
-        """The same from turn to turn, so that requests stay append-only and the prompt cache hits."""
+        """The most tokens that one tool result may take: a third of the room, rounded down to a power of two.
+
+        Rounding keeps it the same from turn to turn, so earlier messages don't change and the prompt cache hits.
+        """
         return max(1 << max(self.room // 3, 1).bit_length() - 1, _SMALLEST_RESULT)
 
     def to_summarise(self) -> int:
-        """How many of the oldest exchanges should become a summary: none while all fits, else down to half."""
+        """How many of the oldest exchanges to summarise: none if all fits, else enough to free half of the room."""
         limit = self.result_limit
         sizes = [exchange.tokens(limit) for exchange in self.history]
         current = self.current.tokens(limit)
         if sum(sizes) + current + self._summary().fixed_tokens <= self.room and len(sizes) <= MOST_EXCHANGES:
             return 0
         if Exchange.of("", self.current.messages[:1]).fixed_tokens > self.room:
-            return 0  # The new message is too long by itself, which must not cost the history.
+            return 0  # The new message alone is too long, so summarising would lose history for nothing.
         return len(sizes) - min(_newest_within(sizes, self.room // 2 - current), MOST_EXCHANGES // 2)
 
     def fit(self) -> tuple[list[Message], int]:
@@ -124,7 +119,7 @@ def _without_oldest_step(current: Exchange) -> Exchange | None:
 
 def _clip_results(message: Message, limit: int) -> Message:
     parts = (
-        part.model_copy(update={"result": clip(part.result, limit)}) if isinstance(part, ToolResultPart) else part
+        part.model_copy(update={"result": clip(part.result, limit)}) if part.type == "tool_result" else part
         for part in message.parts
     )
     return message.model_copy(update={"parts": tuple(parts)})
@@ -133,11 +128,11 @@ def _clip_results(message: Message, limit: int) -> Message:
 def _tokens(part: Part) -> int:
     if part.type == "text" or part.type == "thinking":
         return estimate_tokens(part.text)
-    if type(part) is ToolCallPart:
+    if part.type == "tool_call":
         return estimate_tokens(part.name + canonical_json(part.arguments)) + _PER_PART
-    if type(part) is RawPart:
+    if part.type == "raw":
         return estimate_tokens(canonical_json(part.block))
-    if type(part) is AttachmentPart:
+    if part.type == "attachment":
         # Providers scale an image down to about this; a PDF costs by the page, which its size hints at.
         return 1_600 if part.media_type.startswith("image/") else 1_600 + part.size // 100
     return 0

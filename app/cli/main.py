@@ -16,7 +16,8 @@ FAILED = 1
 WRONG_CALL = 2
 INTERRUPTED = 130
 
-# Each has `register(cli)`, and imports the application only when its command runs, so that --help is quick.
+# Each module's command is its function of the same name. It imports the application only when it runs, so that --help
+# is quick.
 COMMAND_MODULES = (
     *("chat", "repl", "serve", "worker", "token", "status", "cancel", "log", "usage", "memory"),
     *("replay", "request", "rerun", "rebuild", "verify", "export", "import_", "erase"),
@@ -33,7 +34,7 @@ def build_cli() -> typer.Typer:
     )
     cli.callback(invoke_without_command=True)(_root)
     for name in COMMAND_MODULES:
-        importlib.import_module(f"turnlog.cli.{name}").register(cli)
+        cli.command(name.removesuffix("_"))(getattr(importlib.import_module(f"turnlog.cli.{name}"), name))
     return cli
 
 
@@ -96,7 +97,7 @@ def _exit_code(error: TurnlogError) -> int:
 
 
 def _drop_unwritable_output() -> None:
-    """Python flushes once more as it exits, and would report a closed pipe or a full disk in its own words."""
+    """Point a stream that can't be written at the null device, or Python would print its own error on exit."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

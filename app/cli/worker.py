@@ -20,10 +20,6 @@ MemoryOption = Annotated[bool, typer.Option("--enable-hms", help="Switch long-te
 _MOST_OPEN_FILES = 65_536
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("worker")(worker)
-
-
 def worker(
     dsn: DsnOption = None, model: ModelOption = None, app: AppOption = None, enable_hms: MemoryOption = False
 ) -> None:
@@ -43,7 +39,7 @@ async def _work(app: "Turnlog") -> None:
 
 
 def catch_stop_signals() -> Callable[[], Awaitable[None]]:
-    """Gives what a service awaits once it is up. The first signal ends that wait, and a second one the process."""
+    """Returns a function for a service to await once it is up. One signal ends the wait, and a second the process."""
     import asyncio
 
     loop, stop, handled = asyncio.get_running_loop(), asyncio.Event(), [signal.SIGINT, signal.SIGTERM]

@@ -1,7 +1,7 @@
 """The strategy of one conversation."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from turnlog.domain.aggregate import Aggregate
@@ -25,12 +25,12 @@ _NAMESPACE = uuid.UUID("8b0c4c1e-52a7-4f0b-9a55-6d1f3c0e7a41")
 
 
 def strategy_id_of(conversation_id: str) -> str:
-    """Derived, so that two writers who both open a conversation's strategy conflict."""
+    """The id is derived from the conversation's, so two writers that both open its strategy get a conflict."""
     return str(uuid.uuid5(_NAMESPACE, conversation_id))
 
 
 class Strategy(Aggregate):
-    """An edit that would change nothing emits nothing."""
+    """A conversation's graph, with its undo stack. An edit that would change nothing emits no event."""
 
     kind = "strategy"
 
@@ -70,18 +70,15 @@ class Strategy(Aggregate):
         self.state = StrategyState()
         self.serial = 0
         self.undos: list[Change] = []
-        """What takes back each of the latest edits, oldest first."""
+        """The inverse of each recent edit, oldest first."""
         self.erased = False
 
     def restore(self, earlier: StrategyState | None) -> None:
-        """Bring back an earlier graph, as one edit that can be undone. None stands for the time before it had one."""
+        """Bring back an earlier graph, as one edit that can be undone. None restores the empty graph."""
         now = self.state
         earlier = earlier or StrategyState(heading=Heading(site_id=now.heading.site_id))
-        change = Change(
-            put=tuple(step for step in earlier.steps.values() if step != now.steps.get(step.id)),
-            removed=tuple(step_id for step_id in now.steps if step_id not in earlier.steps),
-            heading=None if earlier.heading == now.heading else earlier.heading,
-        )
+        removed = [step_id for step_id in now.steps if step_id not in earlier.steps]
+        change = self._difference(earlier.steps.values(), removed, earlier.heading)
         if change != Change():
             self.emit(events.GraphReplacedEvent(change=change))
             self.record_counts(earlier.counts, {})
@@ -135,7 +132,7 @@ class Strategy(Aggregate):
         return doomed
 
     def rename(self, name: str | None = None, description: str | None = None) -> None:
-        self._edit(events.StrategyRenamedEvent, heading=self._headed(name, description))
+        self._edit(events.StrategyRenamedEvent, heading=self._heading_with(name, description))
 
     def clear(self) -> None:
         heading = Heading(site_id=self.state.heading.site_id)
@@ -151,8 +148,8 @@ class Strategy(Aggregate):
         ]
         kept = {step.id for step in steps}
         removed = [step_id for step_id in known if step_id not in kept]
-        # A name that was only shown, and has come back unchanged, stays derived.
-        heading = self._headed(None if name == self.state.name else name, description)
+        # Clients send back the derived name that they were shown. Don't store that as a chosen name.
+        heading = self._heading_with(None if name == self.state.name else name, description)
         heading = heading.model_copy(update={"site_id": site_id})
         self._edit(events.GraphReplacedEvent, put=put, removed=removed, heading=heading, most_steps=most_steps)
 
@@ -196,13 +193,18 @@ class Strategy(Aggregate):
             serial += 1
         return steps
 
-    def _headed(self, name: str | None, description: str | None) -> Heading:
+    def _heading_with(self, name: str | None, description: str | None) -> Heading:
         heading = self.state.heading
         return Heading(
             name=heading.name if name is None else checked_name(name),
             description=heading.description if description is None else description.strip() or None,
             site_id=heading.site_id,
         )
+
+    def _difference(self, put: Iterable[Step], removed: Sequence[str], heading: Heading | None) -> Change:
+        """The change, without the steps and heading that are already as given."""
+        changed = tuple(step for step in put if step != self.state.steps.get(step.id))
+        return Change(put=changed, removed=tuple(removed), heading=None if heading == self.state.heading else heading)
 
     def _edit(
         self,
@@ -213,11 +215,7 @@ class Strategy(Aggregate):
         heading: Heading | None = None,
         most_steps: int | None = None,
     ) -> None:
-        change = Change(
-            put=tuple(step for step in put if step != self.state.steps.get(step.id)),
-            removed=tuple(removed),
-            heading=None if heading == self.state.heading else heading,
-        )
+        change = self._difference(put, removed, heading)
         if change == Change():
             return
         event = kind(change=change)

@@ -1,11 +1,11 @@
-"""The rows of `streams`, each class being its table's columns. Users' text is packed; times are in microseconds."""
+"""The rows of `streams`. A class's fields are its table's columns. Text is packed, and times are in microseconds."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
-from turnlog.projections.columns import Totals
+from turnlog.projections.columns import Totals, upsert
 from turnlog.projections.ports import Sql, Table
 
 
@@ -18,11 +18,11 @@ class ConversationRow:
     created_at: int
     updated_at: int
     position: int
-    """Of its last activity."""
+    """The log position of its last activity."""
     site_id: str | None = None
     title: str | None = None
     first_entry: str | None = None
-    """Gives the title until there is one."""
+    """The entry whose text serves as the title until one is set."""
     model: str | None = None
     turns: int = 0
     forked_from: str | None = None
@@ -55,7 +55,7 @@ class EntryRow(Totals, _EntryHead):
     thoughts: str = ""
     """`version:offset` of each delta of `reasoning` that could still be superseded."""
     labels: str | None = None
-    """The metadata in a form to search."""
+    """The metadata, an item on each line, for searching."""
     details: str | None = None
     """The site, metadata, mentions and attachments, as JSON."""
     error: str | None = None
@@ -104,14 +104,14 @@ TABLES: Mapping[str, Table] = {
         "(tenant_id, user_id) WHERE ended_at IS NULL",
     ),
     "tool_calls": _table(CallRow, "(operation_id)", "(position) WHERE approval = 'pending'"),
-    # An entry that a conversation forgot, or with none named, all that came before. A fork may hide what it inherited.
+    # A row hides one entry from a conversation, or all earlier ones if `entry` is NULL. They may be inherited entries.
     "hidden_entries": Table(
         "conversation_id TEXT NOT NULL, position BIGINT NOT NULL, entry TEXT", ("(conversation_id)",)
     ),
 }
 
 
-class Draft(Generic[AnyRow]):
+class RowBuffer(Generic[AnyRow]):
     """The rows of one table that a page changes: read in one go, changed in memory, and written in one go."""
 
     def __init__(self, sql: Sql, table: str, row_class: type[AnyRow], ids: Collection[str]) -> None:
@@ -119,11 +119,9 @@ class Draft(Generic[AnyRow]):
         self._table = table
         self._names = [field.name for field in fields(row_class)]
         statement = f"SELECT {columns(row_class)} FROM {{{table}}} WHERE id IN (...)"
-        self._stored: dict[str, tuple[Any, ...]] = {row[0]: row for row in (sql.rows_in(statement, ids) if ids else ())}
+        self._stored: dict[str, tuple[Any, ...]] = {row[0]: row for row in sql.rows_in(statement, ids)}
         self.rows: dict[str, AnyRow] = {key: row_class(*row) for key, row in self._stored.items()}
 
     def write(self) -> None:
         changed = [row for row in map(attrgetter(*self._names), self.rows.values()) if row != self._stored.get(row[0])]
-        if changed:
-            replace = ", ".join(f"{name} = excluded.{name}" for name in self._names[1:])
-            self._sql.insert(self._table, self._names, changed, f"ON CONFLICT (id) DO UPDATE SET {replace}")
+        upsert(self._sql, self._table, self._names, changed)

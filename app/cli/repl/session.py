@@ -1,4 +1,4 @@
-"""The repl's loop: read a line, hand it to the policy, and outlive whatever the policy does."""
+"""The repl's loop: read a line, pass it to the policy, and keep running if the policy fails."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from turnlog.adapters.speech.piper import Piper
 from turnlog.adapters.speech.players import SoundDevice, WavFiles
-from turnlog.adapters.speech.port import Synthesizer
+from turnlog.adapters.speech.port import Player, Synthesizer
 from turnlog.adapters.speech.server import SpeechServer
 from turnlog.application import Turnlog, derive
 from turnlog.cli.chat_output import TurnPrinter, approval_question, is_yes
@@ -48,6 +48,9 @@ class Speech:
         if self.model or self.lang:
             raise InvalidInputError("With Piper, --voice chooses both the model and the language.")
         return Piper()
+
+    def player(self) -> Player:
+        return WavFiles(self.folder) if self.folder else SoundDevice()
 
 
 class TerminalScreen(TurnPrinter):
@@ -89,12 +92,7 @@ class Session:
         self._screen = screen = TerminalScreen(keyboard)
         self._app = _application(app or Turnlog(), dsn, models)
         self._prompt = PromptFile(prompt, screen.warn) if prompt else None
-        self._speaker = None
-        if speech:
-            synthesizer = speech.synthesizer()
-            self._speaker = Speaker(
-                synthesizer, WavFiles(speech.folder) if speech.folder else SoundDevice(), screen.warn
-            )
+        self._speaker = Speaker(speech.synthesizer(), speech.player(), screen.warn) if speech else None
         self._handling: asyncio.Task[None] | None = None
         self._stopping: object = None
 
@@ -128,7 +126,7 @@ class Session:
             )
             started()
             await self._converse(driver)
-            # Someone who types /quit wants quiet, but a script or a folder wants every clip.
+            # An interactive /quit stops the speech at once. With piped input or a folder of clips, finish every clip.
             if self._speaker and self._speech and (self._speech.folder or not self._keyboard.interactive):
                 await self._speaker.drain()
 
@@ -174,7 +172,7 @@ class Session:
             self._screen.say(f"Reloaded {self._policy.path.name}.")
 
     def _interrupt(self, driver: Driver) -> None:
-        """The first Ctrl-C stops the answer, which the policy hears of. With no answer to stop, it stops the policy."""
+        """Ctrl-C cancels a running send, which raises in the policy. If there is none, it cancels the policy itself."""
         if self._speaker:
             self._speaker.silence()
         self._stopping = driver.stop_sends()
@@ -182,7 +180,7 @@ class Session:
             self._handling.cancel()
 
     def _check_models(self) -> None:
-        """A wrong name or a missing key is refused now, and not at the first /deep."""
+        """Refuse a wrong model name or a missing key at startup, and not at the first /deep."""
         parts = inside(self._app).parts
         default = parts.setup.model
         for model in self._models.values():
