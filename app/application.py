@@ -23,13 +23,14 @@ from turnlog.commands.transfer.importing import Imported
 from turnlog.domain.errors import ConfigurationError, InvalidInputError
 from turnlog.domain.events.base import Logged, TimestampedEvent
 from turnlog.domain.owner import LONGEST_OWNER_ID, OPERATOR, Owner, check_name, check_owner
-from turnlog.internals import Arguments, Internals
+from turnlog.internals import Internals
 from turnlog.projections.engine.building import Progress
 from turnlog.projections.engine.status import ProjectorStatus
 from turnlog.projections.ports import Projector, Row
 from turnlog.projections.streams.views import ApprovalView, ConversationView, OperationView
 from turnlog.projections.usage import GROUPS, UsageRow
 from turnlog.settings import SettingArguments
+from turnlog.wiring import Arguments
 
 if TYPE_CHECKING:
     from fastapi import APIRouter
@@ -239,7 +240,7 @@ class Turnlog:
         """
         what: dict[str, Any] = {"status": status, "model": model, "tool": tool, "metadata": metadata, "text": text}
         return await self._inside.parts.queries.operations(
-            tenant_id, user_id, since, until, stream_id=stream_id, limit=limit, before=before, **what
+            tenant_id, user_id, since=since, until=until, stream_id=stream_id, limit=limit, before=before, **what
         )
 
     async def operation(self, operation_id: str) -> OperationView:
@@ -325,7 +326,7 @@ class Turnlog:
         Raises:
             InvalidInputError: A day or a group is wrong.
         """
-        return await self._inside.parts.queries.usage(tenant_id, user_id, model, since, until, by)
+        return await self._inside.parts.queries.usage(tenant_id, user_id, by, model=model, since=since, until=until)
 
     async def query(self, name: str, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
         """Run a SELECT on your own read model, after bringing it up to the end of the log.

@@ -356,7 +356,7 @@ class Client:
         Raises:
             InvalidInputError: A day or a group is wrong.
         """
-        return await self._inside.parts.queries.usage(*self._owner, model, since, until, by)
+        return await self._inside.parts.queries.usage(*self._owner, by, model=model, since=since, until=until)
 
     # Memory and strategies
 

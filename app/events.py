@@ -1,90 +1,43 @@
 """The events of a turn: the same classes in the log, for subscribers and in replay."""
 
-from turnlog.domain.events.base import Event, Logged
-from turnlog.domain.events.erasure import ErasedEvent
-from turnlog.domain.events.internal import ModelRequestEvent
-from turnlog.domain.events.turn import (
-    ApprovalDecidedEvent,
-    ApprovalRequestedEvent,
-    AttemptSupersededEvent,
-    ErrorEvent,
-    ExtensionEvent,
-    MessageEndEvent,
-    MessageStartEvent,
-    ModelSelectedEvent,
-    NoticeEvent,
-    ResponseCompleteEvent,
-    TextDeltaEvent,
-    ThinkingDeltaEvent,
-    ToolCallDeltaEvent,
-    ToolCallStartEvent,
-    ToolResultEvent,
-    TurnWaitingEvent,
-    UsageEvent,
-    UserMessageEvent,
-)
-from turnlog.domain.memory.events import (
-    ActivationEvent,
-    ConsolidationScheduledEvent,
-    GraphEdgeCreatedEvent,
-    GraphNodeCreatedEvent,
-    MemoryExtractedEvent,
-)
+from typing import TYPE_CHECKING
 
-StreamEvent = (
-    ActivationEvent
-    | ApprovalDecidedEvent
-    | ApprovalRequestedEvent
-    | AttemptSupersededEvent
-    | ConsolidationScheduledEvent
-    | ErrorEvent
-    | ExtensionEvent
-    | GraphEdgeCreatedEvent
-    | GraphNodeCreatedEvent
-    | MemoryExtractedEvent
-    | MessageEndEvent
-    | MessageStartEvent
-    | ModelRequestEvent
-    | ModelSelectedEvent
-    | NoticeEvent
-    | ResponseCompleteEvent
-    | TextDeltaEvent
-    | ThinkingDeltaEvent
-    | ToolCallDeltaEvent
-    | ToolCallStartEvent
-    | ToolResultEvent
-    | TurnWaitingEvent
-    | UsageEvent
-    | UserMessageEvent
-)
+from turnlog.domain.events.base import Event as Event
+from turnlog.domain.events.base import Logged as Logged
+from turnlog.domain.events.erasure import ErasedEvent as ErasedEvent
+from turnlog.domain.events.internal import ModelRequestEvent as ModelRequestEvent
+from turnlog.domain.events.turn import ApprovalDecidedEvent as ApprovalDecidedEvent
+from turnlog.domain.events.turn import ApprovalRequestedEvent as ApprovalRequestedEvent
+from turnlog.domain.events.turn import AttemptSupersededEvent as AttemptSupersededEvent
+from turnlog.domain.events.turn import ErrorEvent as ErrorEvent
+from turnlog.domain.events.turn import ExtensionEvent as ExtensionEvent
+from turnlog.domain.events.turn import MessageEndEvent as MessageEndEvent
+from turnlog.domain.events.turn import MessageStartEvent as MessageStartEvent
+from turnlog.domain.events.turn import ModelSelectedEvent as ModelSelectedEvent
+from turnlog.domain.events.turn import NoticeEvent as NoticeEvent
+from turnlog.domain.events.turn import ResponseCompleteEvent as ResponseCompleteEvent
+from turnlog.domain.events.turn import TextDeltaEvent as TextDeltaEvent
+from turnlog.domain.events.turn import ThinkingDeltaEvent as ThinkingDeltaEvent
+from turnlog.domain.events.turn import ToolCallDeltaEvent as ToolCallDeltaEvent
+from turnlog.domain.events.turn import ToolCallStartEvent as ToolCallStartEvent
+from turnlog.domain.events.turn import ToolResultEvent as ToolResultEvent
+from turnlog.domain.events.turn import TurnWaitingEvent as TurnWaitingEvent
+from turnlog.domain.events.turn import UsageEvent as UsageEvent
+from turnlog.domain.events.turn import UserMessageEvent as UserMessageEvent
+from turnlog.domain.memory.events import ActivationEvent as ActivationEvent
+from turnlog.domain.memory.events import ConsolidationScheduledEvent as ConsolidationScheduledEvent
+from turnlog.domain.memory.events import GraphEdgeCreatedEvent as GraphEdgeCreatedEvent
+from turnlog.domain.memory.events import GraphNodeCreatedEvent as GraphNodeCreatedEvent
+from turnlog.domain.memory.events import MemoryExtractedEvent as MemoryExtractedEvent
 
-__all__ = [
-    "ActivationEvent",
-    "ApprovalDecidedEvent",
-    "ApprovalRequestedEvent",
-    "AttemptSupersededEvent",
-    "ConsolidationScheduledEvent",
-    "ErasedEvent",
-    "ErrorEvent",
-    "Event",
-    "ExtensionEvent",
-    "GraphEdgeCreatedEvent",
-    "GraphNodeCreatedEvent",
-    "Logged",
-    "MemoryExtractedEvent",
-    "MessageEndEvent",
-    "MessageStartEvent",
-    "ModelRequestEvent",
-    "ModelSelectedEvent",
-    "NoticeEvent",
-    "ResponseCompleteEvent",
-    "StreamEvent",
-    "TextDeltaEvent",
-    "ThinkingDeltaEvent",
-    "ToolCallDeltaEvent",
-    "ToolCallStartEvent",
-    "ToolResultEvent",
-    "TurnWaitingEvent",
-    "UsageEvent",
-    "UserMessageEvent",
-]
+_Opening = UserMessageEvent | ModelSelectedEvent | MessageStartEvent
+_Model = ModelRequestEvent | TextDeltaEvent | ThinkingDeltaEvent | UsageEvent | AttemptSupersededEvent
+_Tools = ToolCallDeltaEvent | ToolCallStartEvent | ToolResultEvent
+_Approvals = ApprovalRequestedEvent | ApprovalDecidedEvent | TurnWaitingEvent
+_Memory = ActivationEvent | MemoryExtractedEvent | ConsolidationScheduledEvent
+_Graph = GraphNodeCreatedEvent | GraphEdgeCreatedEvent
+_Closing = ResponseCompleteEvent | ErrorEvent | MessageEndEvent
+StreamEvent = _Opening | _Model | _Tools | _Approvals | _Memory | _Graph | NoticeEvent | ExtensionEvent | _Closing
+
+if not TYPE_CHECKING:
+    __all__ = ["Logged", *(name for name in dir() if name.endswith("Event"))]

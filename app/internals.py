@@ -7,48 +7,23 @@ import asyncio
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, cast
 
 from turnlog import wiring
 from turnlog.adapters.http.rate_limit import RateLimit
-from turnlog.adapters.models.catalog import PROVIDERS, build_model
-from turnlog.commands.agent.hooks import Domain
-from turnlog.commands.agent.models import Agent, Callback, Models, Setup
+from turnlog.commands.agent.models import Agent, Callback, Setup
 from turnlog.commands.agent.tools import Tool, as_tools
-from turnlog.commands.ports.model import Model
 from turnlog.domain.errors import ConfigurationError, MissingExtraError
-from turnlog.projections.ports import Projector
 from turnlog.settings import SettingArguments, read_settings
-from turnlog.wiring import Components
+from turnlog.wiring import Arguments, Components
 
 if TYPE_CHECKING:
     from turnlog.adapters.http.tokens import Tokens
 
 _PACKAGES = {"fastapi": "fastapi", "uvicorn": "uvicorn", "jwt": "pyjwt"}
-
-
-@dataclass(frozen=True)
-class Arguments:
-    """`Turnlog`'s, as they were given."""
-
-    dsn: str | os.PathLike[str] | None
-    model: str | Model | Callback | None
-    models: Sequence[Model]
-    tools: Sequence[Tool | Callable[..., Any]] | Callback
-    system_prompt: str | Callback
-    before_model_call: Callback | None
-    agent: Agent | None
-    domain: str
-    domains: Sequence[Domain]
-    projectors: Sequence[Projector]
-    worker: bool
-    create: bool
-    settings: SettingArguments
-    own_turns_only: bool = False
-    """Its worker takes no turn that another process accepted."""
 
 
 class Internals:
@@ -108,18 +83,7 @@ class Internals:
         given, setup = self.arguments, self.setup
         self._stack = stack = AsyncExitStack()
         try:
-            models = Models(build_model, PROVIDERS, given.models)
-            if given.worker and isinstance(setup.model, str) and setup.create_agent is None:
-                models.named(setup.model)  # A wrong name or a missing key is refused before anything is stored.
-            parts = await wiring.build(
-                stack,
-                self.settings,
-                setup,
-                models,
-                given.projectors,
-                create=given.create,
-                own_only=given.own_turns_only,
-            )
+            parts = await wiring.build(stack, given, self.settings, setup)
             setup.domains.update(self.domains)
             setup.named_domain(setup.domain)
             parts.start(stack, runs_turns=given.worker)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from turnlog.domain.errors import InvalidInputError, NotFoundError
@@ -35,16 +36,9 @@ class Queries:
     async def messages(self, owner: Owner, stream_id: str, limit: int | None, before: int | None) -> list[MessageView]:
         return await self._streams(conversations.messages, owner, stream_id, limit=limit, before=before)
 
-    async def operations(
-        self,
-        tenant_id: str | None,
-        user_id: str | None,
-        since: date | None = None,
-        until: date | None = None,
-        **filters: Any,
-    ) -> list[OperationView]:
-        when = {"since": _moment("since", since), "until": _moment("until", until)}
-        return await self._streams(operations.operations, tenant_id=tenant_id, user_id=user_id, **when, **filters)
+    async def operations(self, tenant_id: str | None, user_id: str | None, **filters: Any) -> list[OperationView]:
+        filters |= {name: _moment(name, filters.get(name)) for name in ("since", "until")}
+        return await self._streams(operations.operations, tenant_id=tenant_id, user_id=user_id, **filters)
 
     async def operation(self, tenant_id: str | None, user_id: str | None, operation_id: str) -> OperationView:
         return _one(
@@ -55,22 +49,11 @@ class Queries:
         return await self._streams(operations.approvals, datetime.now(UTC), tenant_id=tenant_id, user_id=user_id)
 
     async def usage(
-        self,
-        tenant_id: str | None,
-        user_id: str | None,
-        model: str | None,
-        since: date | None,
-        until: date | None,
-        by: Collection[str],
+        self, tenant_id: str | None, user_id: str | None, by: Collection[str], **filters: Any
     ) -> list[UsageRow]:
-        first, last = (moment and moment.date() for moment in (_moment("since", since), _moment("until", until)))
-        groups = [by] if isinstance(by, str) else by
-        return await self.read_models.query(
-            UsageProjector.name,
-            lambda sql: totals(
-                sql, tenant_id=tenant_id, user_id=user_id, model=model, since=first, until=last, by=groups
-            ),
-        )
+        filters |= {name: (moment := _moment(name, filters[name])) and moment.date() for name in ("since", "until")}
+        read = partial(totals, tenant_id=tenant_id, user_id=user_id, by=[by] if isinstance(by, str) else by, **filters)
+        return await self.read_models.query(UsageProjector.name, read)
 
     async def _streams(self, query: Callable[..., T], *arguments: Any, **filters: Any) -> T:
         return await self.read_models.query(StreamsProjector.name, lambda sql: query(sql, *arguments, **filters))

@@ -1,20 +1,24 @@
 """The one place where the store, the runtime, the use cases and the features are put together."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from turnlog.adapters.embeddings import OnnxEmbedder
+from turnlog.adapters.models.catalog import PROVIDERS, build_model
 from turnlog.adapters.store.opening import is_postgres, open_threaded
 from turnlog.adapters.store.store import SqlStore
 from turnlog.adapters.store.threaded import ThreadedStore
 from turnlog.commands.agent.answerer import TurnAnswerer
 from turnlog.commands.agent.history import History
-from turnlog.commands.agent.hooks import Hooks
-from turnlog.commands.agent.models import Models, Setup
+from turnlog.commands.agent.hooks import Domain, Hooks
+from turnlog.commands.agent.models import Agent, Callback, Models, Setup
 from turnlog.commands.agent.request_log import RequestLog
+from turnlog.commands.agent.tools import Tool
 from turnlog.commands.answer_call import CallDecider
 from turnlog.commands.attachments import Attachments
 from turnlog.commands.branching.edit import TurnEditor
@@ -27,6 +31,7 @@ from turnlog.commands.follow_turn import TurnReader
 from turnlog.commands.memory.embeddings import Embeddings
 from turnlog.commands.memory.feature import TurnMemory
 from turnlog.commands.memory.service import MemoryService
+from turnlog.commands.ports.model import Model
 from turnlog.commands.ports.relay import Relay
 from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.concurrency import cancel_all
@@ -55,7 +60,7 @@ from turnlog.projections.strategies.projector import StrategiesProjector
 from turnlog.projections.streams.projector import StreamsProjector
 from turnlog.projections.usage import UsageProjector
 from turnlog.queries import Queries
-from turnlog.settings import Settings
+from turnlog.settings import SettingArguments, Settings
 
 if TYPE_CHECKING:
     from turnlog.adapters.telemetry.metrics import Metrics
@@ -63,6 +68,27 @@ if TYPE_CHECKING:
 BUILT_IN_DOMAINS = ("generic", STRATEGY_DOMAIN)
 _POLL_SECONDS = 0.05
 _POLL_BESIDE_REDIS_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """`Turnlog`'s, as they were given."""
+
+    dsn: str | os.PathLike[str] | None
+    model: str | Model | Callback | None
+    models: Sequence[Model]
+    tools: Sequence[Tool | Callable[..., Any]] | Callback
+    system_prompt: str | Callback
+    before_model_call: Callback | None
+    agent: Agent | None
+    domain: str
+    domains: Sequence[Domain]
+    projectors: Sequence[Projector]
+    worker: bool
+    create: bool
+    settings: SettingArguments
+    own_turns_only: bool = False
+    """Its worker takes no turn that another process accepted."""
 
 
 class Components:
@@ -89,11 +115,11 @@ class Components:
         stack.push_async_callback(self.writer.aclose)
         self.repository = repository = Repository(store, self.writer)
         self.conversations = conversations = Conversations(store, repository)
-        self.subscriptions = subscriptions = Subscriptions(
-            store, _POLL_BESIDE_REDIS_SECONDS if settings.redis_url else _POLL_SECONDS
-        )
-        self.history, self.attachments, requests = History(store), Attachments(store), RequestLog(store.admin)
-        answerer = TurnAnswerer(settings, setup, hooks, models, repository, self.history, requests, self.attachments)
+        poll_seconds = _POLL_BESIDE_REDIS_SECONDS if settings.redis_url else _POLL_SECONDS
+        self.subscriptions = subscriptions = Subscriptions(store, poll_seconds)
+        admin, history, attachments, requests = store.admin, History(store), Attachments(store), RequestLog(store.admin)
+        self.history, self.attachments = history, attachments
+        answerer = TurnAnswerer(settings, setup, hooks, models, repository, history, requests, attachments)
         self.worker = Worker(
             settings, store.leases, repository, conversations, subscriptions, answerer, own_only=own_only
         )
@@ -108,28 +134,16 @@ class Components:
 
         # The use cases
         self.turns = turns = TurnReader(store, subscriptions, conversations)
-        self.sender = MessageSender(
-            settings, setup, store, repository, conversations, subscriptions, self.attachments, self.worker
-        )
-        self.canceller = TurnCanceller(turns, conversations, store.leases)
+        sender = MessageSender(settings, setup, store, repository, conversations, turns, attachments, self.worker)
+        canceller = TurnCanceller(turns, conversations, store.leases)
+        forker = Forker(admin, repository, turns, history, hooks.on_fork)
+        self.sender, self.canceller, self.forker = sender, canceller, forker
         self.decider = CallDecider(turns, conversations)
-        self.answers = AnswerFinder(store.admin, conversations)
-        self.forker = Forker(store.admin, repository, turns, self.history, hooks.on_fork)
-        self.editor = TurnEditor(
-            store.admin,
-            conversations,
-            self.attachments,
-            turns,
-            self.sender,
-            self.canceller,
-            self.forker,
-            hooks.on_rewind,
-        )
-        caches = (conversations.forget_all, self.history.forget_all, requests.forget_all)
-        self.purger = Purger(store.admin, read_models, relay, caches)
-        self.eraser = Eraser(
-            store.admin, self.writer, self.canceller, self.purger, hooks.derived_ids, hooks.background_kinds
-        )
+        self.answers = AnswerFinder(admin, conversations)
+        self.editor = TurnEditor(admin, conversations, attachments, turns, sender, canceller, forker, hooks.on_rewind)
+        caches = (conversations.forget_all, history.forget_all, requests.forget_all)
+        self.purger = Purger(admin, read_models, relay, caches)
+        self.eraser = Eraser(admin, self.writer, canceller, self.purger, hooks.derived_ids, hooks.background_kinds)
 
         # The features. Their hooks run in this order.
         self.mentions = Mentions(read_models, settings.max_mentions)
@@ -150,9 +164,7 @@ class Components:
         memory = MemoryService(self.store, self.repository, self.read_models, embeddings, settings.max_message_chars)
         self.hooks.background_kinds.add(MemoryChange.kind)  # Even while it is off, as the log may have some.
         if settings.enable_hms:
-            TurnMemory(
-                memory, recall_tokens=settings.recall_tokens, max_extraction_bytes=settings.max_extraction_bytes
-            ).install(self.hooks)
+            TurnMemory(memory, settings.recall_tokens, settings.max_extraction_bytes).install(self.hooks)
         return memory
 
     def start(self, stack: AsyncExitStack, *, runs_turns: bool) -> None:
@@ -184,33 +196,20 @@ class Components:
             self.worker.nudge()
 
 
-async def build(
-    stack: AsyncExitStack,
-    settings: Settings,
-    setup: Setup,
-    models: Models,
-    projectors: Sequence[Projector],
-    *,
-    create: bool,
-    own_only: bool,
-) -> Components:
+async def build(stack: AsyncExitStack, given: Arguments, settings: Settings, setup: Setup) -> Components:
     """Connect, and make the parts. `stack` closes them, last first."""
-    stack.push_async_callback(models.aclose)
+    models = await stack.enter_async_context(aclosing(Models(build_model, PROVIDERS, given.models)))
+    if given.worker and isinstance(setup.model, str) and setup.create_agent is None:
+        models.named(setup.model)  # A wrong name or a missing key is refused before anything is stored.
     store = await open_threaded(
-        settings.dsn, schema=settings.postgres_schema, pool_size=settings.postgres_pool_size, create=create
+        settings.dsn, schema=settings.postgres_schema, pool_size=settings.postgres_pool_size, create=given.create
     )
     stack.push_async_callback(store.aclose)
     if relay := await asyncio.to_thread(_relay, settings, store.blocking):
         stack.push_async_callback(relay.aclose)
-    parts = Components(stack, settings, setup, models, store, relay, own_only=own_only)
-    for projector in (
-        StreamsProjector(),
-        UsageProjector(),
-        *projectors,
-        StrategiesProjector(),
-        MentionsProjector(),
-        MemoryProjector(),
-    ):
+    parts = Components(stack, settings, setup, models, store, relay, own_only=given.own_turns_only)
+    features = (StrategiesProjector(), MentionsProjector(), MemoryProjector())
+    for projector in (StreamsProjector(), UsageProjector(), *given.projectors, *features):
         parts.read_models.add(projector)
     if embeddings := parts.memory.embeddings:
         await asyncio.to_thread(embeddings.embedder.load)

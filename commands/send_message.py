@@ -5,12 +5,13 @@ import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, TypedDict, cast, get_args
+from typing import Any, NamedTuple, TypedDict, get_args
 
 from pydantic import ValidationError
 
 from turnlog.commands.agent.models import Setup
 from turnlog.commands.attachments import Attachment, Attachments, check_attachments
+from turnlog.commands.follow_turn import TurnReader
 from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.claim import DetachedContext
 from turnlog.commands.runtime.clock import new_id
@@ -18,7 +19,6 @@ from turnlog.commands.runtime.concurrency import shielded
 from turnlog.commands.runtime.config import Config
 from turnlog.commands.runtime.conversations import Conversations
 from turnlog.commands.runtime.repository import Repository
-from turnlog.commands.runtime.subscriptions import Subscriptions
 from turnlog.commands.runtime.worker import Worker
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.conversation.aggregate import Conversation
@@ -97,7 +97,7 @@ class MessageSender:
     store: EventStore
     repository: Repository
     conversations: Conversations
-    subscriptions: Subscriptions
+    turns: TurnReader
     attachments: Attachments
     worker: Worker
 
@@ -118,9 +118,7 @@ class MessageSender:
     async def earlier(self, owner: Owner, idempotency_key: str | None) -> Started | None:
         """The turn that this key has already started."""
         found = idempotency_key and await self.store.find(Turn.kind, owner, idempotency_key)
-        if not found:
-            return None
-        return Started(found, cast(UserMessageEvent, (await self.subscriptions.opening(found, owner)).event).stream_id)
+        return Started(found, (await self.turns.opening(owner, found)).stream_id) if found else None
 
     def check(self, submission: Submission) -> dict[str, Any]:
         return _opening_fields(submission, self.config, self.setup)

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import to_json
 
 from turnlog.adapters.store import mapper
 from turnlog.commands.ports.admin import StoredRow
@@ -21,6 +21,9 @@ FORMAT = 1
 MARK = "turnlog_export"
 HEADER = b'{"%b":%d}\n' % (MARK.encode(), FORMAT)
 
+# Not pydantic's JSON, which gives up past 200 levels. `int` refuses NaN and Infinity.
+_DECODER = json.JSONDecoder(parse_constant=int)
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _STATE = re.compile(rb"\[(-?\d+),(\d+),(\{.*\})\]", re.DOTALL)
 # Valid in JSON, but they end a line for some readers, or act on a terminal.
 _UNSAFE = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
@@ -101,15 +104,12 @@ def parse(name: str, texts: Iterable[str]) -> Iterator[Line]:
 
 def _load(text: str, *, is_first: bool) -> dict[str, Any]:
     try:
-        data = text.encode()
+        text.encode()
     except UnicodeEncodeError:
         fault = "this is not valid UTF-8, so the file is cut short, damaged or saved in another encoding"
         raise _Fault("this is not a turnlog export" if is_first else fault) from None
     try:
-        try:
-            fields = from_json(data, allow_inf_nan=False)
-        except ValueError:
-            fields = json.loads(text, parse_constant=int)  # It takes deeper nesting.
+        fields = _DECODER.decode(text)
     except (ValueError, RecursionError):
         fields = None
     if not isinstance(fields, dict):
@@ -162,15 +162,12 @@ def _row(fields: dict[str, Any]) -> StoredRow:
     return row
 
 
-def _dump(fields: dict[str, Any]) -> bytes:
-    try:
-        return to_json(fields)
-    except (PydanticSerializationError, ValueError):
-        return json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
-
-
 def _reason(error: BaseException | None) -> str:
     if not isinstance(error, ValidationError):
         return ""
     fault = error.errors()[0]
     return f" ({'.'.join(map(str, fault['loc'])):.80}: {fault['msg']})"
+
+
+def _dump(fields: dict[str, Any]) -> bytes:
+    return _ENCODER.encode(fields).encode()

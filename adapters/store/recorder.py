@@ -129,18 +129,13 @@ class SnapshotRecorder(_Recorder, AggregateRecorder):
                 )
 
     def select_events(
-        self,
-        originator_id: UUID | str,
-        *,
-        gt: int | None = None,
-        lte: int | None = None,
-        desc: bool = False,
-        limit: int | None = None,
+        self, originator_id: UUID | str, *, gt: int | None = None, lte: int | None = None, **_: Any
     ) -> list[StoredEvent]:
+        """There is at most one, so order and limit make no difference."""
         statement = "SELECT version, state FROM {snapshots} WHERE aggregate_id = ? AND version > ? AND version <= ?"
         with self.connection() as sql:
             rows = sql.rows(statement, [str(originator_id), gt or 0, _END if lte is None else lte])
-        return [StoredEvent(originator_id, version, "snapshot", state.encode()) for version, state in rows[:limit]]
+        return [StoredEvent(originator_id, version, "snapshot", state.encode()) for version, state in rows]
 
 
 def of_topics(topics: Sequence[str]) -> str:

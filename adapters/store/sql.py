@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from itertools import chain
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from turnlog.projections.ports import Row
 
@@ -84,38 +84,29 @@ class Transaction(ABC):
         return self.table(name)
 
 
-class Backend(ABC):
+class Backend(Protocol):
     """One kind of database. It raises its driver's errors as ours."""
 
     location: str
     can_scrub: bool
 
-    @abstractmethod
     def reading(self) -> AbstractContextManager[Transaction]: ...
 
-    @abstractmethod
     def writing(self, *, durable: bool = True) -> AbstractContextManager[Transaction]: ...
 
-    @abstractmethod
     def single(self, *, writes: bool = False) -> AbstractContextManager[Transaction]:
         """For one statement, which needs no BEGIN or COMMIT. What it writes need not survive a power cut."""
 
-    @abstractmethod
     def commit(self, statements: Sequence[Statement], *, wakes_workers: bool) -> None:
         """Run statements that append events, as one durable transaction under the log's lock."""
 
-    @abstractmethod
     def lock_log(self, sql: Transaction) -> None: ...
 
-    @abstractmethod
     def has_tables(self, sql: Transaction) -> bool: ...
 
-    @abstractmethod
     def creating(self) -> AbstractContextManager[Transaction]:
         """A transaction for making the tables, which only one process has at a time."""
 
-    @abstractmethod
     def scrub_files(self, *, rewrite: bool) -> bool: ...
 
-    @abstractmethod
     def close(self) -> None: ...

@@ -9,13 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from turnlog.adapters.store.sql import PAGE_BYTES, Backend, Statement, Transaction, without_nul
-from turnlog.domain.errors import (
-    StoreError,
-    StoreFullError,
-    StoreUnavailableError,
-    TurnlogError,
-    VersionConflictError,
-)
+from turnlog.domain.errors import StoreError, StoreFullError, StoreUnavailableError, TurnlogError, VersionConflictError
 from turnlog.projections.ports import Row
 
 MEMORY = ":memory:"

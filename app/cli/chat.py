@@ -90,4 +90,4 @@ def _read_stdin() -> str:
     try:
         return decode_text(sys.stdin.buffer.read() if sys.stdin else b"").removesuffix("\n")
     except UnicodeError as error:
-        raise InvalidInputError("The message on stdin is not UTF-8 text.") from error
+        raise InvalidInputError("The message on stdin is not text. Send it as UTF-8.") from error

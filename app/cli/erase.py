@@ -16,10 +16,6 @@ if TYPE_CHECKING:
 _COUNTS = ("conversations", "turns", "attachments", "strategies", "experiments", "memory_changes", "events")
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("erase")(erase)
-
-
 def erase(
     tenant_id: Annotated[str | None, typer.Option(metavar="T", help="This tenant.")] = None,
     user_id: Annotated[str | None, typer.Option(metavar="U", help="Only this user of the tenant.")] = None,

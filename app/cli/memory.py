@@ -36,10 +36,6 @@ class _Call:
     as_json: bool
 
 
-def register(cli: typer.Typer) -> None:
-    cli.command("memory")(memory)
-
-
 def memory(
     tenant_id: Annotated[str, typer.Option("--tenant-id", metavar="T", help="The tenant.")],
     action: Annotated[Action, typer.Argument(help="What to do.")] = Action.list,

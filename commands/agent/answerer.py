@@ -65,15 +65,9 @@ class TurnAnswerer:
         context = await prepare.with_prompt(context, buffer.turn.additions, detached)
         tools = await prepare.tools(context)
 
-        attempts = Attempts(
-            claim=claim,
-            model=model,
-            requests=self.requests,
-            files=files,
-            before=self.setup.before_model_call and partial(call, self.setup.before_model_call, context),
-            make_filters=partial(prepare.text_filters, context),
-            max_json_depth=self.config.max_json_depth,
-        )
+        before = self.setup.before_model_call and partial(call, self.setup.before_model_call, context)
+        filters = partial(prepare.text_filters, context)
+        attempts = Attempts(claim, model, self.requests, files, before, filters, self.config.max_json_depth)
         request = ModelRequest(context.system_prompt, (), [tool.spec for tool in tools.values()], context.options)
         ask = partial(with_retries, attempts, self.config)
         window = ContextWindow(claim, self.history, model, request, ask)

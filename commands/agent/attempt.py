@@ -22,7 +22,7 @@ from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.usage import Meter, TokenCounts
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Attempts:
     """Makes one turn's attempts."""
 

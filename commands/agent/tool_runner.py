@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -31,27 +32,18 @@ from turnlog.domain.turn.tool_calls import CheckedCall, ToolOutput
 _NOT_SAVED = ToolOutput("Something else changed the same thing at the same time, so nothing was saved.", "error")
 
 
+@dataclass
 class ToolRunner:
-    def __init__(
-        self,
-        claim: Claim,
-        context: TurnContext,
-        tools: Mapping[str, Tool],
-        on_result: Sequence[ResultHook],
-        repository: Repository,
-        config: Config,
-    ) -> None:
-        self._claim = claim
-        self._buffer = claim.buffer
-        self._turn_context = context
-        self._tools = tools
-        self._on_result = on_result
-        self._repository = repository
-        self._config = config
-        self._arguments: dict[str, dict[str, Any]] = {}
-        """Parsed, by call id."""
-        self._abandoned = False
-        """One call's result could not be logged, which cancels the others."""
+    claim: Claim
+    turn_context: TurnContext
+    tools: Mapping[str, Tool]
+    on_result: Sequence[ResultHook]
+    repository: Repository
+    config: Config
+    _arguments: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Parsed, by call id."""
+    _abandoned: bool = False
+    """One call's result could not be logged, which cancels the others."""
 
     async def take_decisions(self) -> None:
         """Bring the turn the decisions that its conversation has, and deny the calls that have expired."""
@@ -60,30 +52,32 @@ class ToolRunner:
             conversation.expire(now())
             turn.take_decisions(conversation.answers)
 
-        if (deadline := self._buffer.turn.approval_deadline) and to_microseconds(deadline) <= now():
-            await self._claim.commit(expire)
-        self._buffer.execute(lambda turn: turn.take_decisions(self._claim.conversation.answers))
+        if (deadline := self.claim.buffer.turn.approval_deadline) and to_microseconds(deadline) <= now():
+            await self.claim.commit(expire)
+        self.claim.buffer.execute(lambda turn: turn.take_decisions(self.claim.conversation.answers))
 
     async def run(self, calls: Sequence[ToolCallPart]) -> None:
         """Give each call a result, or ask for its approval."""
         checked = [await self._check(call) for call in calls]
-        plan = await self._buffer.commit(lambda turn: turn.plan_tool_calls(checked))
+        plan = await self.claim.buffer.commit(lambda turn: turn.plan_tool_calls(checked))
         if plan.ask:
-            await self._claim.commit(partial(_ask, plan.ask, now() + int(self._config.approval_timeout_seconds * 1e6)))
+            await self.claim.commit(partial(_ask, plan.ask, now() + int(self.config.approval_timeout_seconds * 1e6)))
         if plan.run:
-            await self._buffer.sync()  # A call's start is durable before it has any effect.
+            await self.claim.buffer.sync()  # A call's start is durable before it has any effect.
             await self._run_all(plan.run)
 
     async def _check(self, call: ToolCallPart) -> CheckedCall:
-        tool = self._tools.get(call.name)
+        tool = self.tools.get(call.name)
         try:
             if call.error:
                 raise ToolError(f"{call.name} was not run. {call.error}")
             if tool is None:
-                raise ToolError(f"There is no tool {call.name!r}. The tools are: {', '.join(self._tools) or 'none'}.")
+                raise ToolError(f"There is no tool {call.name!r}. The tools are: {', '.join(self.tools) or 'none'}.")
             # A copy, since the history holds the same arguments and a tool may change what it is given.
             self._arguments[call.id] = tool.parse(deepcopy(call.arguments))
-            ask = self._buffer.turn.may_need_approval(call.id) and await self._needs_approval(call, tool.needs_approval)
+            ask = self.claim.buffer.turn.may_need_approval(call.id) and await self._needs_approval(
+                call, tool.needs_approval
+            )
         except Exception as error:
             return CheckedCall(call, failure=_failure(call, error))
         return CheckedCall(call, idempotent=tool.idempotent, approver=tool.approver if ask else None)
@@ -104,14 +98,14 @@ class ToolRunner:
         async def in_order(lane: list[ToolCallPart]) -> None:
             try:
                 for call in lane:
-                    self._claim.stop_if_asked()
-                    await self._run_one(call, self._tools[call.name])
+                    self.claim.stop_if_asked()
+                    await self._run_one(call, self.tools[call.name])
             except BaseException:
                 self._abandoned = True
                 raise
 
-        lanes = [[call] for call in calls if not self._tools[call.name].sequential]
-        if sequential := [call for call in calls if self._tools[call.name].sequential]:
+        lanes = [[call] for call in calls if not self.tools[call.name].sequential]
+        if sequential := [call for call in calls if self.tools[call.name].sequential]:
             lanes.append(sequential)
         if len(lanes) == 1:
             return await in_order(lanes[0])
@@ -137,21 +131,21 @@ class ToolRunner:
             return await self._reacted(call, context, output)
 
         async def log(final: ToolOutput) -> None:
-            await self._buffer.commit(lambda turn: turn.end_tool_call(call.id, final), final.aggregates)
+            await self.claim.buffer.commit(lambda turn: turn.end_tool_call(call.id, final), final.aggregates)
 
         try:
-            await self._repository.execute(current_output, log)
+            await self.repository.execute(current_output, log)
         except VersionConflictError:
             await log(_NOT_SAVED)
 
     async def _execute(self, call: ToolCallPart, tool: Tool, context: ToolContext) -> ToolOutput:
-        config = self._config
+        config = self.config
         seconds = tool.timeout or config.tool_timeout_seconds
         try:
             async with asyncio.timeout(seconds) as deadline:
                 output = _as_output(await tool.run(context, self._arguments[call.id]))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if isinstance(error, BufferClosedError) or self._claim.stopping:
+            if isinstance(error, BufferClosedError) or self.claim.stopping:
                 raise
             if deadline.expired():
                 return ToolOutput(f"{call.name} timed out after {seconds:g} s, and may have taken effect.", "unknown")
@@ -164,7 +158,7 @@ class ToolRunner:
         return output
 
     async def _reacted(self, call: ToolCallPart, context: ToolContext, output: ToolOutput) -> ToolOutput:
-        for react in self._on_result:
+        for react in self.on_result:
             try:
                 output = await react(context, output)
             except Exception as error:
@@ -174,7 +168,7 @@ class ToolRunner:
         return output
 
     def _context(self, call: ToolCallPart) -> ToolContext:
-        buffer = self._buffer
+        buffer = self.claim.buffer
 
         async def emit(event: Event) -> None:
             if buffer.crowded:
@@ -183,7 +177,7 @@ class ToolRunner:
             if call.id in buffer.turn.open_calls:
                 buffer.take(AgentOutput("tool").read(event))
 
-        return ToolContext(**vars(self._turn_context), tool_call_id=call.id, tool_name=call.name, emit=emit)
+        return ToolContext(**vars(self.turn_context), tool_call_id=call.id, tool_name=call.name, emit=emit)
 
 
 def _ask(calls: Sequence[CheckedCall], expires_at: int, turn: Turn, conversation: Conversation) -> None:

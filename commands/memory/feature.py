@@ -26,7 +26,7 @@ _FEWEST_ENTRIES, _MOST_ENTRIES = 6, 50
 
 
 class TurnMemory:
-    def __init__(self, service: MemoryService, *, recall_tokens: int, max_extraction_bytes: int) -> None:
+    def __init__(self, service: MemoryService, recall_tokens: int, max_extraction_bytes: int) -> None:
         self._service = service
         self._recall_tokens = recall_tokens
         self._max_extraction_bytes = max_extraction_bytes

@@ -31,7 +31,7 @@ async def rebuild(engine: ProjectionEngine, names: Iterable[str] = (), progress:
             head = await _catch_up(engine, builder, waiting, progress)
             waiting = [fold for fold in waiting if not await engine.call(_settle, builder, fold, lane=LANE)]
     if failed := [fold for fold in builder.folds if fold.failure]:
-        trouble = " ".join(f"{fold.trouble.rstrip('.')}. Its tables are as they were." for fold in failed)
+        trouble = " ".join(f"{fold.error_message.rstrip('.')}. Its tables are as they were." for fold in failed)
         raise ProjectorError(trouble) from failed[0].failure
     return Rebuilt(names=[found.name for found in projectors], position=head, seconds=time.monotonic() - began)
 
@@ -48,7 +48,7 @@ async def _catch_up(engine: ProjectionEngine, builder: Builder, folds: list[Fold
 def _settle(builder: Builder, fold: Fold) -> bool:
     """Swap its tables in, unless it failed. False where they need more filling."""
     fold.save()
-    if fold.failure or (fold.going and generations.swap(fold.database, fold.generation.id)):
+    if fold.failure or (fold.can_continue and generations.swap(fold.database, fold.generation.id)):
         return True
     builder.recover(fold)
     return False

@@ -30,7 +30,7 @@ async def _check(engine: ProjectionEngine, builder: Builder, fold: Fold) -> list
     name = fold.projector.name
     for _ in range(_TRIES):
         if fold.failure:
-            raise ProjectorError(fold.trouble)
+            raise ProjectorError(fold.error_message)
         await engine.catch_up(name)
         live = await engine.call(_digest, fold, True, lane=LANE)
         if live is None:
@@ -41,7 +41,7 @@ async def _check(engine: ProjectionEngine, builder: Builder, fold: Fold) -> list
         fresh = await engine.call(_digest, fold, False, lane=LANE)
         if fresh is None:
             await engine.call(builder.recover, fold, lane=LANE)
-        elif fold.going and (problems := await engine.call(_compare, fold, live, fresh, lane=LANE)) is not None:
+        elif fold.can_continue and (problems := await engine.call(_compare, fold, live, fresh, lane=LANE)) is not None:
             return problems
     raise ConflictError(f"Erasures or rebuilds kept changing the read model {name} while it was checked. Try again.")
 

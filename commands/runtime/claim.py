@@ -24,25 +24,19 @@ class DetachedContext:
     model: str | Model | None = None
 
 
+@dataclass
 class Claim:
     """What the code that answers a turn writes to: the turn, through its buffer, and the turn's conversation."""
 
-    def __init__(
-        self,
-        buffer: TurnBuffer,
-        conversation: Conversation,
-        conversations: Conversations,
-        detached: DetachedContext | None,
-    ) -> None:
-        self.buffer = buffer
-        self.conversation = conversation
-        """As this turn last read or changed it."""
-        self.detached = detached
-        self.context_limit: int | None = None
-        """A context size that worked after the provider had refused a larger one. The conversation keeps it."""
-        self.stopping = False
-        """The answer's task was cancelled. `Task.cancelling` won't do: a user's failed `TaskGroup` leaves it set."""
-        self._conversations = conversations
+    buffer: TurnBuffer
+    conversation: Conversation
+    """As this turn last read or changed it."""
+    _conversations: Conversations
+    detached: DetachedContext | None
+    context_limit: int | None = None
+    """A context size that worked after the provider had refused a larger one. The conversation keeps it."""
+    stopping: bool = False
+    """The answer's task was cancelled. `Task.cancelling` won't do: a user's failed `TaskGroup` leaves it set."""
 
     def stop_if_asked(self) -> None:
         """Call this after users' code, which may have swallowed the cancellation."""

@@ -3,6 +3,7 @@
 import logging
 import traceback
 from contextvars import ContextVar
+from functools import partialmethod
 from typing import Any
 
 import structlog
@@ -22,28 +23,20 @@ class Logger:
     def bind(self, **fields: Any) -> "Logger":
         return Logger(**{**self._fields, **fields})
 
-    def debug(self, event: str, /, **fields: Any) -> None:
-        self._write(logging.DEBUG, event, fields)
-
-    def info(self, event: str, /, **fields: Any) -> None:
-        self._write(logging.INFO, event, fields)
-
-    def warning(self, event: str, /, **fields: Any) -> None:
-        self._write(logging.WARNING, event, fields)
-
-    def error(self, event: str, /, **fields: Any) -> None:
-        self._write(logging.ERROR, event, fields)
-
-    def _write(self, level: int, event: str, fields: dict[str, Any]) -> None:
+    def _write(self, level: int, event: str, /, **fields: Any) -> None:
         if structlog.is_configured():
             target = structlog.get_logger("turnlog")
         elif (standard := logging.getLogger("turnlog")).isEnabledFor(level):
             target = structlog.wrap_logger(standard, [structlog.processors.KeyValueRenderer(key_order=["event"])])
         else:
             return
-        getattr(target, logging.getLevelName(level).lower())(
-            event, **{**(_bound.get() or {}), **self._fields, **fields}
-        )
+        method = logging.getLevelName(level).lower()
+        getattr(target, method)(event, **{**(_bound.get() or {}), **self._fields, **fields})
+
+    debug = partialmethod(_write, logging.DEBUG)
+    info = partialmethod(_write, logging.INFO)
+    warning = partialmethod(_write, logging.WARNING)
+    error = partialmethod(_write, logging.ERROR)
 
 
 def get_logger() -> Logger:

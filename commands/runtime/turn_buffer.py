@@ -44,13 +44,14 @@ class TurnBuffer:
     A conflict on the turn itself is never retried. It means that another worker has the turn, and closes the buffer.
     """
 
-    def __init__(self, turn: Turn, repository: Repository, on_lost: Callable[[Exception], None]) -> None:
+    def __init__(self, turn: Turn, repository: Repository) -> None:
         self.turn = turn
         """With every event so far, committed or not, but for deltas that are still merging."""
         self.error: Exception | None = None
         self.crowded = False
         """The buffer is full: the producer must `sync`."""
-        self.on_lost: Callable[[Exception], None] | None = on_lost
+        self.on_lost: Callable[[Exception], None] | None = None
+        """Called once, when the buffer closes."""
         self._repository = repository
         self._writer = repository.writer
         self._deltas = DeltaMerger()

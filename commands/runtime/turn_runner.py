@@ -7,12 +7,10 @@ from decimal import Decimal
 from functools import partial
 from typing import Literal, Protocol
 
-from turnlog.commands.runtime.claim import Claim, DetachedContext
-from turnlog.commands.runtime.conversations import Conversations
+from turnlog.commands.runtime.claim import Claim
 from turnlog.commands.runtime.logger import bind_turn, describe, diagnostic, get_logger
-from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.runtime.subscriptions import Feed
-from turnlog.commands.runtime.turn_buffer import BufferClosedError, TurnBuffer
+from turnlog.commands.runtime.turn_buffer import BufferClosedError
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import StoreUnavailableError, TurnlogError, VersionConflictError
@@ -47,24 +45,15 @@ class Answerer(Protocol):
 
 
 class TurnRunner:
-    def __init__(
-        self,
-        turn: Turn,
-        conversation: Conversation,
-        detached: DetachedContext | None,
-        *,
-        repository: Repository,
-        conversations: Conversations,
-        answerer: Answerer,
-        feed: Feed,
-    ) -> None:
-        self.buffer = TurnBuffer(turn, repository, self._lost)
+    def __init__(self, claim: Claim, answerer: Answerer, feed: Feed) -> None:
+        self.buffer = claim.buffer
+        self.buffer.on_lost = self._lost
         self.leaving = False
         """It is giving up its lease, so the turn may come due again before this runner has gone."""
-        self._claim = Claim(self.buffer, conversation, conversations, detached)
+        self._claim = claim
         self._answerer = answerer
         self._feed = feed
-        self._stop: Stop | None = "cancel" if turn.id in conversation.cancels else None
+        self._stop: Stop | None = "cancel" if self.buffer.turn.id in claim.conversation.cancels else None
         self._woken = asyncio.Event()
 
     def stop(self, why: Stop) -> None:

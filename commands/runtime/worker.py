@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from turnlog.commands.ports.store import Leases
-from turnlog.commands.runtime.claim import DetachedContext
+from turnlog.commands.runtime.claim import Claim, DetachedContext
 from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.runtime.concurrency import cancel_all
 from turnlog.commands.runtime.config import Config
@@ -18,6 +18,7 @@ from turnlog.commands.runtime.conversations import Conversations
 from turnlog.commands.runtime.logger import describe, get_logger
 from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.runtime.subscriptions import Subscriptions
+from turnlog.commands.runtime.turn_buffer import TurnBuffer
 from turnlog.commands.runtime.turn_runner import Answerer, TurnRunner
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import StoreUnavailableError, TurnlogError, VersionConflictError
@@ -131,15 +132,10 @@ class Worker:
         """TurnRunner a turn whose claim is durable."""
         feed = self._subscriptions.hold(turn.id)
         feed.local = True
-        runner = self.runners[turn.id] = TurnRunner(
-            turn,
-            conversation,
-            self._detached.get(turn.id),
-            repository=self._repository,
-            conversations=self._conversations,
-            answerer=self._answerer,
-            feed=feed,
+        claim = Claim(
+            TurnBuffer(turn, self._repository), conversation, self._conversations, self._detached.get(turn.id)
         )
+        runner = self.runners[turn.id] = TurnRunner(claim, self._answerer, feed)
         self._spawn(turn.id, self._drive(turn.id, runner))
 
     def _spawn(self, operation_id: str, work: Coroutine[Any, Any, None]) -> None:

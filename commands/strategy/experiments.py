@@ -34,6 +34,8 @@ _DEEPEST = 16
 
 
 class Experiments:
+    """One user's evaluations of strategies against control lists: `client.experiments`."""
+
     def __init__(self, repository: StrategyRepository, read_models: ReadModels, owner: Owner) -> None:
         self._repository, self._read_models, self._owner = repository, read_models, owner
 
@@ -49,7 +51,25 @@ class Experiments:
         enrichment: Iterable[Mapping[str, Any]] = (),
         optimization: Mapping[str, Any] | None = None,
     ) -> ExperimentView:
-        """Score a strategy's result, or one step's, against ids that should and should not be in it."""
+        """Score a strategy's result, or one step's, against ids that should and should not be in it.
+
+        Args:
+            strategy_id: The strategy, which is built first if need be.
+            positive_controls: Ids that the result should hold: a list, or a saved list's text, bytes or `Path`.
+            negative_controls: Ids that it should not hold, in the same forms.
+            name: The experiment's name. By default, the strategy's.
+            step_id: The step to score. By default, the strategy's output.
+            cross_validation: Results of your own cross-validation, kept with the experiment.
+            enrichment: Results of your own enrichment analyses.
+            optimization: Results of your own parameter optimisation.
+
+        Returns:
+            The stored experiment, with its metrics.
+
+        Raises:
+            NotFoundError: There is no such strategy or step.
+            InvalidInputError: There is no control, a list can't be read, or the strategy can't be built.
+        """
         fields = {"cross_validation": cross_validation, "enrichment": enrichment, "optimization": optimization}
         experiment = await asyncio.to_thread(_checked, positive_controls, negative_controls, name=name, **fields)
         if not experiment.positive_controls and not experiment.negative_controls:
@@ -68,7 +88,7 @@ class Experiments:
                 "parameters": step.parameters,
             }
             scored = await asyncio.to_thread(experiment.scored, (record["id"] for record in records))
-            # Or an experiment could outlive a conversation that is being deleted, with its name and parameters.
+            # Otherwise an experiment, with the strategy's name and parameters, could outlive a delete under way.
             editor.strategy.fence()
             editor.companions.append(self._recorded(scored.model_copy(update=subject), editor.conversation_id))
 
@@ -92,25 +112,38 @@ class Experiments:
         enrichment: Iterable[Mapping[str, Any]] = (),
         optimization: Mapping[str, Any] | None = None,
     ) -> ExperimentView:
-        """Keep an experiment that was run elsewhere. Its metrics are given, or follow from `result_ids`."""
+        """Keep an experiment that was run elsewhere. Its metrics are given, or follow from `result_ids`.
+
+        Args:
+            name: The experiment's name.
+            positive_controls: Ids that the result should hold: a list, or a saved list's text, bytes or `Path`.
+            negative_controls: Ids that it should not hold, in the same forms.
+            result_ids: The ids that the search gave, in the same forms.
+            metrics: The scores, where `result_ids` is not given.
+            status: How the experiment ended.
+            site_id: The site that it ran on.
+            search_name: The search that it ran.
+            record_type: The kind of record searched for.
+            parameters: The search's parameters.
+            cross_validation: Results of your own cross-validation, kept with the experiment.
+            enrichment: Results of your own enrichment analyses.
+            optimization: Results of your own parameter optimisation.
+
+        Returns:
+            The stored experiment.
+
+        Raises:
+            InvalidInputError: A list can't be read, a value is malformed, or both metrics and ids are given.
+        """
         if result_ids is not None and metrics is not None:
             raise InvalidInputError("Give an experiment's metrics, or the result ids that they follow from, not both.")
 
+        subject = {"site_id": site_id, "search_name": search_name, "record_type": record_type, "parameters": parameters}
+        analyses = {"cross_validation": cross_validation, "enrichment": enrichment, "optimization": optimization}
+        fields = {"name": name, "metrics": metrics, "status": status, **subject, **analyses}
+
         def make() -> Experiment:
-            experiment = _checked(
-                positive_controls,
-                negative_controls,
-                name=name,
-                metrics=metrics,
-                status=status,
-                site_id=site_id,
-                search_name=search_name,
-                record_type=record_type,
-                parameters=parameters,
-                cross_validation=cross_validation,
-                enrichment=enrichment,
-                optimization=optimization,
-            )
+            experiment = _checked(positive_controls, negative_controls, **fields)
             return experiment if result_ids is None else experiment.scored(_ids(result_ids, "the result ids"))
 
         recorded = self._recorded(await asyncio.to_thread(make), None)
@@ -118,6 +151,17 @@ class Experiments:
         return await self.get(recorded.id)
 
     async def get(self, experiment_id: str) -> ExperimentView:
+        """Look up an experiment.
+
+        Args:
+            experiment_id: The experiment.
+
+        Returns:
+            Its controls, metrics and analyses.
+
+        Raises:
+            NotFoundError: There is no such experiment.
+        """
         check_name("experiment_id", experiment_id)
         found = await self._read_models.query(
             "strategies", lambda sql: queries.experiments(sql, self._owner, experiment_id=experiment_id)
@@ -127,7 +171,18 @@ class Experiments:
         return found[0]
 
     async def list(self, *, limit: int | None = None, before: int | None = None) -> builtins.list[ExperimentView]:
-        """Newest first. `before` is the last one's `cursor`."""
+        """List the experiments.
+
+        Args:
+            limit: The most to give. None gives all.
+            before: The `cursor` of the last one on the previous page.
+
+        Returns:
+            The newest first.
+
+        Raises:
+            InvalidInputError: `limit` or `before` is not a whole number of at least 0.
+        """
         check_numbers(limit=limit, before=before)
         return await self._read_models.query(
             "strategies", lambda sql: queries.experiments(sql, self._owner, limit=limit, before=before)

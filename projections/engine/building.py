@@ -33,7 +33,7 @@ class Builder:
         while more:
             more = await self._engine.call(self._step, folds, until, lane=LANE)
             if progress:
-                progress(min((fold.position for fold in folds if fold.going), default=until), until)
+                progress(min((fold.position for fold in folds if fold.can_continue), default=until), until)
 
     def begin(self, projectors: Sequence[Projector]) -> None:
         for projector in projectors:

@@ -64,7 +64,7 @@ class Fold:
         self.failure: BaseException | None = None
 
     @property
-    def going(self) -> bool:
+    def can_continue(self) -> bool:
         """Whether it can continue: it has neither failed nor been overtaken."""
         return not self.overtaken and self.failure is None
 
@@ -73,7 +73,7 @@ class Fold:
         return SkipMark(self.generation.id, self.generation.position, self.position)
 
     @property
-    def trouble(self) -> str:
+    def error_message(self) -> str:
         """The error message for a projector that has failed."""
         stopped = self.generation
         return f"The projector {stopped.name} stopped at position {stopped.failed_at}, {stopped.error}"
@@ -104,12 +104,12 @@ class Fold:
                 return
             half = len(events) // 2
             self.take(events[:half], events[half].position - 1)
-            if self.going:
+            if self.can_continue:
                 self.take(events[half:], through)
 
     def save(self) -> None:
         """Store the position, if skipped events have moved it past the stored one."""
-        if self.going and self.position > self.generation.position:
+        if self.can_continue and self.position > self.generation.position:
             self._commit((), self.position)
 
     def stop(self, position: int, event: str, error: Exception) -> None:
@@ -206,7 +206,7 @@ def step(folds: Collection[Fold], until: int) -> bool:
 
 
 def _behind(folds: Collection[Fold], until: int) -> list[Fold]:
-    return [fold for fold in folds if fold.going and fold.position < until]
+    return [fold for fold in folds if fold.can_continue and fold.position < until]
 
 
 def _types(projectors: Collection[Projector]) -> frozenset[str] | None:
@@ -221,7 +221,7 @@ def _events_for(fold: Fold, page: list[Logged]) -> list[Logged]:
 
 def _step_to_unreadable(fold: Fold, until: int, limit: int) -> None:
     """Advance towards an unreadable event in smaller pages. Fail on it only if this projector needs its type."""
-    while fold.going:
+    while fold.can_continue:
         try:
             page = fold.database.page(fold.position, until, limit=limit, types=fold.projector.types)
         except StoreError as error:

@@ -55,7 +55,11 @@ class Follower:
         """Fold at most one page, and return whether there is more. A `worker` claims the generation."""
         fold = self._resumed()
         fold.worker = worker
-        more = (fold.going and fold.position < until) if shared_page and shared_page.feed(fold) else step([fold], until)
+        more = (
+            (fold.can_continue and fold.position < until)
+            if shared_page and shared_page.feed(fold)
+            else step([fold], until)
+        )
         if not more and self._is_save_due():
             fold.save()
             self._saved = time.monotonic()

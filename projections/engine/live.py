@@ -164,7 +164,7 @@ class ProjectionEngine:
             return None
         cause = type(fold.failure).__name__
         self._report(name, "projector_stopped", projector=name, position=fold.generation.failed_at, error=cause)
-        stopped = ProjectorError(fold.trouble)
+        stopped = ProjectorError(fold.error_message)
         stopped.__cause__ = fold.failure
         return stopped
 

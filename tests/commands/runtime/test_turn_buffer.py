@@ -25,7 +25,9 @@ def lost():
 @pytest.fixture
 def buffer(store, repository, lost):
     store.put(*opened("op"))
-    return TurnBuffer(Turn.fold(opened("op")), repository, lost.append)
+    buffer = TurnBuffer(Turn.fold(opened("op")), repository)
+    buffer.on_lost = lost.append
+    return buffer
 
 
 def written(store):
@@ -142,7 +144,7 @@ def test_text_cut_anywhere_is_stored_whole(text, data):
 
     async def stream():
         writer = GroupWriter(store, 3_600, [])
-        buffer = TurnBuffer(Turn.fold(opened("op")), Repository(store, writer), pytest.fail)
+        buffer = TurnBuffer(Turn.fold(opened("op")), Repository(store, writer))
         for unit, sync in zip(units, syncs, strict=True):
             buffer.text(unit)
             if sync:
