@@ -48,12 +48,12 @@ class OnnxEmbedder:
             if self._loaded is None:
                 weights, files = _locate(self._model)
                 try:
-                    self._loaded = _Model(weights, files)
-                    self._loaded.embed("A trial, so that a model of the wrong kind fails now.")
+                    model = _Model(weights, files)
+                    model.embed("A trial, so that a model of the wrong kind fails now.")
                 except Exception as error:  # Both libraries raise plain exceptions.
-                    self._loaded = None
                     cause = str(error).partition("\n")[0][:200]
                     raise ConfigurationError(f"The embedding model {self._model} can't be used: {cause}") from None
+                self._loaded = model
             return self._loaded
 
 

@@ -1,6 +1,6 @@
 """What the routes are handed: the application, and the rules that hold for every protocol."""
 
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, aclosing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,13 +9,14 @@ from turnlog.adapters.http.allowed_models import allowed_options
 from turnlog.adapters.http.application import Application, UseCases, User
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.config import HttpConfig
-from turnlog.adapters.http.filtering import EventFilter, shown
+from turnlog.adapters.http.filtering import EventFilter, shown, shown_message
 from turnlog.adapters.http.rate_limit import RateLimit
 from turnlog.adapters.http.sse import EventStream
 from turnlog.commands.send_message import Started, Submission
 from turnlog.domain.events.base import Event, Recorded, TimestampedEvent
 from turnlog.domain.events.turn import TextDeltaEvent, ThinkingDeltaEvent, ToolCallDeltaEvent
 from turnlog.domain.owner import Owner, check_owner
+from turnlog.projections.streams.views import MessageView
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +63,10 @@ class Gateway:
     def shown(self, caller: Caller, event: Event) -> Event | None:
         """An event as this caller may see it, if at all."""
         return shown(event, caller, self.event_filter)
+
+    def shown_messages(self, caller: Caller, messages: Iterable[MessageView]) -> list[MessageView]:
+        """Stored messages as this caller may see them."""
+        return [kept for message in messages if (kept := shown_message(message, caller, self.event_filter))]
 
     async def batches(
         self, caller: Caller, operation_id: str, after: int = 0

@@ -2,9 +2,11 @@
 
 import math
 import time
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
+
+from cachetools import TTLCache
 
 from turnlog.adapters.http.errors import RateLimitedError
 from turnlog.domain.errors import TurnlogError
@@ -16,8 +18,8 @@ class RateLimit:
     def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
         self._per_minute = per_minute
         self._clock = clock
-        self._starts: OrderedDict[Hashable, deque[float]] = OrderedDict()
-        """The user who has been quiet longest comes first."""
+        self._starts: TTLCache[Hashable, deque[float]] = TTLCache(math.inf, _WINDOW_SECONDS, clock)
+        """When each user's recent turns started. A user who starts none for a minute is forgotten."""
 
     @contextmanager
     def admitting(self, user: Hashable) -> Iterator[None]:
@@ -26,22 +28,16 @@ class RateLimit:
             yield
             return
         now = self._clock()
-        starts = self._recent(user, now - _WINDOW_SECONDS)
+        starts = self._starts.get(user, deque[float]())
+        while starts and starts[0] <= now - _WINDOW_SECONDS:
+            starts.popleft()
         if len(starts) >= self._per_minute:
             raise RateLimitedError(self._per_minute, max(math.ceil(starts[0] + _WINDOW_SECONDS - now), 1))
         starts.append(now)
-        self._starts.move_to_end(user)
+        self._starts[user] = starts
         try:
             yield
         except TurnlogError:
             with suppress(ValueError):
                 starts.remove(now)
             raise
-
-    def _recent(self, user: Hashable, since: float) -> deque[float]:
-        while self._starts and not ((oldest := next(iter(self._starts.values()))) and oldest[-1] > since):
-            self._starts.popitem(last=False)
-        starts = self._starts.setdefault(user, deque())
-        while starts and starts[0] <= since:
-            starts.popleft()
-        return starts

@@ -7,8 +7,9 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
-from turnlog.adapters.http import health, inspector
+from turnlog.adapters.http import health
 from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.inspector import overview, page, turns
 from turnlog.adapters.http.problems import problem
 from turnlog.adapters.http.routing import PREFIX, api_router, guarded_router
 from turnlog.adapters.http.tokens import Tokens
@@ -40,8 +41,10 @@ def build_service(gateway: Gateway, tokens: Tokens) -> FastAPI:
     service.include_router(api_router(gateway, tokens, None))
     health.add_routes(service.router, gateway)
     if gateway.config.inspector:
+        page.add_routes(service.router)  # The page's files hold no data, so they need no token.
         private = guarded_router(gateway, tokens, "/_inspector", include_in_schema=False)
-        inspector.add_routes(service.router, private, gateway)
+        turns.add_routes(private, gateway)
+        overview.add_routes(private, gateway)
         service.include_router(private)
     if gateway.config.allowed_origins:
         service.add_middleware(

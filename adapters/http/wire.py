@@ -1,12 +1,10 @@
 """The shapes of JSON that the routes share."""
 
 import base64
-import binascii
 import re
-from collections.abc import Collection
 from typing import Annotated, Any
 
-from fastapi import Query
+from fastapi import Header, Query
 from pydantic import AliasChoices, AliasGenerator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
@@ -16,6 +14,7 @@ from turnlog.domain.options import ReasoningEffort
 
 PageSize = Annotated[int, Query(ge=1, le=500, description="How many at most.")]
 Before = Annotated[int | None, Query(ge=0, lt=2**53, description="The `nextCursor` of the page before.")]
+IdempotencyKey = Annotated[str | None, Header(description="A repeat gives the first turn.")]
 
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 _URL_SAFE = str.maketrans("-_", "+/", " \r\n\t=")
@@ -68,25 +67,17 @@ class AttachmentBody(Wire):
 def attachment_from(data: str, name: str | None = None) -> Attachment:
     """From base64 or a `data:` URL. No other URL is fetched: a client must not steer the server's requests."""
     prefix = _DATA_URL.match(data)
+    encoded = data[prefix.end() if prefix else 0 :].translate(_URL_SAFE)
     try:
-        return Attachment(
-            base64.b64decode(_padded(data[prefix.end() if prefix else 0 :].translate(_URL_SAFE)), validate=True),
-            name=name,
-        )
-    except (binascii.Error, ValueError):
+        return Attachment(base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True), name=name)
+    except ValueError:
         raise InvalidInputError("An attachment must be base64 or a base64 data: URL. Links are not fetched.") from None
 
 
-def _padded(text: str) -> str:
-    return text + "=" * (-len(text) % 4)
-
-
-def camel(value: Any, keep: Collection[str] = ()) -> Any:
-    """A view as JSON with camelCase keys and no null fields. What stands under a key in `keep` is left as it is."""
+def camel(value: Any) -> Any:
+    """A view as JSON with camelCase keys and no null fields."""
     if isinstance(value, BaseModel):
         value = value.model_dump(mode="json")
     if isinstance(value, dict):
-        return {
-            to_camel(key): item if key in keep else camel(item, keep) for key, item in value.items() if item is not None
-        }
-    return [camel(item, keep) for item in value] if isinstance(value, list | tuple) else value
+        return {to_camel(key): camel(item) for key, item in value.items() if item is not None}
+    return [camel(item) for item in value] if isinstance(value, list | tuple) else value

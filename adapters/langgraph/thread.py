@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 
 from turnlog.adapters.langgraph.reading import field
 from turnlog.commands.agent.context import TurnContext
-from turnlog.domain.content import AttachmentPart, Message
+from turnlog.domain.content import AttachmentPart, Message, text_message
 from turnlog.domain.text import canonical_json
 
 _MARK = "turnlog_history"
@@ -26,9 +26,7 @@ class Start:
 
 async def start_of(graph: Any, ctx: TurnContext, given: dict[str, Any]) -> Start:
     """Each checkpoint is marked with the history that led to it, so that a thread follows regenerates and edits."""
-    history = await ctx.history() or [
-        Message.model_validate({"role": "user", "parts": [{"type": "text", "text": ctx.message}]})
-    ]
+    history = await ctx.history() or [text_message("user", ctx.message)]
     # A stream's id is its owner's choice, so two users may share one. The conversation's id is unique.
     thread = {"thread_id": ctx.conversation_id or ctx.operation_id, **given.get("configurable", {})}
     config = {**given, "configurable": {**thread, "turnlog": ctx}}

@@ -68,8 +68,7 @@ def suspend_request_boundary() -> AbstractContextManager[None]:
 
 def mark_request_boundary(payload: Mapping[str, Any] | bytes | str | None = None) -> None:
     """Tell the current attempt that this JSON body is leaving. Outside an attempt it does nothing."""
-    observer = _observer.get()
-    if observer is not None:
+    if observer := _observer.get():
         observer.see(payload)
 
 

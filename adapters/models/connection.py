@@ -5,19 +5,15 @@ import importlib
 import importlib.util
 import inspect
 import operator
+import os
 import threading
-from collections.abc import AsyncGenerator, AsyncIterable, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from turnlog.adapters.models.boundary import (
-    RequestObserver,
-    bind_observer,
-    install_openai_request_observer,
-    is_sdk_client,
-)
+from turnlog.adapters.models import boundary
 from turnlog.adapters.models.errors import ProviderFault, one_line
 from turnlog.commands.ports.model import RequestSent
 from turnlog.domain.errors import ConfigurationError, MissingExtraError, ModelError
@@ -27,26 +23,36 @@ from turnlog.domain.errors import ConfigurationError, MissingExtraError, ModelEr
 class Sdk:
     package: str
     client_class: str
+    model_class: str
+    """The name of our model class, for error messages."""
     resources: tuple[str, ...]
     """The attributes of a client that are used. The SDK imports each one's code on first access."""
+    default_url: str
+    key_variables: Mapping[str, str]
+    """The environment variables that may hold a key, in order, each with the client's argument that takes it."""
+    key_advice: str
 
 
 class Connection:
     """Shared by a model and its siblings. A client of the user's is used through a copy, and never closed."""
 
-    def __init__(self, sdk: Sdk, base_url: str, *, client: Any = None, **credentials: str) -> None:
+    def __init__(self, sdk: Sdk, client: Any, api_key: str | None, base_url: str | None) -> None:
+        url = (base_url or os.environ.get(f"{sdk.package.upper()}_BASE_URL") or sdk.default_url).strip()
         if client is None:
-            _check_setup(sdk, base_url, credentials)
-        elif is_sdk_client(client):
+            _require_sdk(sdk)
+            self._credentials = _credentials(sdk, api_key)
+            _check_setup(sdk, url, self._credentials)
+        elif api_key is not None or base_url is not None:
+            raise ConfigurationError(f"Give {sdk.model_class} a client, or an api_key and base_url, but not both.")
+        elif boundary.is_sdk_client(client):
             _check_client(sdk, client)
-            base_url = str(client.base_url)
+            url = str(client.base_url)
         elif not hasattr(client, sdk.resources[0].partition(".")[0]):
             raise ConfigurationError(f"client must be {sdk.package}.{sdk.client_class}, not {type(client).__name__}.")
-        self.base_url = base_url
-        self.host = urlsplit(base_url).hostname or ""
+        self.base_url = url
+        self.host = urlsplit(url).hostname or ""
         self._sdk = sdk
         self._given = client
-        self._credentials = credentials
         self._client: Any = None
         self._opening = threading.Lock()
 
@@ -76,10 +82,10 @@ class Connection:
     ) -> AsyncGenerator[RequestSent | Any, None]:
         """The `Handoff`, then each event. Raises `ProviderFault`, or `ModelError` where the provider said nothing."""
         client = self._client or await asyncio.to_thread(self.open)
-        observer = RequestObserver(body)
+        observer = boundary.RequestObserver(body)
         async with AsyncExitStack() as stack:
             try:
-                with bind_observer(observer):
+                with boundary.bind_observer(observer):
                     stream = await self._send(stack, client, resource, body, required)
             except Exception as error:
                 yield observer.handoff()
@@ -93,30 +99,28 @@ class Connection:
 
     async def _send(
         self, stack: AsyncExitStack, client: Any, resource: str, body: Mapping[str, Any], required: tuple[str, ...]
-    ) -> AsyncIterable[Any]:
+    ) -> Any:
         endpoint = operator.attrgetter(resource)(client)
-        if not is_sdk_client(client):
-            mocked: AsyncIterable[Any] = await endpoint.create(**body)
-            return mocked
+        if not boundary.is_sdk_client(client):
+            return await endpoint.create(**body)
         # What goes as `extra_body` needs no parameter of that name in the SDK.
         named = {key: body[key] for key in required}
         rest = {key: value for key, value in body.items() if key not in named}
         response = await stack.enter_async_context(endpoint.with_streaming_response.create(**named, extra_body=rest))
         # Plain JSON keeps the fields and shapes that the SDK's types don't know, and costs far less to build.
         plain_stream = importlib.import_module(self._sdk.package).AsyncStream[object]
-        stream: AsyncIterable[Any] = await stack.enter_async_context(await response.parse(to=plain_stream))
-        return stream
+        return await stack.enter_async_context(await response.parse(to=plain_stream))
 
     def _make_client(self) -> Any:
         if self._given is None:
             client_class = getattr(importlib.import_module(self._sdk.package), self._sdk.client_class)
             client = client_class(base_url=self.base_url, max_retries=0, **self._credentials)
-        elif is_sdk_client(self._given):
+        elif boundary.is_sdk_client(self._given):
             client = self._given.with_options(max_retries=0)
         else:
             return self._given
         operator.attrgetter(*self._sdk.resources)(client)
-        return install_openai_request_observer(client)
+        return boundary.install_openai_request_observer(client)
 
     def _failure(self, error: Exception, trouble: str) -> Exception:
         """The SDK's own exception is dropped, as it may hold the key."""
@@ -137,8 +141,19 @@ def _as_json(event: Any) -> Any:
     return event.model_dump(exclude_unset=True, warnings=False) if hasattr(event, "model_dump") else event
 
 
+def _credentials(sdk: Sdk, api_key: str | None) -> dict[str, str]:
+    if api_key is not None:
+        # A tenant's missing key must never fall back on the operator's own.
+        if not api_key.strip():
+            raise ConfigurationError(f"The api_key given to {sdk.model_class} is empty.")
+        return {"api_key": api_key.strip()}
+    for variable, argument in sdk.key_variables.items():
+        if key := os.environ.get(variable, "").strip():
+            return {argument: key}
+    raise ConfigurationError(f"The {sdk.package} provider needs an API key. {sdk.key_advice}")
+
+
 def _check_setup(sdk: Sdk, base_url: str, credentials: Mapping[str, str]) -> None:
-    require_sdk(sdk)
     try:
         address = urlsplit(base_url)
         usable = address.scheme in ("http", "https") and bool(address.hostname) and address.port != 0
@@ -150,7 +165,7 @@ def _check_setup(sdk: Sdk, base_url: str, credentials: Mapping[str, str]) -> Non
         raise ConfigurationError(f"The API key for {sdk.package} holds a character that no key has. Copy it again.")
 
 
-def require_sdk(sdk: Sdk) -> None:
+def _require_sdk(sdk: Sdk) -> None:
     try:
         found = importlib.util.find_spec(sdk.package) is not None
     except ImportError:

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Protocol, Self
 from turnlog.adapters.models.connection import Connection
 from turnlog.adapters.models.errors import ProviderFault, model_error
 from turnlog.adapters.models.prices import Listing
-from turnlog.adapters.models.transcript import Json, Reader, newest_user_index
+from turnlog.adapters.models.transcript import Json, Prefix, Recipient, newest_user_index
 from turnlog.commands.ports.model import ModelItem, ModelRequest, Prepared, RequestSent
 from turnlog.domain.content import AttachmentPart
 from turnlog.domain.errors import ConfigurationError, ModelError, RequestRejectedError
@@ -99,18 +99,18 @@ class ProviderModel(ABC):
     async def stream(self, prepared: Prepared) -> AsyncGenerator[ModelItem, None]:
         await self.load()
         endpoint = self._endpoint(prepared)
-        fold, heard = endpoint.fold, False
+        fold, received = endpoint.fold, False
         try:
             async with aclosing(self._connection.events(endpoint.resource, prepared.body, endpoint.required)) as events:
                 async for event in events:
                     if isinstance(event, RequestSent):
                         yield event
                         continue
-                    heard = True
+                    received = True
                     for item in fold.feed(event):
                         yield item
             if not fold.complete:
-                trouble = "ended before the answer was complete" if heard else "was empty, so check the base URL"
+                trouble = "ended before the answer was complete" if received else "was empty, so check the base URL"
                 raise ModelError(f"{self.id}: the provider's stream {trouble}.", retryable=True)
             for item in fold.finish():
                 yield item
@@ -131,9 +131,9 @@ class ProviderModel(ABC):
     @abstractmethod
     def _usual_media_types(self) -> Collection[str]: ...
 
-    def _reader(self) -> Reader:
+    def _prefix(self, system: str, tools: list[Json]) -> Prefix:
         media_types = self._usual_media_types() if self._media_types is None else self._media_types
-        return Reader(self.id, media_types, self._refused)
+        return Prefix(Recipient(self.id, media_types, self._refused), system, tools)
 
     def _rename(self, name: str) -> None:
         if not isinstance(name, str) or not name.strip() or not name.isprintable():

@@ -4,11 +4,11 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from turnlog.domain.content import AttachmentPart, Message, TextPart, ToolCallPart, ToolResultPart
+from turnlog.domain.content import AttachmentPart, Message, Outcome, TextPart, ToolCallPart, ToolResultPart
 from turnlog.domain.errors import RequestRejectedError
 from turnlog.domain.text import canonical_json, nests_deeper_than, scrub
 
@@ -21,7 +21,7 @@ _DEEPEST_ARGUMENTS = 64
 
 
 @dataclass(frozen=True)
-class Reader:
+class Recipient:
     """The model that a history is being written out for."""
 
     id: str
@@ -52,10 +52,10 @@ class Reader:
 class Prefix:
     """The items of a request so far, with their running digest. Signed thinking holds only after the same prefix."""
 
-    def __init__(self, reader: Reader, *preamble: object) -> None:
+    def __init__(self, recipient: Recipient, *preamble: object) -> None:
         self.items: list[Json] = []
-        self._reader = reader
-        self._digest = hashlib.sha256(canonical_json([reader.id, *preamble]).encode())
+        self.recipient = recipient
+        self._digest = hashlib.sha256(canonical_json([recipient.id, *preamble]).encode())
 
     def append(self, item: Json) -> None:
         self.items.append(item)
@@ -66,7 +66,7 @@ class Prefix:
         return self._digest.hexdigest()[:32]
 
     def admits_thinking_of(self, message: Message) -> bool:
-        return message.binding == self.binding and self.binding not in self._reader.refused
+        return message.binding == self.binding and self.binding not in self.recipient.refused
 
 
 class CallIds:
@@ -87,21 +87,16 @@ class CallIds:
         self._latest[call.id] = wire_id
         return wire_id
 
-    def of_result(self, result: ToolResultPart) -> str:
-        return self._latest.get(result.tool_call_id, result.tool_call_id)
+    def results(self, message: Message) -> Iterator[tuple[str, str, Outcome]]:
+        """For each tool result in a message: the id that its call was sent under, its text and its outcome."""
+        for part in message.parts:
+            if isinstance(part, ToolResultPart):
+                text = part.result if part.result.strip() else "(no output)"  # Providers refuse blank content.
+                yield self._latest.get(part.tool_call_id, part.tool_call_id), text, part.outcome
 
 
 def newest_user_index(messages: Sequence[Message]) -> int:
     return next((index for index in reversed(range(len(messages))) if messages[index].role == "user"), -1)
-
-
-def results_of(message: Message) -> list[ToolResultPart]:
-    return [part for part in message.parts if isinstance(part, ToolResultPart)]
-
-
-def result_text(result: ToolResultPart) -> str:
-    """Providers refuse blank content."""
-    return result.result if result.result.strip() else "(no output)"
 
 
 def wire_name(call: ToolCallPart) -> str:
@@ -109,8 +104,9 @@ def wire_name(call: ToolCallPart) -> str:
     return re.sub(r"[^a-zA-Z0-9_-]", "_", call.name)[:64] or "unnamed"
 
 
-def arguments_json(call: ToolCallPart) -> str:
-    return json.dumps(call.arguments, ensure_ascii=False, separators=(",", ":"))
+def function_call(call: ToolCallPart) -> Json:
+    """A call's name and arguments, as both OpenAI endpoints take them."""
+    return {"name": wire_name(call), "arguments": json.dumps(call.arguments, ensure_ascii=False, separators=(",", ":"))}
 
 
 def data_url(attachment: AttachmentPart) -> str:

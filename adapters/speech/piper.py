@@ -7,6 +7,7 @@ import os
 import re
 import threading
 import wave
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from turnlog.adapters.speech.port import SpeechError
@@ -66,10 +67,8 @@ def _find(voice: str) -> str:
     if not name:
         raise SpeechError(f"{voice!r} is no Piper voice. Give a name such as {DEFAULT_VOICE}, or an .onnx file.")
     file = "/".join([name["language"], name["locale"], name["speaker"], name["quality"], f"{voice}.onnx"])
-    try:
+    with suppress(OSError):
         return _fetch(file, cached=True)
-    except OSError:
-        pass
     try:
         return _fetch(file, cached=False)
     except Exception as error:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from turnlog.adapters.wdk.push import Push
-from turnlog.adapters.wdk.replies import expected_shape, read_count, read_records
+from turnlog.adapters.wdk.replies import expected_shape, read_count, read_records, suppress_status
 from turnlog.adapters.wdk.searches import SearchLists, SiteSearches
 from turnlog.adapters.wdk.sites import SiteAddress
 from turnlog.adapters.wdk.steps import BOOLEAN_PREFIX, digest, local_id, read_strategy, tree_nodes
@@ -85,11 +85,8 @@ class WdkBackend:
         return RemoteStrategy(draft, link, bool(remote.get("isSaved")))
 
     async def delete(self, remote_id: int) -> None:
-        try:
+        with suppress_status(404):
             await self._transport.as_user("DELETE", f"/strategies/{remote_id}")
-        except WdkError as error:
-            if error.status != 404:
-                raise
 
     def link_to(self, remote_id: int) -> Link:
         return Link(site_id=self._site.id, strategy_id=remote_id, url=self._site.page(remote_id))

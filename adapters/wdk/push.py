@@ -3,10 +3,10 @@
 import contextlib
 from typing import Any
 
-from turnlog.adapters.wdk.replies import expected_shape
+from turnlog.adapters.wdk.replies import expected_shape, suppress_status
 from turnlog.adapters.wdk.searches import SiteSearches
 from turnlog.adapters.wdk.sites import SiteAddress
-from turnlog.adapters.wdk.steps import create_step, digest, wiring
+from turnlog.adapters.wdk.steps import SIDES, create_step, digest, wiring
 from turnlog.adapters.wdk.transport import Transport, identifier
 from turnlog.domain.strategy.errors import StrategyError, WdkError
 from turnlog.domain.strategy.events import Link, RemoteStep
@@ -54,13 +54,10 @@ class Push:
     async def _remote(self) -> dict[str, Any] | None:
         if self._strategy_id is None:
             return None
-        try:
+        with suppress_status(*_GONE):
             remote = await self._transport.as_user("GET", f"/strategies/{self._strategy_id}")
             with expected_shape():
                 return {**remote}
-        except WdkError as error:
-            if error.status not in _GONE:
-                raise
         self._strategy_id, self._steps = None, {}
         return None
 
@@ -74,7 +71,7 @@ class Push:
                     error.details["stepId"] = step.id
                     raise
                 self._steps[step.id] = RemoteStep(id=remote_id, digest=digest(step))
-            inputs = zip(("primaryInput", "secondaryInput"), step.inputs, strict=False)
+            inputs = zip(SIDES, step.inputs, strict=False)
             nodes[step.id] = {"stepId": self._steps[step.id].id, **{side: nodes[source] for side, source in inputs}}
         return nodes[root]
 

@@ -21,6 +21,16 @@ def expected_shape() -> Iterator[None]:
         raise WdkError("WDK's reply does not have the expected shape. The site's API may have changed.") from error
 
 
+@contextlib.contextmanager
+def suppress_status(*statuses: int) -> Iterator[None]:
+    """Like `contextlib.suppress`, for a `WdkError` with one of these HTTP statuses."""
+    try:
+        yield
+    except WdkError as error:
+        if error.status not in statuses:
+            raise
+
+
 def plain(markup: Any) -> str:
     return " ".join(html.unescape(_TAG.sub(" ", str(markup or ""))).split())
 

@@ -2,22 +2,20 @@
 
 import contextlib
 import difflib
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
-from turnlog.adapters.wdk.replies import expected_shape, read_search
+from cachetools import Cache
+
+from turnlog.adapters.wdk.replies import expected_shape, read_search, suppress_status
 from turnlog.adapters.wdk.sites import SiteAddress
 from turnlog.adapters.wdk.transport import Transport
 from turnlog.domain.strategy.errors import InvalidEditError, SearchNotFoundError, WdkError, quoted
 from turnlog.domain.strategy.parameters import Search, encode
 
-_LIST_LIFE_SECONDS = 3600
-_LISTS_KEPT = 64
-
-SearchLists = dict[tuple[str, str], tuple[float, Sequence[Search]]]
-"""By service and record type, with their expiry. They are megabytes to fetch, and the same for every user."""
+SearchLists = Cache[tuple[str, str], Sequence[Search]]
+"""Each site's searches, by service and record type. They are megabytes to fetch, and the same for every user."""
 
 
 class SiteSearches:
@@ -34,23 +32,14 @@ class SiteSearches:
     async def listed(self, record_type: str | None) -> Sequence[Search]:
         record_type = self._settled(record_type)
         key = self._site.service, record_type
-        expiry, searches = self._lists.get(key, (0, ()))
-        if expiry > time.monotonic():
+        if (searches := self._lists.get(key)) is not None:
             return searches
-        try:
+        with suppress_status(404):
             reply = await self._transport.request("GET", _path(record_type))
-        except WdkError as error:
-            if error.status != 404:
-                raise
-            raise SearchNotFoundError(
-                f"There is no record type {quoted(record_type)}. Call get_record_types."
-            ) from None
-        with expected_shape():
-            searches = [read_search(item, record_type) for item in reply]
-        if len(self._lists) >= _LISTS_KEPT:
-            del self._lists[next(iter(self._lists))]
-        self._lists[key] = time.monotonic() + _LIST_LIFE_SECONDS, searches
-        return searches
+            with expected_shape():
+                searches = self._lists[key] = [read_search(item, record_type) for item in reply]
+            return searches
+        raise SearchNotFoundError(f"There is no record type {quoted(record_type)}. Call get_record_types.")
 
     async def describe(self, name: str, record_type: str | None, values: Mapping[str, Any]) -> Search:
         settled = self._settled(record_type)
@@ -67,15 +56,11 @@ class SiteSearches:
 
     async def _spec(self, name: str, record_type: str) -> Search | None:
         if (record_type, name) not in self._specs:
-            try:
+            with suppress_status(404):
                 reply = await self._transport.request("GET", _path(record_type, name))
-            except WdkError as error:
-                if error.status == 404:
-                    return None
-                raise
-            with expected_shape():
-                self._specs[record_type, name] = read_search(reply["searchData"], record_type)
-        return self._specs[record_type, name]
+                with expected_shape():
+                    self._specs[record_type, name] = read_search(reply["searchData"], record_type)
+        return self._specs.get((record_type, name))
 
     async def _in_context(self, search: Search, record_type: str, values: Mapping[str, Any]) -> Search:
         """Refresh the vocabularies that depend on given values, a level at a time."""

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 import httpx2
+from cachetools import TTLCache
 
 from turnlog.adapters.wdk.backend import WdkBackend
 from turnlog.adapters.wdk.searches import SearchLists
@@ -12,12 +13,14 @@ from turnlog.adapters.wdk.sites import PORTAL, SiteAddress
 from turnlog.adapters.wdk.transport import Patience, Transport, new_client
 
 _PORTAL_SLOWNESS = 4
+_LIST_LIFE_SECONDS = 3600
+_LISTS_KEPT = 64
 
 
 class WdkService:
     def __init__(self, patience: Patience) -> None:
         self._patience = patience
-        self._lists: SearchLists = {}
+        self._lists: SearchLists = TTLCache(_LISTS_KEPT, _LIST_LIFE_SECONDS)
         self._client: httpx2.AsyncClient | None = None
         self._opening = asyncio.Lock()
 

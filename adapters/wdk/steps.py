@@ -18,7 +18,7 @@ BOOLEAN_PREFIX = "boolean_question_"
 _TRANSCRIPT_BOOLEAN = BOOLEAN_PREFIX + "TranscriptRecordClasses_TranscriptRecordClass"
 _SPAN_SEARCH = "GenesBySpanLogic"
 _STRANDS = {"both": "Both strands", "same": "same strand", "opposite": "opposite strand"}
-_SIDES = ("primaryInput", "secondaryInput")
+SIDES = ("primaryInput", "secondaryInput")
 
 
 def digest(step: Step) -> str:
@@ -94,13 +94,13 @@ def tree_nodes(tree: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     nodes, waiting = [], [tree]
     while waiting:
         nodes.append(node := waiting.pop())
-        waiting += [node[side] for side in _SIDES if node.get(side)]
+        waiting += [node[side] for side in SIDES if node.get(side)]
     return nodes[::-1]
 
 
 def wiring(tree: Mapping[str, Any]) -> list[list[int | None]]:
     """A tree in a form that compares without recursion, and without the keys that WDK adds."""
-    return [[node["stepId"], *((node.get(side) or {}).get("stepId") for side in _SIDES)] for node in tree_nodes(tree)]
+    return [[node["stepId"], *((node.get(side) or {}).get("stepId") for side in SIDES)] for node in tree_nodes(tree)]
 
 
 def local_id(remote_id: int) -> str:

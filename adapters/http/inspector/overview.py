@@ -56,13 +56,12 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         """The caller's own, or for an operator the tenant's, over the last so many UTC days."""
         today = datetime.now(UTC).date()
         dates = [today - timedelta(days=back) for back in reversed(range(days))]
-        totals = partial(
-            gateway.app.usage, tenant_id=caller.tenant_id, user_id=None if caller.admin else caller.user_id
-        )
+        user_id = None if caller.admin else caller.user_id
+        totals = partial(gateway.app.usage, tenant_id=caller.tenant_id, user_id=user_id, since=dates[0])
         return {
             "days": dates,
-            "rows": camel(await totals(since=dates[0], by=("day", "model"))),
-            "users": camel(await totals(since=dates[0], by=("user",))),
+            "rows": camel(await totals(by=("day", "model"))),
+            "users": camel(await totals(by=("user",))),
         }
 
     @router.get("/projectors")

@@ -35,9 +35,8 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.get("/turns/{operation_id}/requests/{attempt}")
     async def turn_request(operation_id: str, attempt: Annotated[int, Path(ge=1)], caller: Operator) -> Response:
         """The body goes as text, since a browser's JSON would round large integers and reorder numeric keys."""
-        past = await gateway.use_cases.turns.request(
-            await gateway.owner_for(caller, operation_id), operation_id, attempt
-        )
+        owner = await gateway.owner_for(caller, operation_id)
+        past = await gateway.use_cases.turns.request(owner, operation_id, attempt)
         observed = past.observed
         return _json(
             {

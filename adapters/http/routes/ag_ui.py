@@ -8,10 +8,8 @@ from pydantic import StrictBool
 from turnlog.adapters.http import sse
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
-from turnlog.adapters.http.front_ends import runs
-from turnlog.adapters.http.front_ends.runs import Decision, Run
 from turnlog.adapters.http.gateway import Gateway
-from turnlog.adapters.http.routes.front_ends import Choices, answer, checked, frames
+from turnlog.adapters.http.routes.front_ends import Choices, Decision, Run, answer, checked, decide, frames
 from turnlog.adapters.http.wire import Wire, attachment_from
 from turnlog.commands.attachments import Attachment
 from turnlog.commands.find_answer import Answer
@@ -19,7 +17,6 @@ from turnlog.domain.errors import InvalidInputError, MissingExtraError
 from turnlog.domain.events.turn import ExtensionEvent
 from turnlog.domain.owner import check_name
 from turnlog.domain.strategy.views import snapshot_view
-from turnlog.domain.text import scrub
 
 try:
     from ag_ui import core as ui
@@ -56,7 +53,7 @@ async def _run(gateway: Gateway, caller: Caller, body: ui.RunAgentInput) -> tupl
     earlier = await answers.find(owner, body.thread_id, message.id, expected=answered) if message else None
     if body.resume:
         decisions = [_decision(index, entry) for index, entry in enumerate(body.resume)]
-        resumed = await runs.decide(gateway.use_cases, owner, body.thread_id, decisions)
+        resumed = await decide(gateway.use_cases, owner, body.thread_id, decisions)
         if message is None or earlier or answered:
             return resumed, len(messages)
         if any(decision.approved for decision in decisions):
@@ -66,7 +63,7 @@ async def _run(gateway: Gateway, caller: Caller, body: ui.RunAgentInput) -> tupl
             return Run(unfinished), kept
         raise InvalidInputError("A run needs a user message, or `resume`, or an unfinished answer to go on with.")
     text, files = _content(message)
-    if earlier and earlier.opening.text == scrub(text) and _rejoins(earlier, body.run_id, answered):
+    if earlier and earlier.opening.text == text and _rejoins(earlier, body.run_id, answered):
         return Run(earlier.operation_id), kept
     choices.metadata = {**(choices.metadata or {}), "runId": body.run_id}
     return await answer(gateway, caller, choices.submission(body.thread_id, message.id, text, files), earlier), kept

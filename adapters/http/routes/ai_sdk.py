@@ -8,11 +8,9 @@ from pydantic import Field, StrictBool
 from turnlog.adapters.http import sse
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
-from turnlog.adapters.http.front_ends import runs
-from turnlog.adapters.http.front_ends.runs import Decision, Run
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.ai_sdk_chunks import AiSdkEncoder
-from turnlog.adapters.http.routes.front_ends import Choices, answer, checked, frames
+from turnlog.adapters.http.routes.front_ends import Choices, Decision, Run, answer, checked, decide, frames
 from turnlog.adapters.http.wire import Wire, attachment_from
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 
@@ -112,7 +110,7 @@ async def _run(gateway: Gateway, caller: Caller, body: AiSdkRequest) -> Run:
     ]
     if not decisions:
         raise InvalidInputError("The last message must be the user's, or answer an approval. The log is the history.")
-    return await runs.decide(gateway.use_cases, caller.owner, body.id, decisions)
+    return await decide(gateway.use_cases, caller.owner, body.id, decisions)
 
 
 async def _regenerate(gateway: Gateway, caller: Caller, body: AiSdkRequest) -> Run:

@@ -51,12 +51,8 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     async def decide(operation_id: str, tool_call_id: str, body: Decision, caller: CurrentCaller) -> Decided:
         """Approve or deny a call. The first decision stands."""
         await gateway.use_cases.turns.opening(await gateway.owner_for(caller, operation_id), operation_id)
-        decided = await gateway.use_cases.decider.decide(
-            OPERATOR if caller.admin else caller.owner,
-            operation_id,
-            tool_call_id,
-            body.approve,
-            actor=caller.user_id,
-            reason=body.reason,
+        decider, owner = gateway.use_cases.decider, OPERATOR if caller.admin else caller.owner
+        decided = await decider.decide(
+            owner, operation_id, tool_call_id, body.approve, actor=caller.user_id, reason=body.reason
         )
         return Decided(operation_id=operation_id, tool_call_id=tool_call_id, decided=decided)

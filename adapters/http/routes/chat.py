@@ -15,7 +15,7 @@ from turnlog.adapters.http.frames import frame
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.protocol import REMEMBERED, ProtocolEncoder
 from turnlog.adapters.http.strategy_header import strategy_header
-from turnlog.adapters.http.wire import AttachmentBody, TurnChoices, Wire, attachment_from
+from turnlog.adapters.http.wire import AttachmentBody, IdempotencyKey, TurnChoices, Wire, attachment_from
 from turnlog.commands.send_message import Submission
 from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.events.base import TimestampedEvent
@@ -75,11 +75,7 @@ class Me(Wire):
 
 def add_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.post("/chat", status_code=202)
-    async def chat(
-        body: ChatBody,
-        caller: CurrentCaller,
-        idempotency_key: Annotated[str | None, Header(description="A repeat gives the first turn.")] = None,
-    ) -> Accepted:
+    async def chat(body: ChatBody, caller: CurrentCaller, idempotency_key: IdempotencyKey = None) -> Accepted:
         """Accept a message. It is durable when this answers, and its turn runs by itself."""
         submission = Submission(
             text=body.message,

@@ -2,16 +2,14 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Header, Response
+from fastapi import APIRouter, Body, Response
 from pydantic import AliasChoices, Field
 
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.chat import MentionBody
-from turnlog.adapters.http.wire import AttachmentBody, TurnChoices, Wire, attachment_from
+from turnlog.adapters.http.wire import AttachmentBody, IdempotencyKey, TurnChoices, Wire, attachment_from
 from turnlog.commands.runtime.logger import get_logger
-
-_Key = Annotated[str | None, Header(description="A repeat gives the first turn.")]
 
 
 class ForkBody(Wire):
@@ -53,15 +51,13 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.post("/operations/{operation_id}/fork", status_code=201)
     async def fork(operation_id: str, caller: CurrentCaller, body: Annotated[ForkBody | None, Body()] = None) -> Forked:
         """Start a conversation that shares the history up to and including this turn."""
+        new_stream_id = body.new_stream_id if body else None
         with gateway.admitting(caller):
-            stream_id = await gateway.client(caller).fork(
-                operation_id, new_stream_id=body.new_stream_id if body else None
-            )
-        return Forked(stream_id=stream_id)
+            return Forked(stream_id=await gateway.client(caller).fork(operation_id, new_stream_id=new_stream_id))
 
     @router.post("/operations/{operation_id}/edit", status_code=202)
     async def edit(
-        operation_id: str, body: EditBody, caller: CurrentCaller, idempotency_key: _Key = None
+        operation_id: str, body: EditBody, caller: CurrentCaller, idempotency_key: IdempotencyKey = None
     ) -> AskedAgain:
         """Ask another message in this turn's place. It and all later turns leave the conversation."""
         arguments = body.arguments(gateway)
@@ -79,7 +75,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         operation_id: str,
         caller: CurrentCaller,
         body: Annotated[RegenerateBody | None, Body()] = None,
-        idempotency_key: _Key = None,
+        idempotency_key: IdempotencyKey = None,
     ) -> AskedAgain:
         """Ask this turn's message again. It and all later turns leave the conversation."""
         arguments = body.arguments(gateway) if body else {}

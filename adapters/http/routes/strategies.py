@@ -7,7 +7,6 @@ from fastapi.responses import JSONResponse
 
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
-from turnlog.adapters.http.filtering import shown_message
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes import strategy_shapes as shapes
 from turnlog.adapters.http.routes.strategy_shapes import Strategy
@@ -24,14 +23,7 @@ Version = Annotated[int | None, Query(ge=0, lt=2**53, description="With `asOf`: 
 
 
 def add_routes(router: APIRouter, gateway: Gateway) -> None:
-    _add_collection_routes(router, gateway)
-    _add_reading_routes(router, gateway)
-    _add_editing_routes(router, gateway)
-
-
-def _add_collection_routes(router: APIRouter, gateway: Gateway) -> None:
-    """These come first, or `dismissed` would be taken for an id."""
-
+    # The fixed paths come first, or `dismissed` would be taken for a strategy's id.
     @router.get("/strategies")
     async def list_strategies(
         caller: CurrentCaller,
@@ -84,9 +76,7 @@ def _add_collection_routes(router: APIRouter, gateway: Gateway) -> None:
         plan, warnings = await _site_sync(gateway, caller).normalize(body.site_id, body.plan)
         return JSONResponse({"plan": plan, "warnings": warnings})
 
-
-def _add_reading_routes(router: APIRouter, gateway: Gateway) -> None:
-    async def at(caller: Caller, strategy_id: str, as_of: str | None, version: int | None) -> StrategyView:
+    async def view_at(caller: Caller, strategy_id: str, as_of: str | None, version: int | None) -> StrategyView:
         # An operator may read a turn of its tenant, and so the graph as that turn saw it.
         owner = await gateway.owner_for(caller, as_of) if as_of else caller.owner
         strategies = gateway.app.as_user(*owner).strategies
@@ -102,7 +92,7 @@ def _add_reading_routes(router: APIRouter, gateway: Gateway) -> None:
         strategy_id: str, caller: CurrentCaller, as_of: AsOf = None, version: Version = None
     ) -> dict[str, Any]:
         """The steps with their counts, and the edges, as in a `graph_snapshot` event."""
-        return (await at(caller, strategy_id, as_of, version)).graph
+        return (await view_at(caller, strategy_id, as_of, version)).graph
 
     # A long chain nests deeper than pydantic will serialize.
     @router.get("/strategies/{strategy_id}/ast", response_model=dict[str, Any])
@@ -110,7 +100,7 @@ def _add_reading_routes(router: APIRouter, gateway: Gateway) -> None:
         strategy_id: str, caller: CurrentCaller, as_of: AsOf = None, version: Version = None
     ) -> Response:
         """The plan. Only a strategy with exactly one root has one."""
-        view = await at(caller, strategy_id, as_of, version)
+        view = await view_at(caller, strategy_id, as_of, version)
         if (plan := view.plan) is None:
             why = "several roots. Read its /graph instead" if view.step_count else "no steps"
             raise NotFoundError(f"The strategy has no plan, as it has {why}.")
@@ -124,8 +114,6 @@ def _add_reading_routes(router: APIRouter, gateway: Gateway) -> None:
         """Run the strategy, or one step, and give every id in the result."""
         return shapes.ResultIds(ids=await gateway.client(caller).strategies.ids(strategy_id, step_id))
 
-
-def _add_editing_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.patch("/strategies/{strategy_id}")
     async def update_strategy(strategy_id: str, body: shapes.StrategyChanges, caller: CurrentCaller) -> Strategy:
         """Change what is given, all or nothing."""
@@ -147,9 +135,8 @@ def _add_editing_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.post("/strategies/{strategy_id}/restore")
     async def restore_strategy(strategy_id: str, caller: CurrentCaller) -> Strategy:
         """Bring a dismissed strategy back into the list."""
-        return await _detail(
-            gateway, caller, await gateway.client(caller).strategies.update(strategy_id, dismissed=False)
-        )
+        view = await gateway.client(caller).strategies.update(strategy_id, dismissed=False)
+        return await _detail(gateway, caller, view)
 
     @router.delete("/strategies/{strategy_id}", status_code=204)
     async def delete_strategy(
@@ -173,13 +160,11 @@ def _site_sync(gateway: Gateway, caller: Caller) -> SiteSync:
 
 
 async def _detail(gateway: Gateway, caller: Caller, view: StrategyView) -> Strategy:
-    def shown(messages: list[MessageView]) -> list[MessageView]:
-        return [kept for message in messages if (kept := shown_message(message, caller, gateway.event_filter))]
-
     client = gateway.client(caller)
     unfinished = [
         MessageView.model_validate({**dict(operation), "role": "assistant"})
         for operation in await client.active_operations(view.id)
     ]
-    running = [call for message in shown(unfinished) for call in message.tool_calls if call.outcome is None]
-    return shapes.detail(view, shown(await client.messages(view.id)), running)
+    shown = gateway.shown_messages(caller, unfinished)
+    running = [call for message in shown for call in message.tool_calls if call.outcome is None]
+    return shapes.detail(view, gateway.shown_messages(caller, await client.messages(view.id)), running)

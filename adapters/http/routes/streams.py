@@ -9,7 +9,6 @@ from pydantic import Field
 
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
-from turnlog.adapters.http.filtering import shown_message
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.wire import Before, PageSize, Wire
 from turnlog.domain.content import Outcome
@@ -145,8 +144,8 @@ async def message_page(gateway: Gateway, caller: Caller, stream_id: str, limit: 
     turns = sorted({message.cursor for message in found})
     cursor = turns[1] if len(turns) > limit else None
     page = (message for message in found if cursor is None or message.cursor >= cursor)
-    shown = (shown_message(message, caller, gateway.event_filter) for message in page)
-    return MessagePage(items=[_message(message) for message in shown if message], next_cursor=cursor)
+    shown = gateway.shown_messages(caller, page)
+    return MessagePage(items=[_message(message) for message in shown], next_cursor=cursor)
 
 
 def _stream(view: ConversationView) -> Stream:

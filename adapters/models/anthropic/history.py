@@ -2,24 +2,14 @@
 
 from collections.abc import Sequence
 
-from turnlog.adapters.models.transcript import (
-    PDF,
-    CallIds,
-    Json,
-    Prefix,
-    Reader,
-    newest_user_index,
-    result_text,
-    results_of,
-    wire_name,
-)
+from turnlog.adapters.models.transcript import PDF, CallIds, Json, Prefix, newest_user_index, wire_name
 from turnlog.domain.content import AttachmentPart, Message, RawPart, TextPart, ThinkingPart, ToolCallPart
 
 _THINKING = ("thinking", "redacted_thinking")
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 
 
-def write_history(messages: Sequence[Message], reader: Reader, prefix: Prefix) -> None:
+def write_history(messages: Sequence[Message], prefix: Prefix) -> None:
     ids = CallIds(r"[a-zA-Z0-9_-]{1,64}")
     newest = newest_user_index(messages)
     unpaired = _unpaired_server_calls(messages, newest)
@@ -28,12 +18,12 @@ def write_history(messages: Sequence[Message], reader: Reader, prefix: Prefix) -
             # The API wants the user first, but a remembered greeting or a history cut to fit starts with an answer.
             prefix.append({"role": "user", "content": [{"type": "text", "text": "(The conversation so far.)"}]})
         if message.role == "user":
-            blocks = [_user_block(part) for part in reader.user_parts(message, index == newest)]
+            blocks = [_user_block(part) for part in prefix.recipient.user_parts(message, index == newest)]
         elif message.role == "tool":
             blocks = [
-                {"type": "tool_result", "tool_use_id": ids.of_result(result), "content": result_text(result)}
-                | ({} if result.outcome == "ok" else {"is_error": True})
-                for result in results_of(message)
+                {"type": "tool_result", "tool_use_id": call_id, "content": text}
+                | ({} if outcome == "ok" else {"is_error": True})
+                for call_id, text, outcome in ids.results(message)
             ]
         else:
             blocks = _assistant_blocks(message, ids, unpaired, prefix)
@@ -54,8 +44,8 @@ def _user_block(part: TextPart | AttachmentPart) -> Json:
 
 
 def _assistant_blocks(message: Message, ids: CallIds, unpaired: set[str], prefix: Prefix) -> list[Json]:
-    own = _is_own(message)
-    thinking_holds = own and prefix.admits_thinking_of(message)
+    own = (message.model or "").startswith("anthropic/")
+    keeps_thinking = own and prefix.admits_thinking_of(message)
     blocks: list[Json] = []
     for part in message.parts:
         extra = (getattr(part, "extra", None) or {}) if own else {}
@@ -64,20 +54,16 @@ def _assistant_blocks(message: Message, ids: CallIds, unpaired: set[str], prefix
         elif isinstance(part, ToolCallPart):
             call = {"type": "tool_use", "id": ids.of_call(part), "name": wire_name(part), "input": part.arguments}
             blocks.append(call | extra)
-        elif isinstance(part, ThinkingPart) and part.signature and thinking_holds:
+        elif isinstance(part, ThinkingPart) and part.signature and keeps_thinking:
             blocks.append({"type": "thinking", "thinking": part.text, "signature": part.signature, **extra})
         elif isinstance(part, RawPart) and own:
             if _server_call_id(part.block) in unpaired:
-                thinking_holds = False
-            elif thinking_holds or part.block.get("type") not in _THINKING:
+                keeps_thinking = False
+            elif keeps_thinking or part.block.get("type") not in _THINKING:
                 blocks.append(part.block)
     while blocks and blocks[-1].get("type") in _THINKING:  # The API refuses a message that ends in thinking.
         blocks.pop()
     return blocks
-
-
-def _is_own(message: Message) -> bool:
-    return (message.model or "").startswith("anthropic/")
 
 
 def _server_call_id(block: Json) -> str | None:

@@ -1,20 +1,27 @@
 """Claude, and any other model behind the Messages API."""
 
-import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from turnlog.adapters.models.anthropic.history import write_history
 from turnlog.adapters.models.anthropic.options import write_options
 from turnlog.adapters.models.anthropic.stream import MessageFold
-from turnlog.adapters.models.connection import Connection, Sdk, require_sdk
+from turnlog.adapters.models.connection import Connection, Sdk
 from turnlog.adapters.models.provider import Endpoint, ProviderModel, plain_json
-from turnlog.adapters.models.transcript import IMAGES, PDF, Json, Prefix
+from turnlog.adapters.models.transcript import IMAGES, PDF, Json
 from turnlog.commands.ports.model import ModelRequest, Prepared
 from turnlog.domain.errors import ConfigurationError
 
 DEFAULT_MODEL = "claude-sonnet-5-5"
-_SDK = Sdk("anthropic", "AsyncAnthropic", ("messages.with_streaming_response",))
+_SDK = Sdk(
+    package="anthropic",
+    client_class="AsyncAnthropic",
+    model_class="AnthropicModel",
+    resources=("messages.with_streaming_response",),
+    default_url="https://api.anthropic.com",
+    key_variables={"ANTHROPIC_API_KEY": "api_key", "ANTHROPIC_AUTH_TOKEN": "auth_token"},
+    key_advice="Set ANTHROPIC_API_KEY.",
+)
 _CACHED = {"type": "ephemeral"}
 
 
@@ -37,9 +44,8 @@ class AnthropicModel(ProviderModel):
         extra_body: Mapping[str, Any] | None = None,
     ) -> None:
         name = id.removeprefix("anthropic/") if isinstance(id, str) else id
-        super().__init__(
-            "anthropic", name, _connect(client, api_key, base_url), context_window, media_types, extra_body
-        )
+        connection = Connection(_SDK, client, api_key, base_url)
+        super().__init__("anthropic", name, connection, context_window, media_types, extra_body)
         self._server_tools: list[Json] = plain_json("server_tools", list(server_tools))
         if not all(isinstance(tool, dict) and "type" in tool for tool in self._server_tools):
             raise ConfigurationError(
@@ -56,9 +62,8 @@ class AnthropicModel(ProviderModel):
         if answering:
             disabled = request.options.disabled_tools or ()
             tools += [tool for tool in self._server_tools if tool.get("name") not in disabled]
-        reader = self._reader()
-        prefix = Prefix(reader, request.system, tools)
-        write_history(request.messages, reader, prefix)
+        prefix = self._prefix(request.system, tools)
+        write_history(request.messages, prefix)
         options, notices = write_options(self.id, request.options)
         body: Json = {"model": self._name, "stream": True, **self._extra_body, **options}
         body.setdefault("max_tokens", _default_max_tokens(body))
@@ -83,22 +88,3 @@ def _default_max_tokens(body: Json) -> int:
     effort = body.get("output_config", {}).get("effort")
     budget: int = body.get("thinking", {}).get("budget_tokens", 0)
     return 64_000 if effort in ("xhigh", "max") else budget + 16_000
-
-
-def _connect(client: Any, api_key: str | None, base_url: str | None) -> Connection:
-    url = (base_url or os.environ.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com").strip()
-    if client is not None:
-        if api_key is not None or base_url is not None:
-            raise ConfigurationError("Give AnthropicModel a client, or an api_key and base_url, but not both.")
-        return Connection(_SDK, url, client=client)
-    require_sdk(_SDK)
-    if api_key is not None:
-        # A tenant's missing key must never fall back on the operator's own.
-        if not api_key.strip():
-            raise ConfigurationError("The api_key given to AnthropicModel is empty.")
-        return Connection(_SDK, url, api_key=api_key.strip())
-    if key := os.environ.get("ANTHROPIC_API_KEY", "").strip():
-        return Connection(_SDK, url, api_key=key)
-    if token := os.environ.get("ANTHROPIC_AUTH_TOKEN", "").strip():
-        return Connection(_SDK, url, auth_token=token)
-    raise ConfigurationError("The anthropic provider needs an API key. Set ANTHROPIC_API_KEY.")

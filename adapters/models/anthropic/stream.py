@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from turnlog.adapters.models.errors import ProviderFault
 from turnlog.adapters.models.prices import Listing
@@ -35,8 +34,7 @@ class _Block:
                 block[key] = (block.get(key) or "") + "".join(pieces)
         if self.citations:
             block["citations"] = self.citations
-        whole: Json = block
-        return whole
+        return block
 
     def arguments(self) -> str:
         given = self.start.get("input")
@@ -171,5 +169,5 @@ class MessageFold:
         yield counts
 
 
-def _rest(block: Json, *known: str) -> dict[str, Any] | None:
+def _rest(block: Json, *known: str) -> Json | None:
     return {key: value for key, value in block.items() if key not in ("type", *known) and value is not None} or None

@@ -3,36 +3,24 @@
 import re
 from collections.abc import Sequence
 
-from turnlog.adapters.models.transcript import (
-    PDF,
-    CallIds,
-    Json,
-    Prefix,
-    Reader,
-    arguments_json,
-    data_url,
-    newest_user_index,
-    result_text,
-    results_of,
-    wire_name,
-)
+from turnlog.adapters.models.transcript import PDF, CallIds, Json, Prefix, data_url, function_call, newest_user_index
 from turnlog.domain.content import AttachmentPart, Message, TextPart, ThinkingPart
 
 _MISTRAL = re.compile(r"(mi[sx]|magis|minis|codes|devs|pix)tral")
 
 
-def write_messages(messages: Sequence[Message], reader: Reader, prefix: Prefix) -> None:
-    ids = CallIds(r"[a-zA-Z0-9]{9}" if _MISTRAL.search(reader.id.lower()) else r"[a-zA-Z0-9_-]{1,40}")
+def write_messages(messages: Sequence[Message], prefix: Prefix) -> None:
+    ids = CallIds(r"[a-zA-Z0-9]{9}" if _MISTRAL.search(prefix.recipient.id.lower()) else r"[a-zA-Z0-9_-]{1,40}")
     newest = newest_user_index(messages)
     for index, message in enumerate(messages):
         if message.role == "user":
-            if parts := reader.user_parts(message, index == newest):
+            if parts := prefix.recipient.user_parts(message, index == newest):
                 prefix.append({"role": "user", "content": _user_content(parts)})
         elif message.role == "tool":
-            for result in results_of(message):
-                prefix.append({"role": "tool", "tool_call_id": ids.of_result(result), "content": result_text(result)})
+            for call_id, text, _ in ids.results(message):
+                prefix.append({"role": "tool", "tool_call_id": call_id, "content": text})
         elif message.text.strip() or message.tool_calls:
-            prefix.append(_assistant_message(message, reader, ids, prefix))
+            prefix.append(_assistant_message(message, ids, prefix))
 
 
 def _user_content(parts: Sequence[TextPart | AttachmentPart]) -> str | list[Json]:
@@ -49,20 +37,16 @@ def _user_part(part: TextPart | AttachmentPart) -> Json:
     return {"type": "image_url", "image_url": {"url": data_url(part)}}
 
 
-def _assistant_message(message: Message, reader: Reader, ids: CallIds, prefix: Prefix) -> Json:
-    own = message.model == reader.id
+def _assistant_message(message: Message, ids: CallIds, prefix: Prefix) -> Json:
+    own = message.model == prefix.recipient.id
     item: Json = {"role": "assistant", "content": message.text if message.text.strip() else None}
     if message.tool_calls:
         item["tool_calls"] = [
-            {
-                "id": ids.of_call(call, own=own),
-                "type": "function",
-                "function": {"name": wire_name(call), "arguments": arguments_json(call)},
-            }
+            {"id": ids.of_call(call, own=own), "type": "function", "function": function_call(call)}
             | (call.extra if own and call.extra else {})
             for call in message.tool_calls
         ]
-        if "deepseek" in reader.id.lower() and not own:
+        if "deepseek" in prefix.recipient.id.lower() and not own:
             item["reasoning_content"] = ""  # It refuses a tool call without the field, whoever made the call.
     for part in message.parts:
         if own and isinstance(part, ThinkingPart) and part.extra:

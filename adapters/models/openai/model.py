@@ -1,12 +1,11 @@
 """OpenAI's models, and any other behind Chat Completions."""
 
-import os
 import re
 from collections.abc import Collection, Mapping
 from decimal import Decimal
 from typing import Any, Literal
 
-from turnlog.adapters.models.connection import Connection, Sdk, require_sdk
+from turnlog.adapters.models.connection import Connection, Sdk
 from turnlog.adapters.models.errors import ProviderFault
 from turnlog.adapters.models.openai.chat_history import write_messages
 from turnlog.adapters.models.openai.chat_stream import ChatFold
@@ -14,14 +13,22 @@ from turnlog.adapters.models.openai.options import Family, chat_options, respons
 from turnlog.adapters.models.openai.responses_history import write_input
 from turnlog.adapters.models.openai.responses_stream import ResponseFold
 from turnlog.adapters.models.provider import Endpoint, ProviderModel
-from turnlog.adapters.models.transcript import IMAGES, PDF, Json, Prefix
+from turnlog.adapters.models.transcript import IMAGES, PDF, Json
 from turnlog.commands.ports.model import ModelRequest, Prepared
 from turnlog.domain.errors import ConfigurationError, ModelError
 from turnlog.domain.turn.usage import TokenCounts
 
 Api = Literal["auto", "chat", "responses"]
 
-_SDK = Sdk("openai", "AsyncOpenAI", ("chat.completions.with_streaming_response", "responses.with_streaming_response"))
+_SDK = Sdk(
+    package="openai",
+    client_class="AsyncOpenAI",
+    model_class="OpenAIModel",
+    resources=("chat.completions.with_streaming_response", "responses.with_streaming_response"),
+    default_url="https://api.openai.com/v1",
+    key_variables={"OPENAI_API_KEY": "api_key"},
+    key_advice="Set OPENAI_API_KEY (to any word, for a server that checks none).",
+)
 _TEXT_ONLY = re.compile(r"gpt-3\.5|gpt-4(-0\d+)?$|gpt-oss|o[13]-mini|deepseek-(chat|reasoner|r1|v3)")
 _ASKS_FOR_RESPONSES = re.compile(r"v1/responses|responses (api|endpoint)|function tools with reasoning", re.IGNORECASE)
 
@@ -53,7 +60,7 @@ class OpenAIModel(ProviderModel):
             )
         if not re.fullmatch(r"[\w.-]+", provider) or provider in ("anthropic", "mock"):
             raise ConfigurationError(f"provider is one word that names the server, such as groq, not {provider!r}.")
-        connection = _connect(client, api_key, base_url)
+        connection = Connection(_SDK, client, api_key, base_url)
         self._at_openai = f".{connection.host}".endswith(".api.openai.com")
         # Elsewhere the prefix is part of the name, as in Groq's openai/gpt-oss-120b.
         name = id.removeprefix("openai/") if self._at_openai and isinstance(id, str) else id
@@ -64,17 +71,17 @@ class OpenAIModel(ProviderModel):
         self._max_tokens_field = max_tokens_field or ("max_tokens" if knows_only_old_name else "max_completion_tokens")
 
     def prepare(self, request: ModelRequest) -> Prepared:
-        family, reader = Family.of(self._name), self._reader()
+        family = Family.of(self._name)
         functions = [
             {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
             for tool in request.tools
         ]
-        prefix = Prefix(reader, request.system, functions)
+        prefix = self._prefix(request.system, functions)
         body: Json = {"model": self._name, "stream": True}
         tools: list[Json]
         if self._choose_api(family, request) == "responses":
             options, notices = responses_options(self.id, family, request.options)
-            write_input(request.messages, reader, prefix)
+            write_input(request.messages, prefix)
             # The log is the history, so the provider is asked to keep none.
             body |= {"store": False, "input": prefix.items}
             if request.system.strip():
@@ -84,7 +91,7 @@ class OpenAIModel(ProviderModel):
             options, notices = chat_options(self.id, family, request.options, bool(functions), self._max_tokens_field)
             if request.system.strip():
                 prefix.append({"role": "system", "content": request.system})
-            write_messages(request.messages, reader, prefix)
+            write_messages(request.messages, prefix)
             body |= {"stream_options": {"include_usage": True}, "messages": prefix.items}
             tools = [{"type": "function", "function": function} for function in functions]
         if tools:
@@ -128,21 +135,3 @@ class OpenAIModel(ProviderModel):
         else:
             return error
         return ModelError(str(error), retryable=True, retry_after=0)
-
-
-def _connect(client: Any, api_key: str | None, base_url: str | None) -> Connection:
-    url = (base_url or os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1").strip()
-    if client is not None:
-        if api_key is not None or base_url is not None:
-            raise ConfigurationError("Give OpenAIModel a client, or an api_key and base_url, but not both.")
-        return Connection(_SDK, url, client=client)
-    require_sdk(_SDK)
-    # A tenant's missing key must never fall back on the operator's own.
-    if api_key is not None and not api_key.strip():
-        raise ConfigurationError("The api_key given to OpenAIModel is empty.")
-    key = (api_key or os.environ.get("OPENAI_API_KEY", "")).strip()
-    if not key:
-        raise ConfigurationError(
-            "The openai provider needs an API key. Set OPENAI_API_KEY (to any word, for a server that checks none)."
-        )
-    return Connection(_SDK, url, api_key=key)

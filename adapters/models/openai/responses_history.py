@@ -2,38 +2,24 @@
 
 from collections.abc import Sequence
 
-from turnlog.adapters.models.transcript import (
-    PDF,
-    CallIds,
-    Json,
-    Prefix,
-    Reader,
-    arguments_json,
-    data_url,
-    newest_user_index,
-    result_text,
-    results_of,
-    wire_name,
-)
+from turnlog.adapters.models.transcript import PDF, CallIds, Json, Prefix, data_url, function_call, newest_user_index
 from turnlog.domain.content import AttachmentPart, Message, RawPart, TextPart, ThinkingPart, ToolCallPart
 
 
-def write_input(messages: Sequence[Message], reader: Reader, prefix: Prefix) -> None:
+def write_input(messages: Sequence[Message], prefix: Prefix) -> None:
     ids = CallIds(r"[a-zA-Z0-9_-]{1,64}")
     newest = newest_user_index(messages)
     for index, message in enumerate(messages):
         if message.role == "user":
-            content = [_user_part(part) for part in reader.user_parts(message, index == newest)]
-            items: list[Json] = [{"role": "user", "content": content}] if content else []
+            if parts := prefix.recipient.user_parts(message, index == newest):
+                prefix.append({"role": "user", "content": [_user_part(part) for part in parts]})
         elif message.role == "tool":
-            items = [
-                {"type": "function_call_output", "call_id": ids.of_result(result), "output": result_text(result)}
-                for result in results_of(message)
-            ]
+            for call_id, text, _ in ids.results(message):
+                prefix.append({"type": "function_call_output", "call_id": call_id, "output": text})
         else:
-            items = _assistant_items(message, ids, message.model == reader.id, prefix.admits_thinking_of(message))
-        for item in items:
-            prefix.append(item)
+            own = message.model == prefix.recipient.id
+            for item in _assistant_items(message, ids, own, prefix.admits_thinking_of(message)):
+                prefix.append(item)
 
 
 def _user_part(part: TextPart | AttachmentPart) -> Json:
@@ -44,18 +30,17 @@ def _user_part(part: TextPart | AttachmentPart) -> Json:
     return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
 
 
-def _assistant_items(message: Message, ids: CallIds, own: bool, thinking_holds: bool) -> list[Json]:
+def _assistant_items(message: Message, ids: CallIds, own: bool, keeps_thinking: bool) -> list[Json]:
     items: list[Json] = []
     for part in message.parts:
         if isinstance(part, TextPart) and part.text.strip():
             phase = (part.extra or {}).get("phase") if own else None
             items.append({"role": "assistant", "content": part.text} | ({"phase": phase} if phase else {}))
         elif isinstance(part, ToolCallPart):
-            call = {"call_id": ids.of_call(part), "name": wire_name(part), "arguments": arguments_json(part)}
-            items.append({"type": "function_call", **call})
-        elif isinstance(part, ThinkingPart) and thinking_holds and part.signature and part.extra:
+            items.append({"type": "function_call", "call_id": ids.of_call(part), **function_call(part)})
+        elif isinstance(part, ThinkingPart) and keeps_thinking and part.signature and part.extra:
             items.append({"type": "reasoning", **part.extra, "encrypted_content": part.signature})
-        elif isinstance(part, RawPart) and thinking_holds:
+        elif isinstance(part, RawPart) and keeps_thinking:
             items.append(part.block)
     while items and items[-1].get("type") == "reasoning":  # The API refuses reasoning that led to nothing.
         items.pop()

@@ -1,1 +1,0 @@
-"""What the AG-UI and AI SDK routes share."""
