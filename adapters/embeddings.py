@@ -74,7 +74,7 @@ class _Model:
         self._inputs = [wanted.name for wanted in self._session.get_inputs()]
         pooling = files("1_Pooling/config.json")
         self._first_token = bool(pooling and json.loads(pooling.read_bytes()).get("pooling_mode_cls_token"))
-        # By content, so that a model is the same one under its name and in any folder.
+        # Named by its weights, so that the name is the same whether it came from the Hub or from a folder.
         with weights.open("rb") as file:
             self.name = f"onnx-{hashlib.file_digest(file, 'sha256').hexdigest()[:12]}"
 
@@ -111,7 +111,7 @@ def _unit_rows(vectors: Sequence[bytes]) -> Any:
 
 
 def _locate(model: str) -> tuple[Path, _Files]:
-    """The weights, and a way to the model's other files."""
+    """The path of the weights, and a function that finds the model's other files."""
     folder = Path(model).expanduser()
     if folder.is_dir() or model.startswith((".", "/", "~")):
         if weights := next((folder / name for name in _WEIGHTS if (folder / name).is_file()), None):
@@ -119,22 +119,22 @@ def _locate(model: str) -> tuple[Path, _Files]:
         raise ConfigurationError(f"There is no model.onnx or onnx/model.onnx in the embeddings folder {model}.")
     repository = model if "/" in model else f"sentence-transformers/{model}"
     publisher, _, name = repository.partition("/")
-    homes = [repository, f"{_ONNX_PUBLISHER}/{name}"] if publisher == "sentence-transformers" else [repository]
-    for cached in (True, False):  # The network is not asked about a model that is already here.
-        for home in homes:
-            if weights := next(filter(None, (_from_hub(home, file, cached) for file in _WEIGHTS)), None):
-                return weights, _hub_files([repository, home], cached)
+    repositories = [repository, f"{_ONNX_PUBLISHER}/{name}"] if publisher == "sentence-transformers" else [repository]
+    for cached in (True, False):  # Look in the cache first, so that a cached model needs no network.
+        for source in repositories:
+            if weights := next(filter(None, (_from_hub(source, file, cached) for file in _WEIGHTS)), None):
+                return weights, _hub_files([repository, source], cached)
     raise ConfigurationError(
         f"The embedding model {model} can't be found. Give a folder, or the name of a model on the Hugging Face Hub "
         "that has onnx/model.onnx, and check the network."
     )
 
 
-def _hub_files(homes: Sequence[str], cached: bool) -> _Files:
+def _hub_files(repositories: Sequence[str], cached: bool) -> _Files:
     def find(file: str) -> Path | None:
-        # Only the tokenizer is worth a trip for a cached model; a first download may have been cut short.
+        # For a cached model, only a missing tokenizer is downloaded: the first download may have been cut short.
         tries = (True, False) if file == "tokenizer.json" or not cached else (True,)
-        return next(filter(None, (_from_hub(home, file, local) for local in tries for home in homes)), None)
+        return next(filter(None, (_from_hub(source, file, local) for local in tries for source in repositories)), None)
 
     return find
 
@@ -144,5 +144,5 @@ def _from_hub(repository: str, file: str, cached: bool) -> Path | None:
 
     try:
         return Path(hf_hub_download(repository, file, local_files_only=cached))
-    except Exception:  # The hub's errors share no base class, and each means that this file is not to be had.
+    except Exception:  # The hub's errors share no base class, and each means that the file is unavailable.
         return None

@@ -8,7 +8,10 @@ from turnlog.adapters.http.errors import ModelNotAllowedError
 
 
 def allowed_options(options: Mapping[str, Any], allowed: Sequence[str]) -> dict[str, Any]:
-    """The options with the model spelled out, so that a provider's bare name can't reach a model that isn't listed."""
+    """The options, with the provider and the model resolved to one allowed `model_override`.
+
+    Otherwise a provider's bare name could select a model that isn't listed.
+    """
     rest = dict(options)
     provider, name = rest.pop("provider_override", None), rest.pop("model_override", None)
     if not provider and not name:

@@ -24,7 +24,7 @@ def sign_in(request: Request, tokens: Tokens, config: HttpConfig) -> None:
 
 
 def signing_in_with(auth: Callable[..., Any]) -> Any:
-    """A dependency that takes the caller from a host's own."""
+    """A dependency that gets the caller from the host application's `auth` dependency."""
 
     async def sign_in_by_host(request: Request, found: Annotated[Any, Depends(auth)]) -> None:
         if found is None:
@@ -37,7 +37,7 @@ def signing_in_with(auth: Callable[..., Any]) -> Any:
 
 
 def check_origin(request: Request, config: HttpConfig) -> None:
-    """A browser adds cookies and passwords to any page's requests, but never a bearer token."""
+    """Refuse cross-site request forgery. A browser adds cookies and passwords by itself, but never a bearer token."""
     headers = request.headers
     if _bearer(request) or not ("cookie" in headers or "authorization" in headers):
         return
@@ -45,7 +45,7 @@ def check_origin(request: Request, config: HttpConfig) -> None:
     if site in ("same-origin", "none") or origin in config.allowed_origins:
         return
     if origin is None and (site is None or request.method in _READING):
-        return  # Not a browser, or a link: its page can't read the answer.
+        return  # Not a browser, or a followed link, whose page can't read the response.
     if origin and site is None and origin.partition("://")[2] == headers.get("host"):
         return
     raise ForbiddenError("A page on another origin can't act with a cookie, unless allowed_origins names it.")

@@ -14,11 +14,11 @@ from turnlog.domain.text import nests_deeper_than, scrub
 
 _JSON_TYPE = re.compile(r"\s*application/(\S+\+)?json\s*(;|$)", re.IGNORECASE)
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_PARSED_IN_PLACE = 64 * 2**10
+_MOST_BYTES_PARSED_ON_LOOP = 64 * 2**10
 
 
 class LimitedRequest(Request):
-    """Whichever way its body is read, the reading stops at the limit."""
+    """A request whose body is limited in size and in JSON depth, however it is read."""
 
     def __init__(self, request: Request, *, max_bytes: int, max_depth: int) -> None:
         super().__init__(request.scope, request.receive)
@@ -42,7 +42,7 @@ class LimitedRequest(Request):
             if not _JSON_TYPE.match(self.headers.get("content-type", "")):
                 raise UnsupportedMediaTypeError("Send the body as JSON, with `Content-Type: application/json`.")
             body = await self.body()
-            small = len(body) <= _PARSED_IN_PLACE
+            small = len(body) <= _MOST_BYTES_PARSED_ON_LOOP
             self._json = self._parse(body) if small else await asyncio.to_thread(self._parse, body)
         return self._json
 

@@ -6,7 +6,13 @@ from turnlog.domain.owner import Owner
 
 
 class Caller(NamedTuple):
-    """`admin` makes an operator, who may see and steer the turns of all its tenant's users."""
+    """Who sent an HTTP request. A host's `auth` dependency returns one, and an `event_filter` is given one.
+
+    Args:
+        tenant_id: The caller's tenant.
+        user_id: The caller's user.
+        admin: True for an operator, who may read, cancel and approve the turns of all the tenant's users.
+    """
 
     tenant_id: str
     user_id: str
@@ -14,4 +20,5 @@ class Caller(NamedTuple):
 
     @property
     def owner(self) -> Owner:
+        """The tenant and the user, without `admin`."""
         return Owner(self.tenant_id, self.user_id)

@@ -1,4 +1,4 @@
-"""The settings that the HTTP service goes by."""
+"""The HTTP service's settings."""
 
 import json
 import re

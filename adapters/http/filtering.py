@@ -1,4 +1,4 @@
-"""A host's filter on what clients see. It holds for stored messages too, or a reload would show what it hid."""
+"""The host's `event_filter`. It applies to stored messages too, or a reload would show what it hid."""
 
 from collections.abc import Callable
 from functools import partial

@@ -26,7 +26,7 @@ class Gateway:
     max_json_depth: int
     open_use_cases: Callable[[], UseCases]
     models: Callable[[], Sequence[str]]
-    """Those that a client may name."""
+    """Gives the models that a client may name."""
     rate_limit: RateLimit
     event_filter: EventFilter | None = None
 
@@ -38,17 +38,17 @@ class Gateway:
         return self.app.as_user(caller.tenant_id, caller.user_id)
 
     async def owner_for(self, caller: Caller, aggregate_id: str) -> Owner:
-        """As whom to ask for a turn or an attachment: its own owner, if the caller is an operator of that tenant."""
+        """The owner to read a turn or an attachment as: the caller, or for an operator of its tenant, its owner."""
         found = await self.use_cases.turns.owner_of(aggregate_id) if caller.admin else None
         return found if found and found.tenant_id == caller.tenant_id else caller.owner
 
     def allowed(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """A turn's options as a client gave them. Raises `ModelNotAllowedError`."""
+        """Check a client's options against the allowed models. Raises `ModelNotAllowedError`."""
         names_one = options.get("provider_override") or options.get("model_override")
         return allowed_options(options, self.models() if names_one else ())
 
     def admitting(self, caller: Caller) -> AbstractContextManager[None]:
-        """Goes around whatever starts a turn. Raises `RateLimitedError`."""
+        """Count the enclosed start of a turn against the caller's rate limit. Raises `RateLimitedError`."""
         return self.rate_limit.admitting(caller.owner)
 
     async def submit(self, caller: Caller, submission: Submission, instead_of: str | None = None) -> Started:
@@ -71,31 +71,31 @@ class Gateway:
     async def batches(
         self, caller: Caller, operation_id: str, after: int = 0
     ) -> AsyncGenerator[list[TimestampedEvent], None]:
-        """What the caller may see of a turn, in runs that are ready together, with adjacent deltas merged."""
+        """The turn's events that the caller may see, in batches as they arrive, with adjacent deltas merged."""
         owner = await self.owner_for(caller, operation_id)
         async with aclosing(self.use_cases.turns.batches(owner, operation_id, after)) as batches:
             async for opening, batch in batches:
                 if items := self._visible(caller, opening, batch):
                     yield items
-                del items, batch  # An idle subscriber holds no page.
+                del items, batch  # Free the batch while waiting for the next.
 
     def stream(self, chunks: AsyncGenerator[bytes, None], headers: Mapping[str, str] | None = None) -> EventStream:
         return EventStream(chunks, self.config.keepalive_seconds, headers)
 
     def _visible(self, caller: Caller, opening: Recorded, batch: Sequence[Recorded]) -> list[TimestampedEvent]:
-        runs: list[tuple[Recorded, list[Event]]] = []
+        groups: list[tuple[Recorded, list[Event]]] = []
         for recorded in batch:
             if (event := self.shown(caller, recorded.event)) is None:
                 continue
-            last, events = runs[-1] if runs else (None, [])
+            last, events = groups[-1] if groups else (None, [])
             if last and last.originator_version + 1 == recorded.originator_version and _continues(events[0], event):
                 events.append(event)
-                runs[-1] = recorded, events
+                groups[-1] = recorded, events
             else:
-                runs.append((recorded, [event]))
+                groups.append((recorded, [event]))
         return [
             TimestampedEvent(_joined(events), max(last.at - opening.at, 0) / 1000, last.originator_version)
-            for last, events in runs
+            for last, events in groups
         ]
 
 

@@ -1,4 +1,4 @@
-"""The routes that a load balancer asks. They need no token, so they tell only numbers."""
+"""Health checks for a load balancer. They need no token, so they reveal only states and counts."""
 
 from typing import Literal
 

@@ -30,8 +30,8 @@ _STATUSES: tuple[tuple[type[errors.TurnlogError], int], ...] = (
     (WdkError, 502),
     (errors.UnavailableError, 503),
 )
-# The messages of these name the database, or the server's files.
-_DISCREET: tuple[tuple[type[errors.TurnlogError], str], ...] = (
+# These errors' own messages name the database or the server's files, so clients get a fixed text.
+_PUBLIC_MESSAGES: tuple[tuple[type[errors.TurnlogError], str], ...] = (
     (errors.StoreUnavailableError, "The database can't be reached. Try again shortly."),
     (errors.StoreFullError, "The database has no room to write."),
     (errors.StoreError, "The database can't be used. The server's log says why."),
@@ -81,11 +81,11 @@ def public_message(error: Exception) -> str:
     """What a client may be told of an error."""
     if not isinstance(error, errors.TurnlogError):
         return "Something went wrong on the server."
-    return next((message for kind, message in _DISCREET if isinstance(error, kind)), str(error))
+    return next((message for kind, message in _PUBLIC_MESSAGES if isinstance(error, kind)), str(error))
 
 
 def for_the_log(error: Exception) -> str:
-    """Only our own errors' text is known to hold no key and no message."""
+    """What may be logged of an error. Only our own errors' text is known to hold no key and no user's message."""
     return str(error) if isinstance(error, errors.TurnlogError) else describe(error)
 
 
@@ -104,7 +104,7 @@ def _response(
 
 
 def documented(*statuses: int | str) -> dict[int | str, dict[str, Any]]:
-    """For a route's `responses`."""
+    """OpenAPI `responses` that describe these statuses as problems."""
     schema = Problem.model_json_schema()
     schema["properties"]["errors"] = {"type": "array", "items": schema.pop("$defs")["Fault"]}
     return {status: {"description": "A problem", "content": {MEDIA_TYPE: {"schema": schema}}} for status in statuses}

@@ -22,7 +22,7 @@ REMEMBERED = frozenset(
 """The types that later frames depend on. An encoder that starts in mid-turn must first be given the earlier ones."""
 
 _NAME = re.compile(r"[\w.:/-]{1,100}", re.ASCII)
-_TAKEN = frozenset(event.type for event in events.EVENTS)
+_BUILT_IN_TYPES = frozenset(event.type for event in events.EVENTS)
 # The client lets these two be null, and reads that as a value.
 _NULLABLE = {("strategy_meta", "recordType"), ("strategy_link", "isSaved")}
 _ENDS_REASONING = (
@@ -31,7 +31,7 @@ _ENDS_REASONING = (
 
 
 class ProtocolEncoder:
-    """For one turn. `strategy` is what `message_start` says of the conversation."""
+    """Encodes one turn. `strategy` is the summary of the conversation's strategy that `message_start` carries."""
 
     __slots__ = ("_message_id", "_model", "_reasoning", "_strategy", "_tool_calls", "_usage")
 
@@ -131,9 +131,9 @@ def _extras(event: events.UserMessageEvent) -> dict[str, Any]:
 
 
 def _extension(event: events.ExtensionEvent) -> Named:
-    """Under its own name, unless that could break a frame or pass for one of the turn's own events."""
+    """Send an extension under its own name, unless that could break a frame or pass for a built-in event."""
     dumped = event.model_dump(mode="json")
-    if isinstance(dumped["payload"], dict) and _NAME.fullmatch(event.name) and event.name not in _TAKEN:
+    if isinstance(dumped["payload"], dict) and _NAME.fullmatch(event.name) and event.name not in _BUILT_IN_TYPES:
         return event.name, dumped["payload"]
     return event.type, dumped
 

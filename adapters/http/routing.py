@@ -38,7 +38,7 @@ class GuardedRoute(APIRoute):
     tokens: ClassVar[Tokens | None]
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
-        """Servers decode `%2F` before routing, which would put an id that holds a slash out of reach."""
+        """Match on the raw path. Servers decode `%2F` before routing, so an id with a slash would match no route."""
         raw: bytes = scope.get("raw_path") or b""
         if b"%2f" not in raw.lower():
             return super().matches(scope)
@@ -97,7 +97,7 @@ def guarded_router(gateway: Gateway, auth: Tokens | Callable[..., Any], prefix: 
 def api_router(
     gateway: Gateway, auth: Tokens | Callable[..., Any], groups: Collection[str] | None, **more: Any
 ) -> APIRouter:
-    """None stands for every group whose packages are installed."""
+    """The routes of `groups`, or with None, of every group whose packages are installed."""
     if unknown := sorted(set(groups or ()) - set(GROUPS)):
         raise ConfigurationError(f"There are no routes called {unknown[0]!r}. Use {', '.join(GROUPS)}.")
     router = guarded_router(gateway, auth, PREFIX, **more)

@@ -16,13 +16,13 @@ from turnlog.domain.errors import ConfigurationError, UnavailableError
 _BACKLOG = 4_096
 _LAST_WRITES_SECONDS = 2
 _IDLE_CONNECTION_SECONDS = 75
-"""Longer than proxies keep theirs, or one could send a request on a connection that we are closing."""
+"""Longer than proxies keep idle connections, or one could send a request on a connection that we are closing."""
 
 
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals are the caller's, which must drain the turns as well."""
+        """Leave signals to the caller, which must also drain the turns."""
         yield
 
 
@@ -81,7 +81,7 @@ async def serving(
 
 
 async def _requests_answered(server: uvicorn.Server) -> None:
-    """Until no new request can come, and those that have come have their answer or its start, or a little while."""
+    """Stop taking requests, and wait a short while for those in flight to start their responses."""
     for listening in getattr(server, "servers", ()):
         listening.close()
     connections = server.server_state.connections

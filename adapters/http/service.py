@@ -17,7 +17,7 @@ from turnlog.adapters.http.tokens import Tokens
 
 class _Service(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """The routes check tokens themselves, before they read a body, so FastAPI does not know of it."""
+        """Add the bearer scheme. The routes check tokens themselves, before reading a body, so FastAPI omits it."""
         if self.openapi_schema is None:
             schema = super().openapi()
             bearer = {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}
@@ -29,7 +29,7 @@ class _Service(FastAPI):
 
 
 def build_service(gateway: Gateway, tokens: Tokens) -> FastAPI:
-    """It neither opens nor closes the application."""
+    """The API, the health checks and the inspector. The caller opens and closes the application."""
     service = _Service(
         title="turnlog",
         version=version("turnlog"),

@@ -37,7 +37,7 @@ class EventStream(Response):
         self._chunks = chunks
         self._keepalive_seconds = keepalive_seconds
         self._quiet_since: float | None = None
-        """None while a chunk is on its way."""
+        """When the last chunk was sent, or None while one is being sent."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
@@ -61,7 +61,7 @@ class EventStream(Response):
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _pump(self, send: Send) -> bool:
-        """Whether the stream came to its end."""
+        """Send the chunks, and return whether they ended without an error."""
         try:
             async with aclosing(self._chunks) as chunks:
                 async for chunk in chunks:

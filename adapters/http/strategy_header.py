@@ -1,4 +1,4 @@
-"""What `message_start` says of a conversation's strategy. It comes from the log, as a stream needs no projector."""
+"""The strategy summary in `message_start`. It is read from the log, so that a stream depends on no projector."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from turnlog.domain.strategy.state import LOCAL_SITE
 
 
 async def strategy_header(strategies: StrategyRepository, opening: UserMessageEvent) -> dict[str, Any]:
-    """As it stands now. A turn with neither a site nor the strategy tools costs no read, and gets only the id."""
+    """Summarize the current strategy. A turn with no site and no strategy tools gets only the id, with no read."""
     if opening.site_id is None and opening.domain != "strategy":
         return {"id": opening.stream_id}
     state = await strategies.titled_state(opening.conversation_id)

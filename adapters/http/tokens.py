@@ -22,7 +22,7 @@ _STRONG_BYTES = 32
 
 class Tokens:
     def __init__(self, config: HttpConfig) -> None:
-        """Reads the secret's file, or makes it, where the settings hold no secret."""
+        """If the settings hold no secret, read it from its file, which is made if it is missing."""
         secret = os.fsencode(config.auth_secret.get_secret_value()) if config.auth_secret else _kept_secret(config)
         if len(secret) < _STRONG_BYTES:
             get_logger().warning("auth_secret_is_short", advice=f"use {_STRONG_BYTES} random bytes or more")
@@ -70,7 +70,7 @@ def _kept_secret(config: HttpConfig) -> bytes:
 
 
 def _make(path: Path) -> None:
-    """Linked into place whole, so that processes which start together all read the same secret."""
+    """Write a new secret and link it into place, so that processes which start together all read the same one."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
         draft.write(secrets.token_urlsafe(48) + "\n")

@@ -50,7 +50,7 @@ class TurnChoices(Wire):
     disable_rag: bool | None = None
 
     def options(self) -> dict[str, Any]:
-        """As `start_chat_stream` names them. They still have to pass `Gateway.allowed`."""
+        """The choices under `start_chat_stream`'s argument names. They still have to pass `Gateway.allowed`."""
         options = {name: getattr(self, name) for name in TurnChoices.model_fields}
         for name in ("provider", "model"):
             options[f"{name}_override"] = options.pop(name) or None

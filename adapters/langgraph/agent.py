@@ -18,15 +18,22 @@ from turnlog.domain.options import TurnOptions
 from turnlog.domain.turn.usage import TokenCounts
 
 _PROVIDERS = {"google_genai": "google", "google_vertexai": "google"}
-_FOR_THE_MODEL = [name for name in TurnOptions.model_fields if name != "disable_rag"]
+_MODEL_OPTIONS = [name for name in TurnOptions.model_fields if name != "disable_rag"]
 _STOP_REASONS = {"length": "max_tokens", "max_tokens": "max_tokens", "content_filter": "refusal", "refusal": "refusal"}
 
 
 class LangGraphAgent:
-    """`Turnlog(agent=LangGraphAgent(graph))`. The graph's state never enters the log.
+    """Runs a LangGraph graph as the agent: `Turnlog(agent=LangGraphAgent(graph))`. Its state never enters the log.
 
-    `input(ctx, messages)` gives the graph's input where that is not `{"messages": messages}`. `config` is a
-    `RunnableConfig`, or a callback `(ctx)` that gives one. `nodes` names those whose models speak to the user.
+    Args:
+        graph: A compiled graph.
+        input: A callback `(ctx, messages)` that gives the graph's input. By default that is `{"messages": messages}`.
+        config: A `RunnableConfig`, or a callback `(ctx)` that gives one.
+        nodes: The nodes whose model output the user sees. By default all of them.
+        model_id: The model's id in the log.
+
+    Raises:
+        ConfigurationError: `graph` is not a compiled graph.
     """
 
     def __init__(
@@ -47,9 +54,20 @@ class LangGraphAgent:
         self._listings: dict[str, Listing] = {}
 
     async def run(self, ctx: TurnContext) -> AsyncIterator[Event]:
+        """Run the graph for one turn. If it is paused at an `interrupt`, the turn's message resumes it.
+
+        An exception from the graph passes through.
+
+        Args:
+            ctx: The turn's context.
+
+        Yields:
+            The answer's events, up to `message_end`. A `notice` comes first if the turn has options that can't be
+                applied to a graph.
+        """
         from turnlog.adapters.langgraph.thread import start_of
 
-        if unused := [name for name in _FOR_THE_MODEL if getattr(ctx.options, name) not in (None, ())]:
+        if unused := [name for name in _MODEL_OPTIONS if getattr(ctx.options, name) not in (None, ())]:
             message = f"turnlog can't apply {', '.join(unused)} to a graph. Only the graph's own code can."
             yield events.NoticeEvent(code="option_ignored", message=message)
         given = await call(self._config, ctx) if callable(self._config) else self._config
@@ -86,10 +104,10 @@ class _Answer:
 
     def __init__(self, nodes: set[str] | None) -> None:
         self._nodes = nodes
-        self._run = GraphRun(self._heard)
+        self._run = GraphRun(self._is_visible)
         self._tool_runs: set[str] = set()
         self._speaker: str | None = None
-        """The model call that spoke last, unless a tool call came since."""
+        """Where the last text came from, or None after a tool call or a retry. A new source starts a new paragraph."""
         self._said: dict[str, list[str]] = {}
         self._final: Any = None
         self._questions: list[Any] = []
@@ -103,20 +121,20 @@ class _Answer:
         for event in self._run.feed(raw):
             match event:
                 case events.ExtensionEvent() if event.name == kind:
-                    continue  # A step of the graph. Prompts, documents and state travel in these.
+                    continue  # A step of the graph, which may hold prompts, documents and state.
                 case events.ExtensionEvent(name="interrupt") if kind != "on_custom_event":
                     self._questions.append(event.payload["value"])
                 case events.ToolCallStartEvent() | events.AttemptSupersededEvent():
                     self._speaker = None
                 case events.TextDeltaEvent():
                     self._said.setdefault(run, []).append(event.text)
-                    speaker = f"{kind == 'on_chat_model_start'}:{run}"  # At a start, earlier text is said again.
+                    speaker = f"{kind == 'on_chat_model_start'}:{run}"  # A retry's start repeats earlier text.
                     yield from self._say(speaker, event.text)
                     continue
             yield event
 
     def finish(self) -> Iterator[Event]:
-        """A node may write the answer with no model, or ask a question with `interrupt`."""
+        """End the answer, first adding a question from `interrupt` or text that a node wrote without a model."""
         for number, question in enumerate(self._questions):
             text = question if isinstance(question, str) else json.dumps(question, ensure_ascii=False)
             yield from self._say(f"question:{number}", text)
@@ -133,7 +151,7 @@ class _Answer:
         self._speaker = speaker
         yield events.TextDeltaEvent(text=gap + text)
 
-    def _heard(self, raw: Any) -> bool:
+    def _is_visible(self, raw: Any) -> bool:
         if "nostream" in (raw.get("tags") or ()) or self._tool_runs.intersection(raw.get("parent_ids") or ()):
             return False
         # A node inside a subgraph counts under its own name, and under those of the nodes around it.

@@ -105,7 +105,7 @@ class Calls:
             yield ToolCallStartEvent(tool_call_id=call.id, tool_name=call.name, arguments=call.asked())
 
     def _add(self, given_id: str | None, fallback: str, **known: Any) -> _Call:
-        # Some servers call every first call `call_0`, and a turn takes an id once.
+        # Some servers name the first call of every reply `call_0`, but an id must be unique within a turn.
         call_id = wanted = str(given_id or fallback)
         repeat = 1
         while call_id in self._ids:

@@ -78,7 +78,7 @@ def usage_of(message: Any, model: str, attempt: int) -> UsageEvent | None:
     if not usage:
         return None
     details = field(usage, "input_token_details")
-    # Anthropic's cache writes may be given for each lifetime, with zero in their place.
+    # Anthropic's cache writes may be given for each cache lifetime, with `cache_creation` set to zero.
     by_lifetime = sum(field(details, f"ephemeral_{life}_input_tokens") or 0 for life in ("5m", "1h"))
     return UsageEvent(
         input_tokens=field(usage, "input_tokens") or 0,

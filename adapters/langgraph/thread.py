@@ -12,7 +12,7 @@ from turnlog.commands.agent.context import TurnContext
 from turnlog.domain.content import AttachmentPart, Message, text_message
 from turnlog.domain.text import canonical_json
 
-_MARK = "turnlog_history"
+_DIGEST_KEY = "turnlog_history"
 _SYSTEM_ID = "turnlog-system"
 
 
@@ -25,7 +25,11 @@ class Start:
 
 
 async def start_of(graph: Any, ctx: TurnContext, given: dict[str, Any]) -> Start:
-    """Each checkpoint is marked with the history that led to it, so that a thread follows regenerates and edits."""
+    """The config and the messages to start the graph with.
+
+    Each checkpoint stores a digest of the history that led to it, so that after a regenerate or an edit the thread goes
+    on from the right checkpoint.
+    """
     history = await ctx.history() or [text_message("user", ctx.message)]
     # A stream's id is its owner's choice, so two users may share one. The conversation's id is unique.
     thread = {"thread_id": ctx.conversation_id or ctx.operation_id, **given.get("configurable", {})}
@@ -34,19 +38,20 @@ async def start_of(graph: Any, ctx: TurnContext, given: dict[str, Any]) -> Start
     whole = [*system, *(converted for message in history if (converted := _convert(message)))]
     if not hasattr(getattr(graph, "checkpointer", None), "alist"):
         return Start(config, whole)
-    config["metadata"] = {**given.get("metadata", {}), _MARK: _mark(history)}
+    config["metadata"] = {**given.get("metadata", {}), _DIGEST_KEY: _digest(history)}
     where = {"configurable": thread}
     state = await graph.aget_state(where)
     if state.metadata is None:
         return Start(config, whole)
-    if state.metadata.get(_MARK) != _mark(history[:-1]):
-        earlier = await _newest(graph, where, {_MARK: _mark(history[:-1])})
+    if state.metadata.get(_DIGEST_KEY) != _digest(history[:-1]):
+        earlier = await _newest(graph, where, {_DIGEST_KEY: _digest(history[:-1])})
         state = earlier or await _newest(graph, where, {"step": -1}) or state  # The first step holds nothing yet.
         config["configurable"]["checkpoint_id"] = state.config["configurable"]["checkpoint_id"]
         if earlier is None:
             return Start(config, whole)
     kept = field(state.values, "messages") or []
-    # A memory block changes with each turn, and a message with a known id replaces the old one where it stands.
+    # The system prompt changes with each turn's recalled memory. A message with a known id replaces the old one in
+    # place.
     new_system = [message for message in system if kept and field(kept[0], "id") == _SYSTEM_ID and kept[0] != message]
     return Start(config, [*new_system, *_unanswered(kept), whole[-1]], [pause.id for pause in state.interrupts])
 
@@ -55,13 +60,13 @@ async def _newest(graph: Any, where: dict[str, Any], metadata: dict[str, Any]) -
     return next(iter([state async for state in graph.aget_state_history(where, filter=metadata, limit=1)]), None)
 
 
-def _mark(history: Sequence[Message]) -> str:
+def _digest(history: Sequence[Message]) -> str:
     said = [message.text for message in history if message.role == "user"]
     return hashlib.sha256(canonical_json(said).encode()).hexdigest()
 
 
 def _unanswered(messages: Sequence[Any]) -> list[BaseMessage]:
-    """A cancel or a failure leaves calls with no result, and a provider refuses such a history."""
+    """Results for the calls that a cancel or a failure left open, since a provider refuses a history without them."""
     calls = field(messages[-1], "tool_calls") if messages else None
     text = "The tool was interrupted, and may or may not have taken effect."
     return [ToolMessage(text, tool_call_id=call["id"], status="error") for call in calls or ()]

@@ -16,10 +16,20 @@ _TEXTS = (events.TextDeltaEvent, events.ThinkingDeltaEvent)
 
 
 class EventTranspiler:
-    """What has no event of its own, or is malformed, becomes an `ExtensionEvent`. It keeps nothing between streams."""
+    """Converts LangGraph's `astream_events(version="v2")` to turnlog's events. It keeps no state between streams."""
 
     async def transpile(self, raw_events: AsyncIterable[Any] | Iterable[Any]) -> AsyncIterator[TimestampedEvent]:
-        """An exception from `raw_events` itself is the graph's failure, and passes through."""
+        """Convert the events of one run of a graph.
+
+        An exception from `raw_events` itself is the graph's failure, and passes through.
+
+        Args:
+            raw_events: LangGraph's events, as a sync or async iterable.
+
+        Yields:
+            turnlog's events, timed from the start of the stream. A raw event that is malformed, or has no counterpart,
+                becomes an `ExtensionEvent`. The last is `message_end`, if any model call finished.
+        """
         began, run = time.monotonic(), GraphRun()
         source = aiter(raw_events) if isinstance(raw_events, AsyncIterable) else _each(raw_events)
         try:
@@ -44,24 +54,24 @@ async def _each(items: Iterable[Any]) -> AsyncIterator[Any]:
 class _ModelRun:
     attempt: int
     model: str
-    heard: bool
+    visible: bool
     text: str = ""
     thought: bool = False
 
 
 class GraphRun:
-    """One run of a graph. Of a model call that `heard` rejects, only the usage and the tool runs come through."""
+    """Converts one run of a graph. A model call that `is_visible` rejects shows only its usage and its tool runs."""
 
-    def __init__(self, heard: Callable[[Any], bool] = lambda raw: True) -> None:
+    def __init__(self, is_visible: Callable[[Any], bool] = lambda raw: True) -> None:
         self.answered = False
         self.stop_reason: str | None = None
-        self._heard = heard
+        self._is_visible = is_visible
         self._calls = Calls()
         self._models: dict[str, _ModelRun] = {}
         self._attempts = 0
         self._failed: _ModelRun | None = None
         self._finished_text: list[str] = []
-        """Since the last tool call, which is as far back as `attempt_superseded` reaches."""
+        """Finished answers since the last tool call. `attempt_superseded` voids them too, so they are sent again."""
 
     def feed(self, raw: Any) -> list[Event]:
         found: list[Event] = []
@@ -110,21 +120,21 @@ class GraphRun:
         if run not in self._models:
             self._attempts += 1
             name = field(raw, "metadata", "ls_model_name") or raw.get("name") or ""
-            self._models[run] = _ModelRun(self._attempts, str(name), self._heard(raw))
+            self._models[run] = _ModelRun(self._attempts, str(name), self._is_visible(raw))
         return self._models[run]
 
     def _model_started(self, run: str, raw: Any) -> Iterator[Event]:
         model = self._model(run, raw)
         if model.attempt == 1:
             yield events.MessageStartEvent(message_id=run, model=model.model)
-        if self._failed and model.heard:
+        if self._failed and model.visible:
             yield events.AttemptSupersededEvent(attempt=self._failed.attempt, reason="The graph called a model again.")
             self._failed = None
             if kept := "\n\n".join(self._finished_text):
                 yield events.TextDeltaEvent(text=kept)
 
     def _chunk(self, run: str, model: _ModelRun, chunk: Any) -> Iterator[Event]:
-        if not model.heard:
+        if not model.visible:
             return
         fragments = field(chunk, "tool_call_chunks") or ()
         if not fragments or field(chunk, "content") is not None:
@@ -142,7 +152,7 @@ class GraphRun:
             raise TypeError("A model's output is a message.")
         self.answered = True
         self._calls.requested(run, field(message, "tool_calls"))
-        if model.heard and (isinstance(message, str) or field(message, "content") is not None):
+        if model.visible and (isinstance(message, str) or field(message, "content") is not None):
             for event in reading.content_events(message):
                 streamed = model.thought if isinstance(event, events.ThinkingDeltaEvent) else bool(model.text)
                 if not streamed and (isinstance(event, _TEXTS) or not model.thought):
@@ -150,7 +160,7 @@ class GraphRun:
             if text := model.text or reading.text_of(message):
                 self._finished_text.append(text)
         details = field(message, "response_metadata")
-        if model.heard:
+        if model.visible:
             reason = field(details, "finish_reason") or field(details, "stop_reason")
             self.stop_reason = str(reason) if reason else None
         if usage := reading.usage_of(message, model.model or field(details, "model_name") or "", model.attempt):
@@ -159,7 +169,7 @@ class GraphRun:
     def _model_failed(self, run: str) -> None:
         self._calls.abandon(run)
         model = self._models.pop(run, None)
-        if model and model.heard:
+        if model and model.visible:
             self._failed = model
 
     def _result(self, run: str, name: str, output: Any) -> Iterator[Event]:
@@ -168,7 +178,7 @@ class GraphRun:
         return self._calls.end(run, name, field(output, "tool_call_id"), text, "error" if failed else "ok")
 
     def _tool_failed(self, run: str, name: str, error: Any, given_id: str | None) -> Iterator[Event]:
-        # LangGraph steers by exceptions, and this one's text would be the parent graph's state.
+        # LangGraph uses these exceptions for control flow. A ParentCommand's text would be the parent graph's state.
         if type(error).__name__ == "ParentCommand":
             return self._calls.end(run, name, given_id, "", "ok")
         if type(error).__name__ == "GraphInterrupt":

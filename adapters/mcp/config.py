@@ -1,4 +1,4 @@
-"""How an MCP server is named: the `mcpServers` format that other MCP hosts read, and a few keys more."""
+"""MCP server settings: the `mcpServers` format that other MCP hosts read, with a few more keys."""
 
 import json
 import os
@@ -25,7 +25,7 @@ class McpServer(BaseModel):
     headers: dict[str, str] = Field(default_factory=dict, repr=False)
     description: str = ""
     type: Literal["stdio", "http", "streamable-http"] | None = None
-    """Other hosts write it. `command` or `url` already says which."""
+    """Accepted because other hosts write it, and ignored: `command` or `url` decides the transport."""
     disabled: bool = False
     tools: tuple[str, ...] | None = None
     """Offer only these."""

@@ -18,7 +18,7 @@ _MOST_PAGES = 100
 
 
 class Connection:
-    """The client lives in a task of its own, as it must be closed by the task that opened it, and turns come and go."""
+    """Holds the client in a task of its own: the task that opens it must close it, and a turn's task ends too soon."""
 
     def __init__(self, config: McpServer) -> None:
         self.client: mcp.Client | None = None
@@ -35,7 +35,7 @@ class Connection:
         return self._over.is_set()
 
     async def ready(self) -> mcp.Client | None:
-        """None if the server could not be reached."""
+        """Wait for the connection, and return its client, or None if the server could not be reached."""
         await self._settled.wait()
         return self.client
 
@@ -79,7 +79,7 @@ class Connection:
         config = self._config
         if config.url:
             timeout = httpx2.Timeout(config.connect_timeout, read=None)
-            # Loading the certificates reads files.
+            # In a thread, since loading the certificates reads files.
             http = await asyncio.to_thread(httpx2.AsyncClient, headers=config.headers, timeout=timeout)
             async with (
                 http,
@@ -95,7 +95,7 @@ class Connection:
             forward, replies = anyio.create_memory_object_stream[Any]()
 
             async def watch() -> None:
-                """The client would notice a process that died while idle only by failing the next call."""
+                """Forward the output, and mark its end. Otherwise an idle process's death would fail the next call."""
                 with forward:
                     async for message in output:
                         await forward.send(message)

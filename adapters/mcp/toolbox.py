@@ -49,15 +49,15 @@ class _Server:
         self._connection: Connection | None = None
         self._known: list[mcp.Tool] | None = None
         self._check_at = 0.0
-        self._hangs = False
+        self._timed_out = False
         self._unknown: dict[str, list[str]] = {}
-        """By setting, the names that match no tool. A slip in `needs_approval` must not let a tool run unasked."""
+        """For each setting, its names that match no tool. A typo in `needs_approval` makes every tool need approval."""
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def listing(self) -> list[mcp.Tool]:
         """The last known tools stay on offer while the server is down, so a turn waits only for the first list."""
         due = time.monotonic() >= self._check_at
-        if self._known is None and not self._hangs:
+        if self._known is None and not self._timed_out:
             await self._connect()
         elif due:
             self._check_at = time.monotonic() + (RETRY_SECONDS if self._known is None else RELIST_SECONDS)
@@ -81,7 +81,7 @@ class _Server:
         if self._connection:
             self._connection.close()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        self._connection, self._known, self._hangs = None, None, False
+        self._connection, self._known, self._timed_out = None, None, False
 
     def _names(self, remote: mcp.Tool) -> set[str]:
         """What a setting may call a tool: the server's name for it, or one that a model might be given."""
@@ -112,7 +112,7 @@ class _Server:
         connection = self._connection
         client = await connection.ready()
         if client is None:
-            self._hangs = isinstance(connection.failure, TimeoutError)
+            self._timed_out = isinstance(connection.failure, TimeoutError)
             # The error's text may quote a URL with a key in it.
             get_logger().warning("mcp_server_unreachable", server=self.name, cause=type(connection.failure).__name__)
         elif self._known is not connection.tools:
@@ -143,7 +143,7 @@ class _Server:
                 f"{name} gave no result in {self.config.timeout:g} s. It may have taken effect.", "unknown"
             )
         except ConnectionClosedError:
-            if self.config.command:  # Over HTTP, other calls on this client may still be well.
+            if self.config.command:  # Over HTTP, the client's other calls may still succeed.
                 connection.close()
             return ToolOutput(
                 f"The MCP server {self.name} went away during {name}, which may have taken effect.", "error"

@@ -1,4 +1,4 @@
-"""Reads back out of a request body, of any format, what it was made with."""
+"""Recovers the system prompt, tools and model settings from a logged request body, in any provider's format."""
 
 import json
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ def tools_of(body: Mapping[str, Any]) -> list[ToolSpec]:
 
 
 def unsent_model_like(model_id: str, body: Mapping[str, Any], options: TurnOptions, window: int | None) -> Model:
-    """A model that writes this body, given these options. It has no key, as it only prepares requests."""
+    """A model that would prepare this body from these options. It has no key, as its requests are never sent."""
     if "stream" not in body:
         offline = MockModel()
         offline.id, offline.context_window = model_id, window or offline.context_window
@@ -43,7 +43,8 @@ def unsent_model_like(model_id: str, body: Mapping[str, Any], options: TurnOptio
 
 def _provider_model(model_id: str, body: Mapping[str, Any], **settings: Any) -> Model:
     provider, _, name = model_id.partition("/")
-    # An address of its own keeps the environment out of it. At OpenAI's, a name like openai/gpt-oss would be shortened.
+    # A dummy address keeps environment variables from applying. With OpenAI's address, a name like openai/gpt-oss would
+    # lose its prefix.
     settings |= {"api_key": "no-key", "base_url": "http://unsent.invalid"}
     if provider == "anthropic":
         server_tools = [tool for tool in body.get("tools", ()) if _schema(tool) is None]

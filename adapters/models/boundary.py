@@ -1,6 +1,6 @@
 """Watches a model request at the moment it leaves the SDK.
 
-What it reports is agreement at handoff, never proof of delivery: a transport or proxy may still change or lose it.
+A match means that the SDK was about to send what we meant. A transport or proxy may still change or lose the request.
 """
 
 import functools
@@ -20,7 +20,10 @@ _NOT_TEXT = frozenset({"type", "cache_control"})
 
 
 class OpenAIPayloadMatch(StrEnum):
-    """Whether the text that left the SDK, of either provider, was the transcript that the turn meant to send."""
+    """Whether the request that left the OpenAI or Anthropic SDK held the transcript that the turn meant to send.
+
+    `UNKNOWN` means that no request was seen, or that its body was not a JSON object with a transcript.
+    """
 
     MATCHED = "matched"
     MISMATCHED = "mismatched"
@@ -28,7 +31,7 @@ class OpenAIPayloadMatch(StrEnum):
 
 
 class RequestObserver:
-    """One attempt's view of its request."""
+    """Compares the body that left the SDK with the body that one attempt meant to send."""
 
     def __init__(self, intended: Mapping[str, Any]) -> None:
         self._intended = intended
@@ -62,20 +65,33 @@ def bind_observer(observer: RequestObserver | None) -> Iterator[None]:
 
 
 def suspend_request_boundary() -> AbstractContextManager[None]:
-    """Requests made inside this block are not taken for the current attempt's."""
+    """Keep requests of your own, such as one that fetches a token, from being taken for the current model call's.
+
+    Returns:
+        A context manager, inside which `mark_request_boundary` does nothing.
+    """
     return bind_observer(None)
 
 
 def mark_request_boundary(payload: Mapping[str, Any] | bytes | str | None = None) -> None:
-    """Tell the current attempt that this JSON body is leaving. Outside an attempt it does nothing."""
+    """Report the body that the current model call is about to send. Outside a model call it does nothing.
+
+    Args:
+        payload: The JSON body, parsed or not. None, or anything but a JSON object, makes the match `UNKNOWN`.
+    """
     if observer := _observer.get():
         observer.see(payload)
 
 
 def install_openai_request_observer(client: _Client) -> _Client:
-    """Make an OpenAI or Anthropic SDK client, and its copies, mark each request. Anything else passes through.
+    """Make an SDK client, and its copies, call `mark_request_boundary` for each request.
 
-    The client is returned. Its HTTP client is never touched.
+    Args:
+        client: An OpenAI or Anthropic client, sync or async. Its HTTP client is never touched. Any other object is left
+            as it is.
+
+    Returns:
+        The same object.
     """
     if is_sdk_client(client) and not hasattr(client, "_marks_request_boundary"):
         base: Any = type(client)
@@ -84,7 +100,7 @@ def install_openai_request_observer(client: _Client) -> _Client:
 
 
 def is_sdk_client(client: object) -> bool:
-    # Asked of the class, because a mock instance claims to have every attribute.
+    # Look at the class, because a mock instance claims to have every attribute.
     return inspect.isfunction(getattr(type(client), "_prepare_request", None))
 
 
@@ -127,7 +143,7 @@ def _transcript(body: Mapping[str, Any]) -> list[object]:
 
 
 def _leaves(value: object) -> Iterator[object]:
-    """Roles and what was said, in order, whether content is a string or a list of blocks."""
+    """The values in a transcript, in order, so that content compares equal as a string and as a list of blocks."""
     if isinstance(value, Mapping):
         for key in sorted(value.keys() - _NOT_TEXT):
             yield from _leaves(value[key])

@@ -1,4 +1,4 @@
-"""An SDK client that makes one observed attempt a call, and gives a stream's events as plain JSON."""
+"""Sends each request through a provider's SDK once, with no retries, and yields the stream's events as plain JSON."""
 
 import asyncio
 import importlib
@@ -34,7 +34,7 @@ class Sdk:
 
 
 class Connection:
-    """Shared by a model and its siblings. A client of the user's is used through a copy, and never closed."""
+    """One SDK client, shared by a model and its siblings. A user's own client is copied, and never closed."""
 
     def __init__(self, sdk: Sdk, client: Any, api_key: str | None, base_url: str | None) -> None:
         url = (base_url or os.environ.get(f"{sdk.package.upper()}_BASE_URL") or sdk.default_url).strip()
@@ -80,7 +80,10 @@ class Connection:
     async def events(
         self, resource: str, body: Mapping[str, Any], required: tuple[str, ...]
     ) -> AsyncGenerator[RequestSent | Any, None]:
-        """The `Handoff`, then each event. Raises `ProviderFault`, or `ModelError` where the provider said nothing."""
+        """Yield a `RequestSent`, and then each event of the stream.
+
+        Raises `ProviderFault` for an error that the provider sent, and `ModelError` for any other failure.
+        """
         client = self._client or await asyncio.to_thread(self.open)
         observer = boundary.RequestObserver(body)
         async with AsyncExitStack() as stack:
@@ -103,7 +106,7 @@ class Connection:
         endpoint = operator.attrgetter(resource)(client)
         if not boundary.is_sdk_client(client):
             return await endpoint.create(**body)
-        # What goes as `extra_body` needs no parameter of that name in the SDK.
+        # Send the rest as `extra_body`, which takes keys that the SDK has no parameter for.
         named = {key: body[key] for key in required}
         rest = {key: value for key, value in body.items() if key not in named}
         response = await stack.enter_async_context(endpoint.with_streaming_response.create(**named, extra_body=rest))

@@ -79,7 +79,7 @@ class ProviderFault(Exception):
 
     @property
     def effective_status(self) -> int:
-        """An error inside a 200 stream has only its body to go by."""
+        """The HTTP status. For an error inside a 200 stream it is worked out from the error's body."""
         if self.status is not None and self.status >= 300:
             return self.status
         named = [str(self.error.get(key)) for key in ("status_code", "code", "type")]
@@ -104,16 +104,16 @@ def model_error(model: str, fault: ProviderFault, secrets: Sequence[str] = ()) -
         return ModelError(line("the model wrote a tool call that the provider refused"), retryable=True)
     if status in (400, 422):
         return RequestRejectedError(line("the provider rejected the request"))
-    passing = status in (408, 409, 429) or status >= 500
+    transient = status in (408, 409, 429) or status >= 500
     return ModelError(
         line(_TROUBLE_OF_STATUS.get(status, "the provider failed")),
-        retryable={"true": True, "false": False}.get(fault.headers.get("x-should-retry", ""), passing),
+        retryable={"true": True, "false": False}.get(fault.headers.get("x-should-retry", ""), transient),
         retry_after=_retry_after(fault.headers),
     )
 
 
 def one_line(text: str, secrets: Sequence[str] = ()) -> str:
-    """A provider's words, made fit to show: short, printable and without keys."""
+    """Make a provider's message safe to show: short, printable and without keys."""
     for secret in secrets:
         # A very short key is a placeholder, and hiding it would only spoil ordinary words.
         if len(secret) >= 6:

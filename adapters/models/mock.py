@@ -44,7 +44,7 @@ class MockModel(OfflineModel):
 
 
 def _last_query(request: ModelRequest) -> str:
-    """Earlier text parts of a user's message are added context."""
+    """The last text part of the user's last message. Any earlier parts are context that was added to it."""
     for message in reversed(request.messages):
         if message.role == "user":
             return next((part.text for part in reversed(message.parts) if isinstance(part, TextPart)), "")

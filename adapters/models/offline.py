@@ -45,7 +45,7 @@ class OfflineModel:
 
 
 def sampling_options(request: ModelRequest) -> dict[str, Any]:
-    """The turn's options that are a model's to obey."""
+    """The options set on the turn that are meant for the model."""
     names = ("reasoning_effort", "reasoning_budget", "temperature", "seed", "response_tokens")
     return {name: value for name in names if (value := getattr(request.options, name)) is not None}
 

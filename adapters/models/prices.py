@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Listing:
-    """One model's entry. The first use of the table takes about a second, so make it in a thread."""
+    """One model's entry in the price table. Loading the table takes about a second, so first use it in a thread."""
 
     def __init__(self, name: str, base_url: str) -> None:
         self._name = name
@@ -19,7 +19,7 @@ class Listing:
 
     @cached_property
     def entry(self) -> "PriceCalculation | None":
-        """By the server's address, else by the name alone, since a proxy is billed as the vendor behind it."""
+        """Found by the server's address, or else by the name alone, since a proxy has the prices of its vendor."""
         vendor, _, bare_name = self._name.rpartition("/")
         return (
             _look_up(self._name, provider_api_url=self._base_url)

@@ -27,22 +27,23 @@ _MOST_REFUSALS = 10_000
 
 
 class Fold(Protocol):
-    """Reads one stream."""
+    """Turns the events of one provider stream into model items."""
 
     def feed(self, event: Json) -> Iterable[ModelItem]: ...
 
     @property
     def complete(self) -> bool:
-        """The SDKs take a stream that stops half way for a finished one, so each format must tell for itself."""
+        """Whether the reply came to its end. The SDKs raise nothing when a stream stops half way."""
 
     def finish(self) -> Iterable[ModelItem]:
-        """What was held back, and last the reply."""
+        """Yield any items that were held back, and then the `ModelReply`."""
 
 
 @dataclass(frozen=True)
 class Endpoint:
     resource: str
     required: tuple[str, ...]
+    """The body's keys that the SDK wants as named arguments."""
     fold: Fold
 
 
@@ -75,10 +76,12 @@ class ProviderModel(ABC):
 
     @property
     def id(self) -> str:
+        """The model's id in the log: `provider/name`."""
         return f"{self._provider}/{self._name}"
 
     @property
     def context_window(self) -> int:
+        """The most tokens that a call may hold: as given, else from the price table, else the provider's default."""
         return self._window or self._listing.context_window or self.default_window
 
     def sibling(self, name: str) -> Self:
@@ -147,12 +150,15 @@ class ProviderModel(ABC):
             return ModelError(str(error), retryable=True, retry_after=0)
         return error
 
-    def _drop_refused_history(self, request: ModelRequest, said: str) -> bool:
-        """Old thinking or attachments that the provider won't take would otherwise fail every later turn."""
+    def _drop_refused_history(self, request: ModelRequest, detail: str) -> bool:
+        """Stop sending the old thinking or attachments that the error blames, and say whether any are new.
+
+        Left in the history, they would fail every later turn.
+        """
         blamed: set[str] = set()
-        if _STALE_THINKING.search(said):
+        if _STALE_THINKING.search(detail):
             blamed = {message.binding for message in request.messages if message.binding}
-        elif _UNREADABLE_MEDIA.search(said):
+        elif _UNREADABLE_MEDIA.search(detail):
             newest = newest_user_index(request.messages)
             if not _attachment_ids(request, slice(newest, None)):
                 blamed = _attachment_ids(request, slice(newest))
@@ -165,7 +171,7 @@ class ProviderModel(ABC):
 
 
 def plain_json(name: str, value: Any) -> Any:
-    """A private copy of a setting that goes into request bodies, and so into the log."""
+    """Copy a setting, and check that it is plain JSON, since it goes into request bodies and so into the log."""
     try:
         return json.loads(json.dumps(value, allow_nan=False))
     except (TypeError, ValueError) as error:

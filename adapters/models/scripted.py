@@ -19,7 +19,13 @@ from turnlog.domain.turn.usage import TokenCounts
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """Yield this from a script to call a tool. Without an `id`, a new one is made each time."""
+    """A tool call, for a `ScriptedModel`'s script to yield.
+
+    Args:
+        name: The tool's name.
+        arguments: Its arguments, which must be plain JSON.
+        id: The call's id. By default a new one is made each time that it is yielded.
+    """
 
     name: str
     arguments: Mapping[str, Any] = field(default_factory=dict)
@@ -30,7 +36,17 @@ Script = Callable[[ModelRequest], AsyncIterable[str | ToolCall | Event]]
 
 
 class ScriptedModel(OfflineModel):
-    """Runs `script(request)`, an async generator of text chunks, `ToolCall`s and typed events, for each model call."""
+    """A model for tests, which answers with whatever its script yields.
+
+    Args:
+        script: An async generator function, called with the `ModelRequest` of each model call. It yields text chunks,
+            `ToolCall`s and typed events.
+        id: The model's id in the log.
+        context_window: In tokens.
+
+    Raises:
+        ConfigurationError: `script` is not callable, or is a sync generator function or a coroutine function.
+    """
 
     def __init__(self, script: Script, *, id: str = "scripted", context_window: int = 1_000_000) -> None:
         if not callable(script) or inspect.isgeneratorfunction(script) or inspect.iscoroutinefunction(script):

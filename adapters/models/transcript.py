@@ -27,10 +27,13 @@ class Recipient:
     id: str
     media_types: Collection[str]
     refused: Container[str]
-    """The bindings and attachment ids of history that the provider has turned down."""
+    """The thinking (by binding) and the attachments (by id) that the provider has rejected before."""
 
     def user_parts(self, message: Message, newest: bool) -> list[TextPart | AttachmentPart]:
-        """An attachment that the model can't take fails its own turn, and in later ones is only named."""
+        """The parts of a user's message to send.
+
+        An attachment that the model can't take raises in the newest message, and becomes a placeholder in older ones.
+        """
         parts: list[TextPart | AttachmentPart] = []
         for part in message.parts:
             if isinstance(part, TextPart) and part.text.strip():
@@ -50,7 +53,11 @@ class Recipient:
 
 
 class Prefix:
-    """The items of a request so far, with their running digest. Signed thinking holds only after the same prefix."""
+    """A request's items so far, and their running digest, the binding.
+
+    A provider accepts signed thinking back only after exactly the items that it first followed, so each reply is stored
+    with the binding of its request.
+    """
 
     def __init__(self, recipient: Recipient, *preamble: object) -> None:
         self.items: list[Json] = []
@@ -78,7 +85,7 @@ class CallIds:
         self._latest: dict[str, str] = {}
 
     def of_call(self, call: ToolCallPart, *, own: bool = False) -> str:
-        """`own` says that this very model made the id, so it suits whatever its shape."""
+        """The id to send. `own` means that the recipient made the id itself, so its format is not checked."""
         wire_id = call.id
         if wire_id in self._taken or not (own or self._allowed.fullmatch(wire_id)):
             # Nine letters and digits is the one shape that every vendor takes.
@@ -100,7 +107,7 @@ def newest_user_index(messages: Sequence[Message]) -> int:
 
 
 def wire_name(call: ToolCallPart) -> str:
-    """A model may call a tool by a name that no provider takes back."""
+    """The tool's name, made legal: a model may invent a name that no provider accepts in a history."""
     return re.sub(r"[^a-zA-Z0-9_-]", "_", call.name)[:64] or "unnamed"
 
 

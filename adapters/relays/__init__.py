@@ -1,1 +1,1 @@
-"""Ways for news of a commit to reach other processes sooner than polling would."""
+"""Relays tell other processes of a commit sooner than polling would."""

@@ -1,4 +1,4 @@
-"""PostgreSQL's LISTEN, as a wake-up. Behind a pooler nothing comes, and polling does the same a little later."""
+"""Wakes readers with PostgreSQL's LISTEN. Behind a pooler it is off, and polling finds the commits a little later."""
 
 import asyncio
 import contextlib
@@ -50,6 +50,9 @@ class ListenRelay:
 
 
 async def _is_direct(connection: psycopg.AsyncConnection[tuple[object, ...]]) -> bool:
-    """A pooler makes up the process id that it tells its client. LISTEN would outlive us on its shared connection."""
+    """Whether there is no pooler in between. A pooler reports a made-up process id.
+
+    On a pooler's shared connection, LISTEN would stay in force after we had gone.
+    """
     cursor = await connection.execute("SELECT pg_backend_pid()")
     return await cursor.fetchone() == (connection.info.backend_pid,)

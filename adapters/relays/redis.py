@@ -26,8 +26,8 @@ _KEEP_ENTRIES = 1_000
 _KEEP_SECONDS = 60
 _MOST_UNSENT = 1_000
 _LARGEST_EVENT = 256 * 2**10
-"""Subscribers read a larger one from the log."""
-_TROUBLE = (RedisError, OSError, TimeoutError)
+"""A larger event is relayed without its content, and subscribers read it from the log."""
+_REDIS_ERRORS = (RedisError, OSError, TimeoutError)
 
 
 class RedisRelay:
@@ -56,10 +56,10 @@ class RedisRelay:
             stop_if_cancelled()
             try:
                 reply = await self._redis.xread({self._key: cursor}, count=100, block=2_000)
-            except _TROUBLE:
+            except _REDIS_ERRORS:
                 reply = None
                 wake(False)
-                await asyncio.sleep(0.05 if self._note(down=True) else 0.5)
+                await asyncio.sleep(0.05 if self._set_down(down=True) else 0.5)
             if not reply:
                 cursor = "$"  # After a flush the ids may start lower. Whatever this skips comes from the log.
                 continue
@@ -72,26 +72,26 @@ class RedisRelay:
                         wake(False)
 
     async def forget(self, aggregate_ids: Collection[str]) -> None:
-        """Entries mix users, and nothing depends on them, so the whole stream goes."""
+        """Delete the whole stream, since an entry may mix users' events and nothing depends on it."""
         if self._sender:
             await asyncio.wait([self._sender])
         try:
             await self._redis.delete(self._key)
-        except _TROUBLE:
+        except _REDIS_ERRORS:
             message = f"Redis can't be reached. What it holds expires {_KEEP_SECONDS} s after its last write."
             raise UnavailableError(message) from None
 
     async def reachable(self) -> bool:
         try:
             return bool(await self._redis.ping())
-        except _TROUBLE:
+        except _REDIS_ERRORS:
             return False
 
     async def aclose(self) -> None:
         if self._sender:
             await asyncio.wait([self._sender], timeout=1)
             self._sender.cancel()
-        with contextlib.suppress(*_TROUBLE):
+        with contextlib.suppress(*_REDIS_ERRORS):
             await self._redis.aclose()
 
     async def _send(self) -> None:
@@ -105,12 +105,12 @@ class RedisRelay:
             pipeline.expire(self._key, _KEEP_SECONDS)
             try:
                 await pipeline.execute()
-                self._note(down=False)
-            except _TROUBLE:
-                self._note(down=True)
+                self._set_down(down=False)
+            except _REDIS_ERRORS:
+                self._set_down(down=True)
                 self._unsent.clear()
 
-    def _note(self, *, down: bool) -> bool:
+    def _set_down(self, *, down: bool) -> bool:
         changed, self._down = down != self._down, down
         if changed and down:
             get_logger().warning("redis_unavailable", effect="subscribers in other processes read the log instead")
@@ -118,7 +118,7 @@ class RedisRelay:
 
 
 def _pack(events: Sequence[Recorded]) -> bytes:
-    """A line an event: id, version, topic and stored state. JSON has no raw newline."""
+    """One line for each event: id, version, topic and stored state. JSON holds no raw newline, so lines are safe."""
     lines, waking = [], {wake_up.recorded.reference for wake_up in wake_ups(events)}
     for recorded in events:
         if recorded.originator_id.startswith("op_") or recorded.reference in waking:

@@ -71,7 +71,7 @@ class WavFiles:
             raise SpeechError(f"a clip can't be saved in {self._folder}: {error.strerror}.") from error
 
     def _save(self, wav: bytes) -> None:
-        # Renamed when whole, for a program that watches the folder.
+        # Write and then rename, so that a program watching the folder never sees half a clip.
         draft = self._folder / f".{os.getpid()}.part"
         draft.write_bytes(wav)
         self._count += 1

@@ -16,7 +16,7 @@ class SpeechError(TurnlogError):
 
 
 class SpeechTimeoutError(SpeechError):
-    """The engine is stuck, so the clips behind this one would wait as long in vain."""
+    """The engine is stuck, so the clips queued after this one would time out too."""
 
 
 class Synthesizer(Protocol):

@@ -69,7 +69,7 @@ class SpeechServer:
         except urllib.error.HTTPError as error:
             with error:
                 reason = self._reason(error)
-            # A refusal is often of the voice, so it is worth telling again for another voice.
+            # A 4xx is often about the voice, so it is reported once for each voice.
             kind = f"refused {body['voice']}" if error.code < 500 else "server"
             raise SpeechError(f"{self._name} answered {error.code}: {reason}", kind=kind) from None
         except (OSError, http.client.HTTPException) as error:

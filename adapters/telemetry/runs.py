@@ -1,4 +1,4 @@
-"""Sorts committed events into runs: the stretches of a turn that this process works on."""
+"""Groups committed events into runs. A run is this process's work on a turn, from its claim to its end or pause."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -11,7 +11,7 @@ from turnlog.domain.events.turn import UserMessageEvent
 
 OPENING_TYPES = frozenset({"user_message", "model_selected", "turn_claimed"})
 _ENDS = frozenset({"message_end", "turn_waiting", "turn_released"})
-# A worker that lost its lease commits no ending, so its runs go when there are too many.
+# A run whose worker lost its lease never ends, so past this many the oldest run is dropped.
 _MOST_RUNS = 50_000
 
 
@@ -37,7 +37,7 @@ class _Followed:
     at: int
     observers: list[RunObserver] | None = None
     held: list[Recorded] = field(default_factory=list)
-    """What came while the turn's opening was being read."""
+    """Events that were committed while the turn's opening was being read."""
 
 
 class RunFollower:
@@ -97,7 +97,7 @@ class RunFollower:
 
     def _begin(self, followed: _Followed, claim: Recorded, before: Sequence[Recorded]) -> None:
         followed.observers = []
-        if before and isinstance(opening := before[0].event, UserMessageEvent):  # Not so once it is erased.
+        if before and isinstance(opening := before[0].event, UserMessageEvent):  # An erased turn has none.
             resumed = any(recorded.event.type == "turn_claimed" for recorded in before)
             model = next((name for recorded in before if (name := getattr(recorded.event, "model", ""))), "")
             run = ClaimedTurn(claim.originator_id, opening, before[0].at, claim.at, resumed, model)

@@ -50,8 +50,8 @@ class RunSpans:
                 **_model(run.model),
             },
         )
-        self._inside = trace.set_span_in_context(self._turn, Context())
-        self._show(self._turn, "gen_ai.input.messages", [_message("user", TextPart(text=opening.text))])
+        self._parent = trace.set_span_in_context(self._turn, Context())
+        self._set_content(self._turn, "gen_ai.input.messages", [_message("user", TextPart(text=opening.text))])
 
     def see(self, recorded: Recorded) -> None:
         event, at = recorded.event, recorded.at
@@ -70,16 +70,16 @@ class RunSpans:
                 reason = event.stop_reason or "stop"
                 self._chat.set_attribute("gen_ai.response.finish_reasons", [reason])
                 answer = {**_message("assistant", *event.parts), "finish_reason": reason}
-                self._show(self._chat, "gen_ai.output.messages", [answer])
+                self._set_content(self._chat, "gen_ai.output.messages", [answer])
             case public.UsageEvent():
-                self._billed(event, at)
+                self._end_chat(event, at)
             case public.ToolCallStartEvent():
                 self._tools[event.tool_call_id] = self._start_tool(event, at)
             case public.ToolResultEvent():
                 self._end_tool(event, at)
             case public.ResponseCompleteEvent():
                 answer = {**_message("assistant", TextPart(text=event.text)), "finish_reason": "stop"}
-                self._show(self._turn, "gen_ai.output.messages", [answer])
+                self._set_content(self._turn, "gen_ai.output.messages", [answer])
             case public.ErrorEvent():
                 self._error = event.code
             case public.TurnWaitingEvent():
@@ -111,10 +111,10 @@ class RunSpans:
         }
         name = f"chat {model.get('gen_ai.request.model', '')}".strip()
         return self._tracer.start_span(
-            name, self._inside, SpanKind.CLIENT, attributes, start_time=self._chat_began * _NANOSECONDS
+            name, self._parent, SpanKind.CLIENT, attributes, start_time=self._chat_began * _NANOSECONDS
         )
 
-    def _billed(self, usage: public.UsageEvent, at: int) -> None:
+    def _end_chat(self, usage: public.UsageEvent, at: int) -> None:
         self._tokens = [self._tokens[0] + usage.input_tokens, self._tokens[1] + usage.output_tokens]
         # A user's own agent logs no request, so its call is taken to begin where its last step ended.
         chat = self._chat or self._start_chat(usage.model, usage.attempt)
@@ -144,9 +144,9 @@ class RunSpans:
             "gen_ai.tool.type": "function",
         }
         span = self._tracer.start_span(
-            f"execute_tool {call.tool_name}", self._inside, attributes=attributes, start_time=at * _NANOSECONDS
+            f"execute_tool {call.tool_name}", self._parent, attributes=attributes, start_time=at * _NANOSECONDS
         )
-        self._show(span, "gen_ai.tool.call.arguments", call.arguments)
+        self._set_content(span, "gen_ai.tool.call.arguments", call.arguments)
         return span
 
     def _end_tool(self, result: public.ToolResultEvent, at: int) -> None:
@@ -156,12 +156,12 @@ class RunSpans:
         if span is None:  # It began on a worker that is gone.
             return
         span.set_attribute("turnlog.outcome", result.outcome)
-        self._show(span, "gen_ai.tool.call.result", result.result)
+        self._set_content(span, "gen_ai.tool.call.result", result.result)
         if result.outcome in ("error", "unknown"):
             _fail(span, "tool_error" if result.outcome == "error" else "outcome_unknown")
         span.end(at * _NANOSECONDS)
 
-    def _show(self, span: Span, name: str, value: Any) -> None:
+    def _set_content(self, span: Span, name: str, value: Any) -> None:
         if self._content:
             span.set_attribute(
                 name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
@@ -176,7 +176,7 @@ def _model(model_id: str) -> Mapping[str, str]:
 
 
 def _fail(span: Span, kind: str) -> None:
-    """With no description, as an error's message may quote what was said."""
+    """Mark a span as failed. It gets no description, as an error's message may quote the conversation."""
     span.set_attribute("error.type", kind)
     span.set_status(StatusCode.ERROR)
 

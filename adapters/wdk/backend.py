@@ -20,7 +20,7 @@ from turnlog.domain.strategy.state import StrategyState
 _REPORTS_AT_ONCE = 4
 _ALL_RECORDS = -1
 _TRANSCRIPTS_A_GENE = 4
-"""A page is of transcripts, so a sample of genes asks for more than it needs."""
+"""A report lists transcripts, and a gene may have several, so a sample of genes asks for extra rows."""
 
 
 class WdkBackend:
@@ -92,7 +92,7 @@ class WdkBackend:
         return Link(site_id=self._site.id, strategy_id=remote_id, url=self._site.page(remote_id))
 
     async def _count(self, remote_ids: Mapping[str, int], build: Build) -> None:
-        """By report, since a strategy's own `estimatedSize` may be missing or stale."""
+        """Count each step's results with a report, since a strategy's own `estimatedSize` may be missing or stale."""
         waiting = iter(remote_ids.items())
 
         async def work() -> None:

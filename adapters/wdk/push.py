@@ -1,4 +1,4 @@
-"""Making a site's strategy equal one of our trees."""
+"""Updates a strategy on a WDK site to match one of our step trees."""
 
 import contextlib
 from typing import Any
@@ -13,7 +13,7 @@ from turnlog.domain.strategy.events import Link, RemoteStep
 from turnlog.domain.strategy.state import StrategyState
 
 _GONE = (403, 404)
-"""Deleted on the site, or made with the token of another account."""
+"""The statuses for something deleted on the site, or made with another account's token."""
 
 
 class Push:
@@ -30,7 +30,7 @@ class Push:
 
     @property
     def link(self) -> Link | None:
-        """What the site holds so far. A token that is refused everywhere does not cost the old link."""
+        """What the site holds so far. If nothing could be sent, as with a refused token, the old link is kept."""
         if self._strategy_id is None and not self._steps:
             return self._state.link
         url = None if self._strategy_id is None else self._site.page(self._strategy_id)

@@ -47,7 +47,7 @@ def read_search(data: Mapping[str, Any], record_type: str) -> Search:
 
 
 def read_count(report: Mapping[str, Any]) -> int:
-    """Genes, where `totalCount` is transcripts."""
+    """The result count. For a gene search `totalCount` counts transcripts, so `displayTotalCount` comes first."""
     meta = report["meta"]
     count = meta["displayTotalCount"] if "displayTotalCount" in meta else meta["totalCount"]
     if not isinstance(count, int) or count < 0:
@@ -56,7 +56,7 @@ def read_count(report: Mapping[str, Any]) -> int:
 
 
 def read_records(report: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """One for each gene, however many transcripts it has."""
+    """One record for each gene, however many transcripts it has."""
     records: dict[str, dict[str, Any]] = {}
     for record in report["records"]:
         key = {part["name"]: part["value"] for part in record["id"]}

@@ -22,7 +22,7 @@ class SiteSearches:
     def __init__(self, transport: Transport, site: SiteAddress, lists: SearchLists) -> None:
         self._transport, self._site, self._lists = transport, site, lists
         self._specs: dict[tuple[str, str], Search] = {}
-        """Not shared, since a vocabulary may list a user's own datasets."""
+        """Cached for this user alone, since a vocabulary may list a user's own datasets."""
 
     async def record_types(self) -> list[str]:
         reply = await self._transport.request("GET", "/record-types")
@@ -30,7 +30,7 @@ class SiteSearches:
             return [item if isinstance(item, str) else item["urlSegment"] for item in reply]
 
     async def listed(self, record_type: str | None) -> Sequence[Search]:
-        record_type = self._settled(record_type)
+        record_type = self._wdk_record_type(record_type)
         key = self._site.service, record_type
         if (searches := self._lists.get(key)) is not None:
             return searches
@@ -42,15 +42,15 @@ class SiteSearches:
         raise SearchNotFoundError(f"There is no record type {quoted(record_type)}. Call get_record_types.")
 
     async def describe(self, name: str, record_type: str | None, values: Mapping[str, Any]) -> Search:
-        settled = self._settled(record_type)
-        search = await self._spec(name, settled)
+        wdk_type = self._wdk_record_type(record_type)
+        search = await self._spec(name, wdk_type)
         if search is None and record_type == "gene":
-            search = await self._spec(name, settled := "gene")
+            search = await self._spec(name, wdk_type := "gene")
         if search is None:
-            raise await self._not_found(name, self._settled(record_type))
-        return await self._in_context(search, settled, values)
+            raise await self._not_found(name, self._wdk_record_type(record_type))
+        return await self._in_context(search, wdk_type, values)
 
-    def _settled(self, record_type: str | None) -> str:
+    def _wdk_record_type(self, record_type: str | None) -> str:
         """Searches for genes are kept under `transcript`."""
         return "transcript" if record_type == "gene" else record_type or self._site.usual_record_type
 
@@ -100,5 +100,5 @@ def _path(record_type: str, name: str | None = None) -> str:
 
 
 def _segment(text: str) -> str:
-    """A model's text stays one segment of the path, even if it is `..`."""
+    """Escape a model's text so that it stays one path segment, even if it is `..`."""
     return quote(text[:300], safe="", errors="replace").replace(".", "%2E") or "-"

@@ -1,4 +1,4 @@
-"""Our steps as WDK's, and WDK's as ours."""
+"""Converts our steps to WDK's, and WDK's to ours."""
 
 import hashlib
 import json
@@ -26,7 +26,7 @@ def digest(step: Step) -> str:
 
 
 async def create_step(step: Step, transport: Transport, searches: SiteSearches) -> int:
-    """Its inputs stay empty: only a strategy's step tree wires them."""
+    """Create a step on the site and return its id. Its inputs stay empty until a strategy's step tree sets them."""
     if step.operator == "COLOCATE":
         name, parameters = _SPAN_SEARCH, _span_parameters(step.colocation or Colocation())
     elif step.operator:
@@ -90,7 +90,7 @@ def _span_parameters(near: Colocation) -> dict[str, str]:
 
 
 def tree_nodes(tree: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """Inputs first."""
+    """A step tree's nodes, each after its inputs."""
     nodes, waiting = [], [tree]
     while waiting:
         nodes.append(node := waiting.pop())

@@ -25,7 +25,7 @@ _TOKEN_ADVICE = "It needs a registered user's token, which the operator sets wit
 
 @dataclass(frozen=True)
 class Patience:
-    """In seconds."""
+    """In seconds: one request's timeout, the pause before the first retry, and the wait for a delayed result."""
 
     timeout: float
     first_retry: float
@@ -60,7 +60,7 @@ class Transport:
         """The reply's JSON, waited for if the site is still working on it."""
         give_up, pause = time.monotonic() + self._patience.delayed_result, self._patience.first_retry / 2
         while True:
-            response = await self._answered(method, path, body)
+            response = await self._send_with_retries(method, path, body)
             if response.is_error:
                 raise self._refusal(response)
             reply = await _json(response)
@@ -71,8 +71,11 @@ class Transport:
             await asyncio.sleep(pause)
             pause = min(pause * 2, self._patience.first_retry * 5)
 
-    async def _answered(self, method: str, path: str, body: Any) -> httpx2.Response:
-        """A repeated POST may leave a spare step on the site, but only the step tree puts one in a strategy."""
+    async def _send_with_retries(self, method: str, path: str, body: Any) -> httpx2.Response:
+        """Send a request, retrying a network error or a 5xx.
+
+        Retrying a POST may leave a spare step on the site. That is harmless: only a step tree puts it in a strategy.
+        """
         client = await self._client()
         if self._token is None:
             self._token = _checked(await self._ask_token())
@@ -93,7 +96,7 @@ class Transport:
         return response
 
     def _keep_guest(self, response: httpx2.Response) -> None:
-        """With no token each request would be another guest, who can't see the last one's steps."""
+        """Adopt the site's guest token. Otherwise each request would be a new guest, who can't see earlier steps."""
         for cookie in response.headers.get_list("set-cookie"):
             if not self._token and (guest := _GUEST_COOKIE.match(cookie)):
                 self._token = guest[1]
@@ -121,7 +124,7 @@ def identifier(reply: Any) -> int:
 
 
 def _checked(token: str | None) -> str:
-    """A bad header's own error would quote the token."""
+    """Check the token here, since the HTTP client's error for a bad header would quote it."""
     token = token.strip().removeprefix("Bearer ") if isinstance(token, str) else token or ""
     if token and not (isinstance(token, str) and _TOKEN.fullmatch(token)):
         raise ConfigurationError("A WDK token is ASCII text without spaces, and the one from wdk_token is not.")

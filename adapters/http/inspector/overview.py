@@ -1,4 +1,4 @@
-"""What lies beyond one user's chat: a tenant's conversations, turns and usage, and the read models' lag."""
+"""The inspector's overviews: a tenant's conversations, turns and usage, and the read models' lag."""
 
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -53,7 +53,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
 
     @router.get("/usage")
     async def usage(caller: CurrentCaller, days: Annotated[int, Query(ge=1, le=366)] = 30) -> dict[str, Any]:
-        """The caller's own, or for an operator the tenant's, over the last so many UTC days."""
+        """The caller's usage, or for an operator the tenant's, over the last `days` UTC days."""
         today = datetime.now(UTC).date()
         dates = [today - timedelta(days=back) for back in reversed(range(days))]
         user_id = None if caller.admin else caller.user_id
@@ -66,6 +66,6 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
 
     @router.get("/projectors")
     async def projectors(caller: Operator) -> list[Any]:
-        """Without a failure's message, which may quote another tenant's text."""
+        """Each read model's status, without a failure's message, which may quote another tenant's text."""
         found = await gateway.app.projector_status()
         return [camel(status.model_dump(exclude={"error"})) for status in found]

@@ -51,7 +51,7 @@ def add_routes(router: APIRouter) -> None:
 
 @cache
 def _files() -> dict[str, _File]:
-    """A request's name is only ever a key of this, and never a path."""
+    """The static files by name. A requested name is only looked up here, so it never reaches the file system."""
     files = {}
     for path in _FOLDER.rglob("*"):
         if media_type := _MEDIA_TYPES.get(path.suffix):

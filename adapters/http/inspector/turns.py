@@ -20,7 +20,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     async def turn_events(
         operation_id: str, caller: CurrentCaller, after: Annotated[int, Query(ge=0, lt=2**53)] = 0
     ) -> Response:
-        """One by one as they were logged, where a subscription merges deltas. Internal ones are for operators."""
+        """A page of a turn's events as logged, with deltas unmerged. Only an operator gets the internal ones."""
         turns, owner = gateway.use_cases.turns, await gateway.owner_for(caller, operation_id)
         [opening] = await turns.events(owner, operation_id, until=1)
         page = await turns.events(owner, operation_id, after=after, limit=_EVENTS_A_PAGE)
@@ -50,7 +50,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
 
     @router.get("/turns/{operation_id}/memory", response_model_exclude_none=True)
     async def turn_memory(operation_id: str, caller: CurrentCaller) -> MemoryPicture:
-        """Its owner's memory as it is now: what the turn recalled, and then the newest entries."""
+        """The current memory graph of the turn's owner: what the turn recalled, and then the newest entries."""
         owner = await gateway.owner_for(caller, operation_id)
         found = await gateway.use_cases.turns.events(owner, operation_id, types=(ActivationEvent.type,))
         recalled = [item.event.node_id for item in found if isinstance(item.event, ActivationEvent)]
@@ -59,5 +59,5 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
 
 
 def _json(value: Any) -> Response:
-    """Payloads may nest deeper than pydantic will serialize."""
+    """Serialize with `json`, since payloads may nest deeper than pydantic allows."""
     return Response(json.dumps(value), media_type="application/json")

@@ -44,7 +44,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
 
 
 async def _run(gateway: Gateway, caller: Caller, body: ui.RunAgentInput) -> tuple[Run, int]:
-    """The run, and how many of the client's messages stand before what it will send."""
+    """The run to stream, and how many of the client's messages come before the run's own."""
     answers, owner, messages = gateway.use_cases.answers, caller.owner, body.messages
     choices = checked(Choices, body.forwarded_props if isinstance(body.forwarded_props, dict) else {}, "forwardedProps")
     asked = next(((index + 1, m) for index, m in reversed(list(enumerate(messages))) if m.role == "user"), None)
@@ -70,7 +70,10 @@ async def _run(gateway: Gateway, caller: Caller, body: ui.RunAgentInput) -> tupl
 
 
 def _rejoins(earlier: Answer, run_id: str, shows_answer: bool) -> bool:
-    """AG-UI has no flag for a regenerate: a client takes a finished answer away, and makes a new run."""
+    """Whether to replay the earlier answer instead of regenerating it.
+
+    AG-UI has no regenerate flag: a client regenerates by dropping the finished answer and starting a new run.
+    """
     repeated = earlier.opening.metadata.get("runId") == run_id
     return repeated or earlier.status is None or (shows_answer and earlier.status == "completed")
 
@@ -98,7 +101,10 @@ def _content(message: ui.UserMessage) -> tuple[str, list[Attachment]]:
 
 
 async def _strategy(gateway: Gateway, caller: Caller, stream_id: str) -> Any:
-    """From the log, as a stream must not depend on a projector. It passes the filter as the event that carries it."""
+    """The conversation's graph, filtered as a `graph_snapshot` event would be.
+
+    It is read from the log, since a stream must not depend on a projector.
+    """
     strategy = await gateway.use_cases.strategies.find(caller.owner, stream_id)
     if strategy is None:
         return None

@@ -18,9 +18,10 @@ _Call = events.ToolCallStartEvent | events.ApprovalRequestedEvent
 
 
 class AgUiEncoder:
-    """`earlier` is what the client is to keep of its messages. It comes back in snapshots, and never reaches a model.
+    """Encodes one run as AG-UI events.
 
-    `strategy` is the conversation's graph as the run begins, if it has one.
+    `earlier` holds the client's messages that it should keep. They go back to it in snapshots, and never reach a model.
+    `strategy` is the conversation's graph at the start of the run, if it has one.
     """
 
     def __init__(
@@ -32,8 +33,9 @@ class AgUiEncoder:
         self._resets = len(earlier) < len(given.messages)
         self._kept: list[ui.Message] = list(earlier)
         self._attempt: list[tuple[bool, str, list[str]]] = []
-        """What a retry would take back: whether it is reasoning, its message id, and its text."""
+        """The messages that a retry would withdraw, each as (is reasoning, message id, pieces of text)."""
         self._open: bool | None = None
+        """Whether the open message is reasoning, or None if no message is open."""
         self._parent: ui.AssistantMessage | None = None
         self._called: set[str] = set()
         self._spoke = False

@@ -50,7 +50,7 @@ class AiSdkRequest(Choices):
     message_id: str | None = None
 
     def last(self) -> UiMessage | None:
-        """Or an earlier answer that `messageId` names, in which the user has only now answered an approval."""
+        """The last message, or the earlier answer that `messageId` names, in which the user answered an approval."""
         if self.message is not None:
             return checked(UiMessage, self.message, "message")
         answers = {str(item.get("id")): at for at, item in enumerate(self.messages) if item.get("role") == "assistant"}
@@ -114,7 +114,7 @@ async def _run(gateway: Gateway, caller: Caller, body: AiSdkRequest) -> Run:
 
 
 async def _regenerate(gateway: Gateway, caller: Caller, body: AiSdkRequest) -> Run:
-    """For a client that names the answer, or means the last one, and does not send the question again."""
+    """Regenerate the answer that `messageId` names, or the last one, for a client that doesn't resend the question."""
     operation_id = body.message_id or await gateway.use_cases.answers.last_turn(caller.owner, body.id)
     if operation_id is None:
         raise NotFoundError("This chat has no answer to regenerate.")

@@ -22,21 +22,21 @@ _SILENT = frozenset(
     {"user_message", "model_selected", "message_start", "assistant_message", "tool_call_end", "turn_waiting"}
 )
 # The client's JSON parser throws on these keys, and would end the stream.
-_POISON = re.compile(r'"(?:__proto__|prototype)": ')
+_FORBIDDEN_KEYS = re.compile(r'"(?:__proto__|prototype)": ')
 # The client posts its messages back, and a body that nests 64 deep is refused.
 _DEEPEST = 48
 
 
 class AiSdkEncoder:
-    """`can_reset` says that the client knows `reset-step`, on which those before version 7 throw."""
+    """Encodes one run as AI SDK chunks. `can_reset` allows `reset-step`, on which clients before version 7 throw."""
 
     def __init__(self, operation_id: str, *, can_reset: bool) -> None:
         self._operation_id, self._can_reset = operation_id, can_reset
         self._part: tuple[str, str] | None = None
         self._in_step = False
-        self._step_stands = False
-        """Its model call is over, and no retry can take it back."""
-        self._forming: dict[str, str] = {}
+        self._step_is_final = False
+        """Whether the step's model call is over, so that no retry can withdraw it."""
+        self._partial_calls: dict[str, str] = {}
         """The names of the calls whose arguments are still coming."""
         self._called: set[str] = set()
         self._spoke = False
@@ -84,7 +84,7 @@ class AiSdkEncoder:
                 yield _data(event.type, event.model_dump(mode="json"))
 
     def settle(self) -> Iterator[Chunk]:
-        self._step_stands = self._in_step
+        self._step_is_final = self._in_step
         yield from self._close()
 
     def pause(self, approvals: Mapping[str, events.ApprovalRequestedEvent]) -> Iterator[Chunk]:
@@ -106,12 +106,12 @@ class AiSdkEncoder:
 
     def _fragment(self, event: events.ToolCallDeltaEvent) -> Iterator[Chunk]:
         call_id = event.tool_call_id
-        if event.tool_name and call_id not in self._forming and call_id not in self._called:
+        if event.tool_name and call_id not in self._partial_calls and call_id not in self._called:
             yield from self._model_step()
             yield from self._close()
-            self._forming[call_id] = event.tool_name
+            self._partial_calls[call_id] = event.tool_name
             yield _tool("input-start", call_id, toolName=event.tool_name)
-        if call_id in self._forming and event.args_delta:
+        if call_id in self._partial_calls and event.args_delta:
             yield {"type": "tool-input-delta", "toolCallId": call_id, "inputTextDelta": event.args_delta}
 
     def _call(self, event: _Call) -> Iterator[Chunk]:
@@ -121,16 +121,16 @@ class AiSdkEncoder:
             yield from self._model_step()
         yield from self._close()
         self._called.add(event.tool_call_id)
-        self._forming.pop(event.tool_call_id, None)
-        self._step_stands = True
+        self._partial_calls.pop(event.tool_call_id, None)
+        self._step_is_final = True
         yield _tool("input-available", event.tool_call_id, toolName=event.tool_name, input=_safe(event.arguments))
 
     def _model_step(self) -> Iterator[Chunk]:
         """Each model call opens a step, so a retry takes back exactly the last step."""
-        if self._step_stands:
+        if self._step_is_final:
             yield from self._finish_step()
         if not self._in_step:
-            self._in_step, self._step_stands = True, False
+            self._in_step, self._step_is_final = True, False
             yield {"type": "start-step"}
 
     def _close(self) -> Iterator[Chunk]:
@@ -140,18 +140,18 @@ class AiSdkEncoder:
 
     def _finish_step(self) -> Iterator[Chunk]:
         yield from self._close()
-        for call_id, name in self._forming.items():
+        for call_id, name in self._partial_calls.items():
             yield _tool("input-error", call_id, toolName=name, input={}, errorText="The call was never made.")
-        self._forming = {}
+        self._partial_calls = {}
         if self._in_step:
             self._in_step = False
             yield {"type": "finish-step"}
 
     def _take_back(self, event: events.AttemptSupersededEvent) -> Iterator[Chunk]:
-        if not self._in_step or self._step_stands:
+        if not self._in_step or self._step_is_final:
             return
         if self._can_reset:
-            self._part, self._forming = None, {}
+            self._part, self._partial_calls = None, {}
             yield {"type": "reset-step"}
         else:
             yield from self._close()
@@ -187,7 +187,7 @@ def _result(event: events.ToolResultEvent) -> Chunk:
 
 
 def _structured(result: str) -> Any:
-    """A JSON object or array goes as one, since a tool's component reads its fields."""
+    """Parse a result that is a JSON object or array, since the client's component for the tool reads its fields."""
     if not result.startswith(("{", "[")):
         return result
     try:
@@ -204,4 +204,4 @@ def _data(name: str, payload: Any) -> Chunk:
 
 def _safe(value: Any) -> Any:
     text = json.dumps(value, ensure_ascii=False, default=str)
-    return text if _POISON.search(text) or nests_deeper_than(value, _DEEPEST) else value
+    return text if _FORBIDDEN_KEYS.search(text) or nests_deeper_than(value, _DEEPEST) else value

@@ -148,7 +148,7 @@ def _cursor(text: str) -> int:
 async def _encoder(
     gateway: Gateway, caller: Caller, operation_id: str, opening: UserMessageEvent, cursor: int
 ) -> ProtocolEncoder:
-    """As it would stand after the events up to `cursor`, so that a resumed read ends with the same totals."""
+    """An encoder that has seen the events up to `cursor`, so that a resumed stream ends with the same totals."""
     turns, after = gateway.use_cases.turns, 0
     encoder = ProtocolEncoder(await strategy_header(gateway.use_cases.strategies, opening))
     while after < cursor:

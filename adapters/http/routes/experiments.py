@@ -13,7 +13,7 @@ from turnlog.projections.strategies.views import ExperimentView
 
 Ids = Annotated[list[str] | str, Field(description="The ids, or the text of a saved list such as a CSV export.")]
 
-_OF_A_RECORD = ("result_ids", "metrics", "status", "site_id", "search_name", "record_type", "parameters")
+_RECORD_ONLY_FIELDS = ("result_ids", "metrics", "status", "site_id", "search_name", "record_type", "parameters")
 
 
 class NewExperiment(Wire):
@@ -52,7 +52,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         if body.result_ids is not None or body.metrics is not None:
             raise InvalidInputError("A strategy's result and metrics are computed. Leave them out, or the strategyId.")
         return await gateway.client(caller).experiments.evaluate(
-            **{name: given[name] for name in given if name not in _OF_A_RECORD}
+            **{name: given[name] for name in given if name not in _RECORD_ONLY_FIELDS}
         )
 
     @router.get("/experiments", response_model_exclude_none=True)

@@ -33,7 +33,7 @@ M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
-# The turn, the version at which it paused, and the call. Any server can go on from that alone.
+# An approval id holds the turn, the version at which it paused, and the call, so any server can resume from it.
 _APPROVAL_ID = re.compile(r"(op_[0-9a-z]+):([0-9]{1,9}):(.+)", re.DOTALL)
 
 
@@ -54,12 +54,12 @@ class Encoder(Protocol[T_co]):
     def begin(self) -> Iterator[T_co]: ...
 
     def skip(self, event: Event, version: int) -> None:
-        """The client had this event in an earlier run."""
+        """Take note of an event that the client got in an earlier run, and send nothing."""
 
     def feed(self, event: Event, version: int) -> Iterator[T_co]: ...
 
     def settle(self) -> Iterator[T_co]:
-        """A model call has ended well, so no retry will take back what was said so far."""
+        """Called when a model call has succeeded, after which no retry can withdraw its output."""
 
     def pause(self, approvals: Mapping[str, ApprovalRequestedEvent]) -> Iterator[T_co]: ...
 
@@ -87,7 +87,7 @@ class Choices(TurnChoices):
 
 
 def checked(model: type[M], value: Any, *path: str | int) -> M:
-    """For a part of the body that is read only in some requests."""
+    """Validate a part of the body that only some requests use, and fail as FastAPI's own validation does."""
     try:
         return model.model_validate(value)
     except ValidationError as error:
@@ -102,7 +102,10 @@ async def answer(gateway: Gateway, caller: Caller, submission: Submission, earli
 
 
 async def decide(use_cases: UseCases, owner: Owner, stream_id: str, decisions: Sequence[Decision]) -> Run:
-    """Give the run that follows. A decision that comes too late changes nothing, and the run shows what did happen."""
+    """Record the decisions, and return the run that continues the turn.
+
+    A decision that comes too late changes nothing, and the run shows what happened instead.
+    """
     calls = [await _find_approval(use_cases.turns, owner, stream_id, decision.approval_id) for decision in decisions]
     if len({run.operation_id for run, _ in calls}) != 1:
         raise InvalidInputError("One request answers the approvals of one turn.")

@@ -71,7 +71,11 @@ def _server_call_id(block: Json) -> str | None:
 
 
 def _unpaired_server_calls(messages: Sequence[Message], newest: int) -> set[str]:
-    """A paused turn that never went on leaves a server tool's call without its result, which the API refuses."""
+    """The ids of server tool calls without a result, and of results without a call. The API refuses both.
+
+    A `pause_turn` reply that was never continued leaves such a call. One after the newest user message may still run,
+    so it is not counted.
+    """
     calls: set[str] = set()
     results: set[str] = set()
     may_still_run: set[str] = set()

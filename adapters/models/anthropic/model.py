@@ -26,7 +26,23 @@ _CACHED = {"type": "ephemeral"}
 
 
 class AnthropicModel(ProviderModel):
-    """`client` is an `anthropic.AsyncAnthropic`. Without one, the key and address come from the environment."""
+    """A model behind Anthropic's Messages API.
+
+    Args:
+        id: The model's name, with or without `anthropic/`.
+        client: Your own `anthropic.AsyncAnthropic`. turnlog uses a copy with retries off, and never closes yours.
+        api_key: By default `ANTHROPIC_API_KEY`, or else the token in `ANTHROPIC_AUTH_TOKEN`. An empty key is refused.
+        base_url: By default `ANTHROPIC_BASE_URL`, or Anthropic's own address.
+        server_tools: Tools that the provider runs, such as web search, in the API's own JSON.
+        cache: False turns prompt caching off.
+        context_window: In tokens. By default the price table's figure, or 200,000 for a model that it lacks.
+        media_types: The attachments that the model takes. `()` means text only. By default images and PDFs.
+        extra_body: More JSON for each request. A turn's options win over it.
+
+    Raises:
+        ConfigurationError: An argument is wrong, there is no key, or `client` comes with `api_key` or `base_url`.
+        MissingExtraError: There is no `client`, and the `anthropic` package is not installed.
+    """
 
     default_window = 200_000
 
@@ -73,7 +89,7 @@ class AnthropicModel(ProviderModel):
             body["system"] = [{"type": "text", "text": request.system, **cached}]
         if tools:
             body["tools"] = tools
-        # The top-level marker follows the newest block by itself, so earlier messages never change.
+        # A top-level cache marker applies to the last block, so earlier messages need none and never change.
         return Prepared(request, {**cached, **body, "messages": prefix.items}, notices, prefix.binding)
 
     def _endpoint(self, prepared: Prepared) -> Endpoint:
@@ -84,7 +100,7 @@ class AnthropicModel(ProviderModel):
 
 
 def _default_max_tokens(body: Json) -> int:
-    """Thinking counts against the limit, so it gets room of its own."""
+    """Thinking counts against `max_tokens`, so the default leaves extra room for it."""
     effort = body.get("output_config", {}).get("effort")
     budget: int = body.get("thinking", {}).get("budget_tokens", 0)
     return 64_000 if effort in ("xhigh", "max") else budget + 16_000

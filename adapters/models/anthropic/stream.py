@@ -149,7 +149,7 @@ class MessageFold:
             )
 
     def _count(self, usage: Json | None) -> Iterator[ModelItem]:
-        """Counts are totals so far, and one that is left out keeps its earlier value."""
+        """The provider's counts are running totals. A count that an event omits keeps its earlier value."""
         if not usage:
             return
         self._usage |= {key: value for key, value in usage.items() if value is not None}

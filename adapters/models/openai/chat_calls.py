@@ -46,7 +46,7 @@ class CallFragments:
     def _call_of(self, index: int | None, given_id: str, name: str) -> _Call:
         call = self._at_index.get(index)
         if given_id and (call is not None or index is None) and (call is None or call.given_id != given_id):
-            # The index is missing, or the same for all calls, so the id decides. A new id with no name is noise.
+            # The index is missing, or the same for all calls, so the id decides. A new id with no name is ignored.
             known = next((other for other in self._calls if other.given_id == given_id), None)
             call = known or (None if name and call and call.name else call)
         elif call is not None and name and not given_id and _is_whole(call) and (index is None or name != call.name):

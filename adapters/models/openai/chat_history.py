@@ -47,7 +47,7 @@ def _assistant_message(message: Message, ids: CallIds, prefix: Prefix) -> Json:
             for call in message.tool_calls
         ]
         if "deepseek" in prefix.recipient.id.lower() and not own:
-            item["reasoning_content"] = ""  # It refuses a tool call without the field, whoever made the call.
+            item["reasoning_content"] = ""  # DeepSeek refuses any tool call without this field.
     for part in message.parts:
         if own and isinstance(part, ThinkingPart) and part.extra:
             if message.tool_calls and part.extra.get("field") == "reasoning_content":

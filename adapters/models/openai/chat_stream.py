@@ -120,7 +120,7 @@ class ChatFold:
             yield ThinkingDeltaEvent(text=text) if is_reasoning else text
 
     def _add_detail(self, detail: Json) -> None:
-        """OpenRouter streams each block of reasoning in pieces, and takes it back whole."""
+        """Join a reasoning block, which OpenRouter streams in pieces but wants back whole."""
         last = self._details[-1] if self._details else {}
         same_block = all(last.get(key) == detail.get(key) for key in ("type", "index"))
         if not (last and same_block) or "data" in detail or (last.get("signature") and detail.get("text")):

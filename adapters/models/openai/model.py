@@ -34,7 +34,26 @@ _ASKS_FOR_RESPONSES = re.compile(r"v1/responses|responses (api|endpoint)|functio
 
 
 class OpenAIModel(ProviderModel):
-    """`client` is an `openai.AsyncOpenAI`. Without one, the key and address come from the environment."""
+    """One of OpenAI's models, or a model of any server that speaks Chat Completions or Responses.
+
+    Args:
+        id: The model's name on its server.
+        client: Your own `openai.AsyncOpenAI`. turnlog uses a copy with retries off, and never closes yours.
+        api_key: By default `OPENAI_API_KEY`. An empty key is refused.
+        base_url: By default `OPENAI_BASE_URL`, or OpenAI's own address.
+        api: `chat`, `responses`, or `auto`, which chooses by the model and switches if the server refuses that API.
+        provider: The first word of the model's id in the log, such as `groq`.
+        max_tokens_field: The name of the output limit in a Chat Completions request. By default `max_tokens` for
+            Ollama, DeepSeek and Mistral, and `max_completion_tokens` for the rest.
+        context_window: In tokens. By default the price table's figure, or 128,000 for a model that it lacks.
+        media_types: The attachments that the model takes. `()` means text only. By default it follows from the model's
+            name and the provider.
+        extra_body: More JSON for each request. A turn's options win over it.
+
+    Raises:
+        ConfigurationError: An argument is wrong, there is no key, or `client` comes with `api_key` or `base_url`.
+        MissingExtraError: There is no `client`, and the `openai` package is not installed.
+    """
 
     default_window = 128_000
 
@@ -62,7 +81,7 @@ class OpenAIModel(ProviderModel):
             raise ConfigurationError(f"provider is one word that names the server, such as groq, not {provider!r}.")
         connection = Connection(_SDK, client, api_key, base_url)
         self._at_openai = f".{connection.host}".endswith(".api.openai.com")
-        # Elsewhere the prefix is part of the name, as in Groq's openai/gpt-oss-120b.
+        # At other hosts `openai/` is part of the name, as in Groq's openai/gpt-oss-120b.
         name = id.removeprefix("openai/") if self._at_openai and isinstance(id, str) else id
         super().__init__(provider, name, connection, context_window, media_types, extra_body)
         self._api = api
@@ -122,7 +141,10 @@ class OpenAIModel(ProviderModel):
         return IMAGES if self._provider == "ollama" else IMAGES | {PDF}
 
     def _failure(self, prepared: Prepared, fault: ProviderFault) -> ModelError:
-        """A proxy's address doesn't say which endpoints stand behind it, so its refusal of one is taken as advice."""
+        """With `api="auto"`, a server's refusal of one endpoint makes the retry use the other.
+
+        A proxy's address doesn't say which endpoints it serves, so this is the only way to find out.
+        """
         error = super()._failure(prepared, fault)
         if self._api != "auto":
             return error

@@ -34,16 +34,16 @@ class Family:
         return cls(version, reasons, can_stop, responses_only)
 
     @property
-    def reasons_unasked(self) -> bool:
+    def reasons_by_default(self) -> bool:
         return self.reasons and (not self.can_stop_reasoning or (self.version or (0, 0)) >= (5, 5))
 
     @property
-    def chat_parts_tools_from_reasoning(self) -> bool:
+    def chat_refuses_reasoning_with_tools(self) -> bool:
         return self.reasons and (self.version or (0, 0)) >= (5, 4)
 
     def needs_responses(self, has_tools: bool, options: TurnOptions) -> bool:
         must_reason = not self.can_stop_reasoning or options.reasoning_effort not in (None, "none")
-        return self.responses_only or (has_tools and self.chat_parts_tools_from_reasoning and must_reason)
+        return self.responses_only or (has_tools and self.chat_refuses_reasoning_with_tools and must_reason)
 
 
 def chat_options(
@@ -51,7 +51,7 @@ def chat_options(
 ) -> tuple[Json, list[str]]:
     notices: list[str] = []
     effort = _effort(model, family, options, notices)
-    if has_tools and family.chat_parts_tools_from_reasoning and family.can_stop_reasoning and effort != "none":
+    if has_tools and family.chat_refuses_reasoning_with_tools and family.can_stop_reasoning and effort != "none":
         must_say_none = (family.version or (0, 0)) >= (5, 6)
         if effort is not None or must_say_none:
             notices.append(
@@ -64,7 +64,7 @@ def chat_options(
         "seed": options.seed,
         max_tokens_field: options.response_tokens,
     }
-    return _given(body), notices
+    return _without_none(body), notices
 
 
 def responses_options(model: str, family: Family, options: TurnOptions) -> tuple[Json, list[str]]:
@@ -78,7 +78,7 @@ def responses_options(model: str, family: Family, options: TurnOptions) -> tuple
         body["reasoning"] = {"effort": effort} if effort == "none" else {"effort": effort, "summary": "auto"}
     if family.reasons or family.version is None:
         body["include"] = ["reasoning.encrypted_content"]
-    return _given(body), notices
+    return _without_none(body), notices
 
 
 def _effort(model: str, family: Family, options: TurnOptions, notices: list[str]) -> str | None:
@@ -100,12 +100,12 @@ def _effort(model: str, family: Family, options: TurnOptions, notices: list[str]
 def _temperature(
     model: str, family: Family, options: TurnOptions, effort: str | None, notices: list[str]
 ) -> float | None:
-    reasoning = family.reasons_unasked if effort is None else family.reasons and effort != "none"
+    reasoning = family.reasons_by_default if effort is None else family.reasons and effort != "none"
     if options.temperature is not None and reasoning:
         notices.append(left_out(model, "temperature", " while it reasons"))
         return None
     return options.temperature
 
 
-def _given(body: Json) -> Json:
+def _without_none(body: Json) -> Json:
     return {key: value for key, value in body.items() if value is not None}

@@ -42,6 +42,6 @@ def _assistant_items(message: Message, ids: CallIds, own: bool, keeps_thinking: 
             items.append({"type": "reasoning", **part.extra, "encrypted_content": part.signature})
         elif isinstance(part, RawPart) and keeps_thinking:
             items.append(part.block)
-    while items and items[-1].get("type") == "reasoning":  # The API refuses reasoning that led to nothing.
+    while items and items[-1].get("type") == "reasoning":  # The API refuses reasoning with no item after it.
         items.pop()
     return items

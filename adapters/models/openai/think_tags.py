@@ -1,4 +1,4 @@
-"""Parts a local model's `<think>` block from its answer, wherever the chunks are cut."""
+"""Separates a local model's `<think>` block from its answer, wherever the chunks are cut."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
