@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Protocol, Self
 from turnlog.adapters.models.connection import Connection
 from turnlog.adapters.models.errors import ProviderFault, model_error
 from turnlog.adapters.models.prices import Listing
-from turnlog.adapters.models.transcript import Json, Reader, newest_user_index
+from turnlog.adapters.models.transcript import Json, Prefix, Recipient, newest_user_index
 from turnlog.commands.ports.model import ModelItem, ModelRequest, Prepared, RequestSent
 from turnlog.domain.content import AttachmentPart
 from turnlog.domain.errors import ConfigurationError, ModelError, RequestRejectedError
@@ -27,22 +27,23 @@ _MOST_REFUSALS = 10_000
 
 
 class Fold(Protocol):
-    """Reads one stream."""
+    """Turns the events of one provider stream into model items."""
 
     def feed(self, event: Json) -> Iterable[ModelItem]: ...
 
     @property
     def complete(self) -> bool:
-        """The SDKs take a stream that stops half way for a finished one, so each format must tell for itself."""
+        """Whether the reply came to its end. The SDKs raise nothing when a stream stops half way."""
 
     def finish(self) -> Iterable[ModelItem]:
-        """What was held back, and last the reply."""
+        """Yield any items that were held back, and then the `ModelReply`."""
 
 
 @dataclass(frozen=True)
 class Endpoint:
     resource: str
     required: tuple[str, ...]
+    """The body's keys that the SDK wants as named arguments."""
     fold: Fold
 
 
@@ -75,10 +76,12 @@ class ProviderModel(ABC):
 
     @property
     def id(self) -> str:
+        """The model's id in the log: `provider/name`."""
         return f"{self._provider}/{self._name}"
 
     @property
     def context_window(self) -> int:
+        """The most tokens that a call may hold: as given, else from the price table, else the provider's default."""
         return self._window or self._listing.context_window or self.default_window
 
     def sibling(self, name: str) -> Self:
@@ -99,18 +102,18 @@ class ProviderModel(ABC):
     async def stream(self, prepared: Prepared) -> AsyncGenerator[ModelItem, None]:
         await self.load()
         endpoint = self._endpoint(prepared)
-        fold, heard = endpoint.fold, False
+        fold, received = endpoint.fold, False
         try:
             async with aclosing(self._connection.events(endpoint.resource, prepared.body, endpoint.required)) as events:
                 async for event in events:
                     if isinstance(event, RequestSent):
                         yield event
                         continue
-                    heard = True
+                    received = True
                     for item in fold.feed(event):
                         yield item
             if not fold.complete:
-                trouble = "ended before the answer was complete" if heard else "was empty, so check the base URL"
+                trouble = "ended before the answer was complete" if received else "was empty, so check the base URL"
                 raise ModelError(f"{self.id}: the provider's stream {trouble}.", retryable=True)
             for item in fold.finish():
                 yield item
@@ -131,9 +134,9 @@ class ProviderModel(ABC):
     @abstractmethod
     def _usual_media_types(self) -> Collection[str]: ...
 
-    def _reader(self) -> Reader:
+    def _prefix(self, system: str, tools: list[Json]) -> Prefix:
         media_types = self._usual_media_types() if self._media_types is None else self._media_types
-        return Reader(self.id, media_types, self._refused)
+        return Prefix(Recipient(self.id, media_types, self._refused), system, tools)
 
     def _rename(self, name: str) -> None:
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
@@ -147,12 +150,15 @@ class ProviderModel(ABC):
             return ModelError(str(error), retryable=True, retry_after=0)
         return error
 
-    def _drop_refused_history(self, request: ModelRequest, said: str) -> bool:
-        """Old thinking or attachments that the provider won't take would otherwise fail every later turn."""
+    def _drop_refused_history(self, request: ModelRequest, detail: str) -> bool:
+        """Stop sending the old thinking or attachments that the error blames, and say whether any are new.
+
+        Left in the history, they would fail every later turn.
+        """
         blamed: set[str] = set()
-        if _STALE_THINKING.search(said):
+        if _STALE_THINKING.search(detail):
             blamed = {message.binding for message in request.messages if message.binding}
-        elif _UNREADABLE_MEDIA.search(said):
+        elif _UNREADABLE_MEDIA.search(detail):
             newest = newest_user_index(request.messages)
             if not _attachment_ids(request, slice(newest, None)):
                 blamed = _attachment_ids(request, slice(newest))
@@ -165,7 +171,7 @@ class ProviderModel(ABC):
 
 
 def plain_json(name: str, value: Any) -> Any:
-    """A private copy of a setting that goes into request bodies, and so into the log."""
+    """Copy a setting, and check that it is plain JSON, since it goes into request bodies and so into the log."""
     try:
         return json.loads(json.dumps(value, allow_nan=False))
     except (TypeError, ValueError) as error:

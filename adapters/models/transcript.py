@@ -4,11 +4,11 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from turnlog.domain.content import AttachmentPart, Message, TextPart, ToolCallPart, ToolResultPart
+from turnlog.domain.content import AttachmentPart, Message, Outcome, TextPart, ToolCallPart, ToolResultPart
 from turnlog.domain.errors import RequestRejectedError
 from turnlog.domain.text import canonical_json, nests_deeper_than, scrub
 
@@ -21,16 +21,19 @@ _DEEPEST_ARGUMENTS = 64
 
 
 @dataclass(frozen=True)
-class Reader:
+class Recipient:
     """The model that a history is being written out for."""
 
     id: str
     media_types: Collection[str]
     refused: Container[str]
-    """The bindings and attachment ids of history that the provider has turned down."""
+    """The thinking (by binding) and the attachments (by id) that the provider has rejected before."""
 
     def user_parts(self, message: Message, newest: bool) -> list[TextPart | AttachmentPart]:
-        """An attachment that the model can't take fails its own turn, and in later ones is only named."""
+        """The parts of a user's message to send.
+
+        An attachment that the model can't take raises in the newest message, and becomes a placeholder in older ones.
+        """
         parts: list[TextPart | AttachmentPart] = []
         for part in message.parts:
             if isinstance(part, TextPart) and part.text.strip():
@@ -50,12 +53,16 @@ class Reader:
 
 
 class Prefix:
-    """The items of a request so far, with their running digest. Signed thinking holds only after the same prefix."""
+    """A request's items so far, and their running digest, the binding.
 
-    def __init__(self, reader: Reader, *preamble: object) -> None:
+    A provider accepts signed thinking back only after exactly the items that it first followed, so each reply is stored
+    with the binding of its request.
+    """
+
+    def __init__(self, recipient: Recipient, *preamble: object) -> None:
         self.items: list[Json] = []
-        self._reader = reader
-        self._digest = hashlib.sha256(canonical_json([reader.id, *preamble]).encode())
+        self.recipient = recipient
+        self._digest = hashlib.sha256(canonical_json([recipient.id, *preamble]).encode())
 
     def append(self, item: Json) -> None:
         self.items.append(item)
@@ -66,7 +73,7 @@ class Prefix:
         return self._digest.hexdigest()[:32]
 
     def admits_thinking_of(self, message: Message) -> bool:
-        return message.binding == self.binding and self.binding not in self._reader.refused
+        return message.binding == self.binding and self.binding not in self.recipient.refused
 
 
 class CallIds:
@@ -78,7 +85,7 @@ class CallIds:
         self._latest: dict[str, str] = {}
 
     def of_call(self, call: ToolCallPart, *, own: bool = False) -> str:
-        """`own` says that this very model made the id, so it suits whatever its shape."""
+        """The id to send. `own` means that the recipient made the id itself, so its format is not checked."""
         wire_id = call.id
         if wire_id in self._taken or not (own or self._allowed.fullmatch(wire_id)):
             # Nine letters and digits is the one shape that every vendor takes.
@@ -87,30 +94,26 @@ class CallIds:
         self._latest[call.id] = wire_id
         return wire_id
 
-    def of_result(self, result: ToolResultPart) -> str:
-        return self._latest.get(result.tool_call_id, result.tool_call_id)
+    def results(self, message: Message) -> Iterator[tuple[str, str, Outcome]]:
+        """For each tool result in a message: the id that its call was sent under, its text and its outcome."""
+        for part in message.parts:
+            if isinstance(part, ToolResultPart):
+                text = part.result if part.result.strip() else "(no output)"  # Providers refuse blank content.
+                yield self._latest.get(part.tool_call_id, part.tool_call_id), text, part.outcome
 
 
 def newest_user_index(messages: Sequence[Message]) -> int:
     return next((index for index in reversed(range(len(messages))) if messages[index].role == "user"), -1)
 
 
-def results_of(message: Message) -> list[ToolResultPart]:
-    return [part for part in message.parts if isinstance(part, ToolResultPart)]
-
-
-def result_text(result: ToolResultPart) -> str:
-    """Providers refuse blank content."""
-    return result.result if result.result.strip() else "(no output)"
-
-
 def wire_name(call: ToolCallPart) -> str:
-    """A model may call a tool by a name that no provider takes back."""
+    """The tool's name, made legal: a model may invent a name that no provider accepts in a history."""
     return re.sub(r"[^a-zA-Z0-9_-]", "_", call.name)[:64] or "unnamed"
 
 
-def arguments_json(call: ToolCallPart) -> str:
-    return json.dumps(call.arguments, ensure_ascii=False, separators=(",", ":"))
+def function_call(call: ToolCallPart) -> Json:
+    """A call's name and arguments, as both OpenAI endpoints take them."""
+    return {"name": wire_name(call), "arguments": json.dumps(call.arguments, ensure_ascii=False, separators=(",", ":"))}
 
 
 def data_url(attachment: AttachmentPart) -> str:

@@ -21,6 +21,16 @@ def expected_shape() -> Iterator[None]:
         raise WdkError("WDK's reply does not have the expected shape. The site's API may have changed.") from error
 
 
+@contextlib.contextmanager
+def suppress_status(*statuses: int) -> Iterator[None]:
+    """Like `contextlib.suppress`, for a `WdkError` with one of these HTTP statuses."""
+    try:
+        yield
+    except WdkError as error:
+        if error.status not in statuses:
+            raise
+
+
 def plain(markup: Any) -> str:
     return " ".join(html.unescape(_TAG.sub(" ", str(markup or ""))).split())
 
@@ -37,7 +47,7 @@ def read_search(data: Mapping[str, Any], record_type: str) -> Search:
 
 
 def read_count(report: Mapping[str, Any]) -> int:
-    """Genes, where `totalCount` is transcripts."""
+    """The result count. For a gene search `totalCount` counts transcripts, so `displayTotalCount` comes first."""
     meta = report["meta"]
     count = meta["displayTotalCount"] if "displayTotalCount" in meta else meta["totalCount"]
     if not isinstance(count, int) or count < 0:
@@ -46,7 +56,7 @@ def read_count(report: Mapping[str, Any]) -> int:
 
 
 def read_records(report: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """One for each gene, however many transcripts it has."""
+    """One record for each gene, however many transcripts it has."""
     records: dict[str, dict[str, Any]] = {}
     for record in report["records"]:
         key = {part["name"]: part["value"] for part in record["id"]}

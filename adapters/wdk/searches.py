@@ -2,29 +2,27 @@
 
 import contextlib
 import difflib
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
-from turnlog.adapters.wdk.replies import expected_shape, read_search
+from cachetools import Cache
+
+from turnlog.adapters.wdk.replies import expected_shape, read_search, suppress_status
 from turnlog.adapters.wdk.sites import SiteAddress
 from turnlog.adapters.wdk.transport import Transport
 from turnlog.domain.strategy.errors import InvalidEditError, SearchNotFoundError, WdkError, quoted
 from turnlog.domain.strategy.parameters import Search, encode
 
-_LIST_LIFE_SECONDS = 3600
-_LISTS_KEPT = 64
-
-SearchLists = dict[tuple[str, str], tuple[float, Sequence[Search]]]
-"""By service and record type, with their expiry. They are megabytes to fetch, and the same for every user."""
+SearchLists = Cache[tuple[str, str], Sequence[Search]]
+"""Each site's searches, by service and record type. They are megabytes to fetch, and the same for every user."""
 
 
 class SiteSearches:
     def __init__(self, transport: Transport, site: SiteAddress, lists: SearchLists) -> None:
         self._transport, self._site, self._lists = transport, site, lists
         self._specs: dict[tuple[str, str], Search] = {}
-        """Not shared, since a vocabulary may list a user's own datasets."""
+        """Cached for this user alone, since a vocabulary may list a user's own datasets."""
 
     async def record_types(self) -> list[str]:
         reply = await self._transport.request("GET", "/record-types")
@@ -32,50 +30,37 @@ class SiteSearches:
             return [item if isinstance(item, str) else item["urlSegment"] for item in reply]
 
     async def listed(self, record_type: str | None) -> Sequence[Search]:
-        record_type = self._settled(record_type)
+        record_type = self._wdk_record_type(record_type)
         key = self._site.service, record_type
-        expiry, searches = self._lists.get(key, (0, ()))
-        if expiry > time.monotonic():
+        if (searches := self._lists.get(key)) is not None:
             return searches
-        try:
+        with suppress_status(404):
             reply = await self._transport.request("GET", _path(record_type))
-        except WdkError as error:
-            if error.status != 404:
-                raise
-            raise SearchNotFoundError(
-                f"There is no record type {quoted(record_type)}. Call get_record_types."
-            ) from None
-        with expected_shape():
-            searches = [read_search(item, record_type) for item in reply]
-        if len(self._lists) >= _LISTS_KEPT:
-            del self._lists[next(iter(self._lists))]
-        self._lists[key] = time.monotonic() + _LIST_LIFE_SECONDS, searches
-        return searches
+            with expected_shape():
+                searches = self._lists[key] = [read_search(item, record_type) for item in reply]
+            return searches
+        raise SearchNotFoundError(f"There is no record type {quoted(record_type)}. Call get_record_types.")
 
     async def describe(self, name: str, record_type: str | None, values: Mapping[str, Any]) -> Search:
-        settled = self._settled(record_type)
-        search = await self._spec(name, settled)
+        wdk_type = self._wdk_record_type(record_type)
+        search = await self._spec(name, wdk_type)
         if search is None and record_type == "gene":
-            search = await self._spec(name, settled := "gene")
+            search = await self._spec(name, wdk_type := "gene")
         if search is None:
-            raise await self._not_found(name, self._settled(record_type))
-        return await self._in_context(search, settled, values)
+            raise await self._not_found(name, self._wdk_record_type(record_type))
+        return await self._in_context(search, wdk_type, values)
 
-    def _settled(self, record_type: str | None) -> str:
+    def _wdk_record_type(self, record_type: str | None) -> str:
         """Searches for genes are kept under `transcript`."""
         return "transcript" if record_type == "gene" else record_type or self._site.usual_record_type
 
     async def _spec(self, name: str, record_type: str) -> Search | None:
         if (record_type, name) not in self._specs:
-            try:
+            with suppress_status(404):
                 reply = await self._transport.request("GET", _path(record_type, name))
-            except WdkError as error:
-                if error.status == 404:
-                    return None
-                raise
-            with expected_shape():
-                self._specs[record_type, name] = read_search(reply["searchData"], record_type)
-        return self._specs[record_type, name]
+                with expected_shape():
+                    self._specs[record_type, name] = read_search(reply["searchData"], record_type)
+        return self._specs.get((record_type, name))
 
     async def _in_context(self, search: Search, record_type: str, values: Mapping[str, Any]) -> Search:
         """Refresh the vocabularies that depend on given values, a level at a time."""
@@ -115,5 +100,5 @@ def _path(record_type: str, name: str | None = None) -> str:
 
 
 def _segment(text: str) -> str:
-    """A model's text stays one segment of the path, even if it is `..`."""
+    """Escape a model's text so that it stays one path segment, even if it is `..`."""
     return quote(text[:300], safe="", errors="replace").replace(".", "%2E") or "-"

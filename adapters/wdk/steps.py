@@ -1,4 +1,4 @@
-"""Our steps as WDK's, and WDK's as ours."""
+"""Converts our steps to WDK's, and WDK's to ours."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ BOOLEAN_PREFIX = "boolean_question_"
 _TRANSCRIPT_BOOLEAN = BOOLEAN_PREFIX + "TranscriptRecordClasses_TranscriptRecordClass"
 _SPAN_SEARCH = "GenesBySpanLogic"
 _STRANDS = {"both": "Both strands", "same": "same strand", "opposite": "opposite strand"}
-_SIDES = ("primaryInput", "secondaryInput")
+SIDES = ("primaryInput", "secondaryInput")
 
 
 def digest(step: Step) -> str:
@@ -26,7 +26,7 @@ def digest(step: Step) -> str:
 
 
 async def create_step(step: Step, transport: Transport, searches: SiteSearches) -> int:
-    """Its inputs stay empty: only a strategy's step tree wires them."""
+    """Create a step on the site and return its id. Its inputs stay empty until a strategy's step tree sets them."""
     if step.operator == "COLOCATE":
         name, parameters = _SPAN_SEARCH, _span_parameters(step.colocation or Colocation())
     elif step.operator:
@@ -90,17 +90,17 @@ def _span_parameters(near: Colocation) -> dict[str, str]:
 
 
 def tree_nodes(tree: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """Inputs first."""
+    """A step tree's nodes, each after its inputs."""
     nodes, waiting = [], [tree]
     while waiting:
         nodes.append(node := waiting.pop())
-        waiting += [node[side] for side in _SIDES if node.get(side)]
+        waiting += [node[side] for side in SIDES if node.get(side)]
     return nodes[::-1]
 
 
 def wiring(tree: Mapping[str, Any]) -> list[list[int | None]]:
     """A tree in a form that compares without recursion, and without the keys that WDK adds."""
-    return [[node["stepId"], *((node.get(side) or {}).get("stepId") for side in _SIDES)] for node in tree_nodes(tree)]
+    return [[node["stepId"], *((node.get(side) or {}).get("stepId") for side in SIDES)] for node in tree_nodes(tree)]
 
 
 def local_id(remote_id: int) -> str:

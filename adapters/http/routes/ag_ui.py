@@ -8,10 +8,8 @@ from pydantic import StrictBool
 from turnlog.adapters.http import sse
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
-from turnlog.adapters.http.front_ends import runs
-from turnlog.adapters.http.front_ends.runs import Decision, Run
 from turnlog.adapters.http.gateway import Gateway
-from turnlog.adapters.http.routes.front_ends import Choices, answer, checked, frames
+from turnlog.adapters.http.routes.front_ends import Choices, Decision, Run, answer, checked, decide, frames
 from turnlog.adapters.http.wire import Wire, attachment_from
 from turnlog.commands.attachments import Attachment
 from turnlog.commands.find_answer import Answer
@@ -19,7 +17,6 @@ from turnlog.domain.errors import InvalidInputError, MissingExtraError
 from turnlog.domain.events.turn import ExtensionEvent
 from turnlog.domain.owner import check_name
 from turnlog.domain.strategy.views import snapshot_view
-from turnlog.domain.text import scrub
 
 try:
     from ag_ui import core as ui
@@ -47,7 +44,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
 
 
 async def _run(gateway: Gateway, caller: Caller, body: ui.RunAgentInput) -> tuple[Run, int]:
-    """The run, and how many of the client's messages stand before what it will send."""
+    """The run to stream, and how many of the client's messages come before the run's own."""
     answers, owner, messages = gateway.use_cases.answers, caller.owner, body.messages
     choices = checked(Choices, body.forwarded_props if isinstance(body.forwarded_props, dict) else {}, "forwardedProps")
     asked = next(((index + 1, m) for index, m in reversed(list(enumerate(messages))) if m.role == "user"), None)
@@ -56,7 +53,7 @@ async def _run(gateway: Gateway, caller: Caller, body: ui.RunAgentInput) -> tupl
     earlier = await answers.find(owner, body.thread_id, message.id, expected=answered) if message else None
     if body.resume:
         decisions = [_decision(index, entry) for index, entry in enumerate(body.resume)]
-        resumed = await runs.decide(gateway.use_cases, owner, body.thread_id, decisions)
+        resumed = await decide(gateway.use_cases, owner, body.thread_id, decisions)
         if message is None or earlier or answered:
             return resumed, len(messages)
         if any(decision.approved for decision in decisions):
@@ -66,14 +63,17 @@ async def _run(gateway: Gateway, caller: Caller, body: ui.RunAgentInput) -> tupl
             return Run(unfinished), kept
         raise InvalidInputError("A run needs a user message, or `resume`, or an unfinished answer to go on with.")
     text, files = _content(message)
-    if earlier and earlier.opening.text == scrub(text) and _rejoins(earlier, body.run_id, answered):
+    if earlier and earlier.opening.text == text and _rejoins(earlier, body.run_id, answered):
         return Run(earlier.operation_id), kept
     choices.metadata = {**(choices.metadata or {}), "runId": body.run_id}
     return await answer(gateway, caller, choices.submission(body.thread_id, message.id, text, files), earlier), kept
 
 
 def _rejoins(earlier: Answer, run_id: str, shows_answer: bool) -> bool:
-    """AG-UI has no flag for a regenerate: a client takes a finished answer away, and makes a new run."""
+    """Whether to replay the earlier answer instead of regenerating it.
+
+    AG-UI has no regenerate flag: a client regenerates by dropping the finished answer and starting a new run.
+    """
     repeated = earlier.opening.metadata.get("runId") == run_id
     return repeated or earlier.status is None or (shows_answer and earlier.status == "completed")
 
@@ -101,7 +101,10 @@ def _content(message: ui.UserMessage) -> tuple[str, list[Attachment]]:
 
 
 async def _strategy(gateway: Gateway, caller: Caller, stream_id: str) -> Any:
-    """From the log, as a stream must not depend on a projector. It passes the filter as the event that carries it."""
+    """The conversation's graph, filtered as a `graph_snapshot` event would be.
+
+    It is read from the log, since a stream must not depend on a projector.
+    """
     strategy = await gateway.use_cases.strategies.find(caller.owner, stream_id)
     if strategy is None:
         return None

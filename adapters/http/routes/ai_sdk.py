@@ -8,11 +8,9 @@ from pydantic import Field, StrictBool
 from turnlog.adapters.http import sse
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
-from turnlog.adapters.http.front_ends import runs
-from turnlog.adapters.http.front_ends.runs import Decision, Run
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.ai_sdk_chunks import AiSdkEncoder
-from turnlog.adapters.http.routes.front_ends import Choices, answer, checked, frames
+from turnlog.adapters.http.routes.front_ends import Choices, Decision, Run, answer, checked, decide, frames
 from turnlog.adapters.http.wire import Wire, attachment_from
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 
@@ -52,7 +50,7 @@ class AiSdkRequest(Choices):
     message_id: str | None = None
 
     def last(self) -> UiMessage | None:
-        """Or an earlier answer that `messageId` names, in which the user has only now answered an approval."""
+        """The last message, or the earlier answer that `messageId` names, in which the user answered an approval."""
         if self.message is not None:
             return checked(UiMessage, self.message, "message")
         answers = {str(item.get("id")): at for at, item in enumerate(self.messages) if item.get("role") == "assistant"}
@@ -112,11 +110,11 @@ async def _run(gateway: Gateway, caller: Caller, body: AiSdkRequest) -> Run:
     ]
     if not decisions:
         raise InvalidInputError("The last message must be the user's, or answer an approval. The log is the history.")
-    return await runs.decide(gateway.use_cases, caller.owner, body.id, decisions)
+    return await decide(gateway.use_cases, caller.owner, body.id, decisions)
 
 
 async def _regenerate(gateway: Gateway, caller: Caller, body: AiSdkRequest) -> Run:
-    """For a client that names the answer, or means the last one, and does not send the question again."""
+    """Regenerate the answer that `messageId` names, or the last one, for a client that doesn't resend the question."""
     operation_id = body.message_id or await gateway.use_cases.answers.last_turn(caller.owner, body.id)
     if operation_id is None:
         raise NotFoundError("This chat has no answer to regenerate.")
