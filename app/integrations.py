@@ -50,10 +50,10 @@ class Backends:
         site = address_of(site_id, settings.wdk_url)
         if self._wdk is None:
             from turnlog.adapters.wdk.service import WdkService
-            from turnlog.adapters.wdk.transport import Patience
+            from turnlog.adapters.wdk.transport import WdkTimeouts
 
             self._wdk = WdkService(
-                Patience(settings.wdk_timeout_seconds, settings.wdk_retry_seconds, settings.wdk_wait_seconds)
+                WdkTimeouts(settings.wdk_timeout_seconds, settings.wdk_retry_seconds, settings.wdk_wait_seconds)
             )
 
         async def token() -> str | None:

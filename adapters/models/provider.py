@@ -7,7 +7,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Collection, Iterable, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, ClassVar, Protocol, Self
 
@@ -15,9 +15,10 @@ from turnlog.adapters.models.connection import Connection
 from turnlog.adapters.models.errors import ProviderFault, model_error
 from turnlog.adapters.models.prices import Listing
 from turnlog.adapters.models.transcript import Json, Prefix, Recipient, newest_user_index
-from turnlog.commands.ports.model import ModelItem, ModelRequest, Prepared, RequestSent
+from turnlog.commands.ports.model import ModelItem, ModelReply, ModelRequest, Prepared, RequestSent
 from turnlog.domain.content import AttachmentPart
 from turnlog.domain.errors import ConfigurationError, ModelError, RequestRejectedError
+from turnlog.domain.text import scrub
 from turnlog.domain.turn.usage import TokenCounts
 
 OWN_KEYS = frozenset({"model", "system", "instructions", "messages", "input", "tools", "stream"})
@@ -116,7 +117,8 @@ class ProviderModel(ABC):
                 trouble = "ended before the answer was complete" if received else "was empty, so check the base URL"
                 raise ModelError(f"{self.id}: the provider's stream {trouble}.", retryable=True)
             for item in fold.finish():
-                yield item
+                # A server may cut a character in two between deltas, and the reply is where they are joined.
+                yield replace(item, parts=scrub(item.parts)) if isinstance(item, ModelReply) else item
         except ProviderFault as fault:
             raise self._failure(prepared, fault) from None
         except (AttributeError, LookupError, TypeError, ValueError) as error:

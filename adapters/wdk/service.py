@@ -10,7 +10,7 @@ from cachetools import TTLCache
 from turnlog.adapters.wdk.backend import WdkBackend
 from turnlog.adapters.wdk.searches import SearchLists
 from turnlog.adapters.wdk.sites import PORTAL, SiteAddress
-from turnlog.adapters.wdk.transport import Patience, Transport, new_client
+from turnlog.adapters.wdk.transport import Transport, WdkTimeouts, new_client
 
 _PORTAL_SLOWNESS = 4
 _LIST_LIFE_SECONDS = 3600
@@ -18,17 +18,17 @@ _LISTS_KEPT = 64
 
 
 class WdkService:
-    def __init__(self, patience: Patience) -> None:
-        self._patience = patience
+    def __init__(self, timeouts: WdkTimeouts) -> None:
+        self._timeouts = timeouts
         self._lists: SearchLists = TTLCache(_LISTS_KEPT, _LIST_LIFE_SECONDS)
         self._client: httpx2.AsyncClient | None = None
         self._opening = asyncio.Lock()
 
     def open(self, site: SiteAddress, token: Callable[[], Awaitable[str | None]]) -> WdkBackend:
-        patience = self._patience
+        timeouts = self._timeouts
         if site.id == PORTAL:
-            patience = replace(patience, timeout=patience.timeout * _PORTAL_SLOWNESS)
-        return WdkBackend(site, Transport(self._shared_client, site.service, token, patience), self._lists)
+            timeouts = replace(timeouts, timeout=timeouts.timeout * _PORTAL_SLOWNESS)
+        return WdkBackend(site, Transport(self._shared_client, site.service, token, timeouts), self._lists)
 
     async def close(self) -> None:
         client, self._client = self._client, None

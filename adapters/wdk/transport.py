@@ -24,7 +24,7 @@ _TOKEN_ADVICE = "It needs a registered user's token, which the operator sets wit
 
 
 @dataclass(frozen=True)
-class Patience:
+class WdkTimeouts:
     """In seconds: one request's timeout, the pause before the first retry, and the wait for a delayed result."""
 
     timeout: float
@@ -44,9 +44,9 @@ class Transport:
         client: Callable[[], Awaitable[httpx2.AsyncClient]],
         service: str,
         token: Callable[[], Awaitable[str | None]],
-        patience: Patience,
+        timeouts: WdkTimeouts,
     ) -> None:
-        self._client, self._service, self._ask_token, self._patience = client, service, token, patience
+        self._client, self._service, self._ask_token, self._timeouts = client, service, token, timeouts
         self._token: str | None = None
         self._user_id: int | None = None
 
@@ -58,7 +58,7 @@ class Transport:
 
     async def request(self, method: str, path: str, body: Any = None) -> Any:
         """The reply's JSON, waited for if the site is still working on it."""
-        give_up, pause = time.monotonic() + self._patience.delayed_result, self._patience.first_retry / 2
+        give_up, pause = time.monotonic() + self._timeouts.delayed_result, self._timeouts.first_retry / 2
         while True:
             response = await self._send_with_retries(method, path, body)
             if response.is_error:
@@ -69,7 +69,7 @@ class Transport:
             if time.monotonic() + pause > give_up:
                 raise WdkError("WDK is still working on the result. Try again in a minute.", status=202)
             await asyncio.sleep(pause)
-            pause = min(pause * 2, self._patience.first_retry * 5)
+            pause = min(pause * 2, self._timeouts.first_retry * 5)
 
     async def _send_with_retries(self, method: str, path: str, body: Any) -> httpx2.Response:
         """Send a request, retrying a network error or a 5xx.
@@ -83,7 +83,7 @@ class Transport:
             headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
             try:
                 response = await client.request(
-                    method, self._service + path, json=body, headers=headers, timeout=self._patience.timeout
+                    method, self._service + path, json=body, headers=headers, timeout=self._timeouts.timeout
                 )
             except (httpx2.RequestError, httpx2.InvalidURL) as error:
                 if attempt == _ATTEMPTS:
@@ -92,7 +92,7 @@ class Transport:
                 self._keep_guest(response)
                 if response.status_code < 500 or attempt == _ATTEMPTS:
                     break
-            await asyncio.sleep(self._patience.first_retry * 2 ** (attempt - 1))
+            await asyncio.sleep(self._timeouts.first_retry * 2 ** (attempt - 1))
         return response
 
     def _keep_guest(self, response: httpx2.Response) -> None:
