@@ -17,20 +17,18 @@ def scrub(value: T) -> T:
 
     UTF-8 can hold neither. `Aggregate.emit` does this to every event, so call it only for what never becomes one.
     """
-    if type(value) in _ATOMS:
-        return value
-    if isinstance(value, str):
-        return value if value.isascii() else cast(T, _valid(value))
-    if isinstance(value, dict):
-        return cast(T, {scrub(key): scrub(item) for key, item in value.items()})
-    if isinstance(value, list | tuple):
-        items = [scrub(item) for item in value]
-        return cast(T, tuple(items) if isinstance(value, tuple) else items)
     if isinstance(value, BaseModel):
-        changed = {
-            name: clean for name, item in vars(value).items() if (clean := scrub(item)) is not item and clean != item
-        }
-        return value.model_copy(update=changed) if changed else value
+        for name, item in vars(value).items():
+            # Every event comes through here, and most of its fields are numbers or ASCII.
+            is_plain = item.isascii() if type(item) is str else type(item) in _ATOMS
+            if not is_plain and (clean := scrub(item)) is not item and clean != item:
+                value = value.model_copy(update={name: clean})
+    elif isinstance(value, str):
+        return value if value.isascii() else cast(T, _valid(value))
+    elif isinstance(value, dict):
+        return cast(T, {scrub(key): scrub(item) for key, item in value.items()})
+    elif isinstance(value, list | tuple):
+        return cast(T, (tuple if isinstance(value, tuple) else list)(map(scrub, value)))
     return value
 
 
