@@ -15,10 +15,11 @@ from turnlog.commands.runtime.logger import describe, get_logger
 from turnlog.domain.content import Message, text_message
 from turnlog.domain.errors import ConfigurationError, InvalidInputError, TurnlogError
 from turnlog.domain.events import turn as events
-from turnlog.domain.events.base import Event, TimestampedEvent
+from turnlog.domain.events.base import Event, Recorded, TimestampedEvent
 from turnlog.domain.strategy.extractors import tool_result_to_events
 from turnlog.domain.turn.agent_output import AgentOutput
 from turnlog.domain.turn.aggregate import Turn
+from turnlog.domain.turn.rules import broken_rule
 from turnlog.domain.turn.steps import End
 
 
@@ -75,22 +76,25 @@ async def _answer(agent: Agent, context: TurnContext) -> AsyncGenerator[Event, N
         get_logger().error("agent_failed", error=describe(error))
         end = End.failed("internal_error", "The agent failed with an internal error.")
     turn.close(replace(end, text=output.end.text))
-    for recorded in turn.collect_events():
-        yield recorded.event
+    for closing in (recorded.event for recorded in turn.collect_events()):
+        if isinstance(closing, events.ToolResultEvent | events.ResponseCompleteEvent | events.ErrorEvent):
+            yield closing
+    yield events.MessageEndEvent(status=end.status, stop_reason="failed" if end.error else end.stop_reason)
 
 
 def _taken(turn: Turn, output: AgentOutput, item: object) -> Iterator[Event]:
+    """Nothing is stored, so an event that keeps the turn's rules is passed on as it came, whoever may emit it."""
     if isinstance(item, events.ExtensionEvent):
         item = events.ExtensionEvent(name=item.name, payload=plain(item.payload))
     elif not isinstance(item, str | Event):
         item = events.ExtensionEvent(name=type(item).__name__, payload=plain(item))
-    read = output.read(item)
-    if isinstance(item, Event) and type(read) is events.ExtensionEvent:
-        yield item  # There is no log to protect from an event that only turnlog may store.
-    elif read:
-        turn.accept(events.TextDeltaEvent(text=read) if isinstance(read, str) else read)
-        for event in (recorded.event for recorded in turn.collect_events()):
-            yield event
-            if isinstance(event, events.ToolResultEvent) and event.outcome == "ok":
-                for found in tool_result_to_events(event.result):
-                    yield events.ExtensionEvent(name=found["type"], payload=plain(found["data"]))
+    if output.read(item) is None or item == "":
+        return
+    event = events.TextDeltaEvent(text=item) if isinstance(item, str) else item
+    if broken_rule(turn, event):
+        event = events.ExtensionEvent(name=event.type, payload=plain(event))
+    turn.apply(Recorded(turn.id, turn.version + 1, 0, event))
+    yield event
+    if isinstance(event, events.ToolResultEvent) and event.outcome == "ok":
+        for found in tool_result_to_events(event.result):
+            yield events.ExtensionEvent(name=found["type"], payload=plain(found["data"]))

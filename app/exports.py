@@ -38,7 +38,7 @@ async def import_(parts: Components, source: File) -> Imported:
     imported, news = await _import(parts.store.admin, source, Wiper(parts.hooks.derived_ids))
     parts.writer.announce(news, time.perf_counter() - began)
     if imported.erased:
-        await parts.purger.purge(vacuum=True)
+        await parts.purger.purge([], vacuum=True)
     if imported.added:
         with suppress(ProjectorError):  # The events are in, and `turnlog status` shows what stopped.
             await parts.read_models.catch_up()

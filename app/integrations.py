@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -80,8 +81,9 @@ def install_mcp(settings: Settings, hooks: Hooks) -> None:
 
     async def tools(context: TurnContext) -> Sequence[Tool]:
         if not toolboxes:
-            toolbox_class = await asyncio.to_thread(_import_toolbox)  # The package takes a second to import.
-            toolboxes[:] = toolboxes or [toolbox_class(servers)]
+            # The package takes a second to import.
+            module = await asyncio.to_thread(import_module, "turnlog.adapters.mcp.toolbox")
+            toolboxes[:] = toolboxes or [module.McpToolbox(servers)]
         return await toolboxes[0].tools()
 
     async def close() -> None:
@@ -144,9 +146,3 @@ async def _serve_metrics(metrics: "Metrics", host: str, port: int) -> None:
         await asyncio.Event().wait()
     finally:
         await asyncio.to_thread(stop)
-
-
-def _import_toolbox() -> "type[McpToolbox]":
-    from turnlog.adapters.mcp.toolbox import McpToolbox
-
-    return McpToolbox

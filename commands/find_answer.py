@@ -11,7 +11,7 @@ from turnlog.commands.send_message import Submission
 from turnlog.domain.batches import batches
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.events.base import is_reference
-from turnlog.domain.events.turn import MessageEndEvent, Status, UserMessageEvent
+from turnlog.domain.events.turn import MessageEndEvent, UserMessageEvent
 from turnlog.domain.owner import Owner, check_name
 from turnlog.domain.turn.aggregate import Turn
 
@@ -21,22 +21,15 @@ _OF_A_TURN = re.compile(r"(op_[0-9a-z]+)-user")
 
 
 @dataclass(frozen=True)
-class Answer:
-    """The newest turn that answers a message."""
-
-    operation_id: str
-    opening: UserMessageEvent
-    status: Status | None
-    """None until it ends."""
-
-
-@dataclass(frozen=True)
 class AnswerFinder:
     admin: Admin
     conversations: Conversations
 
-    async def find(self, owner: Owner, stream_id: str, message_id: str, *, expected: bool = False) -> Answer | None:
-        """A message that came another way has no key. All the history is searched only if it is `expected`."""
+    async def find(self, owner: Owner, stream_id: str, message_id: str, *, expected: bool = False) -> Turn | None:
+        """The newest turn that answers the message, with only its `opening` and `status`.
+
+        A message that came another way has no key. All the history is searched only if it is `expected`.
+        """
         conversation = await self.conversations.find(owner, check_name("The chat's id", stream_id))
         if conversation is None:
             return None
@@ -50,9 +43,9 @@ class AnswerFinder:
         return last if not unfinished or last in conversation.queue else None
 
 
-def keyed(submission: Submission, earlier: Answer | None) -> Submission:
+def keyed(submission: Submission, earlier: Turn | None) -> Submission:
     """As the first answer to its message, or the one after `earlier`. Submitted twice at once, it is one turn."""
-    key = _key(submission.stream_id, submission.message_id, earlier.operation_id if earlier else None)
+    key = _key(submission.stream_id, submission.message_id, earlier.id if earlier else None)
     return replace(submission, idempotency_key=key)
 
 
@@ -72,12 +65,9 @@ def _newest(rows: Rows, conversation: Conversation, message_id: str, expected: b
     return newest
 
 
-def _answer(rows: Rows, operation_id: str | None) -> Answer | None:
+def _answer(rows: Rows, operation_id: str | None) -> Turn | None:
     ends = list(rows.history(operation_id, types=[UserMessageEvent.type, MessageEndEvent.type])) if operation_id else []
-    if not ends:
-        return None
-    turn = Turn.fold(ends)
-    return Answer(turn.id, turn.opening, turn.status)
+    return Turn.fold(ends) if ends else None
 
 
 def _key(stream_id: str | None, message_id: str | None, earlier: str | None) -> str:

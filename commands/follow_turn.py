@@ -11,15 +11,8 @@ from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.conversations import Conversations
 from turnlog.commands.runtime.subscriptions import Subscriptions
 from turnlog.domain.errors import InvalidInputError
+from turnlog.domain.events import turn as public
 from turnlog.domain.events.base import Recorded, TimestampedEvent
-from turnlog.domain.events.turn import (
-    ApprovalRequestedEvent,
-    ErrorEvent,
-    MessageEndEvent,
-    Status,
-    UsageEvent,
-    UserMessageEvent,
-)
 from turnlog.domain.owner import OPERATOR, Owner, Principal
 from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.usage import total_cost
@@ -36,11 +29,11 @@ class TurnOutcome:
     """The answer, or what there is of it."""
     model: str | None = None
     stop_reason: str | None = None
-    error: ErrorEvent | None = None
+    error: public.ErrorEvent | None = None
     """Why a `failed` turn failed."""
-    approvals: tuple[ApprovalRequestedEvent, ...] = ()
+    approvals: tuple[public.ApprovalRequestedEvent, ...] = ()
     """The calls that a `waiting` turn waits for."""
-    usage: tuple[UsageEvent, ...] = ()
+    usage: tuple[public.UsageEvent, ...] = ()
     """One for each attempt at a model call."""
 
     @property
@@ -57,8 +50,8 @@ class TurnReader:
     subscriptions: Subscriptions
     conversations: Conversations
 
-    async def opening(self, principal: Principal, operation_id: str) -> UserMessageEvent:
-        return cast(UserMessageEvent, (await self.subscriptions.opening(operation_id, principal)).event)
+    async def opening(self, principal: Principal, operation_id: str) -> public.UserMessageEvent:
+        return cast(public.UserMessageEvent, (await self.subscriptions.opening(operation_id, principal)).event)
 
     async def events(
         self,
@@ -74,11 +67,11 @@ class TurnReader:
         await self.opening(principal, operation_id)
         return await self.store.read(operation_id, after=after, until=until, limit=limit, types=types)
 
-    async def status(self, principal: Principal, operation_id: str) -> Status | None:
+    async def status(self, principal: Principal, operation_id: str) -> public.Status | None:
         """None until it ends."""
         await self.opening(principal, operation_id)
         last = await self.store.last(operation_id)
-        return last.event.status if last and isinstance(last.event, MessageEndEvent) else None
+        return last.event.status if last and isinstance(last.event, public.MessageEndEvent) else None
 
     async def request(self, principal: Principal, operation_id: str, attempt: int | None) -> PastRequest:
         if attempt is not None and (type(attempt) is not int or attempt < 1):
@@ -125,7 +118,7 @@ class TurnReader:
             usage=tuple(turn.usage),
         )
 
-    async def still_waits(self, opening: UserMessageEvent, call_ids: Collection[str]) -> bool:
+    async def still_waits(self, opening: public.UserMessageEvent, call_ids: Collection[str]) -> bool:
         """After `turn_waiting`: whether nothing has yet happened that will wake the turn."""
         return (await self.conversations.load(opening.conversation_id)).waits_for(call_ids)
 

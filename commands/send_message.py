@@ -121,7 +121,38 @@ class MessageSender:
         return Started(found, (await self.turns.opening(owner, found)).stream_id) if found else None
 
     def check(self, submission: Submission) -> dict[str, Any]:
-        return _opening_fields(submission, self.config, self.setup)
+        """Give the fields of its `user_message`, or raise `InvalidInputError` or `ConfigurationError`."""
+        config, setup, text = self.config, self.setup, submission.text
+        if not isinstance(text, str):
+            raise InvalidInputError(f"A message is a string, not {type(text).__name__}.")
+        check_length(text, config.max_message_chars)
+        if not text.strip() and not submission.attachments:
+            raise InvalidInputError("The message is blank.")
+        if submission.on_busy not in get_args(OnBusy):
+            raise InvalidInputError(f"on_busy is enqueue, reject or interrupt, not {submission.on_busy!r}.")
+        if len(submission.mentions) > config.max_mentions:
+            limit = f"the limit is {config.max_mentions} (max_mentions)"
+            raise LimitError(f"The message has {len(submission.mentions)} mentions, and {limit}.")
+        for name in ("stream_id", "idempotency_key", "site_id", "message_id"):
+            if (value := getattr(submission, name)) is not None:
+                check_name(name, value)
+        check_attachments(submission.attachments, config)
+        try:
+            mentions = tuple(Mention.model_validate(mention) for mention in submission.mentions)
+        except ValidationError as error:
+            raise InvalidInputError(f"A mention needs a type and an id: {_first_fault(error)}.") from None
+        return {
+            "text": text,
+            "message_id": submission.message_id or new_id("msg"),
+            "app": config.name,
+            "domain": setup.named_domain(submission.domain or setup.domain).name,
+            "site_id": submission.site_id,
+            "idempotency_key": submission.idempotency_key,
+            "mentions": mentions,
+            "options": _options(submission.options),
+            "metadata": _metadata(submission.metadata, config),
+            "detached": submission.detached is not None,
+        }
 
     async def _start(self, submission: Submission, fields: dict[str, Any], conversation: Conversation) -> Started:
         owner, worker = conversation.owner, self.worker
@@ -144,41 +175,6 @@ def check_length(message: str, limit: int) -> None:
         raise LimitError(
             f"The message has {len(message):,} characters, and the limit is {limit:,} (max_message_chars)."
         )
-
-
-def _opening_fields(submission: Submission, config: Config, setup: Setup) -> dict[str, Any]:
-    """The fields of its `user_message`. Raises `InvalidInputError`, or `ConfigurationError` for an unknown domain."""
-    text = submission.text
-    if not isinstance(text, str):
-        raise InvalidInputError(f"A message is a string, not {type(text).__name__}.")
-    check_length(text, config.max_message_chars)
-    if not text.strip() and not submission.attachments:
-        raise InvalidInputError("The message is blank.")
-    if submission.on_busy not in get_args(OnBusy):
-        raise InvalidInputError(f"on_busy is enqueue, reject or interrupt, not {submission.on_busy!r}.")
-    if len(submission.mentions) > config.max_mentions:
-        limit = f"the limit is {config.max_mentions} (max_mentions)"
-        raise LimitError(f"The message has {len(submission.mentions)} mentions, and {limit}.")
-    for name in ("stream_id", "idempotency_key", "site_id", "message_id"):
-        if (value := getattr(submission, name)) is not None:
-            check_name(name, value)
-    check_attachments(submission.attachments, config)
-    try:
-        mentions = tuple(Mention.model_validate(mention) for mention in submission.mentions)
-    except ValidationError as error:
-        raise InvalidInputError(f"A mention needs a type and an id: {_first_fault(error)}.") from None
-    return {
-        "text": text,
-        "message_id": submission.message_id or new_id("msg"),
-        "app": config.name,
-        "domain": setup.named_domain(submission.domain or setup.domain).name,
-        "site_id": submission.site_id,
-        "idempotency_key": submission.idempotency_key,
-        "mentions": mentions,
-        "options": _options(submission.options),
-        "metadata": _metadata(submission.metadata, config),
-        "detached": submission.detached is not None,
-    }
 
 
 def _options(options: TurnOptions | Mapping[str, Any]) -> TurnOptions:

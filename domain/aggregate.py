@@ -41,14 +41,14 @@ class Aggregate:
         """The state as JSON. An aggregate whose history has no bound gives one, so that loading it stays quick."""
         return None
 
-    def load_snapshot(self, state: dict[str, Any]) -> None:
+    def restore_snapshot(self, state: dict[str, Any]) -> None:
         """Take up what `snapshot` gave. Raising `KeyError` or `ValueError` means: fold the events instead."""
 
     @classmethod
     def from_snapshot(cls, aggregate_id: str, version: int, state: dict[str, Any]) -> Self:
         aggregate = cls(aggregate_id)
         aggregate.version = version
-        aggregate.load_snapshot(state)
+        aggregate.restore_snapshot(state)
         return aggregate
 
     def apply(self, recorded: Recorded) -> None:

@@ -18,16 +18,18 @@ def scrub(value: T) -> T:
     UTF-8 can hold neither. `Aggregate.emit` does this to every event, so call it only for what never becomes one.
     """
     if isinstance(value, BaseModel):
+        changed = {}
         for name, item in vars(value).items():
             # Every event comes through here, and most of its fields are numbers or ASCII.
             is_plain = item.isascii() if type(item) is str else type(item) in _ATOMS
             if not is_plain and (clean := scrub(item)) is not item and clean != item:
-                value = value.model_copy(update={name: clean})
-    elif isinstance(value, str):
+                changed[name] = clean
+        return value.model_copy(update=changed) if changed else value
+    if isinstance(value, str):
         return value if value.isascii() else cast(T, _valid(value))
-    elif isinstance(value, dict):
+    if isinstance(value, dict):
         return cast(T, {scrub(key): scrub(item) for key, item in value.items()})
-    elif isinstance(value, list | tuple):
+    if isinstance(value, list | tuple):
         return cast(T, (tuple if isinstance(value, tuple) else list)(map(scrub, value)))
     return value
 

@@ -74,7 +74,8 @@ call_of = attrgetter(*CALL)
 
 def one_call(call: Sequence[Any]) -> Totals:
     """The totals of a single call, from its values in the order of `CALL`."""
-    return Totals(1, call[0], call[1], call[2], call[3], call[5] is None, call[4], call[5])
+    sent, received, cache_read, cache_write, estimated, cost = call
+    return Totals(1, sent, received, cache_read, cache_write, cost is None, estimated, cost)
 
 
 class Tokens(Value):

@@ -23,7 +23,6 @@ HEADER = b'{"%b":%d}\n' % (MARK.encode(), FORMAT)
 
 # Not pydantic's JSON, which gives up past 200 levels. `int` refuses NaN and Infinity.
 _DECODER = json.JSONDecoder(parse_constant=int)
-_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _STATE = re.compile(rb"\[(-?\d+),(\d+),(\{.*\})\]", re.DOTALL)
 # Valid in JSON, but they end a line for some readers, or act on a terminal.
 _UNSAFE = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
@@ -170,4 +169,8 @@ def _reason(error: BaseException | None) -> str:
 
 
 def _dump(fields: dict[str, Any]) -> bytes:
-    return _ENCODER.encode(fields).encode()
+    """pydantic spells numbers as the store does, so that an import keeps the bytes. It gives up on deep nesting."""
+    try:
+        return to_json(fields)
+    except ValueError:
+        return json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()

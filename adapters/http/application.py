@@ -60,12 +60,8 @@ class User(Protocol):
     async def active_operations(self, stream_id: str | None) -> list[OperationView]: ...
 
 
-class Application(Protocol):
+class Application(AbstractAsyncContextManager[object], Protocol):
     """The part of `Turnlog` that the routes use."""
-
-    async def __aenter__(self) -> object: ...
-
-    async def __aexit__(self, *_: object) -> None: ...
 
     def as_user(self, tenant_id: str, user_id: str) -> User: ...
 

@@ -47,7 +47,7 @@ class RequestObserver:
         else:
             self.match = OpenAIPayloadMatch.MISMATCHED
 
-    def handoff(self) -> RequestSent:
+    def request_sent(self) -> RequestSent:
         return RequestSent(self.match.value, self.body)
 
 

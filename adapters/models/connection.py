@@ -91,9 +91,9 @@ class Connection:
                 with boundary.bind_observer(observer):
                     stream = await self._send(stack, client, resource, body, required)
             except Exception as error:
-                yield observer.handoff()
+                yield observer.request_sent()
                 raise self._failure(error, "could not be reached") from None
-            yield observer.handoff()
+            yield observer.request_sent()
             try:
                 async for event in stream:
                     yield event if type(event) is dict else _as_json(event)

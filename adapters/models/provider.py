@@ -27,7 +27,7 @@ _UNREADABLE_MEDIA = re.compile(r"image|vision|multi-?modal|pdf|document|\bfile",
 _MOST_REFUSALS = 10_000
 
 
-class Fold(Protocol):
+class StreamReader(Protocol):
     """Turns the events of one provider stream into model items."""
 
     def feed(self, event: Json) -> Iterable[ModelItem]: ...
@@ -45,7 +45,7 @@ class Endpoint:
     resource: str
     required: tuple[str, ...]
     """The body's keys that the SDK wants as named arguments."""
-    fold: Fold
+    fold: StreamReader
 
 
 class ProviderModel(ABC):

@@ -1,7 +1,6 @@
 """The log's rows inside one transaction. `commands/ports/admin.py` says what each call gives."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 from turnlog.adapters.store import export_pages
@@ -12,7 +11,6 @@ from turnlog.adapters.store.schema import EVENT_COLUMNS, IDENTITY_COLUMNS, NO_US
 from turnlog.adapters.store.sql import Backend, Transaction, inserts
 from turnlog.commands.ports.admin import ERASED, TOMBSTONE, AggregateRow, Lease, StoredRow
 from turnlog.domain.batches import batches
-from turnlog.domain.errors import StoreError
 from turnlog.domain.events.base import Identity, Recorded
 from turnlog.domain.events.erasure import TombstoneEvent
 from turnlog.domain.events.turn import UsageEvent
@@ -36,11 +34,9 @@ class SqlRows(SqlReader):
             yield from page
             after = page[-1].originator_version
 
-    def intact_events(self, aggregate_ids: Iterable[str], types: Collection[str]) -> Iterator[Recorded]:
+    def events_of(self, aggregate_ids: Iterable[str], types: Collection[str]) -> Iterator[Recorded]:
         for batch in batches(aggregate_ids, _AGGREGATES_A_READ):
-            for row in self._rows_of(batch, types):
-                with suppress(StoreError):
-                    yield self.decode(row)
+            yield from map(self.decode, self._rows_of(batch, types))
 
     def unfinished(self, only: Collection[str] | None = None) -> list[Lease]:
         return select_leases(self._sql, only)

@@ -43,7 +43,6 @@ class ThreadedStore:
         self.append = _on(self._commit_thread, store.append)
         self.holds = _on(self._commit_thread, store.holds)
         self.read = _on(threads, store.read)
-        self.read_many = _on(threads, store.read_many)
         self.event_at = _on(threads, store.event_at)
         self.last = _on(threads, store.last)
         self.position = _on(threads, store.position)

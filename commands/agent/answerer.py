@@ -25,7 +25,9 @@ from turnlog.commands.runtime.config import Config
 from turnlog.commands.runtime.logger import describe, diagnostic, get_logger
 from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.runtime.turn_runner import Effects
+from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.content import Message
+from turnlog.domain.events.base import Event
 from turnlog.domain.events.turn import Status
 from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.steps import End, Wait
@@ -54,7 +56,7 @@ class TurnAnswerer:
         context = turn_context(buffer.turn, claim.conversation, partial(self._history, claim, files))
         prepare = Preparation(self.setup, self.hooks, self.models)
         if create_agent:
-            return await run_own_agent(claim, context, prepare, self.setup)
+            return await run_own_agent(claim, context, prepare)
 
         model, notices = await prepare.model(context, buffer.turn, detached)
         await model.load()
@@ -69,9 +71,9 @@ class TurnAnswerer:
         filters = partial(prepare.text_filters, context)
         attempts = Attempts(claim, model, self.requests, files, before, filters, self.config.max_json_depth)
         request = ModelRequest(context.system_prompt, (), [tool.spec for tool in tools.values()], context.options)
-        ask = partial(with_retries, attempts, self.config)
-        window = ContextWindow(claim, self.history, model, request, ask)
-        caller = ModelCaller(request, window, ask, partial(self.attachments.with_data, loaded=files))
+        call_model = partial(with_retries, attempts, self.config)
+        window = ContextWindow(claim, self.history, model, request, call_model)
+        caller = ModelCaller(request, window, call_model, partial(self.attachments.with_data, loaded=files))
         runner = ToolRunner(claim, context, tools, self.hooks.on_result, self.repository, self.config)
         return await agent_loop(claim, caller, runner, self.config.max_model_calls)
 
@@ -79,16 +81,17 @@ class TurnAnswerer:
         return self.models.price(self.setup, model_id, counts)
 
     async def closing_effects(self, turn: Turn, status: Status) -> Effects:
-        found = []
+        events: list[Event] = []
+        aggregates: list[Aggregate] = []
         for react in self.hooks.on_finish:
             try:
-                found.append(await react(turn, status))
+                effects = await react(turn, status)
             except Exception as error:
                 get_logger().warning("on_finish_failed", error=describe(error))
-                found.append(Effects([diagnostic("on_finish", error)]))
-        return Effects(
-            [item for one in found for item in one.events], [item for one in found for item in one.aggregates]
-        )
+                effects = Effects([diagnostic("on_finish", error)])
+            events += effects.events
+            aggregates += effects.aggregates
+        return Effects(events, aggregates)
 
     async def _history(self, claim: Claim, files: dict[str, str]) -> list[Message]:
         conversation = claim.conversation

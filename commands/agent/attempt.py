@@ -57,7 +57,7 @@ class Attempts:
                 if isinstance(reply, SystemExit):
                     raise reply
             finally:
-                buffer.take(output.flush() if output else None)
+                buffer.add(output.flush() if output else None)
         except BaseException as error:
             buffer.execute(partial(Turn.fail_attempt, error=error, meter=meter), more_to_come=True)
             raise
@@ -70,7 +70,7 @@ class Attempts:
             lambda turn: turn.finish_attempt(parts, reply.stop_reason, prepared.binding, meter), more_to_come=True
         )
         for event in output.found() if output else ():
-            buffer.take(event)
+            buffer.add(event)
         return ModelReply(parts, reply.stop_reason)
 
     async def _log_request(self, prepared: Prepared, request: ModelRequest, tokens: int) -> LoggedBody:
@@ -118,7 +118,7 @@ class Attempts:
                             item = call_ids.renamed(item)
                         piece = item if isinstance(item, str) else as_piece(item)[0] if type(item) in DELTAS else ""
                         meter.characters += len(piece)
-                        buffer.take(output.read(item) if output else None)
+                        buffer.add(output.read(item) if output else None)
                     if buffer.crowded:
                         await buffer.sync()
         except SystemExit as error:  # Raised out of a task, it would stop the event loop.

@@ -15,7 +15,7 @@ from turnlog.domain.text import canonical_json, clip, estimate_tokens, scrub
 from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.window import Exchange, Window, as_text
 
-Ask = Callable[[ModelRequest, int], Awaitable[ModelReply]]
+RetriedCall = Callable[[ModelRequest, int], Awaitable[ModelReply]]
 """Makes a model call of about so many tokens, with retries."""
 
 _SUMMARY_PROMPT = (
@@ -28,11 +28,13 @@ _SHRINK = 0.6
 
 
 class ContextWindow:
-    def __init__(self, claim: Claim, history: History, model: Model, request: ModelRequest, ask: Ask) -> None:
+    def __init__(
+        self, claim: Claim, history: History, model: Model, request: ModelRequest, call_model: RetriedCall
+    ) -> None:
         """`request` has what is the same in each of the turn's calls: the system prompt, the tools and the options."""
         self._claim = claim
         self._history = history
-        self._ask = ask
+        self._call_model = call_model
         self._fixed = estimate_tokens(request.system) + sum(
             estimate_tokens(spec.name + spec.description + canonical_json(spec.parameters)) for spec in request.tools
         )
@@ -73,7 +75,7 @@ class ContextWindow:
         )
         if self._may_summarise and (count := window.to_summarise()):
             if summary := await self._summarise(window, count):
-                await self._claim.commit(partial(_compact, summary, window.history[:count]))
+                await self._claim.commit_both(partial(_compact, summary, window.history[:count]))
                 return Window(room, summary, window.history[count:], window.current)
             self._may_summarise = False
             self._left_out("The oldest messages could not be summarised, and were left out.")
@@ -87,7 +89,7 @@ class ContextWindow:
             system = f"{_SUMMARY_PROMPT} Use at most {longest // 2} words."
             request = ModelRequest(system, [text_message("user", text)], (), TurnOptions(), "summary")
             try:
-                reply = await self._ask(request, estimate_tokens(system + text))
+                reply = await self._call_model(request, estimate_tokens(system + text))
             except ModelError as error:
                 self._claim.buffer.execute(partial(Turn.supersede_attempt, reason=error.code))
                 if not isinstance(error, ContextOverflowError):

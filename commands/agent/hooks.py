@@ -26,8 +26,8 @@ class Domain:
     tools: Sequence[Tool | Callable[..., object]] = ()
 
 
-class Moment(NamedTuple):
-    """A point in a conversation's past."""
+class BranchPoint(NamedTuple):
+    """Where a fork or an edit leaves a conversation's past."""
 
     conversation_id: str
     position: int | None
@@ -35,8 +35,8 @@ class Moment(NamedTuple):
 
 
 ResultHook = Callable[[ToolContext, ToolOutput], Awaitable[ToolOutput]]
-BranchHook = Callable[[Moment, Conversation], Awaitable[Sequence[Aggregate]]]
-"""Gives the feature's aggregates as this conversation is to have them, going by that moment. They commit with it."""
+BranchHook = Callable[[BranchPoint, Conversation], Awaitable[Sequence[Aggregate]]]
+"""Gives the feature's aggregates as this conversation is to have them, going by that point. They commit with it."""
 
 
 @dataclass

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from turnlog.commands.agent.attempt import Attempts
-from turnlog.commands.agent.compaction import Ask, ContextWindow
+from turnlog.commands.agent.compaction import ContextWindow, RetriedCall
 from turnlog.commands.ports.model import ModelReply, ModelRequest
 from turnlog.commands.runtime.config import Config
 from turnlog.domain.content import Message
@@ -23,7 +23,7 @@ class ModelCaller:
     request: ModelRequest
     """All of it but the messages."""
     window: ContextWindow
-    ask: Ask
+    call_model: RetriedCall
     with_attachments: Callable[[list[Message]], Awaitable[list[Message]]]
 
     async def call(self) -> None:
@@ -34,7 +34,7 @@ class ModelCaller:
             if refused and tokens >= refused_tokens:
                 break
             try:
-                await self.ask(replace(self.request, messages=await self.with_attachments(messages)), tokens)
+                await self.call_model(replace(self.request, messages=await self.with_attachments(messages)), tokens)
             except ContextOverflowError as error:
                 refused, refused_tokens = error, tokens
                 self.window.shrink(tokens)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from turnlog.commands.agent.context import TurnContext, with_fields
-from turnlog.commands.agent.models import Agent, Setup
+from turnlog.commands.agent.models import Agent
 from turnlog.commands.agent.prepare import Preparation
 from turnlog.commands.runtime.claim import Claim
 from turnlog.commands.runtime.clock import new_id
@@ -20,7 +20,8 @@ from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.steps import End
 
 
-async def run_own_agent(claim: Claim, context: TurnContext, prepare: Preparation, setup: Setup) -> End:
+async def run_own_agent(claim: Claim, context: TurnContext, prepare: Preparation) -> End:
+    setup = prepare.setup
     assert setup.create_agent is not None
     buffer, started = claim.buffer, claim.buffer.turn.started
     wanted = await prepare.wanted_model(context, buffer.turn)
@@ -67,14 +68,14 @@ async def _log_items(claim: Claim, items: AsyncIterator[object], output: AgentOu
             if type(read) is UsageEvent:
                 buffer.execute(partial(Turn.bill_agent, usage=read))
             else:
-                buffer.take(read)
+                buffer.add(read)
             if output.end.error:
                 return replace(output.end, text=None, in_history=buffer.execute(lambda turn: turn.has_output))
             claim.stop_if_asked()
             if buffer.crowded or type(read) is ToolCallStartEvent:
                 await buffer.sync()
     finally:
-        buffer.take(output.flush())
+        buffer.add(output.flush())
     for event in output.found():
-        buffer.take(event)
+        buffer.add(event)
     return output.end

@@ -1,6 +1,7 @@
 """What a turn is answered with: its context, model, system prompt and tools."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 
 from turnlog.commands.agent.context import TurnContext, with_fields
 from turnlog.commands.agent.hooks import Hooks
@@ -44,34 +45,34 @@ def turn_context(
     )
 
 
+@dataclass(frozen=True)
 class Preparation:
     """Asks the application's callbacks and the features' hooks. It writes nothing."""
 
-    def __init__(self, setup: Setup, hooks: Hooks, models: Models) -> None:
-        self._setup = setup
-        self._hooks = hooks
-        self._models = models
+    setup: Setup
+    hooks: Hooks
+    models: Models
 
     async def wanted_model(self, context: TurnContext, turn: Turn) -> str | None:
         """The model that the turn already has, or that the application's rule or the turn's options ask for."""
         if turn.model:
             return turn.model
-        if resolve := self._setup.resolve_model_id:
+        if resolve := self.setup.resolve_model_id:
             chosen = await call(resolve, context)
             if chosen is not None and not isinstance(chosen, str):
                 raise ConfigurationError(f"resolve_model_id_fn must give a model's id, not {type(chosen).__name__}.")
             if chosen:
                 return chosen
-        return self._models.wanted(context)
+        return self.models.wanted(context)
 
     async def default_model(self, context: TurnContext) -> str | Model:
-        return await self._models.default(self._setup, context)
+        return await self.models.default(self.setup, context)
 
     async def model(
         self, context: TurnContext, turn: Turn, detached: DetachedContext | None
     ) -> tuple[Model, list[Event]]:
         """The model, and a notice if it is not the one that the conversation last had."""
-        resolve, default = self._models.resolve, await self.default_model(context)
+        resolve, default = self.models.resolve, await self.default_model(context)
         if detached and detached.model:
             return (resolve(detached.model, default) if isinstance(detached.model, str) else detached.model), []
         wanted, last = await self.wanted_model(context, turn), context.last_model_id
@@ -86,7 +87,7 @@ class Preparation:
 
     async def added_context(self, context: TurnContext) -> list[Event]:
         events: list[Event] = []
-        for add in () if context.detached else self._hooks.context:
+        for add in () if context.detached else self.hooks.context:
             try:
                 events += await add(context)
             except Exception as error:
@@ -102,20 +103,20 @@ class Preparation:
         if detached:
             pieces = [detached.system]
         else:
-            given = self._setup.system_prompt
+            given = self.setup.system_prompt
             own = await call(given, context) if callable(given) else given
             if own is not None and not isinstance(own, str):
                 raise ConfigurationError(f"The system_prompt callback must give a string, not {type(own).__name__}.")
-            pieces = [own or "", self._setup.named_domain(context.domain).prompt]
-            pieces += [instruct(context) for instruct in self._hooks.instructions]
+            pieces = [own or "", self.setup.named_domain(context.domain).prompt]
+            pieces += [instruct(context) for instruct in self.hooks.instructions]
             pieces += [event.system or "" for event in added if isinstance(event, ContextAddedEvent)]
         return with_fields(context, system_prompt=scrub("\n\n".join(piece for piece in pieces if piece.strip())))
 
     async def tools(self, context: TurnContext) -> dict[str, Tool]:
-        given = self._setup.tools
+        given = self.setup.tools
         own = as_tools(await call(given, context) or ()) if callable(given) else given
-        offered = [*own, *as_tools(self._setup.named_domain(context.domain).tools)]
-        for offer in self._hooks.tools:
+        offered = [*own, *as_tools(self.setup.named_domain(context.domain).tools)]
+        for offer in self.hooks.tools:
             offered += await offer(context)
         tools: dict[str, Tool] = {}
         for tool in offered:
@@ -124,4 +125,4 @@ class Preparation:
         return {name: tool for name, tool in tools.items() if name not in (context.options.disabled_tools or ())}
 
     def text_filters(self, context: TurnContext) -> list[TextFilter]:
-        return [found for make in self._hooks.filters if (found := make(context))]
+        return [found for make in self.hooks.filters if (found := make(context))]

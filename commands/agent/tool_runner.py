@@ -53,7 +53,7 @@ class ToolRunner:
             turn.take_decisions(conversation.answers)
 
         if (deadline := self.claim.buffer.turn.approval_deadline) and to_microseconds(deadline) <= now():
-            await self.claim.commit(expire)
+            await self.claim.commit_both(expire)
         self.claim.buffer.execute(lambda turn: turn.take_decisions(self.claim.conversation.answers))
 
     async def run(self, calls: Sequence[ToolCallPart]) -> None:
@@ -61,7 +61,9 @@ class ToolRunner:
         checked = [await self._check(call) for call in calls]
         plan = await self.claim.buffer.commit(lambda turn: turn.plan_tool_calls(checked))
         if plan.ask:
-            await self.claim.commit(partial(_ask, plan.ask, now() + int(self.config.approval_timeout_seconds * 1e6)))
+            await self.claim.commit_both(
+                partial(_ask, plan.ask, now() + int(self.config.approval_timeout_seconds * 1e6))
+            )
         if plan.run:
             await self.claim.buffer.sync()  # A call's start is durable before it has any effect.
             await self._run_all(plan.run)
@@ -175,7 +177,7 @@ class ToolRunner:
                 await buffer.sync()
             await buffer.settled()
             if call.id in buffer.turn.open_calls:
-                buffer.take(AgentOutput("tool").read(event))
+                buffer.add(AgentOutput("tool").read(event))
 
         return ToolContext(**vars(self.turn_context), tool_call_id=call.id, tool_name=call.name, emit=emit)
 

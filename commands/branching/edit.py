@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from turnlog.commands.agent.hooks import BranchHook, Moment
+from turnlog.commands.agent.hooks import BranchHook, BranchPoint
 from turnlog.commands.attachments import Attachment, Attachments
 from turnlog.commands.branching.fork import Forker
-from turnlog.commands.branching.past import moment_of, shown_by
+from turnlog.commands.branching.past import branch_point, shown_by
 from turnlog.commands.cancel_turn import TurnCanceller
 from turnlog.commands.follow_turn import TurnReader
 from turnlog.commands.ports.admin import Admin, Rows
@@ -67,13 +67,13 @@ class TurnEditor:
                 lambda rows: shown_by(rows, conversation).from_turn_on(operation_id, conversation)
             )
 
-        def moment(rows: Rows) -> Moment | None:
+        def origin(rows: Rows) -> BranchPoint | None:
             """None for an erased conversation, whose features' earlier state went with it."""
-            return moment_of(rows, home, operation_id, after=False) if rows.live([home]) else None
+            return branch_point(rows, home, operation_id, after=False) if rows.live([home]) else None
 
         async def rewind(conversation: Conversation) -> Sequence[Aggregate]:
             conversation.rewind(await taken_from(conversation))
-            then = await self.admin.read(moment)
+            then = await self.admin.read(origin)
             return [aggregate for react in self.on_rewind if then for aggregate in await react(then, conversation)]
 
         doomed = await taken_from(current)

@@ -7,8 +7,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from turnlog.commands.agent.history import History
-from turnlog.commands.agent.hooks import BranchHook, Moment
-from turnlog.commands.branching.past import forks_of, inherited, moment_of
+from turnlog.commands.agent.hooks import BranchHook, BranchPoint
+from turnlog.commands.branching.past import branch_point, forks_of, inherited
 from turnlog.commands.follow_turn import TurnReader
 from turnlog.commands.ports.admin import Admin, Rows
 from turnlog.commands.runtime.clock import new_id
@@ -25,8 +25,8 @@ class _Origin(NamedTuple):
     parent: Conversation
     """With the context that it had at the turn."""
     shared: tuple[Span, ...]
-    moment: Moment
-    """Where features take the parent's state."""
+    features_at: BranchPoint | None
+    """None where the features' state of that time has been erased."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,12 @@ class Forker:
         opening = await self.turns.opening(owner, operation_id)
         if opening.detached:
             raise ConflictError(f"Turn {operation_id} is a detached one, and so has no place in a conversation.")
-        parent, shared, moment = await self.admin.read(lambda rows: _origin(rows, opening, operation_id, inclusive))
+        parent, shared, then = await self.admin.read(lambda rows: _origin(rows, opening, operation_id, inclusive))
         point = parent.fork_point(operation_id, shared, inclusive=inclusive)
         fork = Conversation.open(new_id("cv"), owner, stream_id, site_id=parent.site_id, fork=point)
         if summary := await self.history.summary(parent.summary):
             fork.compact(summary, None)  # A copy, since the parent's is erased with the parent.
-        copies = [aggregate for copy in self.on_fork for aggregate in await copy(moment, fork)]
+        copies = [aggregate for copy in self.on_fork if then for aggregate in await copy(then, fork)]
         try:
             await self.repository.save(fork, *copies)
         except VersionConflictError:
@@ -66,14 +66,14 @@ class Forker:
 def _origin(rows: Rows, opening: UserMessageEvent, operation_id: str, inclusive: bool) -> _Origin:
     home = opening.conversation_id
     if not rows.live([home]):
-        return _in_a_fork(rows, opening.owner, operation_id, inclusive)
+        return _origin_in_a_fork(rows, opening.owner, operation_id, inclusive)
     parent, shown = Conversation(home), inherited(rows, home)
     fold_to_turn(parent, shown, rows.history(home), operation_id, inclusive=inclusive)
     shared = shown.up_to(operation_id, inclusive=inclusive)
-    return _Origin(parent, shared, moment_of(rows, home, operation_id, after=inclusive))
+    return _Origin(parent, shared, branch_point(rows, home, operation_id, after=inclusive))
 
 
-def _in_a_fork(rows: Rows, owner: Owner, operation_id: str, inclusive: bool) -> _Origin:
+def _origin_in_a_fork(rows: Rows, owner: Owner, operation_id: str, inclusive: bool) -> _Origin:
     """The turn's own conversation is erased, and a fork has kept the turn."""
     points = forks_of(rows, owner)
     # A fork that was made at this very turn comes first, as it began with the features' state of that time.
@@ -95,4 +95,8 @@ def _in_a_fork(rows: Rows, owner: Owner, operation_id: str, inclusive: bool) -> 
         failed = {key for key, found in ends.items() if getattr(found[0].event, "status", None) == "failed"}
         parent.entries, parent.summary = [entry for entry in entries if entry not in failed], None
     same_place = (points[holder].operation_id, points[holder].inclusive) == (operation_id, inclusive)
-    return _Origin(parent, shown.up_to(operation_id, inclusive=inclusive), Moment(holder, None if same_place else 0))
+    return _Origin(
+        parent,
+        shown.up_to(operation_id, inclusive=inclusive),
+        BranchPoint(holder, position=None) if same_place else None,
+    )

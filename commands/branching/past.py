@@ -1,25 +1,22 @@
 """Reading a conversation's past from the log, for fork and edit. No read model is involved. Every call blocks."""
 
-from turnlog.commands.agent.hooks import Moment
+from collections.abc import Collection
+
+from turnlog.commands.agent.hooks import BranchPoint
 from turnlog.commands.ports.admin import Rows
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.conversation.branching import ShownEntries
+from turnlog.domain.events import conversation as events
 from turnlog.domain.events.base import reference
-from turnlog.domain.events.conversation import (
-    ConversationOpenedEvent,
-    ForkPoint,
-    MessageRememberedEvent,
-    TurnQueuedEvent,
-)
 from turnlog.domain.owner import Owner
 
-_ENTRY_TYPES = (TurnQueuedEvent.type, MessageRememberedEvent.type)
+_ENTRY_TYPES = (events.TurnQueuedEvent.type, events.MessageRememberedEvent.type)
 
 
 def inherited(rows: Rows, conversation_id: str) -> ShownEntries:
     """What a conversation shows before any of its own events: nothing, unless it is a fork."""
     opening = rows.event_at(reference(conversation_id, 1))
-    spans = opening.fork.shared if isinstance(opening, ConversationOpenedEvent) and opening.fork else ()
+    spans = opening.fork.shared if isinstance(opening, events.ConversationOpenedEvent) and opening.fork else ()
     ancestors = {key: _entries(rows, key) for key in {span.conversation_id for span in spans}}
     places = {entry: place for entries in ancestors.values() for place, entry in enumerate(entries)}
     runs = [
@@ -39,20 +36,22 @@ def shown_by(rows: Rows, conversation: Conversation) -> ShownEntries:
     return shown
 
 
-def forks_of(rows: Rows, owner: Owner) -> dict[str, ForkPoint]:
-    """Those that are not erased, by their conversation's id."""
-    openings = rows.intact_events(rows.select(*owner, Conversation.kind), [ConversationOpenedEvent.type])
+def forks_of(rows: Rows, owner: Owner, but: Collection[str] = ()) -> dict[str, events.ForkPoint]:
+    """Those that are not erased, by their conversation's id, leaving out the conversations in `but`."""
+    openings = rows.events_of(
+        (key for key in rows.select(*owner, Conversation.kind) if key not in but), [events.ConversationOpenedEvent.type]
+    )
     return {
         item.originator_id: item.event.fork
         for item in openings
-        if isinstance(item.event, ConversationOpenedEvent) and item.event.fork
+        if isinstance(item.event, events.ConversationOpenedEvent) and item.event.fork
     }
 
 
-def moment_of(rows: Rows, conversation_id: str, operation_id: str, *, after: bool) -> Moment:
+def branch_point(rows: Rows, conversation_id: str, operation_id: str, *, after: bool) -> BranchPoint:
     """Where a turn ended, or else where it began to run, which for a queued one is later than where it was asked."""
     mark = next(rows.history(operation_id, types=("message_end",) if after else ("message_start", "message_end")), None)
-    return Moment(conversation_id, (mark and rows.position(operation_id, mark.originator_version)) or rows.head())
+    return BranchPoint(conversation_id, (mark and rows.position(operation_id, mark.originator_version)) or rows.head())
 
 
 def _entries(rows: Rows, conversation_id: str) -> list[str]:

@@ -53,7 +53,7 @@ class Eraser:
             await self._idle_conversations(scope, scope.cutoff, wiper)
         else:
             await self._everything(scope, wiper)
-        return receipt(scope, wiper, await self.purger.purge(vacuum=vacuum))
+        return receipt(scope, wiper, await self.purger.purge(wiper.pending, vacuum=vacuum))
 
     async def _one_conversation(self, scope: Scope, stream_id: str, wiper: Wiper) -> None:
         owner = Owner(str(scope.tenant_id), str(scope.user_id))

@@ -2,17 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from turnlog.commands.ports.admin import Admin
 from turnlog.commands.ports.relay import Relay
 from turnlog.domain.errors import TurnlogError
 from turnlog.projections.engine.live import ProjectionEngine
-
-
-class Purged(NamedTuple):
-    files_overwritten: bool
-    pending: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -23,11 +17,13 @@ class Purger:
     caches: Sequence[Callable[[], None]]
     """Each empties one of this process's caches."""
 
-    async def purge(self, *, vacuum: bool) -> Purged:
-        """Each step is tried whatever became of the others, and doing them all again is harmless."""
+    async def purge(self, pending: list[str], *, vacuum: bool) -> bool:
+        """Say whether the database's files were overwritten, and add a sentence to `pending` for each step that fails.
+
+        Each step is tried whatever became of the others, and doing them all again is harmless.
+        """
         for empty in self.caches:
             empty()
-        pending: list[str] = []
         try:
             pending += await self.read_models.obey_erasure()
         except TurnlogError as error:
@@ -44,4 +40,4 @@ class Purger:
                 pending.append("Another program is reading the database, so its write-ahead file could not be emptied.")
         except TurnlogError as error:
             pending.append(f"The database file could not be rewritten. {error}")
-        return Purged(overwritten and not pending, tuple(pending))
+        return overwritten

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import date, datetime
 
-from turnlog.commands.erasure.purge import Purged
 from turnlog.commands.erasure.wipe import Wiper
 from turnlog.commands.runtime.clock import now
 from turnlog.domain.content import Value
@@ -65,10 +64,10 @@ class Receipt(Value):
     files_overwritten: bool
     """No stale byte is left in the database's own files. Never so on PostgreSQL."""
     pending: tuple[str, ...]
-    """What could not be cleared just now. Any later erasure tries it again."""
+    """What could not be cleared just now. Any later erasure tries the read models, Redis and the files again."""
 
 
-def receipt(scope: Scope, wiper: Wiper, purged: Purged) -> Receipt:
+def receipt(scope: Scope, wiper: Wiper, overwritten: bool) -> Receipt:
     return Receipt(
         erased_at=to_datetime(now()),
         tenant_id=scope.tenant_id,
@@ -85,5 +84,6 @@ def receipt(scope: Scope, wiper: Wiper, purged: Purged) -> Receipt:
         stopped_turns=len(wiper.unfinished),
         kept_turns=len(wiper.kept),
         erasure_ids=tuple(wiper.erasure_ids),
-        **purged._asdict(),
+        files_overwritten=overwritten and not wiper.pending,
+        pending=tuple(wiper.pending),
     )

@@ -10,23 +10,29 @@ from turnlog.commands.branching.past import forks_of
 from turnlog.commands.erasure.wipe import Wiper
 from turnlog.commands.ports.admin import AggregateRow, Rows
 from turnlog.domain import request_patch
+from turnlog.domain.errors import StoreError
 from turnlog.domain.events.base import parse_reference
 from turnlog.domain.events.conversation import ForkPoint
 from turnlog.domain.events.internal import ModelRequestEvent
 from turnlog.domain.events.turn import UserMessageEvent
 from turnlog.domain.owner import Owner
 
+_NAME_FILES = (UserMessageEvent.type, ModelRequestEvent.type)
+
 
 def erase_conversations(rows: Rows, owner: Owner, conversation_ids: Collection[str], wiper: Wiper) -> None:
     """Turns that earlier erasures kept for a fork go too, once no fork shows them."""
-    forks = [point for key, point in forks_of(rows, owner).items() if key not in conversation_ids]
+    forks = forks_of(rows, owner, but=conversation_ids).values()
     doomed = rows.live([*rows.belonging_to(conversation_ids), *rows.orphans(*owner)])
     turns = {key: row for key, row in doomed.items() if row.identity.kind == "turn"}
     kept = _shown(rows, forks, turns)
     lost = turns.keys() - kept
     if lost:
         _detach_requests(rows, kept, lost)
-    attachments = attachments_of(rows, lost)
+    try:
+        attachments = attachments_of(rows, owner, lost)
+    except StoreError:  # A damaged turn may have held any of the owner's files.
+        attachments = set(rows.select(*owner, "attachment"))
     wiper.wipe(rows, doomed.keys() - kept)
     erase_unused(rows, owner, attachments, wiper)
     wiper.kept.update(key for key in kept if turns[key].identity.conversation_id in conversation_ids)
@@ -34,19 +40,28 @@ def erase_conversations(rows: Rows, owner: Owner, conversation_ids: Collection[s
 
 def erase_unused(rows: Rows, owner: Owner, attachment_ids: set[str], wiper: Wiper) -> None:
     """A file is stored once for its owner, so another of their turns may hold it too."""
-    if unused := {key for key, row in rows.live(attachment_ids).items() if row.identity.owner == owner}:
-        wiper.wipe(rows, unused - attachments_of(rows, rows.select(*owner, "turn")))
+    if not attachment_ids:
+        return
+    try:
+        # Only a turn that a fork kept can have sent the model a file whose own message is erased.
+        used = attachments_of(rows, owner, rows.orphans(*owner))
+        used |= attachments_of(rows, owner, rows.select(*owner, "turn"), [UserMessageEvent.type])
+    except StoreError as error:
+        wiper.pending.append(f"Attached files were kept, since a damaged turn may share them. {error}")
+    else:
+        wiper.wipe(rows, attachment_ids - used)
 
 
-def attachments_of(rows: Rows, turn_ids: Iterable[str]) -> set[str]:
-    """Those that came with these turns' messages, or that their logged requests refer to."""
-    found: set[str] = set()
-    for recorded in rows.intact_events(turn_ids, [UserMessageEvent.type, ModelRequestEvent.type]):
+def attachments_of(rows: Rows, owner: Owner, turn_ids: Iterable[str], types: Collection[str] = _NAME_FILES) -> set[str]:
+    """The owner's files that came with these turns' messages, or that their logged requests refer to."""
+    named: set[str] = set()
+    for recorded in rows.events_of(turn_ids, types):
         if isinstance(event := recorded.event, UserMessageEvent):
-            found.update(part.attachment_id for part in event.attachments)
+            named.update(part.attachment_id for part in event.attachments)
         elif isinstance(event, ModelRequestEvent):
-            found.update(attachments_in(event.patch))
-    return found
+            named.update(attachments_in(event.patch))
+    # A request also holds what users and models wrote, which can name any aggregate.
+    return {key for key, row in rows.live(named).items() if row.identity[:3] == ("attachment", *owner)}
 
 
 def _shown(rows: Rows, forks: Iterable[ForkPoint], turns: dict[str, AggregateRow]) -> set[str]:
@@ -59,13 +74,13 @@ def _shown(rows: Rows, forks: Iterable[ForkPoint], turns: dict[str, AggregateRow
         for key, turn in turns.items()
         if any(first <= turn.began <= last for first, last in ranges[turn.identity.conversation_id])
     ]
-    openings = rows.intact_events(within, [UserMessageEvent.type])
+    openings = rows.events_of(within, [UserMessageEvent.type])
     return set(within) - {item.originator_id for item in openings if cast(UserMessageEvent, item.event).detached}
 
 
 def _detach_requests(rows: Rows, kept: Collection[str], lost: Collection[str]) -> None:
     """A request that was logged as a patch on one of a lost turn, such as an edited one, is now logged whole."""
-    for recorded in rows.intact_events(kept, [ModelRequestEvent.type]):
+    for recorded in rows.events_of(kept, [ModelRequestEvent.type]):
         event = cast(ModelRequestEvent, recorded.event)
         # A chain that is already broken must not stand in the way of an erasure.
         if event.base and parse_reference(event.base)[0] in lost and (whole := follow_chain(rows, recorded.reference)):

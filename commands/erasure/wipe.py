@@ -36,6 +36,8 @@ class Wiper:
     """Turns of erased conversations that forks still show."""
     unfinished: set[str] = field(default_factory=set)
     erasure_ids: list[str] = field(default_factory=list)
+    pending: list[str] = field(default_factory=list)
+    """A sentence for each thing that had to be left."""
     appended: list[Recorded] = field(default_factory=list)
     """What the writer's listeners have yet to hear of."""
 

@@ -12,6 +12,7 @@ _REWRITES = (
     (r"(?<!day )after tomorrow", "day after tomorrow"),  # ignores this "after",
     (r"next (sec|min|hour|day)", r"in 1 \1"),  # and does not know "next hour".
 )
+_SMALL_HOURS = re.compile(r"night at (12|0?[0-5]|twelve|one|two|three|four|five)\b")
 
 
 def read_time(phrase: str, now: datetime, prefer: str = "future", time_of_day: time = time.min) -> datetime | None:
@@ -23,6 +24,8 @@ def read_time(phrase: str, now: datetime, prefer: str = "future", time_of_day: t
 
     units = re.findall(r"\b(sec|min|hour|day|week|month|year)", phrase)
     if len(units) > len(set(units)):  # dateparser would keep only the last of "90 days 1 day".
+        return None
+    if _SMALL_HOURS.search(phrase):  # "Friday night at 1" could be on Friday or on Saturday.
         return None
     for pattern, plainer in _REWRITES:
         phrase = re.sub(pattern, plainer, phrase)

@@ -65,8 +65,8 @@ class Rows(Protocol):
     def history(self, aggregate_id: str, *, after: int = 0, types: Collection[str] | None = None) -> Iterator[Recorded]:
         """An aggregate's events, read a page at a time."""
 
-    def intact_events(self, aggregate_ids: Iterable[str], types: Collection[str]) -> Iterator[Recorded]:
-        """These aggregates' events of these types, without damaged ones, which must not stop an erasure."""
+    def events_of(self, aggregate_ids: Iterable[str], types: Collection[str]) -> Iterator[Recorded]:
+        """Like `read_many`, but a few aggregates at a time."""
 
     def load_snapshot(self, aggregate_id: str) -> tuple[int, dict[str, Any]] | None: ...
 

@@ -43,7 +43,7 @@ class Claim:
         if self.stopping:
             raise asyncio.CancelledError
 
-    async def commit(self, command: Callable[[Turn, Conversation], T]) -> T:
+    async def commit_both(self, command: Callable[[Turn, Conversation], T]) -> T:
         """Run a command on the turn and its conversation as one commit, again if the conversation was stale."""
         return await self.change_conversation(
             lambda conversation: self.buffer.commit(lambda turn: command(turn, conversation), [conversation])

@@ -47,7 +47,8 @@ class Repository:
     async def execute(self, load: Callable[[], Awaitable[S]], command: Callable[[S], Awaitable[T]]) -> T:
         """Run a command, which saves what it changes, on freshly loaded state until its commit does not conflict.
 
-        This is the only retry of conflicts. A running turn's own events never come here: their conflict is the fence.
+        This is the only retry of conflicts. A conflict on a running turn itself is the fence: its buffer raises
+        `BufferClosedError`, which is not retried.
         """
         for attempt in range(_CONFLICT_TRIES):
             try:

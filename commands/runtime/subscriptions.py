@@ -170,12 +170,11 @@ class Subscriptions:
         """Watch the log for turns that other processes run, while any of them has a subscriber here."""
         position: int | None = None
         while True:
-            watching = any(not feed.local and not feed.ended for feed in self._feeds.values())
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._poll_seconds if watching else None):
+                async with asyncio.timeout(self._poll_seconds if self._watches_others else None):
                     await self._nudged.wait()
             self._nudged.clear()
-            if not any(not feed.local and not feed.ended for feed in self._feeds.values()):
+            if not self._watches_others:
                 position = None
                 self._unsure.clear()
                 continue
@@ -190,6 +189,10 @@ class Subscriptions:
         for feed in self._feeds.values():
             feed.wake()
 
+    @property
+    def _watches_others(self) -> bool:
+        return any(not feed.local and not feed.ended for feed in self._feeds.values())
+
     def _watch(self, operation_id: str) -> None:
         self._unsure.add(operation_id)
         self._nudged.set()
@@ -202,7 +205,7 @@ class Subscriptions:
         self._unsure -= unsure
         try:
             head, versions = (await self._store.head(), {}) if position is None else await self._store.changes(position)
-            lasts = [await self._store.last(name) for name in unsure]
+            lasts = await asyncio.gather(*map(self._store.last, unsure))
         except BaseException:
             self._unsure |= unsure
             raise

@@ -76,7 +76,7 @@ class TurnBuffer:
             self._stream(self._deltas.take())
             self._send()
 
-    def take(self, item: str | Event | None) -> None:
+    def add(self, item: str | Event | None) -> None:
         """Add what `AgentOutput` has read."""
         if not item:
             return

@@ -133,7 +133,7 @@ class TurnRunner:
             get_logger().info("turn_failed", code=error.code)
         else:
             get_logger().error("turn_failed", error=describe(error))
-            self.buffer.take(diagnostic("turn", error))
+            self.buffer.add(diagnostic("turn", error))
         return self.buffer.execute(lambda turn: turn.end_after(error))
 
     async def _park(self, wait: Wait) -> bool:
@@ -145,7 +145,7 @@ class TurnRunner:
             return parked
 
         self.leaving = True
-        self.leaving = await self._claim.commit(park)
+        self.leaving = await self._claim.commit_both(park)
         if self.buffer.turn.id in self._claim.conversation.cancels:
             self.stop("cancel")
         return self.leaving

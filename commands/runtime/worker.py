@@ -129,7 +129,7 @@ class Worker:
         turn.claim(self.id, int(self._config.lease_seconds * 1000))
 
     def _launch(self, turn: Turn, conversation: Conversation) -> None:
-        """TurnRunner a turn whose claim is durable."""
+        """Run a turn whose claim is durable."""
         feed = self._subscriptions.hold(turn.id)
         feed.local = True
         claim = Claim(

@@ -10,13 +10,7 @@ from turnlog.commands.agent.context import TurnContext
 from turnlog.commands.ports.search import SearchBackend, SearchBackends
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.errors import InvalidInputError, TurnlogError
-from turnlog.domain.strategy.errors import (
-    IncompatibleStepsError,
-    InvalidEditError,
-    InvalidStrategyError,
-    SearchNotFoundError,
-    quoted,
-)
+from turnlog.domain.strategy import errors
 from turnlog.domain.strategy.events import Link
 from turnlog.domain.strategy.graph import Step, same_records
 from turnlog.domain.strategy.operators import Colocation, Operator
@@ -87,13 +81,15 @@ class StrategyEditor:
         step = self.state.graph[step_id]
         if step.operator:
             if parameters or search_name not in (None, "", "__combine__"):
-                raise InvalidEditError(f"Step {step_id} combines two others. It has an operator, and no search.")
+                raise errors.InvalidEditError(f"Step {step_id} combines two others. It has an operator, and no search.")
             operator = operator or step.operator
             near = (step.colocation or Colocation()).model_copy(update=colocation) if operator == "COLOCATE" else None
             step = step.model_copy(update={"operator": operator, "colocation": near})
             self.backend.check(step)
         elif operator:
-            raise InvalidEditError(f"Step {step_id} is a {step.kind}, and only a step with two inputs has an operator.")
+            raise errors.InvalidEditError(
+                f"Step {step_id} is a {step.kind}, and only a step with two inputs has an operator."
+            )
         elif search_name or parameters is not None:
             same_search = search_name in (None, "", step.search_name)
             kept = step.parameters if same_search else {}
@@ -147,7 +143,7 @@ class StrategyEditor:
                 self.backend.check(step)
                 return step, None
             return await self._with_search(step), None
-        except (InvalidInputError, SearchNotFoundError) as error:
+        except (InvalidInputError, errors.SearchNotFoundError) as error:
             return step, error
 
     async def _reconcile(self, lost: Pushed) -> None:
@@ -165,7 +161,7 @@ class StrategyEditor:
 
     async def _with_search(self, step: Step) -> Step:
         if not step.search_name:
-            raise InvalidStrategyError(
+            raise errors.InvalidStrategyError(
                 "Give a search_name, which search_for_searches finds, or two inputs and an operator."
             )
         self.backend.check(step)
@@ -183,18 +179,22 @@ class StrategyEditor:
 
     def _check_inputs(self, step: Step, search: Search) -> None:
         if search.input_count > 1:
-            raise InvalidStrategyError(f"{search.name} combines two steps. Give two inputs and an operator instead.")
+            raise errors.InvalidStrategyError(
+                f"{search.name} combines two steps. Give two inputs and an operator instead."
+            )
         if step.primary and not search.input_count:
-            raise InvalidStrategyError(
+            raise errors.InvalidStrategyError(
                 f"{search.name} takes no input step.",
                 suggestedFix="Create it without an input, then combine the two steps with INTERSECT.",
             )
         if search.input_count and not step.primary:
-            raise InvalidStrategyError(
+            raise errors.InvalidStrategyError(
                 f"{search.name} transforms another step.",
                 suggestedFix="Give primary_input_step_id.",
                 availableRoots=self.state.graph.roots,
             )
         given = self.state.steps[step.primary].record_type if step.primary else None
         if given and search.input_types and not any(same_records(given, taken) for taken in search.input_types):
-            raise IncompatibleStepsError(f"{search.name} takes {' or '.join(search.input_types)}, not {quoted(given)}.")
+            raise errors.IncompatibleStepsError(
+                f"{search.name} takes {' or '.join(search.input_types)}, not {errors.quoted(given)}."
+            )

@@ -13,17 +13,16 @@ from pydantic import ValidationError
 
 from turnlog.commands.runtime.logger import get_logger
 from turnlog.commands.strategy.editor import StrategyEditor
-from turnlog.commands.strategy.repository import StrategyRepository
+from turnlog.commands.strategy.repository import OwnerScoped
 from turnlog.commands.strategy.strategies import check_numbers
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.errors import InvalidInputError, LimitError, NotFoundError
-from turnlog.domain.owner import Owner, check_name
+from turnlog.domain.owner import check_name
 from turnlog.domain.strategy.errors import IdListError, faults, quoted
 from turnlog.domain.strategy.events import ExperimentRecordedEvent
 from turnlog.domain.strategy.experiment import Experiment
 from turnlog.domain.strategy.id_list import read_ids, unique
 from turnlog.domain.text import nests_deeper_than, scrub
-from turnlog.projections.ports import ReadModels
 from turnlog.projections.strategies import queries
 from turnlog.projections.strategies.views import ExperimentView
 
@@ -33,11 +32,8 @@ Controls = Iterable[str] | str | bytes | os.PathLike[str]
 _DEEPEST = 16
 
 
-class Experiments:
+class Experiments(OwnerScoped):
     """One user's evaluations of strategies against control lists: `client.experiments`."""
-
-    def __init__(self, repository: StrategyRepository, read_models: ReadModels, owner: Owner) -> None:
-        self._repository, self._read_models, self._owner = repository, read_models, owner
 
     async def evaluate(
         self,
@@ -147,7 +143,7 @@ class Experiments:
             return experiment if result_ids is None else experiment.scored(_ids(result_ids, "the result ids"))
 
         recorded = self._recorded(await asyncio.to_thread(make), None)
-        await self._repository.save(recorded)
+        await self._repository.aggregates.save(recorded)
         return await self.get(recorded.id)
 
     async def get(self, experiment_id: str) -> ExperimentView:
@@ -163,9 +159,7 @@ class Experiments:
             NotFoundError: There is no such experiment.
         """
         check_name("experiment_id", experiment_id)
-        found = await self._read_models.query(
-            "strategies", lambda sql: queries.experiments(sql, self._owner, experiment_id=experiment_id)
-        )
+        found = await self._query(queries.experiments, experiment_id=experiment_id)
         if not found:
             raise NotFoundError(f"No experiment {quoted(experiment_id)}.")
         return found[0]
@@ -184,9 +178,7 @@ class Experiments:
             InvalidInputError: `limit` or `before` is not a whole number of at least 0.
         """
         check_numbers(limit=limit, before=before)
-        return await self._read_models.query(
-            "strategies", lambda sql: queries.experiments(sql, self._owner, limit=limit, before=before)
-        )
+        return await self._query(queries.experiments, limit=limit, before=before)
 
     def _recorded(self, experiment: Experiment, conversation_id: str | None) -> Aggregate:
         if folds := experiment.cross_validation:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from turnlog.commands.agent.hooks import Hooks, Moment
+from turnlog.commands.agent.hooks import BranchPoint, Hooks
 from turnlog.commands.agent.models import Setup
 from turnlog.commands.strategy.extraction import Extraction
 from turnlog.commands.strategy.mentions import Mentions
@@ -28,14 +28,14 @@ class StrategyFeature:
         hooks.on_rewind.append(self._restore)
         hooks.derived_ids[Strategy.kind] = strategy_id_of
 
-    async def _copy(self, moment: Moment, fork: Conversation) -> Sequence[Aggregate]:
-        parent = await self._strategies.as_of(moment)
+    async def _copy(self, origin: BranchPoint, fork: Conversation) -> Sequence[Aggregate]:
+        parent = await self._strategies.as_of(origin)
         return [parent.fork(fork.id, fork.owner, fork.stream_id)] if parent else []
 
-    async def _restore(self, moment: Moment, conversation: Conversation) -> Sequence[Aggregate]:
+    async def _restore(self, origin: BranchPoint, conversation: Conversation) -> Sequence[Aggregate]:
         strategy = await self._strategies.load(conversation.id)
         if strategy is None:
             return []
-        earlier = await self._strategies.as_of(moment)
+        earlier = await self._strategies.as_of(origin)
         strategy.restore(earlier.state if earlier else None)
         return [strategy]

@@ -3,17 +3,16 @@
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from turnlog.commands.agent.context import TurnContext
-from turnlog.commands.agent.hooks import Moment
+from turnlog.commands.agent.hooks import BranchPoint
 from turnlog.commands.ports.admin import Rows
 from turnlog.commands.ports.search import SearchBackends
 from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.conversations import Conversations
 from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.strategy.editor import StrategyEditor
-from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import NotFoundError, TurnlogError
 from turnlog.domain.events.conversation import ConversationRenamedEvent
@@ -21,6 +20,7 @@ from turnlog.domain.owner import Owner, check_name
 from turnlog.domain.strategy.errors import StrategyNotFoundError, quoted
 from turnlog.domain.strategy.state import StrategyState, site_or_none
 from turnlog.domain.strategy.strategy import Strategy, strategy_id_of
+from turnlog.projections.ports import ReadModels
 
 T = TypeVar("T")
 
@@ -28,21 +28,21 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class StrategyRepository:
     store: EventStore
-    repository: Repository
+    aggregates: Repository
     conversations: Conversations
     backends: SearchBackends
     most_steps: int
 
     async def load(self, conversation_id: str, version: int | None = None) -> Strategy | None:
-        return await self.repository.load(Strategy, strategy_id_of(conversation_id), version)
+        return await self.aggregates.load(Strategy, strategy_id_of(conversation_id), version)
 
     async def find(self, owner: Owner, stream_id: str) -> Strategy | None:
         conversation_id = await self.store.find(Conversation.kind, owner, stream_id)
         return await self.load(conversation_id) if conversation_id else None
 
-    async def as_of(self, moment: Moment) -> Strategy | None:
+    async def as_of(self, origin: BranchPoint) -> Strategy | None:
         """None if the conversation had none yet."""
-        conversation_id, position = moment
+        conversation_id, position = origin
         latest = await self.load(conversation_id)
         if latest is None or position is None:
             return latest and await self.load(conversation_id, 1)
@@ -62,16 +62,13 @@ class StrategyRepository:
             state = state.after(renamed.event)
         return state
 
-    async def moment_of(self, owner: Owner, operation_id: str, version: int | None) -> tuple[str, int]:
+    async def event_position(self, owner: Owner, operation_id: str, version: int | None) -> tuple[str, int]:
         """The conversation that ran a turn, and the position of one of the turn's events, by default the last."""
         identity, last = await self.store.identity(operation_id), await self.store.last(operation_id)
         if not identity or not last or identity.kind != "turn" or identity.owner != owner:
             raise NotFoundError(f"No turn {quoted(operation_id)}.")
         version = last.originator_version if version is None else min(max(version, 1), last.originator_version)
         return identity.conversation_id or "", await self.store.position(operation_id, version) or 0
-
-    async def save(self, *aggregates: Aggregate) -> None:
-        await self.repository.save(*aggregates)
 
     async def editor(self, context: TurnContext) -> StrategyEditor:
         """The strategy of a turn's conversation, from the log alone. It is opened if there is none yet."""
@@ -121,12 +118,22 @@ class StrategyRepository:
                 result = await command(editor)
             except TurnlogError:
                 if editor.has_built:
-                    await self.repository.save(editor.strategy)
+                    await self.aggregates.save(editor.strategy)
                 raise
-            await self.repository.save(editor.strategy, *editor.companions)
+            await self.aggregates.save(editor.strategy, *editor.companions)
             return result
 
-        return await self.repository.execute(lambda: self.read(owner, stream_id), run)
+        return await self.aggregates.execute(lambda: self.read(owner, stream_id), run)
+
+
+class OwnerScoped:
+    """The base of the classes that work on one owner's strategies outside a turn."""
+
+    def __init__(self, repository: StrategyRepository, read_models: ReadModels, owner: Owner) -> None:
+        self._repository, self._read_models, self._owner = repository, read_models, owner
+
+    async def _query(self, query: Callable[..., T], *arguments: Any, **filters: Any) -> T:
+        return await self._read_models.query("strategies", lambda sql: query(sql, self._owner, *arguments, **filters))
 
 
 def _outside_a_turn(owner: Owner, stream_id: str, conversation_id: str) -> TurnContext:

@@ -6,28 +6,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from turnlog.commands.strategy.editor import StrategyEditor
-from turnlog.commands.strategy.repository import StrategyRepository
+from turnlog.commands.strategy.repository import OwnerScoped
 from turnlog.commands.strategy.strategies import start_conversation
 from turnlog.domain.errors import InvalidInputError, TurnlogError
-from turnlog.domain.owner import Owner
 from turnlog.domain.strategy.errors import StrategyNotFoundError
 from turnlog.domain.strategy.plans import read_graph
 from turnlog.domain.strategy.state import LOCAL_SITE, site_or_none
 from turnlog.domain.strategy.views import plan_view
-from turnlog.projections.ports import ReadModels
 from turnlog.projections.strategies import queries
 
 
-class SiteSync:
-    def __init__(self, repository: StrategyRepository, read_models: ReadModels, owner: Owner) -> None:
-        self._repository, self._read_models, self._owner = repository, read_models, owner
-
+class SiteSync(OwnerScoped):
     async def adopt(self, site_id: str | None, remote_id: int) -> str:
         """Import a site's strategy, unless that was already done, and return the id of our copy."""
         site = site_or_none(site_id) or LOCAL_SITE
-        known = await self._read_models.query(
-            "strategies", lambda sql: queries.strategies(sql, self._owner, site_id=site, wdk_strategy_id=remote_id)
-        )
+        known = await self._query(queries.strategies, site_id=site, wdk_strategy_id=remote_id)
         if known:
             return known[0].id
         conversation, editor = start_conversation(self._repository, self._owner, site_id)
@@ -36,7 +29,7 @@ class SiteSync:
         editor.strategy.record_link(remote.link)
         conversation.rename(editor.state.name)
         editor.strategy.mark(title=conversation.title, is_saved=remote.is_saved)
-        await self._repository.save(conversation, editor.strategy)
+        await self._repository.aggregates.save(conversation, editor.strategy)
         return conversation.stream_id
 
     async def adopt_all(self, site_id: str | None) -> None:

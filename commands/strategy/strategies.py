@@ -8,14 +8,13 @@ from typing import Any
 
 from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.strategy.editor import StrategyEditor
-from turnlog.commands.strategy.repository import StrategyRepository
+from turnlog.commands.strategy.repository import OwnerScoped, StrategyRepository
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.owner import Owner, check_name
 from turnlog.domain.strategy.errors import StrategyNotFoundError, quoted
 from turnlog.domain.strategy.plans import read_graph
 from turnlog.domain.strategy.state import LOCAL_SITE, site_or_none
-from turnlog.projections.ports import ReadModels
 from turnlog.projections.strategies import queries
 from turnlog.projections.strategies.views import StrategyView
 
@@ -37,15 +36,12 @@ def start_conversation(
     return conversation, repository.new_editor(conversation)
 
 
-class Strategies:
+class Strategies(OwnerScoped):
     """One user's search strategies: `client.strategies`.
 
     Each conversation has one, whose id is the conversation's stream id. An edit made here is an event, which the model
     can undo like one of its own.
     """
-
-    def __init__(self, repository: StrategyRepository, read_models: ReadModels, owner: Owner) -> None:
-        self._repository, self._read_models, self._owner = repository, read_models, owner
 
     async def get(self, strategy_id: str, *, as_of: str | None = None, version: int | None = None) -> StrategyView:
         """Read a strategy, as it is now or as it was.
@@ -66,15 +62,11 @@ class Strategies:
         if as_of is None and version is not None:
             raise InvalidInputError("A version is that of a turn's event, so it needs the turn's operation id.")
         if as_of is None:
-            view = await self._read_models.query(
-                "strategies", lambda sql: queries.strategy(sql, owner, conversation_id)
-            )
+            view = await self._query(queries.strategy, conversation_id)
         else:
             check_numbers(version=version)
-            moment = await self._repository.moment_of(owner, check_name("as_of", as_of), version)
-            view = await self._read_models.query(
-                "strategies", lambda sql: queries.strategy_as_of(sql, owner, conversation_id, *moment)
-            )
+            moment = await self._repository.event_position(owner, check_name("as_of", as_of), version)
+            view = await self._query(queries.strategy_as_of, conversation_id, *moment)
         if view is None:
             raise StrategyNotFoundError(f"No strategy {quoted(strategy_id)}.")
         return view
@@ -105,17 +97,13 @@ class Strategies:
         """
         check_numbers(limit=limit, before=before)
         site = (site_or_none(site_id) or LOCAL_SITE) if site_id else None
-        return await self._read_models.query(
-            "strategies",
-            lambda sql: queries.strategies(
-                sql,
-                self._owner,
-                site_id=site,
-                dismissed=dismissed,
-                fewest_steps=int(has_steps),
-                limit=limit,
-                before=before,
-            ),
+        return await self._query(
+            queries.strategies,
+            site_id=site,
+            dismissed=dismissed,
+            fewest_steps=int(has_steps),
+            limit=limit,
+            before=before,
         )
 
     async def create(
@@ -142,7 +130,7 @@ class Strategies:
         if editor.state.heading.name:
             conversation.rename(editor.state.heading.name)
             editor.strategy.mark(title=conversation.title)
-        await self._repository.save(conversation, editor.strategy)
+        await self._repository.aggregates.save(conversation, editor.strategy)
         return await self.get(conversation.stream_id)
 
     async def update(

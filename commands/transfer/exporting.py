@@ -56,7 +56,7 @@ def _parts(rows: Rows, subject: str, background_kinds: Collection[str]) -> Itera
         yield parts, until
         # A job that a turn left ends after the turn. Without its end, the importing store would run it again.
         yield [key for key, row in parts.items() if row.identity.kind in background_kinds], None
-        yield rows.live(attachments_of(rows, turns)), None
+        yield attachments_of(rows, identity.owner, turns), None
         wanted += _sources(rows, conversation_id, turns)
 
 
@@ -66,7 +66,7 @@ def _sources(rows: Rows, conversation_id: str, turns: list[str]) -> list[tuple[s
     if isinstance(opening, ConversationOpenedEvent):
         return [(it.conversation_id, _end_of(rows, it.last)) for it in (opening.fork.shared if opening.fork else ())]
     # The conversation is erased, so only its turns' requests say what they need.
-    requests = (cast(ModelRequestEvent, item.event) for item in rows.intact_events(turns, [ModelRequestEvent.type]))
+    requests = (cast(ModelRequestEvent, item.event) for item in rows.events_of(turns, [ModelRequestEvent.type]))
     others = rows.live({parse_reference(request.base)[0] for request in requests if request.base} - set(turns))
     return [(str(row.identity.conversation_id), _end_of(rows, key)) for key, row in others.items()]
 

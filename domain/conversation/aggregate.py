@@ -3,15 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Any, Literal, Self
 
+from turnlog.domain import errors
 from turnlog.domain.aggregate import Aggregate
-from turnlog.domain.errors import (
-    ConflictError,
-    ConversationBusyError,
-    ForbiddenError,
-    InvalidInputError,
-    LimitError,
-    NotFoundError,
-)
 from turnlog.domain.events import conversation as events
 from turnlog.domain.events.base import Event, parse_reference, reference
 from turnlog.domain.events.erasure import TombstoneEvent
@@ -73,9 +66,11 @@ class Conversation(Aggregate):
 
     def enqueue(self, operation_id: str, on_busy: OnBusy = "enqueue", *, detached: bool = False) -> None:
         if self.queue and on_busy == "reject":
-            raise ConversationBusyError(f"Turn {self.queue[0]} of this conversation is not over. Wait, or cancel it.")
+            raise errors.ConversationBusyError(
+                f"Turn {self.queue[0]} of this conversation is not over. Wait, or cancel it."
+            )
         if len(self.queue) >= MOST_QUEUED:
-            raise LimitError(f"A conversation holds at most {MOST_QUEUED} unfinished turns.")
+            raise errors.LimitError(f"A conversation holds at most {MOST_QUEUED} unfinished turns.")
         for call_id in self.undecided:
             self._answer(call_id, False, SYSTEM, _MOVED_ON)
         if on_busy == "interrupt":
@@ -100,7 +95,7 @@ class Conversation(Aggregate):
         context_limit: int | None = None,
     ) -> None:
         if operation_id not in self.queue:
-            raise ConflictError(f"Turn {operation_id} is not an unfinished turn of this conversation.")
+            raise errors.ConflictError(f"Turn {operation_id} is not an unfinished turn of this conversation.")
         successor = self.queue[1] if self.queue[0] == operation_id and len(self.queue) > 1 else None
         self.emit(
             events.TurnFinishedEvent(
@@ -138,9 +133,9 @@ class Conversation(Aggregate):
             return False
         approval = self.approvals.get(call_id)
         if approval is None:
-            raise NotFoundError(f"No call {call_id} of turn {operation_id} waits for approval.")
+            raise errors.NotFoundError(f"No call {call_id} of turn {operation_id} waits for approval.")
         if approval.approver == "operator" and not operator:
-            raise ForbiddenError(f"Only an operator can decide the call {call_id}.")
+            raise errors.ForbiddenError(f"Only an operator can decide the call {call_id}.")
         self.expire(now)
         if call_id in self.answers or operation_id in self.cancels:
             return False
@@ -163,12 +158,14 @@ class Conversation(Aggregate):
     def rename(self, title: str) -> None:
         title = title.strip()
         if not 0 < len(title) <= LONGEST_TITLE:
-            raise InvalidInputError(f"A title has 1 to {LONGEST_TITLE} characters, and this one has {len(title)}.")
+            raise errors.InvalidInputError(
+                f"A title has 1 to {LONGEST_TITLE} characters, and this one has {len(title)}."
+            )
         self.emit(events.ConversationRenamedEvent(title=title))
 
     def compact(self, summary: str, through: str | None) -> None:
         if through is not None and through not in self.entries:
-            raise ConflictError("The history changed while it was being summarised.")
+            raise errors.ConflictError("The history changed while it was being summarised.")
         self.emit(events.ContextCompactedEvent(summary=summary, through=through))
 
     def remember(self, role: Literal["user", "assistant"], content: str) -> None:
@@ -293,7 +290,7 @@ class Conversation(Aggregate):
             "answers": [answer.model_dump() for answer in self.answers.values()],
         }
 
-    def load_snapshot(self, state: dict[str, Any]) -> None:
+    def restore_snapshot(self, state: dict[str, Any]) -> None:
         for name in _PLAIN_STATE.split():
             setattr(self, name, state[name])
         self.owner = Owner(*state["owner"])

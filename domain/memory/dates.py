@@ -25,7 +25,7 @@ _LENGTH = rf"(?:\d{{1,4}}(?:\.\d)?|an?|{_NUMBER}|next|last) (?:sec(?:ond)?|min(?
 SPAN = rf"\b{_LENGTH}(?:,? (?:and )?{_LENGTH}){{0,5}}(?: and a half)?"
 CLOCK = (
     rf"\b(?:\d\d?(?:[:.]\d\d){{0,2}} ?[ap]\.?m|\d\d?(?::\d\d){{1,2}}|noon|midnight"
-    rf"|(?<=\bat )(?:\d\d?(?:\.\d\d)?|{_NUMBER}|half past|quarter (?:past|to))(?! of\b))\b"
+    rf"|(?<=\bat )(?:(?:[01]?\d|2[0-4])(?:\.\d\d)?|{_NUMBER}|half past|quarter (?:past|to))(?! of\b))\b"
     r"(?: ?(?:utc|gmt)[+-][\d:]+| (?:utc|gmt|[ecmp][sd]?t|[ce]es?t|bst|ist|jst|ae[sd]t)\b| [+-]\d\d:?\d\d)?"
 )
 _WEEKDAY = r"(?:mon|tues|wednes|thurs|fri|satur|sun)day\b"

@@ -77,7 +77,7 @@ def read_ids(content: str | bytes, source: str) -> IdList:
     try:
         if isinstance(content, bytes) and content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise IdListError("it is a workbook or an archive. Save it as CSV or plain text.")
-        return _read(content if isinstance(content, str) else decode(content))
+        return _read(content if isinstance(content, str) else decode(content, strict=False))
     except UnicodeError as error:
         raise IdListError(f"Can't read the ids in {source}: {error}. Save it as CSV in UTF-8.") from None
     except (IdListError, csv.Error) as error:

@@ -258,7 +258,7 @@ class Strategy(Aggregate):
             "undos": [change.model_dump(mode="json", exclude_defaults=True) for change in self.undos],
         }
 
-    def load_snapshot(self, state: dict[str, Any]) -> None:
+    def restore_snapshot(self, state: dict[str, Any]) -> None:
         self.state, self.serial = StrategyState.model_validate(state["state"]), state["serial"]
         self.undos = [Change.model_validate(change) for change in state["undos"]]
 

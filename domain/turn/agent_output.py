@@ -12,14 +12,7 @@ from turnlog.domain.text import nests_deeper_than, scrub
 from turnlog.domain.turn.rules import Source, may_emit
 from turnlog.domain.turn.steps import End
 
-FRAME = frozenset(
-    {
-        public.UserMessageEvent.type,
-        public.ModelSelectedEvent.type,
-        public.MessageStartEvent.type,
-        public.MessageEndEvent.type,
-    }
-)
+_FRAME = frozenset({"user_message", "model_selected", "message_start", "message_end"})
 """turnlog opens and closes every turn itself, so it drops these."""
 _DEEPEST = 160
 
@@ -62,7 +55,7 @@ class AgentOutput:
         known = EVENT_CLASSES.get(name := getattr(item, "type", type(item).__name__))
         if known and isinstance(item, known) and may_emit(self._source, known):
             return _as_stored(item, known)
-        return None if name in FRAME else as_extension(item)
+        return None if name in _FRAME else as_extension(item)
 
     def flush(self) -> str:
         """The text that the filters still hold."""

@@ -111,10 +111,9 @@ class Turn(TurnState):
     def stream(self, delta: Event) -> None:
         self._record(delta)
 
-    def accept(self, *events: Event) -> None:
-        """Take events that `AgentOutput` let through. One that breaks a rule is kept as an extension."""
-        for event in events:
-            self._record(as_extension(event) if broken_rule(self, event) else event)
+    def accept(self, event: Event) -> None:
+        """Take an event that `AgentOutput` let through. One that breaks a rule is kept as an extension."""
+        self._record(as_extension(event) if broken_rule(self, event) else event)
 
     def bill_agent(self, usage: public.UsageEvent) -> None:
         """Take the usage that an agent of the user's own reports, and fill in what it left out."""

@@ -26,7 +26,10 @@ MAY_EMIT: Mapping[type[Event], tuple[Source, ...]] = {
     public.ExtensionEvent: _ANYONE,
     private.DiagnosticEvent: _ANYONE,
 }
-"""Who may emit what. Only `Turn`'s commands emit the core's other events. Anyone may emit a feature's public ones."""
+"""Who may emit what. Only `Turn`'s commands emit the core's other events. Anyone may emit a feature's public ones.
+
+Hooks are turnlog's own code, so the events that they add pass only `broken_rule`.
+"""
 
 _OF_OTHER_AGGREGATES = frozenset({*conversation.EVENTS, *attachment.EVENTS, *erasure.EVENTS})
 _CORE = _OF_OTHER_AGGREGATES | {*public.EVENTS, *private.EVENTS}

@@ -8,6 +8,7 @@ import pytest
 
 from turnlog import ConfigurationError, InvalidInputError, Refused, streaming
 from turnlog import events as typed
+from turnlog.domain.events.turn import ApprovalDecidedEvent, ApprovalRequestedEvent, MessageEndEvent, ToolCallStartEvent
 from turnlog.streaming import TimestampedEvent, stream_chat
 
 START = typed.ToolCallStartEvent(tool_call_id="c1", tool_name="search", arguments={"q": "kinase"})
@@ -123,3 +124,35 @@ async def test_a_wrong_call_names_its_cause():
         await anext(stream_chat(Agent(), "  "))
     *_, error, _ = [event async for event in stream_chat(SimpleNamespace(run=not_a_generator), "Hello")]
     assert "async generator" in error["data"]["error"]
+
+
+async def frames_of(*items):
+    class Given:
+        async def run(self, ctx):
+            for item in items:
+                yield item
+
+    return [(frame["type"], frame["data"]) async for frame in stream_chat(Given(), "Hi")]
+
+
+async def test_an_emoji_that_is_cut_between_deltas_is_whole_in_the_answer():
+    frames = await frames_of("hi \ud83d", "\ude00 x")
+    assert [data["delta"] for name, data in frames if name == "assistant_delta"] == ["hi \ud83d", "\ude00 x"]
+    assert dict(frames)["assistant_message"]["content"] == "hi 😀 x"
+
+
+async def test_an_agents_approvals_are_held_to_the_turns_rules():
+    asked, start = ApprovalRequestedEvent(tool_call_id="a"), ToolCallStartEvent(tool_call_id="a", tool_name="pay")
+    frames = await frames_of(ApprovalDecidedEvent(tool_call_id="ghost", approved=True), asked, start)
+    assert [name for name, _ in frames] == [
+        "extension",
+        "approval_requested",
+        "extension",
+        "assistant_message",
+        "message_end",
+    ]
+
+
+async def test_an_agents_own_stop_reason_is_kept():
+    frames = await frames_of(MessageEndEvent(status="failed", stop_reason="budget"))
+    assert (frames[-1][1]["status"], frames[-1][1]["stopReason"]) == ("failed", "budget")

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from turnlog.domain.decoding import decode
+from turnlog.domain.strategy.id_list import read_ids
 
 # The library's own first choice is wrong for most of these in some encoding.
 SHORT = ["Hi", "?", "½ cup", "→ x", "café", "Grüße\n", "5 µm, 3 €", "\x1b[0m", "# coding: cp1252\nx = 'é'"]
@@ -37,3 +38,16 @@ def test_one_accent_far_into_a_long_file_decides_its_encoding():
 def test_bytes_that_fit_no_encoding_are_refused():
     with pytest.raises(UnicodeError):
         decode(gzip.compress(random.Random(0).randbytes(2_000), mtime=0))
+
+
+def test_other_bytes_are_never_taken_for_utf_16():
+    assert decode("Déjà".encode("cp1252")) == "Déjà"
+    with pytest.raises(UnicodeError):
+        decode("Ça reçu".encode("mac_roman") + b"!")
+
+
+@pytest.mark.parametrize(("note", "encoding"), [("reçu", "mac_roman"), ("キナーゼ", "shift_jis"), ("киназа", "cp1251")])
+@pytest.mark.parametrize("padding", ["", " "])
+def test_ids_are_read_whatever_encoding_the_other_columns_have(note, encoding, padding):
+    table = f"gene_id,note\nBRAF,{note}{padding}\nPTEN,x\n"
+    assert read_ids(table.encode(encoding), "list.csv").ids == ["BRAF", "PTEN"]

@@ -9,14 +9,14 @@ from turnlog.adapters.http import sse
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.gateway import Gateway
-from turnlog.adapters.http.routes.front_ends import Choices, Decision, Run, answer, checked, decide, frames
+from turnlog.adapters.http.routes.front_ends import ApprovalAnswer, Choices, Run, answer, checked, decide, frames
 from turnlog.adapters.http.wire import Wire, attachment_from
 from turnlog.commands.attachments import Attachment
-from turnlog.commands.find_answer import Answer
 from turnlog.domain.errors import InvalidInputError, MissingExtraError
 from turnlog.domain.events.turn import ExtensionEvent
 from turnlog.domain.owner import check_name
 from turnlog.domain.strategy.views import snapshot_view
+from turnlog.domain.turn.aggregate import Turn
 
 try:
     from ag_ui import core as ui
@@ -64,12 +64,12 @@ async def _run(gateway: Gateway, caller: Caller, body: ui.RunAgentInput) -> tupl
         raise InvalidInputError("A run needs a user message, or `resume`, or an unfinished answer to go on with.")
     text, files = _content(message)
     if earlier and earlier.opening.text == text and _rejoins(earlier, body.run_id, answered):
-        return Run(earlier.operation_id), kept
+        return Run(earlier.id), kept
     choices.metadata = {**(choices.metadata or {}), "runId": body.run_id}
     return await answer(gateway, caller, choices.submission(body.thread_id, message.id, text, files), earlier), kept
 
 
-def _rejoins(earlier: Answer, run_id: str, shows_answer: bool) -> bool:
+def _rejoins(earlier: Turn, run_id: str, shows_answer: bool) -> bool:
     """Whether to replay the earlier answer instead of regenerating it.
 
     AG-UI has no regenerate flag: a client regenerates by dropping the finished answer and starting a new run.
@@ -78,11 +78,11 @@ def _rejoins(earlier: Answer, run_id: str, shows_answer: bool) -> bool:
     return repeated or earlier.status is None or (shows_answer and earlier.status == "completed")
 
 
-def _decision(index: int, entry: ui.ResumeEntry) -> Decision:
+def _decision(index: int, entry: ui.ResumeEntry) -> ApprovalAnswer:
     if entry.status == "cancelled":
-        return Decision(entry.interrupt_id, False)
+        return ApprovalAnswer(entry.interrupt_id, False)
     verdict = checked(_Verdict, entry.payload, "resume", index, "payload")
-    return Decision(entry.interrupt_id, verdict.approved, verdict.reason)
+    return ApprovalAnswer(entry.interrupt_id, verdict.approved, verdict.reason)
 
 
 def _content(message: ui.UserMessage) -> tuple[str, list[Attachment]]:

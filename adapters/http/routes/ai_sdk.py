@@ -10,7 +10,7 @@ from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.ai_sdk_chunks import AiSdkEncoder
-from turnlog.adapters.http.routes.front_ends import Choices, Decision, Run, answer, checked, decide, frames
+from turnlog.adapters.http.routes.front_ends import ApprovalAnswer, Choices, Run, answer, checked, decide, frames
 from turnlog.adapters.http.wire import Wire, attachment_from
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 
@@ -97,14 +97,14 @@ async def _run(gateway: Gateway, caller: Caller, body: AiSdkRequest) -> Run:
         again = regenerate or body.message_id == last.id
         earlier = await gateway.use_cases.answers.find(caller.owner, body.id, last.id, expected=again)
         if earlier and not again:
-            return Run(earlier.operation_id)
+            return Run(earlier.id)
         text = "\n\n".join(part.text for part in last.parts if part.type == "text")
         files = [attachment_from(part.url, part.filename) for part in last.parts if part.type == "file"]
         return await answer(gateway, caller, body.submission(body.id, last.id, text, files), earlier)
     if regenerate:
         return await _regenerate(gateway, caller, body)
     decisions = [
-        Decision(part.approval.id, part.approval.approved, part.approval.reason)
+        ApprovalAnswer(part.approval.id, part.approval.approved, part.approval.reason)
         for part in (last.parts if last else ())
         if part.state == "approval-responded" and part.approval and part.approval.approved is not None
     ]

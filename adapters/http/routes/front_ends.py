@@ -19,7 +19,7 @@ from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.chat import MentionBody
 from turnlog.adapters.http.wire import TurnChoices
 from turnlog.commands.attachments import Attachment
-from turnlog.commands.find_answer import Answer, keyed
+from turnlog.commands.find_answer import keyed
 from turnlog.commands.follow_turn import TurnReader
 from turnlog.commands.send_message import Submission
 from turnlog.domain.errors import InvalidInputError, NotFoundError
@@ -28,6 +28,7 @@ from turnlog.domain.events.internal import ModelResponseEvent
 from turnlog.domain.events.turn import ApprovalRequestedEvent, TurnWaitingEvent, UserMessageEvent
 from turnlog.domain.options import OnBusy
 from turnlog.domain.owner import Owner
+from turnlog.domain.turn.aggregate import Turn
 
 M = TypeVar("M", bound=BaseModel)
 T = TypeVar("T")
@@ -44,7 +45,7 @@ class Run:
     """The client has the turn up to this version."""
 
 
-class Decision(NamedTuple):
+class ApprovalAnswer(NamedTuple):
     approval_id: str
     approved: bool
     reason: str | None = None
@@ -95,13 +96,13 @@ def checked(model: type[M], value: Any, *path: str | int) -> M:
         raise RequestValidationError(faults) from None
 
 
-async def answer(gateway: Gateway, caller: Caller, submission: Submission, earlier: Answer | None) -> Run:
+async def answer(gateway: Gateway, caller: Caller, submission: Submission, earlier: Turn | None) -> Run:
     """Start a turn for a new message, or in the place of the `earlier` answer and all that followed it."""
-    started = await gateway.submit(caller, keyed(submission, earlier), earlier.operation_id if earlier else None)
+    started = await gateway.submit(caller, keyed(submission, earlier), earlier.id if earlier else None)
     return Run(started.operation_id)
 
 
-async def decide(use_cases: UseCases, owner: Owner, stream_id: str, decisions: Sequence[Decision]) -> Run:
+async def decide(use_cases: UseCases, owner: Owner, stream_id: str, decisions: Sequence[ApprovalAnswer]) -> Run:
     """Record the decisions, and return the run that continues the turn.
 
     A decision that comes too late changes nothing, and the run shows what happened instead.

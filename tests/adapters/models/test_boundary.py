@@ -52,7 +52,7 @@ def test_marking_does_nothing_while_suspended_or_unbound():
     with bind_observer(observer), suspend_request_boundary():
         mark_request_boundary(BODY)
     mark_request_boundary(BODY)
-    assert observer.handoff() == RequestSent("unknown")
+    assert observer.request_sent() == RequestSent("unknown")
 
 
 @pytest.mark.parametrize("client", [MagicMock(), MagicMock(spec=openai.AsyncOpenAI), SimpleNamespace(), None])
@@ -81,7 +81,7 @@ def test_the_observer_survives_copies_and_sees_extra_body(provider):
         copy = install_openai_request_observer(install_openai_request_observer(client)).with_options(timeout=30)
         override = {"messages": [{"role": "user", "content": "Other"}]}
         list(copy.chat.completions.create(**BODY, stream=True, extra_body=override))
-    assert observer.handoff() == RequestSent("mismatched", provider.requests[0].body)
+    assert observer.request_sent() == RequestSent("mismatched", provider.requests[0].body)
 
 
 async def test_a_users_middleware_that_rewrites_the_prompt_is_a_mismatch(provider):

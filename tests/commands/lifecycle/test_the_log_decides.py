@@ -7,7 +7,8 @@ import pytest
 
 from tests.support.inside import parts, sql_store
 from tests.support.turns import assert_sound, said, scripted
-from turnlog import Attachment, NotFoundError
+from turnlog import Attachment, NotFoundError, StoreError
+from turnlog.testing import ScriptedModel, ToolCall
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 
@@ -92,11 +93,65 @@ async def test_erasure_does_not_depend_on_how_json_is_spelt(make_app):
     assert [message.text for message in await ada.messages(fork)] == ["One", "Seen."]
 
 
-async def test_a_damaged_event_does_not_stop_an_erasure(make_app):
+def damage(app, aggregate_id):
+    with sql_store(app).writing() as sql:
+        topics = "'conversation_opened', 'user_message', 'internal:model_request'"
+        sql.execute(
+            f"UPDATE {{events}} SET state = ? WHERE originator_id = ? AND topic IN ({topics})", [b"[1,1,", aggregate_id]
+        )
+
+
+async def test_a_damaged_turn_is_erased_with_its_file_and_no_other(make_app):
+    app = await make_app(model=scripted(["Seen."]))
+    ada = app.as_user("t", "ada")
+    await ada.ask("Keep", "other", attachments=[Attachment(PNG + b"other")])
+    damage(app, (await ada.ask("Hi", "main", attachments=[Attachment(PNG)])).operation_id)
+    receipt = await ada.delete("main")
+    assert (receipt.turns, receipt.attachments, receipt.pending) == (1, 1, ())
+    await assert_sound(app)
+
+
+async def test_a_file_that_a_damaged_turn_may_share_is_kept_and_reported(make_app):
+    app = await make_app(model=scripted(["Seen."]))
+    ada = app.as_user("t", "ada")
+    await ada.ask("Hi", "main", attachments=[Attachment(PNG)])
+    damage(app, other := (await ada.ask("Too", "other", attachments=[Attachment(PNG)])).operation_id)
+    receipt = await ada.delete("main")
+    assert (receipt.turns, receipt.attachments) == (1, 0)
+    assert any("files were kept" in line and other in line for line in receipt.pending)
+
+
+async def test_turns_that_a_damaged_fork_may_share_are_not_erased(make_app):
     app = await make_app()
     ada = app.as_user("t", "ada")
-    await ada.ask("Hi", "main")
-    with sql_store(app).writing() as sql:
-        sql.execute("UPDATE {events} SET state = ? WHERE topic = 'internal:model_request'", [b"[1,1,"])
-    assert (await ada.delete("main")).turns == 1
-    await assert_sound(app)
+    turn = await ada.ask("Hi", "main")
+    fork = await ada.fork(turn.operation_id)
+    damage(app, (await ada.conversation(fork)).conversation_id)
+    with pytest.raises(StoreError, match="is damaged"):
+        await ada.delete("main")
+    assert (await ada.wait(turn.operation_id)).status == "completed"
+    assert [(await ada.delete(stream_id)).turns for stream_id in (fork, "main")] == [0, 1]
+
+
+async def test_an_id_in_a_tools_arguments_is_not_taken_for_an_attachment(make_app):
+    def fetch(attachment_id: str) -> str:
+        return "Fetched."
+
+    named = []
+
+    async def script(request):
+        for key in named if request.messages[-1].role == "user" else ():
+            yield ToolCall("fetch", {"attachment_id": key})
+        yield "Seen."
+
+    app, file = await make_app(model=ScriptedModel(script), tools=[fetch]), io.BytesIO()
+    ada, bob = app.as_user("t", "ada"), app.as_user("other", "bob")
+    own, foreign = await ada.ask("Mine", "keep"), await bob.ask("Secret", attachments=[Attachment(PNG)])
+    [picture] = (await bob.operation(foreign.operation_id)).attachments
+    named += [own.operation_id, foreign.operation_id, picture.attachment_id]
+    junk = await ada.ask("Fetch", "junk")
+    await app.export("junk", to=file)
+    exported = {json.loads(line).get("aggregate") for line in file.getvalue().splitlines()}
+    assert junk.operation_id in exported and exported.isdisjoint(named)
+    receipt = await ada.delete("junk")
+    assert (receipt.turns, receipt.attachments) == (1, 0)

@@ -53,9 +53,9 @@ async def test_the_first_delta_goes_at_once_and_later_ones_merge(buffer, store):
 
 
 async def test_deltas_keep_their_order_among_other_events(buffer, store):
-    buffer.take(ThinkingDeltaEvent(text="Hm"))
+    buffer.add(ThinkingDeltaEvent(text="Hm"))
     buffer.text("a")
-    buffer.take(NOTE)
+    buffer.add(NOTE)
     buffer.text("b")
     await buffer.sync()
     assert written(store) == [
@@ -77,7 +77,7 @@ async def test_half_an_emoji_waits_for_its_other_half(buffer, store):
 
 async def test_sync_returns_only_when_all_is_durable(buffer, store):
     store.open.clear()
-    buffer.take(NOTE)
+    buffer.add(NOTE)
     await until(lambda: store.tries)
     buffer.text("later")
     syncing = asyncio.create_task(buffer.sync())
@@ -126,6 +126,47 @@ async def test_a_stale_aggregate_undoes_only_its_own_commit(buffer, store, lost)
         await buffer.commit(note, [conversation()])
     await buffer.sync()
     assert (written(store), buffer.turn.notices, lost) == ([("assistant_delta", "Before")], set(), [])
+
+
+async def test_commits_with_other_aggregates_take_turns(buffer, store):
+    def noting(message):
+        return buffer.commit(
+            lambda turn: turn.notify("note", message), [Conversation.open(message, Owner("t", "ada"), message)]
+        )
+
+    await asyncio.wait_for(asyncio.gather(noting("a"), noting("b")), 10)
+    assert [item.reference for item in store.log[2:]] == ["a@1", "op@3", "b@1", "op@4"]
+
+
+async def test_a_delta_that_comes_during_a_commit_with_another_aggregate_follows_it(buffer, store):
+    committing = asyncio.create_task(buffer.commit(note, [conversation()]))
+    await asyncio.sleep(0)
+    buffer.text("Meanwhile")
+    await committing
+    await buffer.sync()
+    assert written(store) == [("notice", None), ("assistant_delta", "Meanwhile")]
+
+
+async def test_the_fence_also_stops_a_commit_with_another_aggregate(buffer, store, lost):
+    store.put(delta("op", 3, "The new owner's"))
+    with pytest.raises(BufferClosedError):
+        await buffer.commit(note, [conversation()])
+    assert (len(lost), store.events_of("cv")) == (1, [])
+
+
+async def test_a_commit_under_way_counts_as_this_buffers_own(buffer, store):
+    store.open.clear()
+    committing = asyncio.create_task(buffer.commit(note, [conversation()]))
+    await until(lambda: store.tries)
+    assert (buffer.turn.version, buffer.newest_version) == (2, 3)
+    store.open.set()
+    await committing
+
+
+async def test_an_event_with_more_to_come_is_committed_even_if_none_does(buffer, store):
+    buffer.execute(note, more_to_come=True)
+    await until(lambda: store.commits)
+    assert written(store) == [("notice", None)]
 
 
 async def test_a_broken_rule_adds_none_of_the_events(buffer, store):

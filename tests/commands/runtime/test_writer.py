@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.fake_store import delta, until
 from turnlog.commands.runtime import writer as module
+from turnlog.commands.runtime.writer import GroupWriter
 from turnlog.domain.errors import StoreError, StoreFullError, StoreUnavailableError, VersionConflictError
 
 
@@ -85,3 +86,10 @@ async def test_closing_commits_what_is_pending_and_refuses_more(writer, store):
     assert (await writing, store.log) == ([None], [delta("a", 1)])
     with pytest.raises(StoreUnavailableError, match="closing"):
         await writer.write([delta("b", 1)])
+
+
+async def test_a_listener_that_raises_harms_neither_the_write_nor_other_listeners(store, announced):
+    writer = GroupWriter(store, 0, [lambda *_: 1 / 0, lambda events, _: announced.append(events)])
+    await asyncio.wait_for(writer.write([delta("a", 1)]), 10)
+    await writer.aclose()
+    assert announced == [[delta("a", 1)]]
