@@ -3,11 +3,12 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar
 
-from turnlog.domain.events.base import Logged
+from turnlog.domain.events.base import Logged, events_in
 from turnlog.domain.events.conversation import ConversationRenamedEvent
 from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.owner import Owner
-from turnlog.domain.strategy.events import EVENTS, ExperimentRecordedEvent, StrategyOpenedEvent
+from turnlog.domain.strategy import events as strategy_events
+from turnlog.domain.strategy.events import ExperimentRecordedEvent, StrategyOpenedEvent
 from turnlog.domain.strategy.mention_text import experiment_block, strategy_block
 from turnlog.domain.strategy.state import StrategyState
 from turnlog.domain.strategy.strategy import strategy_id_of
@@ -20,7 +21,10 @@ _REPLACE = "ON CONFLICT (aggregate_id) DO UPDATE SET block = excluded.block, sta
 
 class MentionsProjector(Projector):
     name = "mentions"
-    types = frozenset(event.type for event in EVENTS) | {ConversationRenamedEvent.type, ErasedEvent.type}
+    types = frozenset(event.type for event in events_in(strategy_events)) | {
+        ConversationRenamedEvent.type,
+        ErasedEvent.type,
+    }
     tables: ClassVar[Mapping[str, Table]] = {
         "mentions": Table(
             "aggregate_id TEXT PRIMARY KEY, tenant_id TEXT, user_id TEXT, kind TEXT, entity_id TEXT, block TEXT, "

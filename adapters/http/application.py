@@ -1,6 +1,7 @@
 """What the routes need from the application, which this layer can't import. mypy checks that `Turnlog` fits."""
 
 from collections.abc import Collection
+from contextlib import AbstractAsyncContextManager
 from datetime import date
 from typing import Any, Protocol
 

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic.alias_generators import to_camel
 
 from turnlog.domain.events import turn as events
-from turnlog.domain.events.base import Event
+from turnlog.domain.events.base import Event, events_in
 
 Named = tuple[str, dict[str, Any]]
 
@@ -22,7 +22,7 @@ REMEMBERED = frozenset(
 """The types that later frames depend on. An encoder that starts in mid-turn must first be given the earlier ones."""
 
 _NAME = re.compile(r"[\w.:/-]{1,100}", re.ASCII)
-_BUILT_IN_TYPES = frozenset(event.type for event in events.EVENTS)
+_BUILT_IN_TYPES = frozenset(event.type for event in events_in(events))
 # The client lets these two be null, and reads that as a value.
 _NULLABLE = {("strategy_meta", "recordType"), ("strategy_link", "isSaved")}
 _ENDS_REASONING = (

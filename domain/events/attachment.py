@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from turnlog.domain.events.base import Identity, events_in
+from turnlog.domain.events.base import Identity
 from turnlog.domain.events.internal import InternalEvent
 
 
@@ -17,6 +17,3 @@ class AttachmentStoredEvent(InternalEvent):
 
     def identity(self, aggregate_id: str) -> Identity:
         return Identity("attachment", self.tenant_id, self.user_id, key=self.sha256)
-
-
-EVENTS = events_in(globals())

@@ -1,8 +1,10 @@
 """What all events share, and the envelope that places one in the log."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
 
 from turnlog.domain.content import Value
@@ -64,10 +66,12 @@ class UnknownEvent(Event):
     payload: Any = None
 
 
-def events_in(namespace: Mapping[str, Any]) -> tuple[type[Event], ...]:
-    """The classes with a stored name that a module defines. Pass its `globals()`, after the last of them."""
-    classes = (item for item in namespace.values() if isinstance(item, type) and issubclass(item, Event))
-    return tuple(cls for cls in classes if cls.__module__ == namespace["__name__"] and "type" in vars(cls))
+def events_in(*modules: ModuleType) -> frozenset[type[Event]]:
+    """The classes with a stored name that these modules define."""
+    own = (item for module in modules for item in vars(module).values() if inspect.getmodule(item) is module)
+    return frozenset(
+        item for item in own if isinstance(item, type) and issubclass(item, Event) and "type" in vars(item)
+    )
 
 
 def to_datetime(microseconds: int) -> datetime:

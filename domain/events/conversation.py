@@ -6,7 +6,7 @@ Its history is a list of *entries*: a turn's operation id, or the reference of a
 from typing import ClassVar, Literal
 
 from turnlog.domain.content import Value
-from turnlog.domain.events.base import Event, Identity, events_in
+from turnlog.domain.events.base import Event, Identity
 from turnlog.domain.events.turn import Approver
 
 
@@ -124,6 +124,3 @@ class EntryForgottenEvent(Event):
 
 class HistoryClearedEvent(Event):
     type: ClassVar[str] = "history_cleared"
-
-
-EVENTS = events_in(globals())

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from turnlog.domain.events.base import Identity, events_in
+from turnlog.domain.events.base import Identity
 from turnlog.domain.events.internal import InternalEvent
 from turnlog.domain.owner import NO_USER
 
@@ -34,6 +34,3 @@ class ErasedEvent(InternalEvent):
 
     def identity(self, aggregate_id: str) -> Identity:
         return Identity("erasure", self.tenant_id, NO_USER)
-
-
-EVENTS = events_in(globals())

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from turnlog.domain.content import Part
-from turnlog.domain.events.base import Event, events_in
+from turnlog.domain.events.base import Event
 
 Purpose = Literal["answer", "summary"]
 Match = Literal["matched", "mismatched", "unknown"]
@@ -101,6 +101,3 @@ class DiagnosticEvent(InternalEvent):
     source: str
     detail: str
     tool_call_id: str | None = None
-
-
-EVENTS = events_in(globals())

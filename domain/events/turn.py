@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from turnlog.domain.content import AttachmentPart, Outcome
-from turnlog.domain.events.base import Event, Identity, events_in
+from turnlog.domain.events.base import Event, Identity
 from turnlog.domain.options import Mention, TurnOptions
 from turnlog.domain.owner import Owner
 
@@ -234,5 +234,3 @@ class MessageEndEvent(Event):
 
 DELTAS: frozenset[type[Event]] = frozenset({TextDeltaEvent, ThinkingDeltaEvent, ToolCallDeltaEvent})
 """The pieces of a stream. Neighbours of one kind may be merged."""
-
-EVENTS = events_in(globals())

@@ -44,6 +44,9 @@ _BEFORE = (
     rf"(?P<offset>(?<!for ){SPAN} (?:before|after|from) )?(?:(?:\bat )?(?<!by )(?<!before )(?<!:){CLOCK},? (?:on )?)?"
 )
 _AFTER = rf"(?:,? (?:at |in the )?(?:{CLOCK}|(?:morning|afternoon|evening|night)\b)){{0,2}}"
+_ZONE_BY_NAME = re.compile(
+    r"[, (]+([a-z]+/[a-z_]+|(?!(on|in|the|it|a) )([a-z]+ ){1,2}time\b|(pacific|mountain|central|eastern)\b)"
+)
 
 ReadTime = Callable[[str, datetime], datetime | None]
 """Reads a phrase such as "friday at 9:30", counting from the given moment."""
@@ -104,7 +107,8 @@ def _find(text: str, days: tuple[str, ...]) -> re.Match[str] | None:
 def _read(found: re.Match[str], now: datetime, read_time: ReadTime) -> datetime | None:
     """dateparser takes "2 days after tomorrow" for tomorrow, 2025-13-01 for January and "Friday the 7th" for July."""
     part = found.groupdict("").get
-    if part("offset") or (part("iso") and not parse_time(found["iso"].upper())):
+    unread_zone = re.search(CLOCK, found[0]) and _ZONE_BY_NAME.match(found.string, found.end())
+    if unread_zone or part("offset") or (part("iso") and not parse_time(found["iso"].upper())):
         return None
     moment = parse_time(found[0].upper()) or read_time(found[0].replace(part("ordinal", ""), ""), now)
     return None if moment and part("nth") and moment.day != int(found["nth"]) else moment

@@ -7,7 +7,7 @@ entry that is added or forgotten directly.
 from datetime import datetime
 from typing import Any, ClassVar
 
-from turnlog.domain.events.base import Event, Identity, events_in
+from turnlog.domain.events.base import Event, Identity
 from turnlog.domain.events.internal import InternalEvent
 
 
@@ -130,6 +130,3 @@ class MemoryForgottenEvent(Event):
     type: ClassVar[str] = "memory_forgotten"
     digests: tuple[str, ...]
     """Digests of the nodes' ids. An id may hold words from a conversation that is erased later."""
-
-
-EVENTS = events_in(globals())

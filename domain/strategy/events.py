@@ -5,7 +5,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from turnlog.domain.content import Value
-from turnlog.domain.events.base import Event, Identity, events_in
+from turnlog.domain.events.base import Event, Identity
 from turnlog.domain.strategy.experiment import Experiment
 from turnlog.domain.strategy.graph import Step
 
@@ -135,6 +135,3 @@ class ExperimentRecordedEvent(Event):
 
     def identity(self, aggregate_id: str) -> Identity:
         return Identity("experiment", self.tenant_id, self.user_id, self.conversation_id)
-
-
-EVENTS = events_in(globals())

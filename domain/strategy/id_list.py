@@ -45,8 +45,8 @@ _HEADERS = (
     r"(ensembl|veupathdb)? ?gene ?(source|stable)? ?(ids?|identifiers?)|locus ?(tags?|ids?)",
     r"ids?|identifiers?|accessions?( numbers?)?|source ?id|primary ?key|systematic ?(name|id)",
     r"genes?( ?list)?|locus|loci|orfs?",
-    r"(?!sample|patient)[a-z ]+ (ids?|identifiers?|accessions?)|(entrez|ensembl|uniprot)id",
-    r"(gene ?|hgnc |mgi )?(symbols?|names?)",
+    r"(?!sample|patient)[a-z ]+ (ids?|identifiers?|accessions?)|(entrez|ensembl|uniprot|refseq)(id)?",
+    r"(gene ?|hgnc |mgi )?(symbols?|names?)|hgnc",
     r"x|0|v1|(column|sheet|list|table) ?\d\d?|",
 )
 _UNNAMED_HEADER = re.compile(r"[,;\t]0([,;\t]\d\d?)*|(\"\")?[,;\t].*\b(baseMean|logFC|p_?val\w*|padj)\b.*")

@@ -6,7 +6,7 @@ from typing import Literal
 from turnlog.domain.events import attachment, conversation, erasure
 from turnlog.domain.events import internal as private
 from turnlog.domain.events import turn as public
-from turnlog.domain.events.base import Event
+from turnlog.domain.events.base import Event, events_in
 from turnlog.domain.turn.state import TurnState
 
 Source = Literal["model", "agent", "tool"]
@@ -31,8 +31,8 @@ MAY_EMIT: Mapping[type[Event], tuple[Source, ...]] = {
 Hooks are turnlog's own code, so the events that they add pass only `broken_rule`.
 """
 
-_OF_OTHER_AGGREGATES = frozenset({*conversation.EVENTS, *attachment.EVENTS, *erasure.EVENTS})
-_CORE = _OF_OTHER_AGGREGATES | {*public.EVENTS, *private.EVENTS}
+_OF_OTHER_AGGREGATES = events_in(conversation, attachment, erasure)
+_CORE = _OF_OTHER_AGGREGATES | events_in(public, private)
 
 
 def may_emit(source: Source, event_class: type[Event]) -> bool:

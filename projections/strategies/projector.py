@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from turnlog.domain.content import Value
-from turnlog.domain.events.base import Logged
+from turnlog.domain.events.base import Logged, events_in
 from turnlog.domain.events.conversation import ConversationOpenedEvent, ConversationRenamedEvent, TurnQueuedEvent
 from turnlog.domain.events.erasure import ErasedEvent
-from turnlog.domain.strategy.events import EVENTS, ExperimentRecordedEvent, Heading
+from turnlog.domain.strategy import events as strategy_events
+from turnlog.domain.strategy.events import ExperimentRecordedEvent, Heading
 from turnlog.domain.strategy.state import LOCAL_SITE, StrategyState, site_or_none
 from turnlog.projections.columns import pack, upsert
 from turnlog.projections.ports import Projector, Row, Sql, Table
@@ -28,7 +29,9 @@ def stored(value: Value) -> str:
 
 class StrategiesProjector(Projector):
     name = "strategies"
-    types = frozenset(event.type for event in EVENTS) | {event.type for event in (*_CONVERSATION_EVENTS, ErasedEvent)}
+    types = frozenset(event.type for event in events_in(strategy_events)) | {
+        event.type for event in (*_CONVERSATION_EVENTS, ErasedEvent)
+    }
     tables: ClassVar[Mapping[str, Table]] = {
         "strategies": Table(
             "conversation_id TEXT PRIMARY KEY, tenant_id TEXT, user_id TEXT, forked_from TEXT, created_at BIGINT, "

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from turnlog.domain.errors import NotFoundError
-from turnlog.domain.events.base import to_datetime
+from turnlog.domain.events.base import events_in, to_datetime
 from turnlog.domain.owner import Owner
-from turnlog.domain.strategy.events import EVENTS, Heading
+from turnlog.domain.strategy import events as strategy_events
+from turnlog.domain.strategy.events import Heading
 from turnlog.domain.strategy.state import StrategyState
 from turnlog.projections.columns import parameter
 from turnlog.projections.ports import Row, Sql
@@ -15,7 +16,7 @@ from turnlog.projections.strategies.views import ExperimentView, StrategyView
 
 _STRATEGY = "SELECT state, created_at, updated_at, position FROM {strategies}"
 _EXPERIMENT = "SELECT body, created_at, position FROM {experiments}"
-_CLASSES = {event.type: event for event in EVENTS}
+_CLASSES = {event.type: event for event in events_in(strategy_events)}
 
 
 def strategy(sql: Sql, owner: Owner, conversation_id: str) -> StrategyView | None:

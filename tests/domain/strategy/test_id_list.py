@@ -278,3 +278,16 @@ def test_a_refusal_names_the_line_the_value_and_the_fix(text, cause):
 )
 def test_symbols_in_capitals_come_back_whole_and_in_order(ids, layout, saving):
     assert read_ids(SAVINGS[saving](SYMBOL_LAYOUTS[layout](ids)), "list.txt").ids == ids
+
+
+@pytest.mark.parametrize(
+    ("header", "ids"),
+    [
+        ("ENSEMBL", ["ENSG00000157764", "ENSG00000171862"]),
+        ("UNIPROT", ["P15056", "P60484"]),
+        ("HGNC", ["BRAF", "PTEN"]),
+    ],
+)
+def test_the_name_of_a_database_is_a_header(header, ids):
+    found = read_ids("\n".join([header, *ids]), "list.txt")
+    assert (found.ids, found.skipped) == (ids, {1: header})
