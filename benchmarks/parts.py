@@ -180,7 +180,7 @@ def large(bench: Bench) -> None:
 def release(bench: Bench) -> None:
     """CPU time a turn, in the working tree against the last release."""
     # Turns at once, and how many each lane runs.
-    loads = {"burst": (5, 2), "paced": (5, 1)} if bench.quick else {"burst": (50, 12), "paced": (100, 1)}
+    loads = {"burst": (5, 2), "paced": (5, 1)} if bench.quick else {"burst": (50, 30), "paced": (100, 1)}
     cells = [(load, store) for load in loads for store in bench.stores]
     costs: dict[Any, list[float]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:

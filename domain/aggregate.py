@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 from turnlog.domain.events.base import Event, Recorded
-from turnlog.domain.text import scrub
+from turnlog.domain.text import scrub_model
 
 _CONTAINERS = frozenset({list, dict, set})
 
@@ -57,7 +57,7 @@ class Aggregate:
 
     def emit(self, event: Event) -> None:
         # Text enters the log here, so the state, the subscribers and the store all get the same valid Unicode.
-        recorded = Recorded(self.id, self.version + 1, 0, scrub(event))
+        recorded = Recorded(self.id, self.version + 1, 0, scrub_model(event))
         self.apply(recorded)
         self.pending_events.append(recorded)
 
@@ -69,7 +69,8 @@ class Aggregate:
     def copy(self) -> Self:
         """A draft whose commands leave this one alone. State must be immutable values in flat lists, dicts and sets."""
         draft = object.__new__(type(self))
-        draft.__dict__ = {
-            name: value.copy() if type(value) in _CONTAINERS else value for name, value in self.__dict__.items()
-        }
+        draft.__dict__ = state = self.__dict__.copy()
+        for name, value in state.items():
+            if type(value) in _CONTAINERS:
+                state[name] = value.copy()
         return draft

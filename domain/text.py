@@ -1,11 +1,13 @@
 """Rules for text and JSON that come from outside."""
 
 import json
+from collections.abc import Iterable
 from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
 
 T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
 
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 _BYTES_PER_TOKEN = 4
@@ -17,21 +19,37 @@ def scrub(value: T) -> T:
 
     UTF-8 can hold neither. `Aggregate.emit` does this to every event, so call it only for what never becomes one.
     """
-    if isinstance(value, BaseModel):
-        changed = {}
-        for name, item in vars(value).items():
-            # Every event comes through here, and most of its fields are numbers or ASCII.
-            is_plain = item.isascii() if type(item) is str else type(item) in _ATOMS
-            if not is_plain and (clean := scrub(item)) is not item and clean != item:
-                changed[name] = clean
-        return value.model_copy(update=changed) if changed else value
     if isinstance(value, str):
         return value if value.isascii() else cast(T, _valid(value))
     if isinstance(value, dict):
         return cast(T, {scrub(key): scrub(item) for key, item in value.items()})
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return cast(T, (tuple if isinstance(value, tuple) else list)(map(scrub, value)))
-    return value
+    return scrub_model(value) if isinstance(value, BaseModel) else value
+
+
+def scrub_model(model: M) -> M:
+    """The same object, unless it holds text to mend."""
+    if _all_valid(model.__dict__.values()):
+        return model
+    return model.model_copy(update={name: scrub(item) for name, item in vars(model).items() if not _all_valid([item])})
+
+
+def _all_valid(values: Iterable[Any]) -> bool:
+    """Every event comes through here and nearly all are valid, so this only looks, and builds nothing."""
+    for item in values:
+        if isinstance(item, str):
+            if not item.isascii() and _valid(item) is not item:
+                return False
+        elif type(item) not in _ATOMS and not _all_valid(_members(item)):
+            return False
+    return True
+
+
+def _members(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    return value if isinstance(value, (list, tuple)) else vars(value).values() if isinstance(value, BaseModel) else ()
 
 
 def _valid(text: str) -> str:
@@ -44,7 +62,8 @@ def _valid(text: str) -> str:
 
 def canonical_json(value: Any) -> str:
     """JSON with sorted keys, no spaces and no ASCII escapes: the form that digests are taken of."""
-    return scrub(_CANONICAL.encode(value))
+    text = _CANONICAL.encode(value)
+    return text if text.isascii() else _valid(text)
 
 
 def nests_deeper_than(value: Any, limit: int) -> bool:

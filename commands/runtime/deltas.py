@@ -29,8 +29,9 @@ class DeltaMerger:
 
     def __init__(self) -> None:
         self.block: Block | None = None
-        self._pieces: list[str] = []
-        self._size = 0
+        self.pieces: list[str] = []
+        self.size = 0
+        """The buffer adds to `pieces` and `size` itself, since a call for each piece shows in a turn's CPU time."""
         self._at = 0
         self._half_pair: tuple[Block, str] | None = None
 
@@ -38,24 +39,18 @@ class DeltaMerger:
         """Begin a block, and give what came before it."""
         merged = self.take()
         if self._half_pair and self._half_pair[0] == block:
-            self._pieces, self._half_pair = [self._half_pair[1]], None
+            self.pieces, self._half_pair = [self._half_pair[1]], None
         merged += self.take_all()
         self.block, self._at = block, at
         return merged
-
-    def add(self, piece: str) -> int:
-        """Give the size of the open block."""
-        self._pieces.append(piece)
-        self._size += len(piece) + 1
-        return self._size
 
     def take(self) -> list[Merged]:
         """Close the block. Half of a surrogate pair at its end is held back: some servers cut an emoji in two."""
         block = self.block
         if block is None:
             return []
-        text = "".join(self._pieces)
-        self.block, self._pieces, self._size = None, [], 0
+        text = "".join(self.pieces)
+        self.block, self.pieces, self.size = None, [], 0
         if "\ud800" <= text[-1:] <= "\udbff":
             text, self._half_pair = text[:-1], (block, text[-1])
         return self._merged(block, text)
@@ -71,4 +66,5 @@ class DeltaMerger:
             return [
                 Merged(ToolCallDeltaEvent(tool_call_id=call_id, tool_name=name, args_delta=text), self._at, len(text))
             ]
-        return [Merged(kind.model_validate({"text": text}), self._at, len(text))] if text else []
+        event = TextDeltaEvent(text=text) if kind is TextDeltaEvent else ThinkingDeltaEvent(text=text)
+        return [Merged(event, self._at, len(text))] if text else []

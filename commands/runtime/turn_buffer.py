@@ -70,10 +70,13 @@ class TurnBuffer:
         return (self._joint.draft if self._joint else self.turn).version
 
     def text(self, piece: str, block: Block = TEXT) -> None:
-        if block != self._deltas.block:
+        deltas = self._deltas
+        if block != deltas.block:
             self._open(block)
-        if self._deltas.add(piece) >= _LARGEST_DELTA:
-            self._stream(self._deltas.take())
+        deltas.pieces.append(piece)
+        deltas.size += len(piece) + 1
+        if deltas.size >= _LARGEST_DELTA:
+            self._stream(deltas.take())
             self._send()
 
     def add(self, item: str | Event | None) -> None:
@@ -123,7 +126,8 @@ class TurnBuffer:
 
     def seal(self) -> None:
         """Make the deltas so far part of `turn`."""
-        self._stream(self._deltas.take_all())
+        if deltas := self._deltas.take_all():
+            self._stream(deltas)
 
     async def sync(self) -> None:
         """Wait until all that was added is durable."""

@@ -214,7 +214,8 @@ class Turn(TurnState):
             if broken := broken_rule(draft, event):
                 raise RuleError(f"Turn {self.id} can't take {event.type}: {broken}.")
             draft.emit(event)
-        self.__dict__ = draft.__dict__
+        if draft is not self:
+            self.__dict__ = draft.__dict__
 
     def _request(self) -> private.ModelRequestEvent:
         if self.request is None:

@@ -49,40 +49,40 @@ def broken_rule(turn: TurnState, event: Event) -> str | None:
         return None if turn.started and turn.answer is None else "deltas come between message_start and the answer"
     if type(event) in _OF_OTHER_AGGREGATES:
         return "it is not an event of a turn"
-    match event:
-        case public.ModelSelectedEvent() if turn.model is not None:
-            return "the model is already chosen"
-        case public.MessageStartEvent() if turn.started:
-            return "the message has already started"
-        case private.ModelRequestEvent():
-            if turn.attempt_open or not turn.attempt_billed:
-                return f"attempt {turn.attempt} is not over"
-            if event.attempt != turn.attempt + 1:
-                return f"expected attempt {turn.attempt + 1}, got {event.attempt}"
-            if turn.unanswered_calls:
-                return "a tool call has no result yet"
-        case private.ModelResponseEvent() if not turn.attempt_open or event.attempt != turn.attempt:
-            return f"attempt {event.attempt} is not open"
-        case public.UsageEvent() if turn.request and (turn.attempt_billed or event.attempt != turn.attempt):
-            return f"attempt {event.attempt} is not waiting for its usage"
-        case public.ToolCallStartEvent():
-            if event.tool_call_id in turn.calls:
-                return f"the call {event.tool_call_id} has already started"
-            if event.tool_call_id in turn.undecided:
-                return f"the call {event.tool_call_id} waits for approval"
-        case public.ToolResultEvent() if event.tool_call_id not in turn.open_calls:
-            return f"the call {event.tool_call_id} is not open"
-        case public.ApprovalRequestedEvent() if event.tool_call_id in turn.approvals.keys() | turn.calls.keys():
-            return f"the call {event.tool_call_id} is past asking"
-        case public.ApprovalDecidedEvent() if event.tool_call_id not in turn.undecided:
-            return f"the call {event.tool_call_id} does not wait for approval"
-        case public.TurnWaitingEvent() if not set(event.tool_call_ids) <= set(turn.undecided):
-            return "it can wait only for calls that are undecided"
-        case public.ResponseCompleteEvent() if turn.answer is not None:
-            return "it already has its answer"
-        case public.MessageEndEvent():
-            if turn.open_calls or turn.undecided or turn.unanswered_calls:
-                return "a tool call has no result yet"
-            if not turn.attempt_billed:
-                return f"attempt {turn.attempt} has no usage yet"
+    # By exact type: a `match` on pydantic classes is eight times slower, and this runs for every event.
+    if type(event) is public.ModelSelectedEvent and turn.model is not None:
+        return "the model is already chosen"
+    if type(event) is public.MessageStartEvent and turn.started:
+        return "the message has already started"
+    if type(event) is private.ModelRequestEvent:
+        if turn.attempt_open or not turn.attempt_billed:
+            return f"attempt {turn.attempt} is not over"
+        if event.attempt != turn.attempt + 1:
+            return f"expected attempt {turn.attempt + 1}, got {event.attempt}"
+        if turn.unanswered_calls:
+            return "a tool call has no result yet"
+    if type(event) is private.ModelResponseEvent and (not turn.attempt_open or event.attempt != turn.attempt):
+        return f"attempt {event.attempt} is not open"
+    if type(event) is public.UsageEvent and turn.request and (turn.attempt_billed or event.attempt != turn.attempt):
+        return f"attempt {event.attempt} is not waiting for its usage"
+    if type(event) is public.ToolCallStartEvent:
+        if event.tool_call_id in turn.calls:
+            return f"the call {event.tool_call_id} has already started"
+        if event.tool_call_id in turn.undecided:
+            return f"the call {event.tool_call_id} waits for approval"
+    if type(event) is public.ToolResultEvent and event.tool_call_id not in turn.open_calls:
+        return f"the call {event.tool_call_id} is not open"
+    if type(event) is public.ApprovalRequestedEvent and event.tool_call_id in {*turn.approvals, *turn.calls}:
+        return f"the call {event.tool_call_id} is past asking"
+    if type(event) is public.ApprovalDecidedEvent and event.tool_call_id not in turn.undecided:
+        return f"the call {event.tool_call_id} does not wait for approval"
+    if type(event) is public.TurnWaitingEvent and not set(event.tool_call_ids) <= set(turn.undecided):
+        return "it can wait only for calls that are undecided"
+    if type(event) is public.ResponseCompleteEvent and turn.answer is not None:
+        return "it already has its answer"
+    if type(event) is public.MessageEndEvent:
+        if turn.open_calls or turn.undecided or turn.unanswered_calls:
+            return "a tool call has no result yet"
+        if not turn.attempt_billed:
+            return f"attempt {turn.attempt} has no usage yet"
     return None
