@@ -13,10 +13,10 @@ DOOMED = """
 import asyncio, os, signal, sys
 from tests.support.memory import Chat, fact
 from turnlog import Turnlog
-from turnlog.commands.runtime.repository import Log
+from turnlog.commands.runtime.repository import Repository
 
 dsn, moment = sys.argv[1:]
-answered, save = asyncio.Event(), Log.save
+answered, save = asyncio.Event(), Repository.save
 
 async def save_and_die(log, *aggregates):
     if not any(item.event.type == "memory_consolidated" for one in aggregates for item in one.pending_events):
@@ -27,7 +27,7 @@ async def save_and_die(log, *aggregates):
     os.kill(os.getpid(), signal.SIGKILL)
 
 async def main():
-    Log.save, chat = save_and_die, Chat()
+    Repository.save, chat = save_and_die, Chat()
     async with Turnlog(dsn, model=chat.model, enable_hms=True) as app:
         await chat.say(app.as_user("north", "ada"), "so", fact("dog", "Rex"), fact("city", "Porto"))
         answered.set()
