@@ -23,10 +23,11 @@ _MOST_DATES = 8
 _NUMBER = "one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
 _LENGTH = rf"(?:\d{{1,4}}(?:\.\d)?|an?|{_NUMBER}|next|last) (?:sec(?:ond)?|min(?:ute)?|hour|day|week|month|year)s?\b"
 SPAN = rf"\b{_LENGTH}(?:,? (?:and )?{_LENGTH}){{0,5}}(?: and a half)?"
+_ZONE = r" ?(?:utc|gmt)[+-][\d:]+| (?:utc|gmt|[ecmp][sd]?t|[ce]es?t|bst|ist|jst|ae[sd]t)\b| [+-]\d\d:?\d\d"
 CLOCK = (
     rf"\b(?:\d\d?(?:[:.]\d\d){{0,2}} ?[ap]\.?m|\d\d?(?::\d\d){{1,2}}|noon|midnight"
     rf"|(?<=\bat )(?:(?:[01]?\d|2[0-4])(?:\.\d\d)?|{_NUMBER}|half past|quarter (?:past|to))(?! of\b))\b"
-    r"(?: ?(?:utc|gmt)[+-][\d:]+| (?:utc|gmt|[ecmp][sd]?t|[ce]es?t|bst|ist|jst|ae[sd]t)\b| [+-]\d\d:?\d\d)?"
+    rf"(?:{_ZONE})?"
 )
 _WEEKDAY = r"(?:mon|tues|wednes|thurs|fri|satur|sun)day\b"
 _DATE = rf"(?:{_DAY}{_TH} ?(?:of )?(?:{_MONTH})|(?:{_MONTH})\.? (?:[0-2]?\d|3[01]){_TH}(?!:\d))\b"
@@ -45,7 +46,8 @@ _BEFORE = (
 )
 _AFTER = rf"(?:,? (?:at |in the )?(?:{CLOCK}|(?:morning|afternoon|evening|night)\b)){{0,2}}"
 _ZONE_BY_NAME = re.compile(
-    r"[, (]+([a-z]+/[a-z_]+|(?!(on|in|the|it|a) )([a-z]+ ){1,2}time\b|(pacific|mountain|central|eastern)\b)"
+    r"[, (]+(in )?((africa|america|asia|australia|europe|us)/|(pacific|mountain|central|eastern)\b"
+    r"|((?!(on|in|the|it|a|my) )[a-z]+ ){1,2}time\b)"
 )
 
 ReadTime = Callable[[str, datetime], datetime | None]
@@ -84,15 +86,19 @@ def parse_time(value: object) -> datetime | None:
 
 
 def due_time(condition: str, now: datetime, read_time: ReadTime) -> datetime | None:
-    """When a reminder with this condition is due; None for a topic, or a time that can't be read whole."""
-    found = _find(condition.lower(), _DAYS)
-    return found and (now if found[0] in ("today", "tonight", "now") else _read(found, now, read_time))
+    """When a reminder is due; None for a topic. If its hour or zone is in doubt, it is due when its day starts."""
+    if not (found := _find(condition.lower(), _DAYS)):
+        return None
+    unread_zone = _ZONE_BY_NAME.match(found.string, found.end()) and not re.search(_ZONE, found[0])
+    exact = None if unread_zone or found[0] == found["day"] else _read(found, 0, now, read_time)
+    is_today = found["day"] in ("today", "tonight", "now") and not found["offset"]
+    return exact or (now if is_today else _read(found, "day", now, read_time))
 
 
 def stated_time(text: str, now: datetime, read_time: ReadTime) -> datetime | None:
     """The time that all of the text names. dateparser would guess at 01/02/2024 or "90", so those never reach it."""
     found = _find(text.lower(), _DAYS + _PAST_DAYS)
-    return _read(found, now, read_time) if found and found[0] == text.lower() else None
+    return _read(found, 0, now, read_time) if found and found[0] == text.lower() else None
 
 
 def _find(text: str, days: tuple[str, ...]) -> re.Match[str] | None:
@@ -100,17 +106,16 @@ def _find(text: str, days: tuple[str, ...]) -> re.Match[str] | None:
     for day in days:
         # The full pattern is slow on long text, so it starts just before the day.
         if near := re.search(day, text):
-            return re.compile(f"{_BEFORE}(?:{day}){_AFTER}").search(text, max(near.start() - 200, 0))
+            return re.compile(f"{_BEFORE}(?P<day>{day}){_AFTER}").search(text, max(near.start() - 200, 0))
     return None
 
 
-def _read(found: re.Match[str], now: datetime, read_time: ReadTime) -> datetime | None:
+def _read(found: re.Match[str], group: int | str, now: datetime, read_time: ReadTime) -> datetime | None:
     """dateparser takes "2 days after tomorrow" for tomorrow, 2025-13-01 for January and "Friday the 7th" for July."""
     part = found.groupdict("").get
-    unread_zone = re.search(CLOCK, found[0]) and _ZONE_BY_NAME.match(found.string, found.end())
-    if unread_zone or part("offset") or (part("iso") and not parse_time(found["iso"].upper())):
+    if part("offset") or (part("iso") and not parse_time(found["iso"].upper())):
         return None
-    moment = parse_time(found[0].upper()) or read_time(found[0].replace(part("ordinal", ""), ""), now)
+    moment = parse_time(found[group].upper()) or read_time(found[group].replace(part("ordinal", ""), ""), now)
     return None if moment and part("nth") and moment.day != int(found["nth"]) else moment
 
 
