@@ -13,6 +13,7 @@ Lines = dict[int, str]
 """Text by its line number."""
 
 _SAMPLE = 200
+_NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"%PDF", b"{\\rtf", b"\x89PNG", b"\xff\xd8\xff", b"\x1f\x8b")
 _TYPESET = str.maketrans("“”„‘’‐‑–−、", '"""\'\'----,', "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060\u00ad\x1a")
 _BLANK = re.compile(r"[\s,;|\"'\[\]:=*_-]*|\"?sep=.\"?[\s,;]*|```\w*", re.I)
 _MARKUP = re.compile(
@@ -45,8 +46,8 @@ _HEADERS = (
     r"(ensembl|veupathdb)? ?gene ?(source|stable)? ?(ids?|identifiers?)|locus ?(tags?|ids?)",
     r"ids?|identifiers?|accessions?( numbers?)?|source ?id|primary ?key|systematic ?(name|id)",
     r"genes?( ?list)?|locus|loci|orfs?",
-    r"(?!sample|patient)[a-z ]+ (ids?|identifiers?|accessions?)|(entrez|ensembl|uniprot|refseq)(id)?",
-    r"(gene ?|hgnc |mgi )?(symbols?|names?)|hgnc",
+    r"(?!sample|patient)[a-z ]+ (ids?|identifiers?|accessions?)|(entrez|ensembl|uniprot|refseq)id",
+    r"(gene ?|hgnc |mgi )?(symbols?|names?)",
     r"x|0|v1|(column|sheet|list|table) ?\d\d?|",
 )
 _UNNAMED_HEADER = re.compile(r"[,;\t]0([,;\t]\d\d?)*|(\"\")?[,;\t].*\b(baseMean|logFC|p_?val\w*|padj)\b.*")
@@ -75,8 +76,8 @@ class IdList(NamedTuple):
 def read_ids(content: str | bytes, source: str) -> IdList:
     """Read a list or a table, or raise `IdListError`. `source` names the file or field, for messages."""
     try:
-        if isinstance(content, bytes) and content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            raise IdListError("it is a workbook or an archive. Save it as CSV or plain text.")
+        if isinstance(content, bytes) and content.startswith(_NOT_TEXT):
+            raise IdListError("it is a workbook, a document, an image or an archive. Save it as CSV or plain text.")
         return _read(content if isinstance(content, str) else decode(content, strict=False))
     except UnicodeError as error:
         raise IdListError(f"Can't read the ids in {source}: {error}. Save it as CSV in UTF-8.") from None
@@ -355,7 +356,8 @@ def _is_header(line: str, below: list[str]) -> bool:
     own = _tokens(line)
     names = {name for name in (*_cells(line), *own[:1]) if not {"IDS", "Ids"} & set(_tokens(name)) or _rank(name) == 0}
     if len(own) == 1:
-        return own[0] not in ("0", "X") and any(_rank(name) <= _UNNAMED for name in names)
+        is_database = own[0].casefold() in ("entrez", "ensembl", "uniprot", "refseq", "hgnc")
+        return is_database or (own[0] not in ("0", "X") and any(_rank(name) <= _UNNAMED for name in names))
     names = {name for name in names if _rank(name) <= _SYMBOL}
     return bool(names) and not any(names <= set(_cells(row)) for row in below if row != line)
 

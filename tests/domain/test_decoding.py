@@ -51,3 +51,11 @@ def test_other_bytes_are_never_taken_for_utf_16():
 def test_ids_are_read_whatever_encoding_the_other_columns_have(note, encoding, padding):
     table = f"gene_id,note\nBRAF,{note}{padding}\nPTEN,x\n"
     assert read_ids(table.encode(encoding), "list.csv").ids == ["BRAF", "PTEN"]
+
+
+def test_a_stray_byte_does_not_change_windows_punctuation_in_ids():
+    assert read_ids(b"gene_id,note\nHLA\x96A,re\x81u\nPTEN\xa0,x\x85y\n", "list.csv").ids == ["HLA-A", "PTEN"]
+
+
+def test_a_byte_order_mark_is_dropped_though_a_later_editor_wrote_windows_1252():
+    assert decode(b"\xef\xbb\xbfcaf\xe9") == "café"
