@@ -14,6 +14,7 @@ from turnlog.commands.erasure.wipe import Wiper
 from turnlog.commands.ports.admin import Admin
 from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.concurrency import Checkpoint, interruptible
+from turnlog.commands.runtime.logger import get_logger
 from turnlog.commands.transfer.exporting import exported_pages
 from turnlog.commands.transfer.importing import Imported, import_lines
 from turnlog.domain.errors import NotFoundError
@@ -34,11 +35,13 @@ async def export(parts: Components, to: File, subject: str | None, tenant_id: st
 
 
 async def import_(parts: Components, source: File) -> Imported:
-    began = time.perf_counter()
-    imported, news = await _import(parts.store.admin, source, Wiper(parts.hooks.derived_ids))
+    began, wiper = time.perf_counter(), Wiper(parts.hooks.derived_ids)
+    imported, news = await _import(parts.store.admin, source, wiper)
     parts.writer.announce(news, time.perf_counter() - began)
     if imported.erased:
-        await parts.purger.purge([], vacuum=True)
+        await parts.purger.purge(wiper.pending, vacuum=True)
+    if wiper.pending:
+        get_logger().warning("erasure_pending", reasons=wiper.pending)
     if imported.added:
         with suppress(ProjectorError):  # The events are in, and `turnlog status` shows what stopped.
             await parts.read_models.catch_up()

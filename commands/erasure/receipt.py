@@ -64,7 +64,10 @@ class Receipt(Value):
     files_overwritten: bool
     """No stale byte is left in the database's own files. Never so on PostgreSQL."""
     pending: tuple[str, ...]
-    """What could not be cleared just now. Any later erasure tries the read models, Redis and the files again."""
+    """What could not be cleared just now. Any later erasure tries the read models, Redis and SQLite's files again.
+
+    What was kept for a damaged event goes with that event's conversation, and with its forks.
+    """
 
 
 def receipt(scope: Scope, wiper: Wiper, overwritten: bool) -> Receipt:

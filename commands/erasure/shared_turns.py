@@ -22,13 +22,15 @@ _NAME_FILES = (UserMessageEvent.type, ModelRequestEvent.type)
 
 def erase_conversations(rows: Rows, owner: Owner, conversation_ids: Collection[str], wiper: Wiper) -> None:
     """Turns that earlier erasures kept for a fork go too, once no fork shows them."""
-    forks = forks_of(rows, owner, but=conversation_ids).values()
     doomed = rows.live([*rows.belonging_to(conversation_ids), *rows.orphans(*owner)])
     turns = {key: row for key, row in doomed.items() if row.identity.kind == "turn"}
-    kept = _shown(rows, forks, turns)
-    lost = turns.keys() - kept
-    if lost:
-        _detach_requests(rows, kept, lost)
+    try:
+        kept = _shown(rows, forks_of(rows, owner, but=conversation_ids).values(), turns)
+        if lost := turns.keys() - kept:
+            _detach_requests(rows, kept, lost)
+    except StoreError as error:
+        kept, lost = set(turns), set()
+        wiper.pending.append(f"Turns were kept, since a fork may share them. Erase what is damaged too. {error}")
     try:
         attachments = attachments_of(rows, owner, lost)
     except StoreError:  # A damaged turn may have held any of the owner's files.
@@ -47,7 +49,7 @@ def erase_unused(rows: Rows, owner: Owner, attachment_ids: set[str], wiper: Wipe
         used = attachments_of(rows, owner, rows.orphans(*owner))
         used |= attachments_of(rows, owner, rows.select(*owner, "turn"), [UserMessageEvent.type])
     except StoreError as error:
-        wiper.pending.append(f"Attached files were kept, since a damaged turn may share them. {error}")
+        wiper.pending.append(f"Attached files were kept, since a damaged turn may share them. Erase it too. {error}")
     else:
         wiper.wipe(rows, attachment_ids - used)
 
