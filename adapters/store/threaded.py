@@ -45,6 +45,7 @@ class ThreadedStore:
         self.read = _on(threads, store.read)
         self.event_at = _on(threads, store.event_at)
         self.last = _on(threads, store.last)
+        self.lasts = _on(threads, lambda aggregate_ids: [*map(store.last, aggregate_ids)])
         self.position = _on(threads, store.position)
         self.head = _on(threads, store.head)
         self.page = _on(threads, store.page)

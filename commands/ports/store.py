@@ -82,6 +82,9 @@ class EventStore(Protocol):
 
     async def last(self, aggregate_id: str) -> Recorded | None: ...
 
+    async def lasts(self, aggregate_ids: Collection[str]) -> list[Recorded | None]:
+        """As one job, so that thousands of them do not queue ahead of other reads."""
+
     async def position(self, aggregate_id: str, version: int) -> int | None:
         """Where one event stands in the whole log."""
 

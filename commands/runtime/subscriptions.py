@@ -205,7 +205,7 @@ class Subscriptions:
         self._unsure -= unsure
         try:
             head, versions = (await self._store.head(), {}) if position is None else await self._store.changes(position)
-            lasts = await asyncio.gather(*map(self._store.last, unsure))
+            lasts = await self._store.lasts(unsure) if unsure else []
         except BaseException:
             self._unsure |= unsure
             raise

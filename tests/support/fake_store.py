@@ -9,7 +9,7 @@ from turnlog.domain.events.turn import MessageStartEvent, TextDeltaEvent, UserMe
 
 class FakeStore:
     def __init__(self):
-        self.log, self.commits, self.reads = [], [], []
+        self.log, self.commits, self.reads, self.looks = [], [], [], []
         self.faults = []
         """Each is raised by one append, before it stores anything."""
         self.lost_replies = []
@@ -51,6 +51,10 @@ class FakeStore:
 
     async def last(self, aggregate_id):
         return next(reversed(self.events_of(aggregate_id)), None)
+
+    async def lasts(self, aggregate_ids):
+        self.looks.append(set(aggregate_ids))
+        return [await self.last(key) for key in aggregate_ids]
 
     async def head(self):
         return len(self.log)

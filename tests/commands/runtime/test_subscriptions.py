@@ -87,6 +87,21 @@ async def test_another_processs_events_are_found_by_polling(subscriptions, store
     polling.cancel()
 
 
+async def test_polling_asks_for_many_turns_at_once_so_that_other_reads_are_not_held_up(subscriptions, store):
+    store.put(*opened("other"))
+    followed = [subscriptions.batches(name, ADA) for name in ("op", "other")]
+    for batches in followed:
+        await anext(batches)
+    polling = asyncio.create_task(subscriptions.follow())
+    store.put(end(3))
+    await anext(followed[0])
+    await until(lambda: store.looks)
+    assert store.looks[0] == {"op", "other"}
+    polling.cancel()
+    for batches in followed:
+        await batches.aclose()
+
+
 async def test_a_read_waits_out_an_outage(subscriptions, store, commit):
     subscriber = await Subscriber(subscriptions).has(2)
     store.read_faults = [StoreUnavailableError("Down.")]
