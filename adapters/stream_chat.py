@@ -88,10 +88,10 @@ def _taken(turn: Turn, output: AgentOutput, item: object) -> Iterator[Event]:
         item = events.ExtensionEvent(name=item.name, payload=plain(item.payload))
     elif not isinstance(item, str | Event):
         item = events.ExtensionEvent(name=type(item).__name__, payload=plain(item))
-    if output.read(item) is None or item == "":
+    if (read := output.read(item)) is None or item == "":
         return
     event = events.TextDeltaEvent(text=item) if isinstance(item, str) else item
-    if broken_rule(turn, event):
+    if broken_rule(turn, event) or (isinstance(read, Event) and broken_rule(turn, read)):  # `event` may be a subclass.
         event = events.ExtensionEvent(name=event.type, payload=plain(event))
     turn.apply(Recorded(turn.id, turn.version + 1, 0, event))
     yield event

@@ -107,6 +107,14 @@ async def test_what_is_unknown_or_breaks_a_rule_is_kept_as_an_extension():
     assert types == ["extension", "extension", "assistant_message", "message_end"]
 
 
+async def test_a_subclass_of_an_event_is_held_to_its_rules():
+    class Result(typed.ToolResultEvent):
+        pass
+
+    types, _ = await run(Result(tool_call_id="never started", result="x"))
+    assert types == ["extension", "assistant_message", "message_end"]
+
+
 async def test_closing_the_stream_stops_the_agent():
     agent = Agent("one", "two")
     async with aclosing(stream_chat(agent, "Hello")) as stream:
