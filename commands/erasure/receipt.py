@@ -66,7 +66,7 @@ class Receipt(Value):
     pending: tuple[str, ...]
     """What could not be cleared just now. Any later erasure tries the read models, Redis and SQLite's files again.
 
-    What was kept for a damaged event goes with that event's conversation, and with its forks.
+    An attachment that was kept for a damaged turn goes with that turn.
     """
 
 

@@ -25,12 +25,14 @@ def erase_conversations(rows: Rows, owner: Owner, conversation_ids: Collection[s
     doomed = rows.live([*rows.belonging_to(conversation_ids), *rows.orphans(*owner)])
     turns = {key: row for key, row in doomed.items() if row.identity.kind == "turn"}
     try:
-        kept = _shown(rows, forks_of(rows, owner, but=conversation_ids).values(), turns)
-        if lost := turns.keys() - kept:
-            _detach_requests(rows, kept, lost)
-    except StoreError as error:
-        kept, lost = set(turns), set()
-        wiper.pending.append(f"Turns were kept, since a fork may share them. Erase what is damaged too. {error}")
+        forks = forks_of(rows, owner, but=conversation_ids)
+    except StoreError:  # A damaged conversation is in the way only if it was opened late enough to share a turn.
+        first = min((turn.began for turn in turns.values()), default=rows.head())
+        older = [key for key, row in rows.live(rows.select(*owner, "conversation")).items() if row.began <= first]
+        forks = forks_of(rows, owner, but={*conversation_ids, *older})
+    kept = _shown(rows, forks.values(), turns)
+    if lost := turns.keys() - kept:
+        _detach_requests(rows, kept, lost)
     try:
         attachments = attachments_of(rows, owner, lost)
     except StoreError:  # A damaged turn may have held any of the owner's files.

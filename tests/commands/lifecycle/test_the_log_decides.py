@@ -8,7 +8,7 @@ from structlog.testing import capture_logs
 
 from tests.support.inside import parts, sql_store
 from tests.support.turns import assert_sound, said, scripted
-from turnlog import Attachment, NotFoundError
+from turnlog import Attachment, NotFoundError, StoreError
 from turnlog.testing import ScriptedModel, ToolCall
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
@@ -126,17 +126,18 @@ async def test_a_file_that_a_damaged_turn_may_share_is_kept_and_reported(make_ap
 async def test_an_import_warns_of_what_its_erasure_had_to_keep(make_app, open_app, tmp_path):
     app, copy = await make_app(), await open_app(str(tmp_path / "copy.db"))
     ada, before, after = app.as_user("t", "ada"), tmp_path / "before.jsonl", tmp_path / "after.jsonl"
-    await ada.ask("Hi", "main")
+    await ada.ask("Hi", "main", attachments=[Attachment(PNG)])
     await app.export(to=before)
     await copy.import_(before)
-    await copy.as_user("t", "ada").ask("Hi", "other")
-    damage(copy, (await copy.as_user("t", "ada").conversation("other")).conversation_id)
+    other = await copy.as_user("t", "ada").ask("Hi", "other")
+    await copy.as_user("t", "ada").conversations()
+    damage(copy, other.operation_id)
     await ada.delete("main")
     await app.export(to=after)
     with capture_logs() as logs:
         await copy.import_(after)
     [warning] = [line for line in logs if line["event"] == "erasure_pending"]
-    assert "Turns were kept" in warning["reasons"][0]
+    assert "files were kept" in warning["reasons"][0]
 
 
 async def test_turns_that_a_damaged_fork_may_share_are_not_erased(make_app):
@@ -145,35 +146,26 @@ async def test_turns_that_a_damaged_fork_may_share_are_not_erased(make_app):
     turn = await ada.ask("Hi", "main")
     fork = await ada.fork(turn.operation_id)
     damage(app, (await ada.conversation(fork)).conversation_id)
-    receipt = await ada.delete("main")
-    assert (receipt.conversations, receipt.turns, receipt.kept_turns) == (1, 0, 1)
-    assert any("Turns were kept" in line and "is damaged" in line for line in receipt.pending)
+    with pytest.raises(StoreError, match="is damaged"):
+        await ada.delete("main")
     assert (await ada.wait(turn.operation_id)).status == "completed"
-    receipt = await ada.delete(fork)
-    assert (receipt.turns, receipt.pending) == (1, ())
+    assert [(await ada.delete(stream_id)).turns for stream_id in (fork, "main")] == [0, 1]
 
 
-async def test_damaged_conversations_do_not_bar_each_others_erasure(make_app):
+async def test_a_damaged_conversation_does_not_bar_the_erasure_of_a_later_one(make_app):
     app = await make_app()
     ada = app.as_user("t", "ada")
     for stream_id in "ab":
         await ada.ask("Hi", stream_id)
     for conversation in await ada.conversations():
         damage(app, conversation.conversation_id)
-    receipts = [await ada.delete(stream_id) for stream_id in "ab"]
-    assert [(it.conversations, it.turns, len(it.pending)) for it in receipts] == [(1, 0, 1), (1, 2, 0)]
-    await assert_sound(app)
-
-
-async def test_a_damaged_turn_that_a_fork_shares_goes_with_the_fork(make_app):
-    app = await make_app()
-    ada = app.as_user("t", "ada")
-    turn = await ada.ask("Hi", "main")
-    fork = await ada.fork(turn.operation_id)
+    last = await ada.ask("Hi", "c")
     await ada.conversations()
-    damage(app, turn.operation_id)
-    receipts = [await ada.delete(stream_id) for stream_id in ("main", fork)]
-    assert [(it.conversations, it.turns, len(it.pending)) for it in receipts] == [(1, 0, 1), (1, 1, 0)]
+    receipts = [await ada.delete(stream_id) for stream_id in "cba"]
+    assert [(it.conversations, it.turns, it.pending) for it in receipts] == [(1, 1, ())] * 3
+    with pytest.raises(NotFoundError):
+        await ada.wait(last.operation_id)
+    await assert_sound(app)
 
 
 async def test_an_id_in_a_tools_arguments_is_not_taken_for_an_attachment(make_app):
