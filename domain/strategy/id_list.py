@@ -48,10 +48,11 @@ _HEADERS = (
     r"genes?( ?list)?|locus|loci|orfs?",
     r"(?!sample|patient)[a-z ]+ (ids?|identifiers?|accessions?)|(entrez|ensembl|uniprot|refseq)id",
     r"(gene ?|hgnc |mgi )?(symbols?|names?)",
+    r"entrez|ensembl|uniprot|refseq|hgnc",
     r"x|0|v1|(column|sheet|list|table) ?\d\d?|",
 )
 _UNNAMED_HEADER = re.compile(r"[,;\t]0([,;\t]\d\d?)*|(\"\")?[,;\t].*\b(baseMean|logFC|p_?val\w*|padj)\b.*")
-_GENE, _SYMBOL, _UNNAMED = 2, 4, 5
+_GENE, _SYMBOL, _DATABASE, _UNNAMED = 2, 4, 5, 6
 
 
 class IdList(NamedTuple):
@@ -213,7 +214,7 @@ def _id_column(lines: Lines, header: str) -> tuple[int, Lines] | None:
         rows = _rows(sample, delimiter)
         spaced = re.sub(r"(?i)(?<=\w) (?=(ids?|names?|symbols?)\b)", "_", header) if delimiter == " " else header
         names = _rows({0: spaced}, delimiter).get(0, [])
-        if delimiter == " " and min(map(_rank, names), default=0) > _SYMBOL:
+        if delimiter == " " and min(map(_rank, names), default=0) > _DATABASE:
             names = []  # A title's words do not stand above columns.
         column = _choose(rows, names if len(names) > 1 else [], is_spaced=delimiter == " ")
         if column is not None:
@@ -231,7 +232,7 @@ def _choose(rows: dict[int, list[str]], names: list[str], *, is_spaced: bool) ->
     indexes = range(min(width, max(_SAMPLE, len(names) + 1)))
     filled = {i: [row[i] for row in table if i < len(row) and _tokens(row[i])] for i in indexes}
     columns = {i: cells for i, cells in filled.items() if cells}
-    if names and len(names) == width - 1 and (min(map(_rank, names)) > _SYMBOL or _most(str.isdecimal, filled[0])):
+    if names and len(names) == width - 1 and (min(map(_rank, names)) > _DATABASE or _most(str.isdecimal, filled[0])):
         names = ["", *names]  # R writes no name above its row names.
     names = names if len(names) == width or (len(names) > width and not is_spaced) else []
     if not names and not _most(lambda row: sum(map(bool, row)) > 1, table):
@@ -263,6 +264,8 @@ def _by_name(names: list[str], columns: dict[int, list[str]], found: list[int], 
         counts_rows = cells[0] in ("0", "1") and cells == [str(int(cells[0]) + n) for n in range(len(cells))]
         # Numbers can be ids, as Entrez's are, but a vague name does not put them before other ids.
         is_outranked = _most(str.isdecimal, cells) and (found if rank >= _SYMBOL else rank and serial)
+        # A database's name alone may head a cross-reference, so it counts only if no other column has serial ids.
+        is_outranked = [j for j in serial if j != i] if rank == _DATABASE else is_outranked
         if rank <= _UNNAMED and _most(lambda cell: _ID.fullmatch(cell) or _holds_ids(cell), cells):
             ranks.update({} if counts_rows or is_outranked else {i: rank})
     best = min(ranks.values(), default=_UNNAMED)
@@ -356,9 +359,8 @@ def _is_header(line: str, below: list[str]) -> bool:
     own = _tokens(line)
     names = {name for name in (*_cells(line), *own[:1]) if not {"IDS", "Ids"} & set(_tokens(name)) or _rank(name) == 0}
     if len(own) == 1:
-        is_database = own[0].casefold() in ("entrez", "ensembl", "uniprot", "refseq", "hgnc")
-        return is_database or (own[0] not in ("0", "X") and any(_rank(name) <= _UNNAMED for name in names))
-    names = {name for name in names if _rank(name) <= _SYMBOL}
+        return own[0] not in ("0", "X") and any(_rank(name) <= _UNNAMED for name in names)
+    names = {name for name in names if _rank(name) <= _DATABASE}
     return bool(names) and not any(names <= set(_cells(row)) for row in below if row != line)
 
 
