@@ -46,8 +46,8 @@ _BEFORE = (
 )
 _AFTER = rf"(?:,? (?:at |in the )?(?:{CLOCK}|(?:morning|afternoon|evening|night)\b)){{0,2}}"
 _ZONE_BY_NAME = re.compile(
-    r"[, (]+(in )?((africa|america|asia|australia|europe|us)/|(pacific|mountain|central|eastern)\b"
-    r"|((?!(on|in|the|it|a|my) )[a-z]+ ){1,2}time\b)"
+    r"[, (]+(in )?((africa|america|antarctica|asia|atlantic|australia|brazil|canada|etc|europe|indian|us)/"
+    r"|(pacific|mountain|central|eastern|my time)\b|((?!(on|in|the|it|a|my) )[a-z]+ ){1,2}time\b)"
 )
 
 ReadTime = Callable[[str, datetime], datetime | None]
@@ -86,7 +86,7 @@ def parse_time(value: object) -> datetime | None:
 
 
 def due_time(condition: str, now: datetime, read_time: ReadTime) -> datetime | None:
-    """When a reminder is due; None for a topic. If its hour or zone is in doubt, it is due when its day starts."""
+    """When a reminder is due; None for a topic. If its hour or zone is in doubt, only its day counts."""
     if not (found := _find(condition.lower(), _DAYS)):
         return None
     unread_zone = _ZONE_BY_NAME.match(found.string, found.end()) and not re.search(_ZONE, found[0])

@@ -107,6 +107,8 @@ def test_may_as_a_verb_and_an_impossible_day_are_no_dates():
         ("tomorrow night at 1", "2025-03-15T00:00"),
         ("tomorrow night at 11", "2025-03-15T23:00"),
         ("tomorrow at 9am in Berlin time", "2025-03-15T00:00"),
+        ("tomorrow at 9am Canada/Eastern", "2025-03-15T00:00"),
+        ("tomorrow at 9am my time", "2025-03-15T00:00"),
         ("today at 9pm Berlin time", "2025-03-14T15:30"),
         ("2025-04-01T09:00:00+02:00 (Europe/Berlin)", "2025-04-01T07:00"),
         ("2025-04-01 09:00 local time", "2025-04-01T09:00"),
