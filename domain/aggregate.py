@@ -1,12 +1,11 @@
 """The base of our aggregates."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, ClassVar, Self
 
 from turnlog.domain.events.base import Event, Recorded
 from turnlog.domain.text import scrub_model
-
-_CONTAINERS = frozenset({list, dict, set})
 
 
 class Aggregate:
@@ -67,10 +66,14 @@ class Aggregate:
         return events
 
     def copy(self) -> Self:
-        """A draft whose commands leave this one alone. State must be immutable values in flat lists, dicts and sets."""
+        """A draft whose commands leave this one alone. State must be immutable, but for the containers of `reset`."""
         draft = object.__new__(type(self))
         draft.__dict__ = state = self.__dict__.copy()
-        for name, value in state.items():
-            if type(value) in _CONTAINERS:
-                state[name] = value.copy()
+        for name in _containers(type(self)):
+            state[name] = state[name].copy()
         return draft
+
+
+@cache
+def _containers(cls: type[Aggregate]) -> list[str]:
+    return [name for name, value in vars(cls("")).items() if isinstance(value, list | dict | set)]

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from turnlog.domain.events import conversation
-from turnlog.domain.events.base import Recorded
+from turnlog.domain.events.base import Recorded, events_in
 from turnlog.domain.events.internal import TurnClaimedEvent, TurnReleasedEvent
+
+_TYPES = events_in(conversation) | {TurnClaimedEvent, TurnReleasedEvent}
+"""Only these can wake a turn or undo that. Most of a commit is deltas, which are passed over first to save time."""
 
 
 class WakeUp(NamedTuple):
@@ -16,6 +19,7 @@ class WakeUp(NamedTuple):
 
 def wake_ups(commit: Sequence[Recorded]) -> list[WakeUp]:
     """The turns that this commit makes due. A claim later in the same commit undoes any cause but a cancel."""
+    commit = [item for item in commit if type(item.event) in _TYPES]
     claims = {item.originator_id: place for place, item in enumerate(commit) if type(item.event) is TurnClaimedEvent}
     return [
         wake_up

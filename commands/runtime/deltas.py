@@ -1,6 +1,6 @@
 """Merging a stream's small pieces into few events."""
 
-from typing import NamedTuple, cast
+from typing import cast
 
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.turn import TextDeltaEvent, ThinkingDeltaEvent, ToolCallDeltaEvent
@@ -10,12 +10,8 @@ Block = tuple[type[Event], str, str | None]
 
 TEXT: Block = (TextDeltaEvent, "", None)
 
-
-class Merged(NamedTuple):
-    event: Event
-    at: int
-    """When its first piece came."""
-    size: int
+Merged = tuple[Event, int, int]
+"""An event, when its first piece came, and its size."""
 
 
 def as_piece(delta: Event) -> tuple[str, Block]:
@@ -40,7 +36,8 @@ class DeltaMerger:
         merged = self.take()
         if self._half_pair and self._half_pair[0] == block:
             self.pieces, self._half_pair = [self._half_pair[1]], None
-        merged += self.take_all()
+        elif self._half_pair:
+            merged += self.take_all()
         self.block, self._at = block, at
         return merged
 
@@ -63,8 +60,6 @@ class DeltaMerger:
     def _merged(self, block: Block, text: str) -> list[Merged]:
         kind, call_id, name = block
         if kind is ToolCallDeltaEvent:  # Even an empty one tells of the call.
-            return [
-                Merged(ToolCallDeltaEvent(tool_call_id=call_id, tool_name=name, args_delta=text), self._at, len(text))
-            ]
+            return [(ToolCallDeltaEvent(tool_call_id=call_id, tool_name=name, args_delta=text), self._at, len(text))]
         event = TextDeltaEvent(text=text) if kind is TextDeltaEvent else ThinkingDeltaEvent(text=text)
-        return [Merged(event, self._at, len(text))] if text else []
+        return [(event, self._at, len(text))] if text else []

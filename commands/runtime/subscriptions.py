@@ -51,7 +51,8 @@ class Feed:
         self.recent.append(recorded)
         self.latest, self.error = version, None
         self.ended = recorded.event.type in ("message_end", "tombstone")
-        self.wake()
+        if self.waiters:
+            self.wake()
 
     def advance(self, version: int) -> None:
         """The log is known to have got this far."""
