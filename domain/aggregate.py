@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 from turnlog.domain.events.base import Event, Recorded
 from turnlog.domain.text import scrub_model
@@ -56,8 +56,9 @@ class Aggregate:
 
     def emit(self, event: Event) -> None:
         # Text enters the log here, so the state, the subscribers and the store all get the same valid Unicode.
-        recorded = Recorded(self.id, self.version + 1, 0, scrub_model(event))
-        self.apply(recorded)
+        # A request is the exception: it is large, and was cut from canonical JSON, which is valid already.
+        event = event if event.type == "model_request" else scrub_model(event)
+        self.apply(recorded := Recorded(self.id, self.version + 1, 0, event))
         self.pending_events.append(recorded)
 
     def collect_events(self) -> list[Recorded]:
@@ -69,11 +70,11 @@ class Aggregate:
         """A draft whose commands leave this one alone. State must be immutable, but for the containers of `reset`."""
         draft = object.__new__(type(self))
         draft.__dict__ = state = self.__dict__.copy()
-        for name in _containers(type(self)):
+        for name in _containers(cast(type, type(self))):
             state[name] = state[name].copy()
         return draft
 
 
 @cache
-def _containers(cls: type[Aggregate]) -> list[str]:
+def _containers(cls: type) -> list[str]:
     return [name for name, value in vars(cls("")).items() if isinstance(value, list | dict | set)]

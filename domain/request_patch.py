@@ -8,7 +8,7 @@ import hashlib
 import json
 from typing import Any
 
-from turnlog.domain.text import canonical_json
+from turnlog.domain.text import canonical_json, scrub
 
 Body = dict[str, str | list[str]]
 """A JSON object whose values, or list elements, are canonical JSON text. Unlike in Python, `1` differs from `true`."""
@@ -16,7 +16,7 @@ Body = dict[str, str | list[str]]
 
 def split(body: dict[str, Any]) -> Body:
     return {
-        key: [canonical_json(item) for item in value] if isinstance(value, list | tuple) else canonical_json(value)
+        scrub(key): [*map(canonical_json, value)] if isinstance(value, (list, tuple)) else canonical_json(value)
         for key, value in body.items()
     }
 

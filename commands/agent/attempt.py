@@ -16,7 +16,7 @@ from turnlog.domain.content import ToolCallPart
 from turnlog.domain.errors import ModelError
 from turnlog.domain.events.internal import ModelRequestEvent
 from turnlog.domain.events.turn import DELTAS, ToolCallDeltaEvent
-from turnlog.domain.text import canonical_json, estimate_tokens, nests_deeper_than
+from turnlog.domain.text import canonical_json, estimate_tokens, nests_deeper_than, scrub
 from turnlog.domain.turn.agent_output import AgentOutput, TextFilter
 from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.usage import Meter, TokenCounts
@@ -80,7 +80,7 @@ class Attempts:
         event = ModelRequestEvent(
             attempt=buffer.turn.attempt + 1,
             digest=logged.digest,
-            model=self.model.id,
+            model=scrub(self.model.id),
             purpose=request.purpose,
             base=base,
             patch=patch,

@@ -22,3 +22,12 @@ def test_a_sliding_window_logs_only_what_is_new():
     messages = [{"text": f"message {n}"} for n in range(100)]
     patch, _ = diff(split({"system": "s", "messages": messages[:99]}), split({"system": "s", "messages": messages[5:]}))
     assert patch == {"messages": {"list": [[5, 99], {"add": [messages[99]]}]}}
+
+
+def test_a_patch_is_valid_unicode_so_that_its_event_need_not_be_mended():
+    half = "\ud83d"
+    patch, _ = diff({}, split({half: {half: half}, "messages": [{"text": [half, half + "\ude00"]}]}))
+    assert patch == {
+        "\ufffd": {"set": {"\ufffd": "\ufffd"}},
+        "messages": {"list": [{"add": [{"text": ["\ufffd", "😀"]}]}]},
+    }
