@@ -6,9 +6,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 from tools.servers import Postgres, ProgramMissing, Redis
@@ -47,12 +48,32 @@ class Bench:
         return figures
 
 
-def apart(module: str, *arguments: str, variables: Mapping[str, str] | None = None) -> dict[str, float]:
+def _child(module: str, arguments: Sequence[str], variables: Mapping[str, str]) -> dict[str, Any]:
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_OUTSIDE_SETTINGS)}
+    command = [sys.executable, "-m", module, *arguments]
+    return {"args": command, "cwd": Path(__file__).parents[1], "env": {**inherited, **variables}, "text": True}
+
+
+@contextmanager
+def on_call(module: str, *arguments: str, variables: Mapping[str, str]) -> Iterator[Callable[[], dict[str, float]]]:
+    """Keep a module running in a new process, which answers each line of its input with a line of figures."""
+    with subprocess.Popen(**_child(module, arguments, variables), stdin=PIPE, stdout=PIPE) as process:
+
+        def ask() -> dict[str, float]:
+            assert process.stdin and process.stdout
+            print(file=process.stdin, flush=True)
+            if not (line := process.stdout.readline()):
+                raise SystemExit(f"{module} {arguments[0]} failed.")
+            figures: dict[str, float] = json.loads(line)
+            return figures
+
+        yield ask
+        process.communicate(timeout=60)
+
+
+def apart(module: str, *arguments: str) -> dict[str, float]:
     """Run a module in a new process, which prints its figures as its last line."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(_OUTSIDE_SETTINGS)}
-    environment.update(variables or {})
-    command, root = [sys.executable, "-m", module, *arguments], Path(__file__).parents[1]
-    done = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True, timeout=3_600)
+    done = subprocess.run(**_child(module, arguments, {}), capture_output=True, timeout=3_600)
     if done.returncode:
         raise SystemExit(f"{module} {arguments[0]} failed:\n{done.stderr[-4_000:]}")
     figures: dict[str, float] = json.loads(done.stdout.splitlines()[-1])

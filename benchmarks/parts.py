@@ -4,10 +4,11 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from benchmarks.bench import POSTGRES, SQLITE, Bench, apart, ratio, spread, table
+from benchmarks.bench import POSTGRES, SQLITE, Bench, apart, on_call, ratio, spread, table
 from tools.release import COMMIT, ReleaseMissing, environment, lay_out
 
 NAMES = {
@@ -179,8 +180,8 @@ def large(bench: Bench) -> None:
 
 def release(bench: Bench) -> None:
     """CPU time a turn, in the working tree against the last release."""
-    # Turns at once, and how many each lane runs.
-    loads = {"burst": (5, 2), "paced": (5, 1)} if bench.quick else {"burst": (50, 30), "paced": (100, 1)}
+    # Turns at once, how many each lane runs in a slice, and the slices of a round.
+    loads = {"burst": (5, 1, 2), "paced": (5, 1, 1)} if bench.quick else {"burst": (50, 2, 15), "paced": (100, 1, 1)}
     cells = [(load, store) for load in loads for store in bench.stores]
     costs: dict[Any, list[float]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
@@ -192,17 +193,33 @@ def release(bench: Bench) -> None:
         sides = [("tree", None), ("release", package.parent)]
         for _ in range(bench.rounds):
             for load, store in cells:
-                for side, source in sides:
-                    with bench.database(store) as dsn:
-                        arguments = (load, dsn, *map(str, loads[load]), str(package))
-                        figures = apart("benchmarks.cpu_time", *arguments, variables=environment(source))
-                    if figures["released"] != bool(source):
-                        raise SystemExit(f"The trial of the {side} imported the other turnlog.")
-                    costs[side, load, store].append(figures["cpu_ms"])
-                    print(f"  release {store} {load}, {side}: {figures['cpu_ms']:.2f} ms a turn", file=sys.stderr)
+                for side, cost in _in_turns(bench, store, load, loads[load], package, sides).items():
+                    costs[side, load, store].append(cost)
+                    print(f"  release {store} {load}, {side}: {cost:.2f} ms a turn", file=sys.stderr)
             sides.reverse()  # Neither side always goes first.
     rows = []
     for load, store in cells:
         ours, theirs = costs["tree", load, store], costs["release", load, store]
         rows.append([f"{store}, {load}, {loads[load][0]} at once", spread(ours), spread(theirs), ratio(ours, theirs)])
     table("CPU ms a turn", ["Working tree", f"Release {COMMIT[:7]}", "Ratio"], rows)
+
+
+def _in_turns(
+    bench: Bench, store: str, load: str, size: tuple[int, int, int], package: Path, sides: list[tuple[str, Path | None]]
+) -> dict[str, float]:
+    """One round. The sides alternate in short slices, since a shared machine's speed drifts by 20% within seconds."""
+    at_once, turns_each, slices = size
+    with ExitStack() as stack:
+        askers = {}
+        for side, source in sides:
+            arguments = (load, stack.enter_context(bench.database(store)), str(at_once), str(turns_each), str(package))
+            askers[side] = stack.enter_context(
+                on_call("benchmarks.cpu_time", *arguments, variables=environment(source))
+            )
+            if askers[side]()["released"] != bool(source):
+                raise SystemExit(f"The trial of the {side} imported the other turnlog.")
+        costs = dict.fromkeys(askers, 0.0)
+        for _ in range(slices):
+            for side, ask in askers.items():
+                costs[side] += ask()["cpu_ms"] / slices
+    return costs

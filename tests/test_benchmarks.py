@@ -1,5 +1,7 @@
 """That the benchmark's own parts still run and check what they measure. Nothing here is timed."""
 
+from contextlib import aclosing
+
 import pytest
 
 from benchmarks import cpu_time, large_log, trials
@@ -22,7 +24,8 @@ async def test_the_workload_runs_through_turnlog(dsn):
 
 
 async def test_the_trial_against_the_last_release_runs(dsn):
-    assert await cpu_time.measure(dsn, paced=False, at_once=3, turns_each=1) > 0
+    async with aclosing(cpu_time.slices(dsn, paced=False, at_once=3, turns_each=1)) as costs:
+        assert [await anext(costs) > 0 for _ in range(3)] == [False, True, True]
 
 
 @pytest.mark.slow
