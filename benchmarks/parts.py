@@ -193,7 +193,7 @@ def release(bench: Bench) -> None:
         sides = [("tree", None), ("release", package.parent)]
         for _ in range(bench.rounds):
             for load, store in cells:
-                for side, cost in _in_turns(bench, store, load, loads[load], package, sides).items():
+                for side, cost in _release_round(bench, store, load, loads[load], package, sides).items():
                     costs[side, load, store].append(cost)
                     print(f"  release {store} {load}, {side}: {cost:.2f} ms a turn", file=sys.stderr)
             sides.reverse()  # Neither side always goes first.
@@ -204,7 +204,7 @@ def release(bench: Bench) -> None:
     table("CPU ms a turn", ["Working tree", f"Release {COMMIT[:7]}", "Ratio"], rows)
 
 
-def _in_turns(
+def _release_round(
     bench: Bench, store: str, load: str, size: tuple[int, int, int], package: Path, sides: list[tuple[str, Path | None]]
 ) -> dict[str, float]:
     """One round. The sides alternate in short slices, since a shared machine's speed drifts by 20% within seconds."""

@@ -58,7 +58,8 @@ class Aggregate:
         # Text enters the log here, so the state, the subscribers and the store all get the same valid Unicode.
         # A request is the exception: it is large, and was cut from canonical JSON, which is valid already.
         event = event if event.type == "model_request" else scrub_model(event)
-        self.apply(recorded := Recorded(self.id, self.version + 1, 0, event))
+        recorded = Recorded(self.id, self.version + 1, 0, event)
+        self.apply(recorded)
         self.pending_events.append(recorded)
 
     def collect_events(self) -> list[Recorded]:

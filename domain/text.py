@@ -17,7 +17,7 @@ _ATOMS = frozenset({int, float, bool, type(None)})
 def scrub(value: T) -> T:
     """Make every string in a value valid Unicode: surrogate pairs are joined, and lone surrogates become U+FFFD.
 
-    UTF-8 can hold neither. `Aggregate.emit` does this to events, so call it only for what never becomes one.
+    UTF-8 can hold neither. `Aggregate.emit` does this to every event but a model request, so call it only for the rest.
     """
     if isinstance(value, str):
         return value if value.isascii() else cast(T, _valid(value))

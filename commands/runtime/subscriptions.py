@@ -51,8 +51,7 @@ class Feed:
         self.recent.append(recorded)
         self.latest, self.error = version, None
         self.ended = recorded.event.type in ("message_end", "tombstone")
-        if self.waiters:
-            self.wake()
+        self.wake()
 
     def advance(self, version: int) -> None:
         """The log is known to have got this far."""

@@ -71,7 +71,7 @@ class TurnBuffer:
 
     def text(self, piece: str, block: Block = TEXT) -> None:
         deltas = self._deltas
-        if block is not deltas.block and block != deltas.block:
+        if block != deltas.block:
             self._open(block)
         deltas.pieces.append(piece)
         deltas.size += len(piece) + 1
