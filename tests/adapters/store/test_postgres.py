@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.counting import counted, counting_worker, read_through_the_gate, script
 from tests.support.needs import running
-from tests.support.relay import LossyRelay
 from tests.support.turns import assert_sound, collect, of_type, scripted, stall, until
+from tools.proxy import Proxy
 from tools.servers import PgBouncer, Postgres, free_port
 from turnlog import StoreUnavailableError
 from turnlog.testing import ScriptedModel
@@ -65,11 +65,12 @@ async def test_while_it_is_down_a_message_is_refused_and_leaves_no_trace(own_pos
 
 
 async def test_a_lost_reply_to_a_commit_doubles_nothing(postgres, postgres_dsn, open_app):
-    with LossyRelay(postgres.port) as relay:
-        app = await open_app(relay.through(postgres_dsn), model=ScriptedModel(script))
-        relay.markers += [b"'user_message'", b"'internal:model_request'", b"'assistant_delta'", b"'message_end'"]
+    with Proxy(postgres.port) as proxy:
+        app = await open_app(proxy.through(postgres_dsn), model=ScriptedModel(script))
+        for marker in (b"'user_message'", b"'internal:model_request'", b"'assistant_delta'", b"'message_end'"):
+            proxy.cut_after(marker)
         outcomes = await asyncio.gather(*(app.as_user("t", f"u{n}").ask("30", "main") for n in range(3)))
-        assert relay.markers == []
+        assert proxy.traps == []
         for outcome in outcomes:
             assert outcome.text == counted(30)
             assert not of_type(await collect(app, outcome.operation_id), "attempt_superseded")
