@@ -11,7 +11,7 @@ PYTEST = $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 # The tests start hundreds of processes, and each would compile every package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo serve test test-slow lint bench chaos up down constraints everything
+.PHONY: help demo serve test test-slow lint bench chaos fuzz up down constraints everything
 
 help:  ## List the targets
 	@grep -E '^[a-z-]+:.*##' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -43,6 +43,10 @@ bench: $(BIN)/python | $(UV)  ## Compare with LangGraph, DBOS and Redis-per-even
 chaos: everything  ## Drive 1,000 turns while workers, PostgreSQL and Redis fail, then check the log
 	$(BIN)/python -m tools.chaos $(ARGS)
 
+fuzz: everything  ## Fuzz each of our parsers for 30 seconds (ARGS="--seconds 300 id_list")
+	@$(INSTALL) '.[all]' --group fuzz
+	$(BIN)/python -m tools.fuzz $(ARGS)
+
 up: $(BIN)/python | $(UV)  ## Start a local PostgreSQL, Redis and two servers
 	@$(INSTALL) '.[server,ag-ui,anthropic,openai,postgres,redis]'
 	@$(BIN)/python -m tools.cluster up $(if $(MODEL),--model $(MODEL)) $(ARGS)
@@ -52,7 +56,7 @@ down: $(BIN)/python  ## Stop what `make up` started
 
 constraints: | $(UV)  ## Pin today's versions in constraints.txt
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --upgrade \
-		--all-extras --group test --group lint --group bench pyproject.toml --output-file constraints.txt
+		--all-extras --group test --group lint --group bench --group fuzz pyproject.toml --output-file constraints.txt
 
 everything: $(BIN)/python | $(UV)
 	@$(INSTALL) '.[all]' --group test --group lint

@@ -63,6 +63,8 @@ class Settings(BaseSettings, Config, HttpConfig):
     redis_url: str | None = Field(None, repr=False)
     postgres_schema: str = Field("public", min_length=1, max_length=63)
     postgres_pool_size: int = Field(10, ge=4)
+    store_timeout_seconds: float = Field(10, gt=0, le=86_400)
+    """How long the database may keep one call waiting."""
     model: str = "mock"
 
     # Strategies
@@ -77,6 +79,12 @@ class Settings(BaseSettings, Config, HttpConfig):
     wdk_wait_seconds: float = Field(120, ge=0)
     """How long to keep asking for a result that the site has delayed."""
     max_steps: int = Field(500, gt=0, le=800)
+    max_description_chars: int = Field(20_000, gt=0)
+    """Of a strategy."""
+    max_step_bytes: int = Field(2 * 2**20, gt=0)
+    """One step of a strategy as JSON, with its parameters."""
+    max_strategy_bytes: int = Field(4 * 2**20, gt=0)
+    max_experiment_bytes: int = Field(4 * 2**20, gt=0)
     extractors: tuple[Callable[..., Any], ...] = ()
 
     # Memory
@@ -186,10 +194,24 @@ class SettingArguments(TypedDict, total=False):
     turns_per_minute: int | None
     max_body_bytes: int | None
     max_steps: int | None
+    max_description_chars: int | None
+    max_step_bytes: int | None
+    max_strategy_bytes: int | None
+    max_experiment_bytes: int | None
+    max_listed_strategies: int | None
+    writes_per_minute: int | None
+    max_subscriptions: int | None
+    tenant_bytes_per_second: int | None
+    max_reply_chars: int | None
+    max_stream_bytes: int | None
+    max_tool_calls: int | None
     recall_tokens: int | None
     max_extraction_bytes: int | None
     metrics_port: int | None
     lease_seconds: float | None
+    store_timeout_seconds: float | None
+    query_seconds: float | None
+    model_timeout_seconds: float | None
     commit_window_ms: float | None
     drain_seconds: float | None
     retry_seconds: float | None

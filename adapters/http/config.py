@@ -34,6 +34,14 @@ class HttpConfig(BaseModel):
     """Models that a client may name, beside the application's own. `*` stands for any text."""
     turns_per_minute: int = Field(600, ge=0)
     """For each user, in each server process. 0 is no limit."""
+    writes_per_minute: int = Field(600, ge=0)
+    """Other changes, such as to memory or a strategy, counted in the same way."""
+    max_subscriptions: int = Field(500, ge=0)
+    """Event streams that one user may have open in each server process. 0 is no limit."""
+    tenant_bytes_per_second: int = Field(256 * 2**10, ge=0)
+    """How fast a tenant's large requests are taken in while another tenant uses the same process. 0 is no limit."""
+    max_listed_strategies: int = Field(10_000, gt=0)
+    """A longer list is refused unless it is asked for in pages."""
     max_body_bytes: int = Field(8 * 2**20, gt=0)
     keepalive_seconds: float = Field(15, gt=0, le=3_600)
     """How long an event stream may be silent before it sends a comment."""

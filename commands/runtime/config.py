@@ -11,10 +11,14 @@ class Config(BaseModel):
     max_running_turns: int = Field(1_000, gt=0)
     drain_seconds: float = Field(5, ge=0, le=86_400)
     """How long closing waits for running turns before it hands them over."""
+    query_seconds: float = Field(10, gt=0, le=86_400)
+    """How long one query of a tenant or user may run."""
 
     model_retries: int = Field(3, ge=0, le=20)
     retry_seconds: float = Field(0.5, ge=0, le=60)
     """The first wait before a retry. Each further one is twice as long."""
+    model_timeout_seconds: float = Field(7_200, gt=0)
+    """For one model call, from its start to its end, however much its provider sends meanwhile."""
     tool_timeout_seconds: float = Field(600, gt=0)
     approval_timeout_seconds: float = Field(86_400, gt=0, le=10 * 365 * 86_400)
 
@@ -23,6 +27,12 @@ class Config(BaseModel):
     max_metadata_bytes: int = Field(64 * 2**10, gt=0)
     max_mentions: int = Field(50, ge=0)
     max_model_calls: int = Field(50, gt=0)
+    max_reply_chars: int = Field(16_000_000, gt=0)
+    """What one model call or one run of an own agent may give, and what one tool call may emit."""
+    max_stream_bytes: int = Field(128 * 2**20, gt=0)
+    """A provider's whole response, decompressed. Each token comes in some 300 bytes of framing."""
+    max_tool_calls: int = Field(500, gt=0)
+    """In one reply."""
     max_tool_result_bytes: int = Field(8 * 2**20, gt=0)
     max_attachments: int = Field(20, ge=0)
     max_attachment_bytes: int = Field(5 * 2**20, gt=0)
