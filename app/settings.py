@@ -209,6 +209,7 @@ class SettingArguments(TypedDict, total=False):
     max_extraction_bytes: int | None
     metrics_port: int | None
     lease_seconds: float | None
+    pass_on_seconds: float | None
     store_timeout_seconds: float | None
     query_seconds: float | None
     model_timeout_seconds: float | None

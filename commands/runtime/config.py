@@ -11,6 +11,8 @@ class Config(BaseModel):
     max_running_turns: int = Field(1_000, gt=0)
     drain_seconds: float = Field(5, ge=0, le=86_400)
     """How long closing waits for running turns before it hands them over."""
+    pass_on_seconds: float = Field(600, ge=0, le=86_400)
+    """How long a turn waits for a worker that has its domain and named model, before one that lacks them tries."""
     query_seconds: float = Field(10, gt=0, le=86_400)
     """How long one query of a tenant or user may run."""
 
