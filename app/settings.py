@@ -63,8 +63,8 @@ class Settings(BaseSettings, Config, HttpConfig):
     redis_url: str | None = Field(None, repr=False)
     postgres_schema: str = Field("public", min_length=1, max_length=63)
     postgres_pool_size: int = Field(10, ge=4)
-    store_timeout_seconds: float = Field(10, gt=0, le=86_400)
-    """How long the database may keep one call waiting."""
+    store_timeout_seconds: float = Field(10, gt=0, le=3_600)
+    """How long to wait for the database: for a connection, a lock, a reply, or one statement to run."""
     model: str = "mock"
 
     # Strategies

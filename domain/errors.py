@@ -89,6 +89,10 @@ class StoreUnavailableError(UnavailableError):
     code = "store_unavailable"
 
 
+class StoreTimeoutError(StoreUnavailableError):
+    """The database answers, but a statement ran past its time and was stopped."""
+
+
 class StoreFullError(UnavailableError):
     """The database has no room to write."""
 
