@@ -7,7 +7,7 @@ from importlib.metadata import version
 from benchmarks import parts
 from benchmarks.bench import Bench
 
-NAMES = ("burst", "paced", "size", "long", "subscribers", "workers", "large", "release")
+NAMES = ("burst", "paced", "size", "long", "subscribers", "noisy", "workers", "large", "release")
 PARTS = {name: getattr(parts, name) for name in NAMES}
 
 parser = argparse.ArgumentParser(

@@ -122,6 +122,22 @@ def subscribers(bench: Bench) -> None:
     table(f"{count:,} idle subscribers", ["KB each"], rows)
 
 
+def noisy(bench: Bench) -> None:
+    """The time to have a small message accepted, alone and beside a tenant that sends the largest things allowed."""
+    rows, done = [], {}
+    for store in bench.stores:
+        found = bench.trial("noisy_tenant", store, spells=bench.rounds, seconds=1 if bench.quick else 10)
+        times = [found.pop(f"{side}_{name}") for name in ("p50_ms", "p99_ms") for side in ("alone", "beside")]
+        samples = found.pop("samples")
+        rows.append([store, f"{samples:,}", *(f"{ms:,.1f}" for ms in times), f"{times[3] / times[2]:.1f}×"])
+        done[store] = found
+    columns = ["Messages each way", "p50 ms alone", "Beside", "p99 ms alone", "Beside", "Ratio of p99"]
+    table("A quiet tenant", columns, rows)
+    outcomes = sorted({outcome for found in done.values() for outcome in found})
+    lines = [[outcome, *(f"{found.get(outcome, 0):,}" for found in done.values())] for outcome in outcomes]
+    table("The noisy tenant's requests, by status", list(done), lines)
+
+
 def workers(bench: Bench) -> None:
     """Throughput with one and two worker processes, and what one PostgreSQL can commit."""
     if POSTGRES not in bench.stores:

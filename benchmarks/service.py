@@ -10,17 +10,27 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import jwt
 
 from tools.servers import accepts, free_port, wait_until
+
+NO_QUOTAS = {"TURNLOG_TURNS_PER_MINUTE": "0", "TURNLOG_MAX_SUBSCRIPTIONS": "0"}
+"""For a trial in which one user stands for many."""
 
 
 @dataclass(frozen=True)
 class Service:
     pid: int
     port: int
-    token: str
+    secret: str
+    tenant: str = "default"
+    user: str = "u"
+
+    @cached_property
+    def token(self) -> str:
+        return jwt.encode({"sub": self.user, "tenant": self.tenant, "exp": time.time() + 3_600}, self.secret, "HS256")
 
     async def start(self, message: str) -> str:
         reader, writer = await self._request("POST", "chat", json.dumps({"message": message}))
@@ -43,8 +53,8 @@ class Service:
 
 
 @asynccontextmanager
-async def running(command: str, dsn: str, *arguments: str, **variables: str) -> AsyncIterator[int]:
-    line = [sys.executable, "-m", "turnlog", command, "--app", "benchmarks.served:app", "--dsn", dsn, *arguments]
+async def running(command: str, dsn: str, *arguments: str, app: str = "app", **variables: str) -> AsyncIterator[int]:
+    line = [sys.executable, "-m", "turnlog", command, "--app", f"benchmarks.served:{app}", "--dsn", dsn, *arguments]
     with subprocess.Popen(line, env=os.environ | variables, stdout=sys.stderr) as process:
         try:
             yield process.pid
@@ -55,7 +65,7 @@ async def running(command: str, dsn: str, *arguments: str, **variables: str) -> 
 @asynccontextmanager
 async def serving(dsn: str, *arguments: str, **variables: str) -> AsyncIterator[Service]:
     port, secret = free_port(), secrets.token_hex(32)
-    variables |= {"TURNLOG_AUTH_SECRET": secret, "TURNLOG_TURNS_PER_MINUTE": "0"}
+    variables |= {"TURNLOG_AUTH_SECRET": secret}
     async with running("serve", dsn, "--port", str(port), *arguments, **variables) as pid:
         await asyncio.to_thread(wait_until, lambda: accepts(port), 60, "the server")
-        yield Service(pid, port, jwt.encode({"sub": "u", "exp": time.time() + 3_600}, secret, "HS256"))
+        yield Service(pid, port, secret)

@@ -101,9 +101,9 @@ async def long_conversation(stores: Stores, context_size: int) -> Figures:
 
 async def idle_subscribers(stores: Stores, count: int) -> Figures:
     """Each has a turn of its own, which stays queued, as the server runs none."""
-    from benchmarks.service import serving
+    from benchmarks.service import NO_QUOTAS, serving
 
-    async with serving(stores.dsn, "--no-worker") as service:
+    async with serving(stores.dsn, "--no-worker", **NO_QUOTAS) as service:
         turns: list[str] = []
         while len(turns) < count + 100:
             turns += await asyncio.gather(*(service.start("hello") for _ in range(50)))
@@ -118,6 +118,12 @@ async def idle_subscribers(stores: Stores, count: int) -> Figures:
 
         before = await subscribe(turns[:100])
         return {"bytes_each": (await subscribe(turns[100 : count + 100]) - before) / count}
+
+
+async def noisy_tenant(stores: Stores, spells: int, seconds: float) -> Figures:
+    from benchmarks.two_tenants import measure
+
+    return await measure(stores.dsn, spells, seconds)
 
 
 async def database_ceiling(stores: Stores, writers: int, rows: int, seconds: float) -> Figures:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from benchmarks.service import Service, serving
+from benchmarks.service import NO_QUOTAS, Service, serving
 from benchmarks.systems import Opened, Stores
 from benchmarks.workload import Turn
 
@@ -51,6 +51,6 @@ async def opened(stores: Stores) -> AsyncIterator[Opened]:
     async with await asyncio.start_server(_provider, "127.0.0.1", 0, backlog=1_000) as provider:
         url = f"http://127.0.0.1:{provider.sockets[0].getsockname()[1]}"
         async with serving(
-            stores.dsn, "--model", "anthropic", ANTHROPIC_BASE_URL=url, ANTHROPIC_API_KEY="k"
+            stores.dsn, "--model", "anthropic", ANTHROPIC_BASE_URL=url, ANTHROPIC_API_KEY="k", **NO_QUOTAS
         ) as service:
             yield Opened(lambda turn: _run(service, turn))
