@@ -14,6 +14,7 @@ from turnlog.domain.events.base import Recorded
 
 _CALLER_PATIENCE_SECONDS = 1.5
 _SOON_SECONDS = 0.005
+_RETRY_SECONDS = 0.25
 _EARLY = 0.25
 """Deltas may leave this share of the window early, to join a commit that is happening anyway."""
 
@@ -28,9 +29,9 @@ class Unit:
     events: list[Recorded]
     done: Callable[[Exception | None], None]
     give_up_at: float | None = None
-    """When to stop waiting for a database that is down. A running turn waits for as long as it takes."""
+    """When to stop waiting for a database that is down. A running turn has none, and also waits out a full disk."""
     in_doubt: bool = False
-    """The connection broke during a try, which may have gone through."""
+    """The connection or the disk failed during a try, which may have gone through."""
 
 
 class Producer(Protocol):
@@ -42,10 +43,14 @@ class GroupWriter:
     def __init__(self, store: EventStore, window: float, listeners: Sequence[CommitListener]) -> None:
         """`window` is how many seconds a delta may wait for others to merge with."""
         self.window = window
+        self.stalled_since: float | None = None
+        """When it took up work that it has not been able to commit yet. Other threads may read this."""
         self._store = store
         self._listeners = listeners
         self._loop = asyncio.get_running_loop()
         self._units: list[Unit] = []
+        self._without_room: list[Unit] = []
+        """Turns' units that found the disk full. They are set aside, so that smaller ones can pass."""
         self._urgent: dict[Producer, None] = {}
         self._soon: dict[Producer, asyncio.TimerHandle] = {}
         self._deadlines: deque[tuple[float, Producer]] = deque()
@@ -54,6 +59,7 @@ class GroupWriter:
         self._closing = False
         self._failures = 0
         self._failing_since = 0.0
+        self._trouble: str | None = None
         self._task = self._loop.create_task(self._run(), name="turnlog-writer")
 
     async def write(self, events: list[Recorded]) -> None:
@@ -70,6 +76,10 @@ class GroupWriter:
         self._units.append(Unit(events, done, give_up_at=since + _CALLER_PATIENCE_SECONDS))
         self._wake.set()
         await result
+
+    def trouble(self) -> str | None:
+        """Why it can't commit what is pending, if so."""
+        return "The writer has stopped." if self._task.done() else self._trouble
 
     def announce(self, events: Sequence[Recorded], seconds: float) -> None:
         """Tell the listeners of a commit. Import and erasure, which have transactions of their own, call this too."""
@@ -101,7 +111,7 @@ class GroupWriter:
         self._closing = True
         for producer in list(self._soon):
             self.now(producer)
-        self._wake.set()
+        self._try_for_room()
         await self._task
         if self._timer:
             self._timer.cancel()
@@ -118,10 +128,12 @@ class GroupWriter:
         while True:
             self._wake.clear()
             if units := self._gather():
+                self.stalled_since = self.stalled_since or self._loop.time()
                 await self._commit(units)
             elif self._closing:
                 return
             else:
+                self._note_progress()
                 self._arm()
                 await self._wake.wait()
 
@@ -139,13 +151,21 @@ class GroupWriter:
             await self._append(events, len(units) == 1 and units[0].in_doubt)
         except StoreUnavailableError as error:
             await self._wait_out(units, error)
+        except StoreFullError as error:
+            await self._wait_for_room(units, error)
         except Exception as error:
             await self._isolate(units, error)
         else:
             self._failures = 0
+            self._note_progress()
             self.announce(events, time.perf_counter() - began)
             for unit in units:
                 unit.done(None)
+
+    def _note_progress(self) -> None:
+        self.stalled_since = None
+        if not self._without_room:
+            self._trouble = None
 
     async def _append(self, events: list[Recorded], in_doubt: bool) -> None:
         try:
@@ -156,11 +176,10 @@ class GroupWriter:
 
     async def _isolate(self, units: list[Unit], error: Exception) -> None:
         """Find the units that made a commit fail, and commit the others."""
-        if len(units) == 1 or isinstance(error, StoreFullError):
+        if len(units) == 1:
             if not isinstance(error, VersionConflictError):
                 get_logger().info("commit_failed", error=describe(error))
-            for unit in units:
-                unit.done(error)
+            units[0].done(error)
             return
         stale = error.stale if isinstance(error, VersionConflictError) else frozenset()
         innocent: list[Unit] = []
@@ -172,6 +191,26 @@ class GroupWriter:
         if innocent:
             await self._commit(innocent)
 
+    async def _wait_for_room(self, units: list[Unit], error: StoreFullError) -> None:
+        """A caller is refused at once. A running turn holds work that can't be had again, such as a tool's result."""
+        for unit in units:
+            unit.in_doubt = True
+        if len(units) > 1:
+            await self._isolate(units, error)
+        elif units[0].give_up_at is not None or self._closing:
+            units[0].done(error)
+        else:
+            if not self._trouble:
+                get_logger().warning("store_full", cause=str(error))
+            if not self._without_room:
+                self._loop.call_later(_RETRY_SECONDS, self._try_for_room)
+            self._without_room += units
+            self._trouble = str(error)
+
+    def _try_for_room(self) -> None:
+        self._units, self._without_room = self._without_room + self._units, []
+        self._wake.set()
+
     async def _wait_out(self, units: list[Unit], error: StoreUnavailableError) -> None:
         """Try the same events again later. Their versions make that safe even if the last try went through."""
         for unit in units:
@@ -179,6 +218,7 @@ class GroupWriter:
         if not self._failures:
             self._failing_since = self._loop.time()
         self._failures += 1
+        self._trouble = str(error)
         if self._failures == 2:
             get_logger().warning("store_unavailable", cause=str(error))
         waiting, self._units = units + self._units, []
@@ -189,4 +229,4 @@ class GroupWriter:
                 unit.done(error)
             else:
                 self._units.append(unit)
-        await asyncio.sleep(min(0.02 * self._failures**2, 0.25))
+        await asyncio.sleep(min(0.02 * self._failures**2, _RETRY_SECONDS))

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from turnlog.domain.errors import VersionConflictError
+from turnlog.domain.errors import StoreFullError, VersionConflictError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.turn import MessageStartEvent, TextDeltaEvent, UserMessageEvent
 
@@ -14,6 +14,8 @@ class FakeStore:
         """Each is raised by one append, before it stores anything."""
         self.lost_replies = []
         """Each is raised by one append, after it has stored its events."""
+        self.no_room_for = set()
+        """A commit that has one of these aggregates finds the disk full."""
         self.read_faults = []
         self.tries = 0
         self.open = asyncio.Event()
@@ -31,6 +33,8 @@ class FakeStore:
         await self.open.wait()
         if self.faults:
             raise self.faults.pop(0)
+        if any(item.originator_id in self.no_room_for for item in events):
+            raise StoreFullError("Full.")
         taken = {item.reference for item in self.log}
         if stale := frozenset(item.originator_id for item in events if item.reference in taken):
             raise VersionConflictError(stale)

@@ -9,7 +9,7 @@ from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.runtime.turn_buffer import BufferClosedError, TurnBuffer
 from turnlog.commands.runtime.writer import GroupWriter
 from turnlog.domain.conversation.aggregate import Conversation
-from turnlog.domain.errors import RuleError, StoreUnavailableError, VersionConflictError
+from turnlog.domain.errors import RuleError, StoreFullError, StoreUnavailableError, VersionConflictError
 from turnlog.domain.events.turn import NoticeEvent, ThinkingDeltaEvent
 from turnlog.domain.owner import Owner
 from turnlog.domain.turn.aggregate import Turn
@@ -106,11 +106,32 @@ async def test_a_conflict_on_the_turn_is_the_fence_and_is_never_retried(buffer, 
     assert written(store) == [("assistant_delta", "The new owner's")]
 
 
-async def test_a_turn_outlasts_an_outage(buffer, store, lost):
-    store.faults = [StoreUnavailableError("Down.")] * 3
+@pytest.mark.parametrize("when", ["faults", "lost_replies"])
+@pytest.mark.parametrize("error", [StoreUnavailableError, StoreFullError])
+async def test_a_turn_outlasts_an_outage(buffer, store, lost, error, when):
+    setattr(store, when, [error("Not now.")] * 3)
     buffer.text("Kept")
     await buffer.sync()
     assert (written(store), lost) == ([("assistant_delta", "Kept")], [])
+
+
+async def test_a_turn_that_waits_for_room_holds_up_no_write_that_fits(buffer, store, writer):
+    store.no_room_for = {"op"}
+    buffer.text("Large")
+    await until(writer.trouble)
+    await writer.write([delta("small", 1)])
+    assert (written(store), writer.trouble()) == ([], "Full.")
+    store.no_room_for = set()
+    await buffer.sync()
+    assert (written(store), writer.trouble()) == ([("assistant_delta", "Large")], None)
+
+
+async def test_closing_does_not_wait_for_room(buffer, store, writer, lost):
+    store.no_room_for = {"op"}
+    buffer.text("Large")
+    await until(writer.trouble)
+    await asyncio.wait_for(writer.aclose(), 10)
+    assert [type(error) for error in lost] == [StoreFullError]
 
 
 async def test_another_aggregate_commits_in_the_same_transaction(buffer, store):

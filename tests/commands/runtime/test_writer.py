@@ -47,10 +47,10 @@ async def test_a_write_that_the_store_refuses_is_found_by_trying_each_alone(writ
     assert store.log == [delta("b", 1)]
 
 
-async def test_a_full_disk_fails_the_whole_group_in_one_try(writer, store):
-    store.faults = [full := StoreFullError("Full.")]
-    assert await write_all(writer, "a", "b") == [full, full]
-    assert (store.tries, store.log) == (1, [])
+async def test_a_full_disk_refuses_at_once_each_write_that_does_not_fit(writer, store):
+    store.faults = [full := StoreFullError("Full.")] * 2
+    assert await write_all(writer, "a", "b") == [full, None]
+    assert (store.tries, store.log, writer.trouble()) == (3, [delta("b", 1)], None)
 
 
 async def test_a_short_outage_is_waited_out(writer, store):
@@ -64,6 +64,15 @@ async def test_a_caller_is_told_of_a_long_outage(writer, store, monkeypatch):
     store.faults = [down := StoreUnavailableError("Down.")] * 9
     assert await write_all(writer, "a") == [down]
     assert (store.tries, store.log) == (2, [])
+
+
+async def test_its_trouble_is_over_once_nothing_waits(writer, store):
+    store.faults = [StoreUnavailableError("Down.")] * 99
+    writing = write_all(writer, "a")
+    await until(writer.trouble)
+    assert (writer.trouble(), writer.stalled_since is None) == ("Down.", False)
+    await writing
+    await until(lambda: writer.trouble() is None and writer.stalled_since is None)
 
 
 async def test_a_commit_whose_reply_was_lost_counts_once(writer, store, announced):
