@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 import psycopg
@@ -39,11 +39,11 @@ class ListenRelay:
                     await connection.close()
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def forget(self, aggregate_ids: Collection[str]) -> None:
+    async def clear(self) -> None:
         """Notifications hold no content."""
 
-    async def reachable(self) -> bool:
-        return self._listening
+    async def trouble(self) -> str | None:
+        return None if self._listening else "No connection to PostgreSQL is listening."
 
     async def aclose(self) -> None:
         """Cancelling `listen` has closed its connection."""

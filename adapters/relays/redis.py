@@ -6,14 +6,14 @@ import json
 import re
 import secrets
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import RedisError
+from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
 from turnlog.adapters.store import mapper
 from turnlog.adapters.store.schema import log_id
@@ -27,6 +27,7 @@ from turnlog.domain.wake_ups import wake_ups
 
 _KEEP_ENTRIES = 1_000
 _KEEP_SECONDS = 60
+_PATIENCE_SECONDS = 2
 _MOST_UNSENT = 1_000
 _LARGEST_EVENT = 256 * 2**10
 """A larger event is relayed without its content, and subscribers read it from the log."""
@@ -61,29 +62,41 @@ class RedisRelay:
             if not reply:
                 cursor = "$"  # After a flush the ids may start lower. Whatever this skips comes from the log.
                 continue
-            for entry_id, fields in reply[0][1]:
-                cursor = entry_id
+            for cursor, fields in reply:  # noqa: B007
                 if fields.get(b"from") != self._signature:
                     events, whole = _unpack(fields.get(b"events", b""))
                     deliver(events)
                     if not whole:
                         wake(False)
 
-    async def forget(self, aggregate_ids: Collection[str]) -> None:
+    async def clear(self) -> None:
         """Delete the whole stream, since an entry may mix users' events and nothing depends on it."""
-        if self._sender:
-            await asyncio.wait([self._sender])
         try:
-            await self._redis.delete(self._key)
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                if self._sender:
+                    await asyncio.wait([self._sender])
+                await self._redis.delete(self._key)
         except _REDIS_ERRORS:
             message = f"Redis can't be reached. What it holds expires {_KEEP_SECONDS} s after its last write."
             raise UnavailableError(message) from None
 
-    async def reachable(self) -> bool:
+    async def trouble(self) -> str | None:
+        """Try each command on a key that is never made, since a server that refuses them all still answers PING."""
+        key = f"turnlog:{{{self._key}}}"  # The braces give it the stream's slot in a cluster.
+        pipeline = self._redis.pipeline(transaction=False).info("server")
+        pipeline.xadd(key, {"from": ""}, minid=1, nomkstream=True).xtrim(key, minid=1).expire(key, 1)
+        pipeline.xread({key: "$"}).delete(key)
         try:
-            return bool(await self._redis.ping())
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                server, *replies = await pipeline.execute(raise_on_error=False)
+        except AuthenticationError:
+            return "Redis does not accept the user and password of its URL."
+        except ResponseError as error:
+            return _refusal({}, error)
         except _REDIS_ERRORS:
-            return False
+            return "Redis can't be reached."
+        refused = (reply for reply in replies if isinstance(reply, Exception))
+        return next((_refusal(server if isinstance(server, dict) else {}, error) for error in refused), None)
 
     async def aclose(self) -> None:
         if self._sender:
@@ -125,6 +138,8 @@ def _client(url: str) -> Redis:
         client: Redis = Redis.from_url(
             url, socket_connect_timeout=1, socket_timeout=5, retry=Retry(NoBackoff(), 1), protocol=2
         )
+        client.connection_pool.connection_kwargs["decode_responses"] = False
+        client.set_response_callback("XREAD", _entries)
         client.connection_pool.make_connection()  # type: ignore[no-untyped-call]
     except (TypeError, RedisError):
         fault = "has an option that is unknown or wrong"
@@ -136,6 +151,19 @@ def _client(url: str) -> Redis:
         fault = "has more than a database's number after its host"
     advice = f" {ESCAPE_ADVICE}" if "@" in url else ""
     raise ConfigurationError(f"The Redis URL {fault}. Its form is redis://HOST:PORT/0.{advice}")
+
+
+def _entries(response: Any, **_: Any) -> list[tuple[bytes, dict[bytes, bytes]]]:
+    """XREAD's reply for one stream. The URL chooses the protocol, and redis-py's own shape depends on that."""
+    streams = dict(response or ()).values()
+    return [(key, dict(zip(flat[::2], flat[1::2], strict=True))) for entries in streams for key, flat in entries]
+
+
+def _refusal(server: dict[str, Any], error: Exception) -> str:
+    name = f"Redis {server.get('redis_version', '')}".strip()
+    cluster = " is a cluster, and" if "cluster" in (server.get("redis_mode"), server.get("server_mode")) else ""
+    needed = "It must be a primary of version 6.2 or later that is not a cluster."
+    return f"{name}{cluster} refuses a command: {str(error).rstrip('. ')}. {needed}"
 
 
 def _pack(events: Sequence[Recorded]) -> bytes:

@@ -30,7 +30,7 @@ class Purger:
             pending.append(f"The read models have not come to the erasure yet. {error}")
         try:
             if self.relay:
-                await self.relay.forget(())
+                await self.relay.clear()
         except TurnlogError as error:
             pending.append(str(error))
         overwritten = False

@@ -66,7 +66,7 @@ async def _of_redis(redis: Relay | None) -> dict[str, bool]:
     if redis is None:
         return {}
     try:
-        return {"redis": await asyncio.wait_for(redis.reachable(), _PATIENCE_SECONDS)}
+        return {"redis": await asyncio.wait_for(redis.trouble(), _PATIENCE_SECONDS) is None}
     except TimeoutError:
         return {"redis": False}
 

@@ -1,6 +1,6 @@
 """Tells other processes of commits sooner than polling would. It may lose some, which are then read from the log."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from turnlog.domain.events.base import Recorded
@@ -16,9 +16,10 @@ class Relay(Protocol):
         `wake` is told whether there may be work for workers too.
         """
 
-    async def forget(self, aggregate_ids: Collection[str]) -> None:
-        """Drop whatever is held of these aggregates. Raises `UnavailableError` if that could not be done."""
+    async def clear(self) -> None:
+        """Drop whatever it holds of users. Raises `UnavailableError` if that could not be done within a moment."""
 
-    async def reachable(self) -> bool: ...
+    async def trouble(self) -> str | None:
+        """Why it carries no news, if so, as a sentence for an operator."""
 
     async def aclose(self) -> None: ...

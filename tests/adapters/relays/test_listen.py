@@ -1,7 +1,12 @@
 import asyncio
+from functools import partial
 
 from tests.support.inside import parts
 from tests.support.turns import eventually, scripted
+
+
+async def listens(app):
+    return await parts(app).relay.trouble() is None
 
 
 async def test_a_notification_alone_wakes_subscribers_and_workers(postgres_dsn, open_app, monkeypatch):
@@ -11,7 +16,7 @@ async def test_a_notification_alone_wakes_subscribers_and_workers(postgres_dsn, 
     worker = await open_app(postgres_dsn, model=scripted(["one ", go_on.wait, "two"]))
     server = await open_app(postgres_dsn, worker=False)
     for app in (worker, server):
-        await eventually(parts(app).relay.reachable)
+        await eventually(partial(listens, app))
     client = server.as_user("t", "u")
     operation_id, _ = await client.start_chat_stream("hello")
     async with asyncio.timeout(20):
