@@ -13,13 +13,14 @@ from turnlog.domain.strategy.mention_text import experiment_block, strategy_bloc
 from turnlog.domain.strategy.state import StrategyState
 from turnlog.domain.strategy.strategy import strategy_id_of
 from turnlog.projections.columns import pack, parameter, unpack
-from turnlog.projections.ports import Projector, Row, Sql, Table
+from turnlog.projections.ports import Row, Sql, Table
+from turnlog.projections.staged import StagedProjector, Write
 
 _COLUMNS = ("aggregate_id", "tenant_id", "user_id", "kind", "entity_id", "block", "state")
 _REPLACE = "ON CONFLICT (aggregate_id) DO UPDATE SET block = excluded.block, state = excluded.state"
 
 
-class MentionsProjector(Projector):
+class MentionsProjector(StagedProjector):
     name = "mentions"
     types = frozenset(event.type for event in events_in(strategy_events)) | {
         ConversationRenamedEvent.type,
@@ -33,15 +34,16 @@ class MentionsProjector(Projector):
         )
     }
 
-    def apply(self, sql: Sql, events: Sequence[Logged]) -> None:
+    def stage(self, sql: Sql, events: Sequence[Logged]) -> Write:
         edited = {_key(logged) for logged in events}
         known = sql.rows_in("SELECT aggregate_id, state FROM {mentions} WHERE aggregate_id IN (...)", edited)
         states = {key: StrategyState.model_validate_json(state) for key, state in known}
         latest: dict[str, Logged] = {}
+        gone: list[str] = []
         for logged in events:
             key, event = _key(logged), logged.event
             if isinstance(event, ErasedEvent):
-                sql.rows_in("DELETE FROM {mentions} WHERE aggregate_id IN (...) RETURNING 1", event.aggregate_ids)
+                gone += event.aggregate_ids
                 for erased in event.aggregate_ids:
                     states.pop(erased, None)
                     latest.pop(erased, None)
@@ -50,7 +52,13 @@ class MentionsProjector(Projector):
             elif key in states or isinstance(event, StrategyOpenedEvent):
                 states[key] = states.get(key, StrategyState()).after(event)
                 latest[key] = logged
-        sql.insert("mentions", _COLUMNS, [_row(logged, states) for logged in latest.values()], _REPLACE)
+        rows = [_row(logged, states) for logged in latest.values()]
+
+        def write(sql: Sql) -> None:
+            sql.rows_in("DELETE FROM {mentions} WHERE aggregate_id IN (...) RETURNING 1", gone)
+            sql.insert("mentions", _COLUMNS, rows, _REPLACE)
+
+        return write
 
 
 def _key(logged: Logged) -> str:

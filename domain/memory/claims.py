@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from turnlog.domain.memory.events import NodeStatement
 from turnlog.domain.memory.node import Node, only_gains_a_name, plain, spell
-from turnlog.domain.memory.terms import terms, words
+from turnlog.domain.memory.terms import searchable_terms, terms, words
 
 _ANSWERS = frozenset(terms("yes true false"))
 _SPEAKER = ("i", "we")
@@ -25,12 +25,12 @@ class Claim(NamedTuple):
 
     @property
     def is_yes_or_no(self) -> bool:
-        return _ANSWERS.issuperset(terms(self.value))
+        return _ANSWERS.issuperset(searchable_terms(self.value))
 
     @property
     def cue(self) -> frozenset[str]:
         """The terms that a text has if it touches on this claim."""
-        return frozenset(terms(self.topic if self.is_yes_or_no else self.value))
+        return frozenset(searchable_terms(self.topic if self.is_yes_or_no else self.value))
 
 
 def outdated_claims(said: NodeStatement | Node, now: Node | None) -> list[Claim]:

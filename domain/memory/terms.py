@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 
 import Stemmer  # type: ignore[import-not-found]
 
@@ -18,6 +18,8 @@ _ASCII_WORD = re.compile(r"[a-z0-9]+")
 _CONTRACTION = re.compile(r"\b[a-z]{2,7}n['’]t\b|(?<=[a-z])['’](?:s|m|d|re|ve|ll)\b")
 _ORDINAL = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b")
 _LONGEST_WORD = 64
+_PIECE = re.compile(r".{1,500}(?:\s|\Z)|.{500}", re.DOTALL)
+_SEARCHABLE_CHARS, _SEARCHABLE_TERMS = 20_000, 2_000
 
 _STOP_WORDS = frozenset(
     """a about above after again against all also am an and any are as at be because been before being below between
@@ -46,14 +48,30 @@ _IRREGULAR = {
 
 def words(text: str) -> list[str]:
     """The text's words, without case or accents."""
-    return _words(_fold(text))
+    return _words("".join(_folded_pieces(text)))
 
 
 def terms(text: str) -> list[str]:
     """The text's words in order, stemmed, and without stop words."""
+    return _terms("".join(_folded_pieces(text)))
+
+
+def searchable_terms(text: str) -> list[str]:
+    """The terms that an entry is found by. For a long one they are those of its start, which bounds its cost."""
+    start = ""
+    for piece in _folded_pieces(text[:_SEARCHABLE_CHARS]):
+        start += piece
+        if len(start) >= _SEARCHABLE_CHARS:  # One character can fold into eighteen.
+            break
+    found = _terms(start[:_SEARCHABLE_CHARS])
+    kept = set(islice(dict.fromkeys(found), _SEARCHABLE_TERMS))
+    return [term for term in found if term in kept]
+
+
+def _terms(folded: str) -> list[str]:
     found: list[str] = []
     english = Stemmer.Stemmer("english", 0)  # Cheap to make, and not safe to share between threads.
-    for word in _words(_ORDINAL.sub("", _CONTRACTION.sub(" ", _fold(text)))):
+    for word in _words(_ORDINAL.sub("", _CONTRACTION.sub(" ", folded))):
         if word.isascii():
             if word not in _STOP_WORDS:
                 found.append(english.stemWord(_IRREGULAR.get(word, word[:_LONGEST_WORD])))
@@ -62,10 +80,13 @@ def terms(text: str) -> list[str]:
     return found
 
 
-def _fold(text: str) -> str:
+def _folded_pieces(text: str) -> Iterator[str]:
+    """In pieces, since normalising a run of combining marks takes quadratic time."""
     if text.isascii():
-        return text.lower()
-    return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold()))
+        yield text.lower()
+        return
+    for piece in _PIECE.finditer(text):
+        yield unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", piece[0]).casefold()))
 
 
 def _words(folded: str) -> list[str]:

@@ -13,8 +13,9 @@ from turnlog.domain.text import scrub
 from turnlog.projections.engine import generations
 from turnlog.projections.engine.generations import Generation
 from turnlog.projections.ports import Database, Projector, Sql
+from turnlog.projections.staged import StagedProjector, Write
 
-_SMALLEST_PAGE, _FIRST_PAGE, _LARGEST_PAGE = 50, 500, 4_000
+_FIRST_PAGE, _LARGEST_PAGE = 500, 4_000
 _TRANSACTION_SECONDS = 0.4
 """The page size adapts to keep a page's transaction shorter than this."""
 _SQLITE_CPU_SECONDS = 0.04
@@ -89,41 +90,49 @@ class Fold:
     def take(self, events: Sequence[Logged], through: int) -> None:
         """Apply `events`, which are all that the projector needs up to position `through`.
 
-        If the projector raises, bisect the page to commit everything before the event at fault, and stop there.
+        A page that fails is halved. That gets past one which is too much for a transaction, and if the projector
+        raises, it commits everything before the event at fault, and stops there.
         """
         self.idle = not events
         if not events:
             self.position = through
-            return
-        try:
-            self._commit(events, through)
-        except UnavailableError:
-            self.page_size = _SMALLEST_PAGE  # PostgreSQL may have ended the transaction for idling too long.
-            raise
-        except Exception as error:
-            if len(events) == 1:
-                culprit = events[0]
-                self.stop(culprit.position, f"{culprit.event.type} {culprit.reference}", error)
-                return
-            half = len(events) // 2
-            self.take(events[:half], events[half].position - 1)
-            if self.can_continue:
-                self.take(events[half:], through)
+        most = len(events)
+        while events and self.can_continue:
+            size = self.projector.portion(events[:most]) if isinstance(self.projector, StagedProjector) else most
+            page, rest = events[:size], events[size:]
+            try:
+                self._commit(self._stage(page), rest[0].position - 1 if rest else through)
+                events = rest
+            except UnavailableError:
+                most = self.page_size = max(len(page) // 2, 1)
+                if len(page) == 1:
+                    raise
+                self._commit(None, self.position)  # If this fails too, the page is not to blame.
+            except BaseException as error:  # Only the projector can raise `SystemExit` or the like in this thread.
+                most = len(page) // 2
+                if len(page) == 1:
+                    self.stop(page[0].position, f"{page[0].event.type} {page[0].reference}", error)
 
     def save(self) -> None:
         """Store the position, if skipped events have moved it past the stored one."""
         if self.can_continue and self.position > self.generation.position:
-            self._commit((), self.position)
+            self._commit(None, self.position)
 
-    def stop(self, position: int, event: str, error: Exception) -> None:
+    def stop(self, position: int, event: str, error: BaseException) -> None:
         """Record that the projector failed on the event at `position`."""
         message = scrub(f"{event}: {type(error).__name__}: {error}")[:_LONGEST_ERROR]
         if (self.generation.failed_at, self.generation.error) != (position, message):
-            self._commit((), position - 1, message)
+            self._commit(None, position - 1, message)
         if not self.overtaken:
             self.failure = error
 
-    def _commit(self, events: Sequence[Logged], through: int, error: str | None = None) -> None:
+    def _stage(self, events: Sequence[Logged]) -> Write:
+        if not isinstance(self.projector, StagedProjector):
+            return lambda sql: _apply(self.projector, sql, events)
+        with self.database.reading() as sql:
+            return self.projector.stage(self.generation.view(sql), events)
+
+    def _commit(self, write: Write | None, through: int, error: str | None = None) -> None:
         before = self.generation
         after = before._replace(
             position=through,
@@ -142,16 +151,16 @@ class Fold:
             ):
                 self.overtaken = True
                 return
-            if events:
-                _apply(self.projector, before.view(sql), events)
+            if write:
+                write(before.view(sql))
             budget_used = (time.monotonic() - began) / _TRANSACTION_SECONDS
             if sql.dialect == "sqlite":
                 budget_used = max(budget_used, (time.thread_time() - cpu) / _SQLITE_CPU_SECONDS)
         self.generation, self.position = after, through
         if budget_used > 1:
-            self.page_size = max(self.page_size * 2 // 3, _SMALLEST_PAGE)
-        elif events and budget_used < 0.5:
-            self.page_size = min(self.page_size * 3 // 2, _LARGEST_PAGE)
+            self.page_size = max(self.page_size * 2 // 3, 1)
+        elif write and budget_used < 0.5:
+            self.page_size = min(self.page_size * 3 // 2 + 1, _LARGEST_PAGE)
 
 
 def _apply(projector: Projector, sql: Sql, events: Sequence[Logged]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from turnlog.domain.events.base import to_microseconds
 from turnlog.domain.memory.entry import MemoryEntry
-from turnlog.domain.memory.terms import terms
+from turnlog.domain.memory.terms import searchable_terms
 from turnlog.projections.memory.graph import Graph
 from turnlog.projections.memory.tables import term_key
 
@@ -17,7 +17,7 @@ def caveats(graph: Graph, entries: Mapping[int, MemoryEntry]) -> dict[int, str]:
     own = {key: entry for key, entry in entries.items() if entry.layer == "episodic" and not entry.shared}
     if not own or not graph.sql.rows("SELECT 1 FROM {memory_former_values} WHERE scope = ? LIMIT 1", [graph.own]):
         return {}
-    held = {key: set(map(term_key, terms(entry.text))) for key, entry in own.items()}
+    held = {key: set(map(term_key, searchable_terms(entry.text))) for key, entry in own.items()}
     former: defaultdict[int, list[tuple[int, int, set[int]]]] = defaultdict(list)
     statement = "SELECT term, node, until, cue FROM {memory_former_values} WHERE scope = ? AND term IN (...)"
     for term, fact, until, cue in graph.sql.rows_in(statement, set[int]().union(*held.values()), [graph.own]):

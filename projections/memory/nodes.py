@@ -3,9 +3,10 @@
 import json
 import struct
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from dataclasses import fields
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from turnlog.domain.batches import batches
@@ -15,8 +16,8 @@ from turnlog.domain.memory.claims import outdated_claims
 from turnlog.domain.memory.dates import date_terms
 from turnlog.domain.memory.node import Node, restate, without_properties
 from turnlog.domain.memory.ranking import DAY
-from turnlog.domain.memory.terms import terms
-from turnlog.projections.columns import pack, to_json
+from turnlog.domain.memory.terms import searchable_terms, terms
+from turnlog.projections.columns import pack, to_json, upsert
 from turnlog.projections.memory.tables import term_key
 from turnlog.projections.ports import Row, Sql
 
@@ -28,6 +29,7 @@ _WORKING_LIFE = DAY
 _LONGEST_SUBJECT = 60
 _NODES_AT_ONCE = 1_000
 _LONGEST_CUE = 8
+_WHERE = attrgetter("scope", "node")
 
 Statement = ev.NodeStatement | ev.GraphNodeRetractedEvent
 
@@ -72,61 +74,108 @@ def in_order_of_effect(history: Iterable[tuple[int, Statement, Row]]) -> list[tu
     return ordered
 
 
-def refresh_nodes(sql: Sql, keys: Collection[int]) -> None:
-    for batch in batches(sorted(keys), _NODES_AT_ONCE):
-        _refresh(sql, batch)
+class Stated(NamedTuple):
+    """A row of `memory_statements`, with its event."""
+
+    position: int
+    scope: int
+    node: int
+    aggregate_id: str
+    conversation_id: str | None
+    at: int
+    event: Statement
 
 
-def _refresh(sql: Sql, keys: list[int]) -> None:
-    totals: defaultdict[int, Counter[str]] = defaultdict(Counter)
-    stale: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
-    for key, scope, live, position, length, packed in sql.rows_in(
-        "DELETE FROM {memory_nodes} WHERE node IN (...) RETURNING node, scope, live, position, length, terms", keys
-    ):
-        if live:
-            totals[scope].update(entries=-1, length=-length, checksum=-position)
-            stale[scope, key] += (term for (term,) in struct.iter_unpack("<q", packed))
-    for where, term_keys in stale.items():
-        # Listing the terms lets each row be found by the primary key.
-        statement = "DELETE FROM {memory_postings} WHERE scope = ? AND node = ? AND term IN (...) RETURNING 1"
-        sql.rows_in(statement, term_keys, where)
-    sql.rows_in("DELETE FROM {memory_former_values} WHERE node IN (...) RETURNING 1", keys)
+class Refresh:
+    """The rows of the nodes that some statements were added to or removed from.
 
-    statements = sql.rows_in(
-        """SELECT node, scope, position, at, conversation_id, type, body FROM {memory_statements}
-        WHERE node IN (...) ORDER BY node, scope, position""",
-        keys,
-    )
-    rows: list[_NodeRow] = []
-    postings: list[Row] = []
-    former: list[Row] = []
-    for _, history in groupby(statements, lambda row: row[:2]):
-        if row := _fold(history, postings, former):
-            rows.append(row)
-            if row.live:
-                totals[row.scope].update(entries=1, length=row.length, checksum=row.position)
-    sql.insert("memory_nodes", _NodeRow._fields, rows)
-    sql.insert("memory_postings", _POSTING_COLUMNS, sorted(postings))
-    sql.insert("memory_former_values", ("scope", "term", "node", "cue", "until"), former)
-    columns = ("entries", "length", "checksum")
-    sql.insert(
-        "memory_scopes",
-        ("scope", *columns),
-        [(scope, *(total[column] for column in columns)) for scope, total in totals.items()],
-        "ON CONFLICT (scope) DO UPDATE SET "
-        + ", ".join(f"{c} = {{memory_scopes}}.{c} + excluded.{c}" for c in columns),
-    )
-    if emptied := [scope for scope, total in totals.items() if total["entries"] < 0]:
+    Making it only reads the tables, which must be as they were before that change.
+    """
+
+    def __init__(self, sql: Sql, added: Sequence[Stated], forgotten: Set[int], undone: Set[str]) -> None:
+        """All statements go that are about a `forgotten` node, or that an `undone` change made."""
+        losing = sql.rows_in("SELECT node FROM {memory_statements} WHERE aggregate_id IN (...)", undone)
+        new: defaultdict[int, list[Stated]] = defaultdict(list)
+        for stated in added:
+            if stated.node not in forgotten and stated.aggregate_id not in undone:
+                new[stated.node].append(stated)
+        # Most nodes go on from their stored row, so that a long history does not slow each new statement.
+        self._from_scratch = {*forgotten, *(row[0] for row in losing), *(key for key in new if _looks_back(new[key]))}
+        self._keys = self._from_scratch | new.keys()
+        self._rows: list[_NodeRow] = []
+        self._postings: list[Row] = []
+        self._former: list[Row] = []
+        self._stale: dict[tuple[int, int], list[int]] = {}
+        self._totals: defaultdict[int, Counter[str]] = defaultdict(Counter)
+        for keys in batches(sorted(self._keys), _NODES_AT_ONCE):
+            before = self._take_out(sql, keys)
+            whole = self._from_scratch.intersection(keys) - forgotten
+            statements = [stated for stated in _stored(sql, whole) if stated.aggregate_id not in undone]
+            statements += (stated for key in keys for stated in new[key])
+            for where, history in groupby(sorted(statements, key=_WHERE), _WHERE):
+                self._put_in(_fold(before.get(where), history, self._postings, self._former))
+        self._postings.sort()
+
+    def write(self, sql: Sql) -> None:
+        sql.rows_in("DELETE FROM {memory_nodes} WHERE node IN (...) RETURNING 1", self._keys)
+        for where, term_keys in self._stale.items():
+            # Listing the terms lets each row be found by the primary key.
+            statement = "DELETE FROM {memory_postings} WHERE scope = ? AND node = ? AND term IN (...) RETURNING 1"
+            sql.rows_in(statement, term_keys, where)
+        sql.rows_in("DELETE FROM {memory_former_values} WHERE node IN (...) RETURNING 1", self._from_scratch)
+        sql.insert("memory_nodes", _NodeRow._fields, self._rows)
+        sql.insert("memory_postings", _POSTING_COLUMNS, self._postings)
+        upsert(sql, "memory_former_values", ("scope", "term", "node", "cue", "until"), self._former, key_length=4)
+        columns = ("entries", "length", "checksum")
+        sql.insert(
+            "memory_scopes",
+            ("scope", *columns),
+            [(scope, *(total[column] for column in columns)) for scope, total in self._totals.items()],
+            "ON CONFLICT (scope) DO UPDATE SET "
+            + ", ".join(f"{c} = {{memory_scopes}}.{c} + excluded.{c}" for c in columns),
+        )
+        emptied = [scope for scope, total in self._totals.items() if total["entries"] < 0]
         sql.rows_in("DELETE FROM {memory_scopes} WHERE entries = 0 AND scope IN (...) RETURNING 1", emptied)
 
+    def _take_out(self, sql: Sql, keys: list[int]) -> dict[tuple[int, int], Node]:
+        """Note what the stored rows had put in the index, and give the live nodes to go on from."""
+        before = {}
+        for scope, key, position, length, packed, body in sql.rows_in(
+            "SELECT scope, node, position, length, terms, body FROM {memory_nodes} WHERE live = 1 AND node IN (...)",
+            keys,
+        ):
+            self._totals[scope].update(entries=-1, length=-length, checksum=-position)
+            self._stale[scope, key] = [term for (term,) in struct.iter_unpack("<q", packed)]
+            if key not in self._from_scratch:
+                before[scope, key] = load_node(body)
+        return before
 
-def _fold(history: Iterable[Row], postings: list[Row], former: list[Row]) -> _NodeRow | None:
+    def _put_in(self, row: _NodeRow | None) -> None:
+        if row:
+            self._rows.append(row)
+            if row.live:
+                self._totals[row.scope].update(entries=1, length=row.length, checksum=row.position)
+
+
+def _looks_back(new: Sequence[Stated]) -> bool:
+    """A retraction may take effect before earlier statements, and leaves a row that the last of them describes."""
+    return any(isinstance(stated.event, ev.GraphNodeRetractedEvent) for stated in new)
+
+
+def _stored(sql: Sql, keys: Collection[int]) -> Iterator[Stated]:
+    for *row, kind, body in sql.rows_in(
+        """SELECT position, scope, node, aggregate_id, conversation_id, at, type, body FROM {memory_statements}
+        WHERE node IN (...) ORDER BY node, position""",
+        keys,
+    ):
+        yield Stated._make((*row, STATEMENTS[kind].model_validate_json(body)))
+
+
+def _fold(node: Node | None, history: Iterable[Stated], postings: list[Row], former: list[Row]) -> _NodeRow | None:
     """The node's row, if any statement is left of it. Its postings and former values are added to those lists."""
-    node: Node | None = None
-    live, newest = False, None
+    live, newest = node is not None, None
     lost: dict[tuple[int, ...], int] = {}
-    statements = ((row[3], STATEMENTS[row[5]].model_validate_json(row[6]), row) for row in history)
-    for moment, event, row in in_order_of_effect(statements):
+    for moment, event, row in in_order_of_effect((stated.at, stated.event, stated) for stated in history):
         before, until = node if live else None, moment
         if isinstance(event, ev.NodeStatement):
             node, live, newest = restate(before, event), True, (row, event)
@@ -140,10 +189,10 @@ def _fold(history: Iterable[Row], postings: list[Row], former: list[Row]) -> _No
                 lost[tuple(sorted(map(term_key, claim.cue))[:_LONGEST_CUE])] = until
     if node is None or newest is None:
         return None
-    (key, scope, position, recorded_at, conversation_id, *_), said = newest
+    (position, scope, key, _, conversation_id, recorded_at, _), said = newest
     former += ((scope, cue[0], key, " ".join(map(str, cue)), until) for cue, until in lost.items() if cue)
     at = to_microseconds(said.at) if said.at else recorded_at
-    found = terms(node.text)
+    found = searchable_terms(node.text)
     length, times = len(found), Counter(found)
     # A model's id, such as `home-city`, often has the word that a later question will use.
     named = terms(node.id) if said.operation_id and not node.is_exchange else []

@@ -12,7 +12,8 @@ from turnlog.domain.events.base import Event, Logged, to_microseconds
 from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.text import canonical_json
 from turnlog.projections.columns import call_of, one_call, pack, to_json
-from turnlog.projections.ports import Projector, Row, Sql, Table
+from turnlog.projections.ports import Row, Sql, Table
+from turnlog.projections.staged import StagedProjector, Write
 from turnlog.projections.streams.references import references
 from turnlog.projections.streams.tables import TABLES, CallRow, ConversationRow, EntryRow, RowBuffer
 
@@ -42,7 +43,6 @@ def _call_key(operation_id: str, call_id: str) -> str:
 class _Page:
     def __init__(self, sql: Sql, events: Sequence[Logged]) -> None:
         conversations, entries, calls = _earlier_rows(events)
-        self.sql = sql
         self.buffers = (
             RowBuffer(sql, "conversations", ConversationRow, conversations),
             RowBuffer(sql, "entries", EntryRow, entries),
@@ -52,13 +52,13 @@ class _Page:
         self.hidden: list[Row] = []
         self.erased: set[str] = set()
 
-    def write(self) -> None:
+    def write(self, sql: Sql) -> None:
         for buffer in self.buffers:
-            buffer.write()
-        self.sql.insert("hidden_entries", ("conversation_id", "position", "entry"), self.hidden)
+            buffer.write(sql)
+        sql.insert("hidden_entries", ("conversation_id", "position", "entry"), self.hidden)
         # No event follows an aggregate's erasure, so deleting its rows can wait until the end of the page.
         for statement in _ERASE:
-            self.sql.rows_in(f"{statement} RETURNING 1", self.erased)
+            sql.rows_in(f"{statement} RETURNING 1", self.erased)
 
     def opened(self, logged: Logged, event: conversation.ConversationOpenedEvent) -> None:
         owner = (pack(event.tenant_id), pack(event.user_id), pack(event.stream_id))
@@ -247,13 +247,13 @@ def _earlier_rows(events: Sequence[Logged]) -> tuple[set[str], set[str], set[str
     return conversations - begun, entries, calls
 
 
-class StreamsProjector(Projector):
+class StreamsProjector(StagedProjector):
     name = "streams"
     version = 2
     types = frozenset(event_class.type for event_class in (*_FOLDS, *_TURN_FOLDS))
     tables: ClassVar[Mapping[str, Table]] = TABLES
 
-    def apply(self, sql: Sql, events: Sequence[Logged]) -> None:
+    def stage(self, sql: Sql, events: Sequence[Logged]) -> Write:
         page = _Page(sql, events)
         for logged in events:
             event = logged.event
@@ -262,4 +262,4 @@ class StreamsProjector(Projector):
                     turn_fold(page, logged, event, entry)
             elif fold := _FOLDS.get(type(event)):
                 fold(page, logged, event)
-        page.write()
+        return page.write

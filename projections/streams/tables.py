@@ -119,13 +119,12 @@ class RowBuffer(Generic[AnyRow]):
     """The rows of one table that a page changes: read in one go, changed in memory, and written in one go."""
 
     def __init__(self, sql: Sql, table: str, row_class: type[AnyRow], ids: Collection[str]) -> None:
-        self._sql = sql
         self._table = table
         self._names = [field.name for field in fields(row_class)]
         statement = f"SELECT {columns(row_class)} FROM {{{table}}} WHERE id IN (...)"
         self._stored: dict[str, tuple[Any, ...]] = {row[0]: row for row in sql.rows_in(statement, ids)}
         self.rows: dict[str, AnyRow] = {key: row_class(*row) for key, row in self._stored.items()}
 
-    def write(self) -> None:
+    def write(self, sql: Sql) -> None:
         changed = [row for row in map(attrgetter(*self._names), self.rows.values()) if row != self._stored.get(row[0])]
-        upsert(self._sql, self._table, self._names, changed)
+        upsert(sql, self._table, self._names, changed)

@@ -14,7 +14,7 @@ LETTERS = list("abcdefgh")
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    for name in ("_SMALLEST_PAGE", "_FIRST_PAGE", "_LARGEST_PAGE"):
+    for name in ("_FIRST_PAGE", "_LARGEST_PAGE"):
         monkeypatch.setattr(folding, name, 2)
     monkeypatch.setattr(generations, "_ROWS_A_DELETE", 3)
 
