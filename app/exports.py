@@ -5,8 +5,10 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
+from pathlib import Path
 
 from turnlog.adapters.export import files
+from turnlog.adapters.export.drafts import draft_folder
 from turnlog.adapters.export.files import File
 from turnlog.adapters.store.opening import open_threaded
 from turnlog.commands.debugging.replay import whole_log
@@ -60,8 +62,8 @@ async def opened_export(
     path: str | os.PathLike[str], report: Callable[[str], None] | None = None
 ) -> AsyncIterator[EventStore]:
     """A scratch database that holds an export's events. An application may open its `location`, without a worker."""
-    with tempfile.TemporaryDirectory(prefix="turnlog-") as folder:
-        async with aclosing(await open_threaded(os.path.join(folder, "export.db"))) as store:
+    with draft_folder(Path(tempfile.gettempdir())) as folder:
+        async with aclosing(await open_threaded(str(folder / "export.db"))) as store:
             imported, _ = await _import(store.admin, path, Wiper({}))
             if imported.altered and report:
                 report(ALTERED)

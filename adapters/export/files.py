@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from turnlog.adapters.export import lines
+from turnlog.adapters.export.drafts import draft_folder
 from turnlog.adapters.urls import hide_passwords
 from turnlog.commands.ports.admin import StoredRow
 from turnlog.commands.runtime.concurrency import Checkpoint
@@ -89,8 +90,8 @@ def _writing(to: File) -> Iterator[IO[bytes]]:
     with suppress(FileNotFoundError), path.open("rb") as old:
         if old.read(len(_SQLITE)) == _SQLITE:
             raise InvalidInputError(f"{to} is a database, and an export would overwrite it. Name another file.")
-    handle, draft = tempfile.mkstemp(prefix=f".{path.name[:50]}.", dir=path.parent)
-    try:
+    with draft_folder(path.parent) as folder:
+        handle, draft = tempfile.mkstemp(dir=folder)
         with open(handle, "wb") as file:
             if path.suffix.lower() == ".gz":
                 with gzip.GzipFile("", "wb", 6, file, mtime=0) as zipped:
@@ -100,8 +101,6 @@ def _writing(to: File) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
 
 
 class _Rejoined(io.RawIOBase):

@@ -56,6 +56,8 @@ def chat(
     request = ChatRequest(
         text, tenant_id, dsn, model or "mock", enable_hms, domain, user_id=user_id, stream_id=stream_id
     )
+    # Cancel the turn on SIGTERM, as on Ctrl-C. No other process would finish it, so it would block its conversation.
+    on_termination(lambda *_: signal.raise_signal(signal.SIGINT))
     run(_chat(request, model, None if app is None else load_app(app), as_json))
 
 
@@ -64,8 +66,6 @@ async def _chat(request: "ChatRequest", model: str | None, app: "Turnlog | None"
     from turnlog.cli.chat_output import TurnPrinter
     from turnlog.domain.options import DEFAULT_MODEL
 
-    # Cancel the turn on SIGTERM, as on Ctrl-C. No other process would finish it, so it would block its conversation.
-    on_termination(signal.getsignal(signal.SIGINT))
     own = next((item for item in inside(app).arguments.models if item.id == model), None) if app else None
     provider = None if model is None or model == DEFAULT_MODEL else own or build_provider(model, request.query)
     printer = TurnPrinter()

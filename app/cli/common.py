@@ -5,6 +5,7 @@ import importlib
 import os
 import signal
 import sys
+import threading
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -39,6 +40,7 @@ AppOption = Annotated[
 ]
 
 _LOG_LEVELS = ("debug", "info", "warning", "error", "critical")
+_TIDY_SECONDS = 5.0
 
 
 def run(work: Coroutine[Any, Any, T], *, service: bool = False) -> T:
@@ -55,7 +57,7 @@ def run(work: Coroutine[Any, Any, T], *, service: bool = False) -> T:
     if not service:  # A service's log says so.
         for advice in misspelt_variables():
             note(advice)
-    return asyncio.run(work)
+    return asyncio.run(work if service else _cancelled_on_termination(work))
 
 
 def started() -> None:
@@ -64,12 +66,37 @@ def started() -> None:
     gc.freeze()
 
 
-def on_termination(handler: Any) -> None:
-    """Handle `kill` and a closed terminal, unless something like nohup has asked to ignore them."""
-    for name in ("SIGTERM", "SIGHUP"):
-        number = getattr(signal, name, None)
-        if number and signal.getsignal(number) is signal.SIG_DFL:
-            signal.signal(number, handler)
+def on_termination(handler: Any) -> list[signal.Signals]:
+    """Handle `kill` and a closed terminal, unless something like nohup has asked to ignore them. Give those handled."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    handled = [number for number in numbers if signal.getsignal(number) is signal.SIG_DFL]
+    for number in handled:
+        signal.signal(number, handler)
+    return handled
+
+
+async def _cancelled_on_termination(work: Coroutine[Any, Any, T]) -> T:
+    """On `kill`, let the work remove its drafts and scratch tables, and only then die of the signal."""
+    import asyncio
+
+    loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
+    received: list[int] = []
+
+    def cancel(number: int, _: object) -> None:
+        received.append(number)
+        signal.signal(number, signal.SIG_DFL)
+        # For work that is stuck, such as a write to a pipe that nobody reads.
+        threading.Timer(_TIDY_SECONDS, signal.raise_signal, [number]).start()
+        loop.call_soon_threadsafe(task.cancel)
+
+    handled = on_termination(cancel) if threading.current_thread() is threading.main_thread() else []
+    try:
+        return await task
+    finally:
+        for number in handled:
+            signal.signal(number, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(received[0])
 
 
 def configure_logging(default_level: str) -> None:

@@ -40,7 +40,7 @@ class Lease(NamedTuple):
     """`queued` behind another turn, `ready` for a worker, `running`, or `waiting` for an approval."""
     worker: str | None
     due: bool
-    """A worker may take it now."""
+    """It is ready for a worker, or if it is running, its lease has lapsed by the database's clock."""
     cancelled: bool
 
     @property
