@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import socket
 from collections.abc import Callable, Sequence
-from typing import cast
+from typing import Any, cast
 
 import psycopg
 
@@ -25,15 +26,18 @@ class ListenRelay:
     async def listen(self, deliver: Callable[[Sequence[Recorded]], None], wake: Callable[[bool], None]) -> None:
         while True:
             with contextlib.suppress(psycopg.Error, OSError):
-                connection = await psycopg.AsyncConnection.connect(autocommit=True, **self._backend.options)
+                connection = await psycopg.AsyncConnection.connect(**self._backend.options)
                 try:
-                    if not await _is_direct(connection):
+                    # On a pooler's shared connection, LISTEN would stay in force after we had gone.
+                    # A pooler reports a made-up process id.
+                    if await self._ask(connection, "SELECT pg_backend_pid()") != [(connection.info.backend_pid,)]:
                         return
-                    await connection.execute(f"LISTEN {CHANNEL}")
-                    self._listening = True
-                    async for notification in connection.notifies():
-                        if not notification.payload.startswith(self._backend.signature):
-                            wake(notification.payload.endswith(FOR_WORKERS))
+                    while True:  # Silence may be a stall, which only a statement shows.
+                        await self._ask(connection, f"LISTEN {CHANNEL}")
+                        self._listening = True
+                        async for notification in connection.notifies(timeout=self._backend.timeout):
+                            if not notification.payload.startswith(self._backend.signature):
+                                wake(notification.payload.endswith(FOR_WORKERS))
                 finally:
                     self._listening = False
                     await connection.close()
@@ -48,11 +52,17 @@ class ListenRelay:
     async def aclose(self) -> None:
         """Cancelling `listen` has closed its connection."""
 
+    async def _ask(self, connection: psycopg.AsyncConnection[Any], statement: str) -> list[Any]:
+        """At the deadline the socket is shut. If it were cancelled, psycopg would wait for the server to confirm."""
+        with socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as same:
+            timer = asyncio.get_running_loop().call_later(self._backend.timeout, _shut, same)
+            try:
+                cursor = await connection.execute(statement.encode())
+            finally:
+                timer.cancel()
+        return await cursor.fetchall() if cursor.description else []
 
-async def _is_direct(connection: psycopg.AsyncConnection[tuple[object, ...]]) -> bool:
-    """Whether there is no pooler in between. A pooler reports a made-up process id.
 
-    On a pooler's shared connection, LISTEN would stay in force after we had gone.
-    """
-    cursor = await connection.execute("SELECT pg_backend_pid()")
-    return await cursor.fetchone() == (connection.info.backend_pid,)
+def _shut(connection: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)

@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from turnlog.adapters.environment import unquoted
+from turnlog.adapters.store.deadline import DEFAULT_TIMEOUT_SECONDS
 from turnlog.adapters.store.dsn import is_postgres as is_postgres
 from turnlog.adapters.store.dsn import literal_path, postgres_doubt, postgres_url, sqlite_path
 from turnlog.adapters.store.schema import ensure_tables
@@ -17,9 +18,19 @@ from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.errors import ConfigurationError, MissingExtraError, StoreUnavailableError
 
 
-def open_store(dsn: str, *, schema: str = "public", pool_size: int = 10, create: bool = True) -> SqlStore:
+def open_store(
+    dsn: str,
+    *,
+    schema: str = "public",
+    pool_size: int = 10,
+    create: bool = True,
+    timeout: float = DEFAULT_TIMEOUT_SECONDS,
+) -> SqlStore:
     """Connect, make the tables if need be, and check their format. This blocks."""
-    backend = _postgres(dsn, schema, pool_size) if is_postgres(dsn) else SqliteBackend(_file(dsn), create=create)
+    if is_postgres(dsn):
+        backend = _postgres(dsn, schema, pool_size, timeout)
+    else:
+        backend = SqliteBackend(_file(dsn), timeout=timeout, create=create)
     try:
         ensure_tables(backend, create=create)
     except BaseException:
@@ -48,14 +59,14 @@ def _file(dsn: str) -> str:
     return _keep_literal("file", literal, meant, both_exist=os.path.exists(meant))
 
 
-def _postgres(dsn: str, schema: str, pool_size: int) -> Backend:
+def _postgres(dsn: str, schema: str, pool_size: int, timeout: float) -> Backend:
     try:
         from turnlog.adapters.store.postgres import PostgresBackend
     except ImportError as error:
         raise MissingExtraError("PostgreSQL", "psycopg[binary,pool]") from error
     url, meant = postgres_url(dsn), unquoted(schema) or "public"
     try:
-        backend = PostgresBackend(url, schema=schema, pool_size=pool_size)
+        backend = PostgresBackend(url, schema=schema, pool_size=pool_size, timeout=timeout)
     except StoreUnavailableError:
         if doubt := postgres_doubt(url):
             hidden = "Can't connect to PostgreSQL. The cause is not shown, since it may quote a password."

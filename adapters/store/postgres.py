@@ -1,21 +1,23 @@
 """PostgreSQL. No session state and no prepared statements, so a pooler in transaction mode may stand in front."""
 
+import math
 import re
 import secrets
-import select
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import psycopg
 from psycopg import errors
 from psycopg.adapt import Transformer
-from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
-from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
+from psycopg_pool import PoolClosed, PoolTimeout
 
+from turnlog.adapters.store.deadline import LONG_WORK, Deadline, gave_up
+from turnlog.adapters.store.postgres_connection import Connection, Stalled, connection_options
+from turnlog.adapters.store.postgres_pool import Pool
 from turnlog.adapters.store.sql import (
+    INSERT_NOTHING,
     ONLY_READS,
     PAGE_BYTES,
     QUOTED,
@@ -27,7 +29,6 @@ from turnlog.adapters.store.sql import (
     without_nul,
 )
 from turnlog.domain.errors import (
-    ConfigurationError,
     StoreError,
     StoreFullError,
     StoreUnavailableError,
@@ -38,20 +39,17 @@ from turnlog.projections.ports import Row
 
 CHANNEL = "turnlog"
 FOR_WORKERS = "!"
-_CONNECT_DEFAULTS = {
-    "application_name": "turnlog",
-    "client_encoding": "UTF8",
-    "connect_timeout": "3",
-    "keepalives_idle": "10",
-    "keepalives_interval": "3",
-    "keepalives_count": "3",
-    "tcp_user_timeout": "15000",
-}
-_POOL_WAIT_SECONDS = 10.0
-_PROBE_SECONDS = 0.25
-_LOCK_LOG = "LOCK TABLE {events} IN EXCLUSIVE MODE"
-"""Writers take turns, so positions are in commit order and a reader never skips an event that commits late."""
-_GUARDS = "SET LOCAL lock_timeout = '10s'; SET LOCAL idle_in_transaction_session_timeout = '{}s'"
+_COMMIT_LOCK_SECONDS = 2
+_IDLE_SECONDS = 4
+_SLOWEST_BYTES_A_SECOND = 2**20
+# It leaves a stricter limit of the operator's in force.
+_LIMIT_STATEMENTS = """SELECT set_config('statement_timeout', '{0}', true)
+    WHERE current_setting('statement_timeout')::interval NOT BETWEEN '1 ms' AND '{0} ms'"""
+# SQL can't ask for the free space, and a row may fit in a page that exists. So this spills 140 kB to a temporary file.
+_NEED_ROOM = Statement(
+    """SET LOCAL work_mem = '64kB'; SET LOCAL temp_tablespaces = '';
+    SELECT count(*) FROM generate_series(1, 10000) WHERE current_setting('temp_file_limit') <> '0'"""
+)
 # Also E'…' with its backslashes, and $tag$…$tag$.
 _QUOTED = rf"\bE'(?:\\.|[^'\\])*'|(?<![\w$])(\$(?:[^\W\d]\w*)?\$).*?\1|{QUOTED}"
 
@@ -61,7 +59,7 @@ class PostgresTransaction(Transaction):
     now = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
     quoted = re.compile(_QUOTED, re.DOTALL | re.IGNORECASE)
 
-    def __init__(self, connection: psycopg.Connection[Any], schema: str) -> None:
+    def __init__(self, connection: Connection, schema: str) -> None:
         self.connection = connection
         self._schema = '"' + schema.replace('"', '""') + '"'
 
@@ -73,7 +71,7 @@ class PostgresTransaction(Transaction):
         return cursor.fetchall() if cursor.description else []
 
     def _read_only_rows(self, statement: str, parameters: Sequence[Any]) -> list[Row]:
-        self.connection.execute("SAVEPOINT query; SET LOCAL transaction_read_only = on")
+        self.connection.run("SAVEPOINT query; SET LOCAL transaction_read_only = on")
         try:
             # A pipeline sends exactly one statement, so none can follow a COMMIT that ends the read-only transaction.
             with self.connection.pipeline():
@@ -81,7 +79,7 @@ class PostgresTransaction(Transaction):
         except errors.ReadOnlySqlTransaction:
             raise StoreError(ONLY_READS) from None
         rows = cursor.fetchall() if cursor.description else []
-        self.connection.execute("ROLLBACK TO query")  # It may have changed a setting, and others use this connection.
+        self.connection.run("ROLLBACK TO query")  # It may have changed a setting, and others use this connection.
         return rows
 
     def exists(self, table: str) -> bool:
@@ -107,11 +105,22 @@ class PostgresTransaction(Transaction):
             return text
 
         texts = (self._filled(text, list(map(literal, parameters))) for text, parameters in statements)
-        self.connection.execute(";".join(texts).encode())
+        self.connection.run(";".join(texts))
+
+    def log_lock(self) -> Statement:
+        """Writers take turns, so positions are in commit order and a reader never skips an event that commits late.
+
+        They queue on an advisory lock, which VACUUM and ANALYZE don't need. The table lock is the one that any insert
+        takes, and shuts out an older release, whose writers lock the table in exclusive mode.
+        """
+        advisory = "SELECT pg_advisory_xact_lock(hashtext('turnlog'), ?::regclass::oid::int)"
+        return Statement(f"{advisory}; LOCK TABLE {{events}} IN ROW EXCLUSIVE MODE", [self._placed("events", "")])
 
     def _cursor(self, statement: str, parameters: Sequence[Any]) -> psycopg.Cursor[Any]:
         text = self._filled(statement, [f"${number}" for number in range(1, len(parameters) + 1)])
-        return psycopg.RawCursor(self.connection).execute(text.encode(), without_nul(parameters))
+        if self.connection.deadline.left() <= 0:
+            raise self.connection.deadline.passed()
+        return self.connection.run(text, without_nul(parameters))
 
     def _filled(self, statement: str, fillings: Sequence[str]) -> str:
         """Put these in place of the marks. psycopg's own parsing of placeholders costs several times all the rest."""
@@ -135,43 +144,31 @@ class PostgresTransaction(Transaction):
 class PostgresBackend(Backend):
     can_scrub = False
 
-    def __init__(self, dsn: str, *, schema: str, pool_size: int) -> None:
-        try:
-            given = conninfo_to_dict(dsn)
-        except (psycopg.Error, ValueError):
-            # libpq's own message quotes the DSN, and so perhaps a password.
-            message = (
-                "The PostgreSQL DSN is malformed or has an unknown option. Its form is postgresql://USER@HOST/NAME."
-            )
-            raise ConfigurationError(message) from None
-        self.options: dict[str, Any] = {**_CONNECT_DEFAULTS, **given}
+    def __init__(self, dsn: str, *, schema: str, pool_size: int, timeout: float) -> None:
+        self.options = connection_options(dsn)
         self.schema = schema
+        self.timeout = timeout
         self.signature = secrets.token_hex(4)
         """Marks this process's own notifications."""
         self.location = "PostgreSQL"
-        self._down = False
         self._first_contact()
-        self._pool = ConnectionPool(
-            kwargs={**self.options, "autocommit": True, "prepare_threshold": None},
-            min_size=1,
-            max_size=pool_size,
-            open=True,
-            reconnect_timeout=1,
-            num_workers=2,
-            name="turnlog",
-        )
+        self._pool = Pool(self.options, pool_size, timeout)
 
-    def reading(self) -> AbstractContextManager[PostgresTransaction]:
-        return self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    def reading(self, seconds: float | None = None) -> AbstractContextManager[PostgresTransaction]:
+        return self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", seconds, writes=False)
 
-    def writing(self, *, durable: bool = True) -> AbstractContextManager[PostgresTransaction]:
-        # The guards keep a suspended process from holding its locks for good.
-        relaxed = "" if durable else "; SET LOCAL synchronous_commit = off"
-        guards = _GUARDS.format(120 if durable else 4)
-        return self._transaction(f"BEGIN ISOLATION LEVEL READ COMMITTED; {guards}{relaxed}")
+    def writing(
+        self, *, durable: bool = True, seconds: float | None = None
+    ) -> AbstractContextManager[PostgresTransaction]:
+        # The limit on idling keeps a process that is suspended or cut off from holding its locks for good.
+        idle = max(3 * self.timeout, _IDLE_SECONDS) if durable else _IDLE_SECONDS
+        begin = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {_milliseconds(self.timeout)};
+            SET LOCAL idle_in_transaction_session_timeout = {_milliseconds(idle)}"""
+        return self._transaction(begin + ("" if durable else "; SET LOCAL synchronous_commit = off"), seconds)
 
     def single(self, *, writes: bool = False) -> AbstractContextManager[PostgresTransaction]:
-        return self._transaction(None)
+        # What writes is a lease's renewal, which must fail in time to be repeated before the lease is up.
+        return self._transaction(None, self.timeout / 3 if writes else LONG_WORK, writes=writes)
 
     @contextmanager
     def creating(self) -> Iterator[PostgresTransaction]:
@@ -183,13 +180,20 @@ class PostgresBackend(Backend):
             yield sql
 
     def commit(self, statements: Sequence[Statement], *, wakes_workers: bool) -> None:
-        lock = Statement(f"SET LOCAL lock_timeout = '2s'; {_LOCK_LOG}")
         notify = Statement(f"NOTIFY {CHANNEL}, ?", [self.signature + (FOR_WORKERS if wakes_workers else "")])
-        with self.single() as sql:
-            sql.execute_together([lock, *statements, notify])
+        self._under_lock([*statements, notify])
 
     def lock_log(self, sql: Transaction) -> None:
-        sql.renamed({}).execute(_LOCK_LOG)
+        plain = cast(PostgresTransaction, sql).renamed({})
+        plain.execute_together([plain.log_lock()])
+
+    def probe(self) -> None:
+        try:
+            self._under_lock([INSERT_NOTHING], first=[_NEED_ROOM])
+        except StoreUnavailableError as error:
+            if not isinstance(error.__cause__, errors.ReadOnlySqlTransaction):
+                raise
+            self._under_lock([INSERT_NOTHING], first=[_NEED_ROOM])  # That connection may be older than the spell's end.
 
     def has_tables(self, sql: Transaction) -> bool:
         statement = "SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = ?"
@@ -200,12 +204,12 @@ class PostgresBackend(Backend):
         return False
 
     def close(self) -> None:
-        self._pool.close(timeout=1)
+        self._pool.close()
 
     def _first_contact(self) -> None:
         """A pool would only time out, where a direct connection says what is wrong."""
         try:
-            with psycopg.connect(**self.options) as connection:
+            with Connection.open(self.options, self.timeout) as connection:
                 encoding = connection.info.parameter_status("server_encoding")
         except psycopg.Error as error:
             cause = " ".join(str(error).splitlines()[0].split())
@@ -215,75 +219,63 @@ class PostgresBackend(Backend):
         if encoding not in ("UTF8", "SQL_ASCII"):
             raise StoreError(f"The PostgreSQL database has the encoding {encoding}, and turnlog needs UTF8.")
 
+    def _under_lock(self, statements: Sequence[Statement], first: Sequence[Statement] = ()) -> None:
+        # At a stricter level the snapshot would date from before the wait for the lock.
+        wait = _milliseconds(min(_COMMIT_LOCK_SECONDS, self.timeout))
+        begin = Statement(f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {wait}")
+        size = sum(len(value) for statement in statements for value in statement.parameters if type(value) is bytes)
+        with self._transaction(None, self.timeout + size // _SLOWEST_BYTES_A_SECOND) as sql:
+            sql.execute_together([begin, *first, sql.log_lock(), *statements])
+
     @contextmanager
-    def _transaction(self, begin: str | None) -> Iterator[PostgresTransaction]:
+    def _transaction(
+        self, begin: str | None, seconds: float | None, *, writes: bool = True
+    ) -> Iterator[PostgresTransaction]:
+        failure = None
         try:
-            connection = self._connection()
+            connection = self._pool.take(writes=writes)
             try:
+                connection.deadline = deadline = Deadline(self.timeout, seconds)
                 if begin:
-                    connection.execute(begin.encode())
+                    connection.run(f"{begin}; {_LIMIT_STATEMENTS.format(_milliseconds(deadline.statement_seconds))}")
                 yield PostgresTransaction(connection, self.schema)
                 if begin:
-                    connection.execute("COMMIT")
+                    connection.run("COMMIT")
+            except psycopg.Error as error:
+                failure = type(error)
+                raise
             finally:
-                self._give_back(connection)
+                self._pool.give_back(connection, failure, writes=writes)
         except psycopg.Error as error:
-            raise _translate(error) from error
+            raise self._translate(error) from error
 
-    def _connection(self) -> psycopg.Connection[Any]:
-        """Fails in a moment while the server is down, and waits while the pool is only busy."""
-        for _ in range(int(_POOL_WAIT_SECONDS / _PROBE_SECONDS)):
-            if self._down:
-                self._probe()
-            try:
-                connection = self._pool.getconn(timeout=_PROBE_SECONDS)
-            except PoolTimeout:
-                self._probe()
-                continue
-            # An idle connection has nothing to read unless the server has hung up on it.
-            if not _readable(connection):
-                return connection
-            connection.close()
-            self._pool.putconn(connection)
-        raise PoolTimeout
-
-    def _probe(self) -> None:
-        """Raises while the server is down. Callers then come straight here, and don't each wait for the pool first."""
-        try:
-            psycopg.connect(**self.options).close()
-        except psycopg.Error as error:
-            # A server that is only out of connections still serves those that the pool has.
-            self._down = "too many" not in str(error) and "slots" not in str(error)
-            raise
-        self._down = False
-        self._pool.check()  # The server is back, so the pool need not sit out its back-off.
-
-    def _give_back(self, connection: psycopg.Connection[Any]) -> None:
-        try:
-            if connection.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
-                connection.execute("ROLLBACK")
-        except psycopg.Error:
-            connection.close()
-        self._pool.putconn(connection)
+    def _translate(self, error: psycopg.Error) -> TurnlogError:
+        """These messages reach clients, so they name no host or user."""
+        match error:
+            case errors.UniqueViolation():
+                return VersionConflictError()
+            case errors.DiskFull():
+                return StoreFullError("PostgreSQL's disk is full. Free some space and try again.")
+            case errors.QueryCanceled():
+                return Deadline(self.timeout).passed()
+            case Stalled():
+                return gave_up("PostgreSQL did not answer in time", self.timeout)
+            case PoolTimeout():
+                return gave_up("All the connections that postgres_pool_size allows stayed in use", self.timeout)
+            case PoolClosed():
+                return StoreError("The connection to PostgreSQL has been closed.")
+            case errors.ReadOnlySqlTransaction():
+                return StoreUnavailableError("PostgreSQL is read-only, as in a failover. Try again shortly.")
+            case errors.LockNotAvailable():
+                return StoreUnavailableError("Another transaction has held a lock for too long. Try again shortly.")
+            case errors.OutOfMemory():
+                return StoreUnavailableError("PostgreSQL is out of memory. Try again shortly.")
+        passing = psycopg.OperationalError | psycopg.InterfaceError | errors.IdleInTransactionSessionTimeout
+        if isinstance(error, passing) and not (error.sqlstate or "").startswith("54"):
+            return StoreUnavailableError("PostgreSQL can't be reached, or is too busy. Try again shortly.")
+        return StoreError(f"PostgreSQL refused a statement: {error.diag.message_primary or type(error).__name__}.")
 
 
-def _readable(connection: psycopg.Connection[Any]) -> bool:
-    if not hasattr(select, "poll"):
-        return bool(select.select([connection.fileno()], [], [], 0)[0])
-    poller = select.poll()  # `select` fails on a descriptor past 1,023, which a busy server has.
-    poller.register(connection.fileno(), select.POLLIN)
-    return bool(poller.poll(0))
-
-
-def _translate(error: psycopg.Error) -> TurnlogError:
-    """These messages reach clients, so they name no host or user."""
-    if isinstance(error, errors.UniqueViolation):
-        return VersionConflictError()
-    if isinstance(error, errors.DiskFull):
-        return StoreFullError("PostgreSQL's disk is full. Free some space and try again.")
-    if isinstance(error, PoolClosed):
-        return StoreError("The connection to PostgreSQL has been closed.")
-    passing = errors.IdleInTransactionSessionTimeout | errors.ReadOnlySqlTransaction | psycopg.InterfaceError
-    if isinstance(error, psycopg.OperationalError | passing) and not (error.sqlstate or "").startswith("54"):
-        return StoreUnavailableError("PostgreSQL can't be reached, or is too busy. Try again shortly.")
-    return StoreError(f"PostgreSQL refused a statement: {error.diag.message_primary or type(error).__name__}.")
+def _milliseconds(seconds: float) -> int:
+    """For a timeout of PostgreSQL's, which 0 would turn off."""
+    return max(math.ceil(seconds * 1000), 1)

@@ -61,6 +61,10 @@ def split_at(quoted: re.Pattern[str], statement: str) -> Iterator[tuple[str, boo
     yield statement[start:], False
 
 
+INSERT_NOTHING = Statement("INSERT INTO {events} SELECT * FROM {events} WHERE 1 = 0")
+"""Fails where the database is read-only, or the role may not write."""
+
+
 class Transaction(ABC):
     dialect: Literal["sqlite", "postgresql"]
     now: str
@@ -131,10 +135,13 @@ class Backend(Protocol):
 
     location: str
     can_scrub: bool
+    timeout: float
+    """The longest wait for a connection, a lock or a reply."""
 
-    def reading(self) -> AbstractContextManager[Transaction]: ...
+    def reading(self, seconds: float | None = None) -> AbstractContextManager[Transaction]:
+        """Each statement may run for `timeout`, or all together for `seconds`. Then comes a `StoreTimeoutError`."""
 
-    def writing(self, *, durable: bool = True) -> AbstractContextManager[Transaction]: ...
+    def writing(self, *, durable: bool = True, seconds: float | None = None) -> AbstractContextManager[Transaction]: ...
 
     def single(self, *, writes: bool = False) -> AbstractContextManager[Transaction]:
         """For one statement, which needs no BEGIN or COMMIT. What it writes need not survive a power cut."""
@@ -143,6 +150,10 @@ class Backend(Protocol):
         """Run statements that append events, as one durable transaction under the log's lock."""
 
     def lock_log(self, sql: Transaction) -> None: ...
+
+    def probe(self) -> None:
+        """Raise what a commit would: it takes the log's lock, and needs the right and the room to write. Nothing is
+        stored."""
 
     def has_tables(self, sql: Transaction) -> bool: ...
 

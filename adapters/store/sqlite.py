@@ -1,20 +1,34 @@
 """SQLite: one file in WAL mode, synced at each commit of events."""
 
+import errno
 import re
 import sqlite3
+import tempfile
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from turnlog.adapters.store.sql import ONLY_READS, PAGE_BYTES, QUOTED, Backend, Statement, Transaction, without_nul
+from turnlog.adapters.store.deadline import LONG_WORK, Deadline, gave_up
+from turnlog.adapters.store.sql import (
+    INSERT_NOTHING,
+    ONLY_READS,
+    PAGE_BYTES,
+    QUOTED,
+    Backend,
+    Statement,
+    Transaction,
+    without_nul,
+)
+from turnlog.adapters.store.sqlite_watchdog import Watchdog
 from turnlog.domain.errors import StoreError, StoreFullError, StoreUnavailableError, TurnlogError, VersionConflictError
 from turnlog.projections.ports import Row
 
 MEMORY = ":memory:"
-_BUSY_SECONDS = 60.0
+_PROBE_LOCK_SECONDS = 1.0
+_PROBE_BYTES = 2**17
 _OLDEST_VERSION = (3, 35)  # For RETURNING.
 
 
@@ -23,8 +37,9 @@ class SqliteTransaction(Transaction):
     now = "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)"
     quoted = re.compile(QUOTED, re.DOTALL)
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, deadline: Deadline, watchdog: Watchdog) -> None:
         self.connection = connection
+        self._deadline, self._watchdog = deadline, watchdog
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> int:
         return self._cursor(statement, parameters).rowcount
@@ -44,6 +59,7 @@ class SqliteTransaction(Transaction):
                 raise StoreError(f"SQLite refused a statement: {str(error).rstrip('.')}.") from None
             raise
         finally:
+            self._watchdog.release(self.connection)
             self.connection.set_authorizer(None)
             self.connection.execute("PRAGMA query_only = OFF")
 
@@ -79,44 +95,66 @@ class SqliteTransaction(Transaction):
         return found
 
     def _cursor(self, statement: str, parameters: Sequence[Any]) -> sqlite3.Cursor:
+        if (seconds := self._deadline.left()) <= 0:
+            raise self._deadline.passed()
+        self._watchdog.watch(self.connection, seconds)
         return self.connection.execute(self._named(statement), without_nul(parameters))
 
 
 class SqliteBackend(Backend):
     can_scrub = True
 
-    def __init__(self, path: str, *, create: bool = True) -> None:
+    def __init__(self, path: str, *, timeout: float, create: bool = True) -> None:
         if sqlite3.sqlite_version_info < _OLDEST_VERSION:
             raise StoreError(f"turnlog needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}.")
         self.location = path
+        self.timeout = timeout
         self._in_memory = path == MEMORY
         self._uri = MEMORY if self._in_memory else _file_uri(Path(path), create)
+        self._folder = None if self._in_memory else Path(path).resolve().parent
         # Our own writers queue here, and are spared SQLite's busy handler, which sleeps for up to 100 ms.
         self._write_lock = threading.RLock()
         self._idle: dict[bool, list[sqlite3.Connection]] = {True: [], False: []}
         self._only: sqlite3.Connection | None = None
         self._closed = False
+        self._watchdog = Watchdog()
 
-    def reading(self) -> AbstractContextManager[SqliteTransaction]:
-        return self._transaction("BEGIN", writes=False, durable=False)
+    def reading(self, seconds: float | None = None) -> AbstractContextManager[SqliteTransaction]:
+        return self._transaction("BEGIN", seconds, writes=False, durable=False)
 
-    def writing(self, *, durable: bool = True) -> AbstractContextManager[SqliteTransaction]:
+    def writing(
+        self, *, durable: bool = True, seconds: float | None = None
+    ) -> AbstractContextManager[SqliteTransaction]:
         # IMMEDIATE, since a deferred transaction that meets another writer fails without waiting.
-        return self._transaction("BEGIN IMMEDIATE", writes=True, durable=durable)
+        return self._transaction("BEGIN IMMEDIATE", seconds, writes=True, durable=durable)
 
     def single(self, *, writes: bool = False) -> AbstractContextManager[SqliteTransaction]:
-        return self._transaction(None, writes=writes, durable=False)
+        return self._transaction(None, LONG_WORK, writes=writes, durable=False)
 
     def creating(self) -> AbstractContextManager[SqliteTransaction]:
         return self.writing()
 
     def commit(self, statements: Sequence[Statement], *, wakes_workers: bool) -> None:
-        with self.writing() as sql:
+        with self.writing(seconds=LONG_WORK) as sql:
             for statement in statements:
                 sql.execute(*statement)
 
     def lock_log(self, sql: Transaction) -> None:
         """A writing transaction already holds the whole file."""
+
+    def probe(self) -> None:
+        wait = min(_PROBE_LOCK_SECONDS, self.timeout)
+        with self._locked(wait), self.single(writes=True) as sql, self._busy_timeout(sql, wait):
+            sql.execute(*INSERT_NOTHING)
+        if self._folder is None:
+            return
+        try:
+            with tempfile.TemporaryFile(dir=self._folder) as file:
+                file.write(bytes(_PROBE_BYTES))
+        except OSError as error:
+            # SQLite's own files exist, so a folder in which no file may be made does not stop it.
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise self._full() from error
 
     def has_tables(self, sql: Transaction) -> bool:
         return sql.exists("meta")
@@ -124,37 +162,42 @@ class SqliteBackend(Backend):
     def scrub_files(self, *, rewrite: bool) -> bool:
         if self._in_memory:
             return True
-        with self._transaction(None, writes=True, durable=True) as sql:
+        with self._transaction(None, LONG_WORK, writes=True, durable=True) as sql:
             if rewrite:
                 sql.execute("VACUUM")
             # A checkpoint holds up writers while it waits for readers, so it does not wait for long.
-            sql.execute("PRAGMA busy_timeout = 500")
-            try:
+            with self._busy_timeout(sql, 0.5):
                 emptied = any(_emptied_wal(sql) for _ in range(20 if rewrite else 1))
-            finally:
-                sql.execute(f"PRAGMA busy_timeout = {int(_BUSY_SECONDS * 1000)}")
         return rewrite and emptied
 
     def close(self) -> None:
-        with self._write_lock:
-            self._closed = True
-            for connections in self._idle.values():
-                while connections:
-                    connections.pop().close()
+        """A connection that is still in use closes when it is given back."""
+        self._closed = True
+        with suppress(StoreUnavailableError), self._locked(self.timeout):
             if self._only:
                 self._only.close()
+        for connections in self._idle.values():
+            with suppress(IndexError):
+                while True:
+                    connections.pop().close()
+        self._watchdog.close()
 
     @contextmanager
-    def _transaction(self, begin: str | None, *, writes: bool, durable: bool) -> Iterator[SqliteTransaction]:
+    def _transaction(
+        self, begin: str | None, seconds: float | None, *, writes: bool, durable: bool
+    ) -> Iterator[SqliteTransaction]:
         try:
-            with self._write_lock if writes or self._in_memory else nullcontext():
+            with self._locked(self.timeout) if writes or self._in_memory else nullcontext():
                 connection = self._take(durable)
                 # In memory there is one connection, so a thread's inner transaction is part of its outer one.
                 begins = begin is not None and not connection.in_transaction
                 try:
                     if begins and begin:
                         connection.execute(begin)
-                    yield SqliteTransaction(connection)
+                    try:
+                        yield SqliteTransaction(connection, Deadline(self.timeout, seconds), self._watchdog)
+                    finally:
+                        self._watchdog.release(connection)
                     if begins:
                         connection.execute("COMMIT")
                 finally:
@@ -163,6 +206,23 @@ class SqliteBackend(Backend):
                     self._give_back(connection, durable)
         except sqlite3.Error as error:
             raise self._translate(error) from error
+
+    @contextmanager
+    def _locked(self, wait: float) -> Iterator[None]:
+        if not self._write_lock.acquire(timeout=wait):
+            raise gave_up(f"A long transaction of this process holds the lock of {self.location}", self.timeout)
+        try:
+            yield
+        finally:
+            self._write_lock.release()
+
+    @contextmanager
+    def _busy_timeout(self, sql: SqliteTransaction, seconds: float) -> Iterator[None]:
+        sql.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
+        try:
+            yield
+        finally:
+            sql.execute(f"PRAGMA busy_timeout = {int(self.timeout * 1000)}")
 
     def _take(self, durable: bool) -> sqlite3.Connection:
         if self._closed:
@@ -186,7 +246,7 @@ class SqliteBackend(Backend):
     def _connect(self, durable: bool) -> sqlite3.Connection:
         connection = sqlite3.connect(
             self._uri,
-            timeout=_BUSY_SECONDS,
+            timeout=self.timeout,
             isolation_level=None,
             check_same_thread=False,
             cached_statements=256,
@@ -199,7 +259,7 @@ class SqliteBackend(Backend):
                 connection.execute("PRAGMA temp_store = MEMORY")
             elif durable:
                 connection.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
-                _use_wal(connection)
+                _use_wal(connection, self.timeout)
         except BaseException:
             connection.close()
             raise
@@ -210,14 +270,19 @@ class SqliteBackend(Backend):
         if name in ("SQLITE_CONSTRAINT_UNIQUE", "SQLITE_CONSTRAINT_PRIMARYKEY"):
             return VersionConflictError()
         if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_PROTOCOL")):
-            return StoreUnavailableError(f"Another program has kept {self.location} busy for too long.")
+            return gave_up(f"Another program has kept {self.location} locked for too long", self.timeout)
+        if name == "SQLITE_INTERRUPT":
+            return Deadline(self.timeout).passed()
         if name == "SQLITE_FULL":
-            return StoreFullError(f"The disk that holds {self.location} is full. Free some space and try again.")
+            return self._full()
         if name in ("SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_SHMOPEN", "SQLITE_IOERR_FSYNC"):
             return StoreFullError(f"Can't write to {self.location}: its disk is full, over quota or failing.")
         if name == "SQLITE_NOTADB":
             return StoreError(f"{self.location} is not a turnlog database: it is no SQLite file.")
         return StoreError(f"Can't use {self.location}: {error}.")
+
+    def _full(self) -> StoreFullError:
+        return StoreFullError(f"The disk that holds {self.location} is full. Free some space and try again.")
 
 
 def _leaves_connection_alone(action: int, name: str | None, value: str | None, *_: object) -> int:
@@ -243,9 +308,9 @@ def _file_uri(path: Path, create: bool) -> str:
     return f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
 
 
-def _use_wal(connection: sqlite3.Connection) -> None:
+def _use_wal(connection: sqlite3.Connection, timeout: float) -> None:
     """Changing the journal mode ignores the busy timeout, so processes that open a new file together retry here."""
-    deadline = time.monotonic() + _BUSY_SECONDS
+    deadline = time.monotonic() + timeout
     while True:
         try:
             connection.execute("PRAGMA journal_mode = WAL").fetchall()

@@ -32,8 +32,8 @@ class SqlStore(SqlReader):
         self._from_events = Repository[str](self.events)
         self._from_snapshots = Repository[str](self.events, snapshot_store=self.snapshots)
 
-    def reading(self) -> AbstractContextManager[Sql]:
-        return self.backend.reading()
+    def reading(self, seconds: float | None = None) -> AbstractContextManager[Sql]:
+        return self.backend.reading(seconds)
 
     def writing(self, *, durable: bool = True) -> AbstractContextManager[Sql]:
         return self.backend.writing(durable=durable)

@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from turnlog.adapters.store.admin import SqlRows
+from turnlog.adapters.store.deadline import LONG_WORK, gave_up
 from turnlog.adapters.store.sql import Backend
 from turnlog.adapters.store.store import SqlStore
 from turnlog.commands.ports.admin import Rows
@@ -18,13 +19,34 @@ P = ParamSpec("P")
 A = TypeVar("A", bound=Aggregate)
 
 
-def _on(threads: ThreadPoolExecutor, function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+class _Threads(ThreadPoolExecutor):
+    def __init__(self, count: int, name: str, timeout: float) -> None:
+        """`timeout` is the longest wait for a thread. Once a call has one, the backend's deadlines apply."""
+        super().__init__(count, name)
+        self.timeout = timeout
+
+
+def _on(threads: _Threads, function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     async def call(*args: P.args, **kwargs: P.kwargs) -> T:
         try:
             work = threads.submit(function, *args, **kwargs)
         except RuntimeError:
             raise StoreUnavailableError("The application has been closed.") from None
-        return await asyncio.wrap_future(work)
+        gave_up_waiting = False
+
+        def give_up() -> None:
+            nonlocal gave_up_waiting
+            gave_up_waiting = work.cancel()
+
+        timer = asyncio.get_running_loop().call_later(threads.timeout, give_up)
+        try:
+            return await asyncio.wrap_future(work)
+        except asyncio.CancelledError:
+            if gave_up_waiting and not cast(asyncio.Task[T], asyncio.current_task()).cancelling():
+                raise gave_up("Earlier calls to the database took too long", threads.timeout) from None
+            raise
+        finally:
+            timer.cancel()
 
     return call
 
@@ -35,13 +57,14 @@ class ThreadedStore:
     def __init__(self, store: SqlStore) -> None:
         self.blocking = store
         self.location = store.location
-        self._threads = threads = ThreadPoolExecutor(6, "turnlog-store")
+        self._threads = threads = _Threads(6, "turnlog-store", store.backend.timeout)
         # Commits have a thread of their own, so that slow reads can't hold them up.
-        self._commit_thread = ThreadPoolExecutor(1, "turnlog-writer")
+        self._commit_thread = _Threads(1, "turnlog-writer", store.backend.timeout)
         self.leases = _Leases(store, threads)
         self.admin = _Admin(store.backend, threads)
         self.append = _on(self._commit_thread, store.append)
         self.holds = _on(self._commit_thread, store.holds)
+        self.probe = _on(self._commit_thread, store.backend.probe)
         self.read = _on(threads, store.read)
         self.event_at = _on(threads, store.event_at)
         self.last = _on(threads, store.last)
@@ -66,7 +89,7 @@ class ThreadedStore:
 
 
 class _Leases:
-    def __init__(self, store: SqlStore, threads: ThreadPoolExecutor) -> None:
+    def __init__(self, store: SqlStore, threads: _Threads) -> None:
         self._store = store
         self.reserve = _on(threads, store.leases.reserve)
         self.pending_work = _on(threads, store.leases.pending_work)
@@ -78,7 +101,7 @@ class _Leases:
 
 
 class _Admin:
-    def __init__(self, backend: Backend, threads: ThreadPoolExecutor) -> None:
+    def __init__(self, backend: Backend, threads: _Threads) -> None:
         self._backend = backend
         self._threads = threads
         self.can_scrub = backend.can_scrub
@@ -86,12 +109,12 @@ class _Admin:
 
     @contextmanager
     def reading(self) -> Iterator[Rows]:
-        with self._backend.reading() as sql:
+        with self._backend.reading(LONG_WORK) as sql:
             yield SqlRows(self._backend, sql)
 
     @contextmanager
     def writing(self) -> Iterator[Rows]:
-        with self._backend.writing() as sql:
+        with self._backend.writing(seconds=LONG_WORK) as sql:
             self._backend.lock_log(sql)
             yield SqlRows(self._backend, sql)
 
