@@ -24,6 +24,7 @@ from turnlog.adapters.store.sql import (
 )
 from turnlog.adapters.store.sqlite_watchdog import Watchdog
 from turnlog.domain.errors import StoreError, StoreFullError, StoreUnavailableError, TurnlogError, VersionConflictError
+from turnlog.projections import matching
 from turnlog.projections.ports import Row
 
 MEMORY = ":memory:"
@@ -255,6 +256,7 @@ class SqliteBackend(Backend):
         try:
             connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             connection.execute("PRAGMA secure_delete = ON")
+            connection.create_function(matching.FUNCTION, 4, matching.finds, deterministic=True)
             if self._in_memory:
                 connection.execute("PRAGMA temp_store = MEMORY")
             elif durable:

@@ -1,20 +1,23 @@
 """WHERE clauses that mean the same on both stores."""
 
+import re
 from typing import Any
 
 from turnlog.domain.errors import InvalidInputError, LimitError
 from turnlog.projections.columns import parameter
+from turnlog.projections.matching import match
 from turnlog.projections.ports import Sql
 
 LONGEST_SEARCH = 1_000
 _LARGEST_NUMBER = 2**63 - 1
+_MATCHES = re.compile(r"([\w.]+) MATCHES \?")
 
 
 class Where:
     """Conditions, all of which must hold. One whose value is None is left out."""
 
     def __init__(self, sql: Sql, *always: str) -> None:
-        self._sqlite = sql.dialect == "sqlite"
+        self._dialect = sql.dialect
         self._tests = ["1 = 1", *always]
         self.parameters: list[Any] = []
 
@@ -33,33 +36,18 @@ class Where:
             self.add(f"{alias}.{column} = ?", value)
 
     def holds(self, column: str, text: str) -> None:
-        self.add(f"{'instr' if self._sqlite else 'strpos'}({column}, ?) > 0", text)
+        self.add(f"{'instr' if self._dialect == 'sqlite' else 'strpos'}({column}, ?) > 0", text)
 
     def matches(self, test: str, text: str | None) -> None:
-        """Each `MATCHES ?` in `test` looks for `text`, ignoring case in any script, as neither store's LIKE does."""
+        """Each `COLUMN MATCHES ?` in `test` looks for `text`, ignoring case."""
         if not text:
             return
         if len(text) > LONGEST_SEARCH:
             raise LimitError(f"A search has at most {LONGEST_SEARCH} characters, and this one has {len(text)}.")
-        letters = [_cases(character) for character in parameter(text)]
-        pattern = f"*{''.join(map(_glob, letters))}*" if self._sqlite else "".join(map(_regex, letters))
-        self._tests.append(test.replace("MATCHES", "GLOB" if self._sqlite else "~"))
-        self.parameters += [pattern] * test.count("?")
-
-
-def _cases(character: str) -> list[str]:
-    cases = {character, character.lower(), character.upper(), character.upper().lower()}
-    return sorted(case for case in cases | (set("σς") if "Σ" in cases else set()) if len(case) == 1)
-
-
-def _glob(cases: list[str]) -> str:
-    return f"[{''.join(cases)}]" if len(cases) > 1 or cases[0] in "*?[" else cases[0]
-
-
-def _regex(cases: list[str]) -> str:
-    if len(cases) > 1:
-        return f"(?:{'|'.join(cases)})"
-    return f"\\{cases[0]}" if cases[0] in "\\^$.|?*+()[]{}" else cases[0]
+        found = match(self._dialect, parameter(text))
+        test, count = _MATCHES.subn(lambda column: found.test.format(column[1]), test)
+        self._tests.append(test)
+        self.parameters += found.parameters * count
 
 
 def check_page(limit: int | None, before: int | None) -> None:
