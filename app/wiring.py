@@ -221,7 +221,11 @@ async def build(stack: AsyncExitStack, given: Arguments, settings: Settings, set
     if given.worker and isinstance(setup.model, str) and setup.create_agent is None:
         models.named(setup.model)  # A wrong name or a missing key is refused before anything is stored.
     store = await open_threaded(
-        settings.dsn, schema=settings.postgres_schema, pool_size=settings.postgres_pool_size, create=given.create
+        settings.dsn,
+        schema=settings.postgres_schema,
+        pool_size=settings.postgres_pool_size,
+        create=given.create,
+        timeout=settings.store_timeout_seconds,
     )
     stack.push_async_callback(store.aclose)
     if relay := await asyncio.to_thread(_relay, settings, store.blocking):
