@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from turnlog.adapters.environment import variable
 from turnlog.adapters.models import boundary
 from turnlog.adapters.models.errors import ProviderFault, one_line
+from turnlog.adapters.models.stream_limit import StreamLimit, limit_responses, read_lines_in_linear_time
 from turnlog.adapters.urls import http_url, split_login
 from turnlog.commands.ports.model import RequestSent
 from turnlog.domain.errors import ConfigurationError, MissingExtraError, ModelError
@@ -82,7 +83,7 @@ class Connection:
             await client.close()
 
     async def events(
-        self, resource: str, body: Mapping[str, Any], required: tuple[str, ...]
+        self, resource: str, body: Mapping[str, Any], required: tuple[str, ...], limit: StreamLimit
     ) -> AsyncGenerator[RequestSent | Any, None]:
         """Yield a `RequestSent`, and then each event of the stream.
 
@@ -92,17 +93,17 @@ class Connection:
         observer = boundary.RequestObserver(body)
         async with AsyncExitStack() as stack:
             try:
-                with boundary.bind_observer(observer):
+                with boundary.bind_observer(observer), limit.applied():
                     stream = await self._send(stack, client, resource, body, required)
             except Exception as error:
                 yield observer.request_sent()
-                raise self._failure(error, "could not be reached") from None
+                raise limit.error() or self._failure(error, "could not be reached") from None
             yield observer.request_sent()
             try:
                 async for event in stream:
                     yield event if type(event) is dict else _as_json(event)
             except Exception as error:
-                raise self._failure(error, "broke off its stream") from None
+                raise limit.error() or self._failure(error, "broke off its stream") from None
 
     async def _send(
         self, stack: AsyncExitStack, client: Any, resource: str, body: Mapping[str, Any], required: tuple[str, ...]
@@ -116,7 +117,9 @@ class Connection:
         response = await stack.enter_async_context(endpoint.with_streaming_response.create(**named, extra_body=rest))
         # Plain JSON keeps the fields and shapes that the SDK's types don't know, and costs far less to build.
         plain_stream = importlib.import_module(self._sdk.package).AsyncStream[object]
-        return await stack.enter_async_context(await response.parse(to=plain_stream))
+        stream = await stack.enter_async_context(await response.parse(to=plain_stream))
+        read_lines_in_linear_time(stream)
+        return stream
 
     def _make_client(self) -> Any:
         if self._given is None:
@@ -128,6 +131,7 @@ class Connection:
         else:
             return self._given
         operator.attrgetter(*self._sdk.resources)(client)
+        limit_responses(client)
         return boundary.install_openai_request_observer(client)
 
     def _failure(self, error: Exception, trouble: str) -> Exception:

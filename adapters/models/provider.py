@@ -27,6 +27,7 @@ from turnlog.adapters.models.optional_fields import (
 from turnlog.adapters.models.prices import Listing, tier_of
 from turnlog.adapters.models.refusals import Refusals, quirks_asked_for
 from turnlog.adapters.models.stop_reasons import notice_if_unknown
+from turnlog.adapters.models.stream_limit import StreamLimit
 from turnlog.adapters.models.transcript import Json, Prefix, Quirk, Recipient
 from turnlog.commands.ports.model import ModelItem, ModelReply, ModelRequest, Prepared, RequestSent
 from turnlog.commands.runtime.logger import get_logger
@@ -138,14 +139,17 @@ class ProviderModel(ABC):
         await self.load()
         endpoint = self._endpoint(prepared)
         fold, received = endpoint.fold, False
+        limit = StreamLimit(prepared.request.max_stream_bytes)
+        events = self._connection.events(endpoint.resource, prepared.body, endpoint.required, limit)
         try:
-            async with aclosing(self._connection.events(endpoint.resource, prepared.body, endpoint.required)) as events:
+            async with aclosing(events):
                 async for event in events:
                     if isinstance(event, RequestSent):
                         yield event
                         continue
                     received = True
                     for item in fold.feed(event):
+                        limit.since_output = 0
                         yield item
             if not fold.complete:
                 trouble = "ended before the answer was complete" if received else "was empty, so check the base URL"

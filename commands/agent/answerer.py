@@ -58,7 +58,7 @@ class TurnAnswerer:
         files: dict[str, str] = {}
         context = turn_context(buffer.turn, claim.conversation, partial(self._history, claim, files))
         if create_agent:
-            return await run_own_agent(claim, context, Preparation(self.setup, self.hooks), self.chooser)
+            return await run_own_agent(claim, context, Preparation(self.setup, self.hooks), self.chooser, self.config)
         choice = await self._choose(claim, context)
         try:
             return await self._answer_with(choice, claim, context, files)
@@ -97,9 +97,7 @@ class TurnAnswerer:
 
         before = partial(prepare.before_model_call, context) if self.setup.before_model_call else None
         filters, review = partial(prepare.text_filters, context), partial(prepare.reviewed, context)
-        attempts = Attempts(
-            claim, model, choice.origin, self.requests, files, before, filters, review, self.config.max_json_depth
-        )
+        attempts = Attempts(claim, model, choice.origin, self.requests, files, before, filters, review, self.config)
         request = ModelRequest(context.system_prompt, (), [tool.spec for tool in tools.values()], context.options)
         call_model = partial(with_retries, attempts, self.config)
         window = ContextWindow(claim, self.history, model, request, call_model)

@@ -3,14 +3,16 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from turnlog.commands.agent.hooks import Findings
+from turnlog.commands.agent.reply_limits import ReplySize, check_call_count, check_reply
 from turnlog.commands.agent.request_log import LoggedBody, RequestLog, logged_form
-from turnlog.commands.ports.model import Model, ModelReply, ModelRequest, Prepared, RequestSent
+from turnlog.commands.ports.model import Model, ModelReply, ModelRequest, Prepared, ReplyLimitError, RequestSent
 from turnlog.commands.runtime.claim import Claim
 from turnlog.commands.runtime.clock import new_id
+from turnlog.commands.runtime.config import Config
 from turnlog.commands.runtime.deltas import as_piece
 from turnlog.domain import request_patch
 from turnlog.domain.content import ToolCallPart
@@ -38,11 +40,15 @@ class Attempts:
     before: Callable[[], Awaitable[object]] | None
     make_filters: Callable[[], Sequence[TextFilter]]
     review: Callable[[Findings], Awaitable[Sequence[Event]]]
-    max_json_depth: int
+    config: Config
 
     async def make(self, request: ModelRequest, tokens: int) -> ModelReply:
-        """Raises `ModelError`, and then leaves the attempt open: it is superseded only if another follows."""
-        buffer = self.claim.buffer
+        """Raises `ModelError`, and then leaves the attempt open: it is superseded only if another follows.
+
+        One that passed a limit is superseded at once, since its text would crowd out the conversation's history.
+        """
+        buffer, config = self.claim.buffer, self.config
+        request = replace(request, max_stream_bytes=config.max_stream_bytes)
         if self.before:
             await buffer.sync()  # So that a budget sees this turn's earlier usage.
             await self.before()
@@ -52,7 +58,7 @@ class Attempts:
             buffer.execute(partial(Turn.notify, code="option_ignored", message=message))
         logged = await self._log_request(prepared, request, tokens)
         meter = Meter(lambda _, counts: self.model.price(counts), len(request.tools))
-        call_ids = _CallIds(buffer.turn.calls)
+        call_ids = _CallIds(buffer.turn.calls, config.max_tool_calls)
         try:
             try:
                 await buffer.sync()
@@ -61,6 +67,7 @@ class Attempts:
                 reply = await asyncio.create_task(self._read(prepared, logged, output, meter, call_ids))
                 if isinstance(reply, SystemExit):
                     raise reply
+                check_reply(reply.parts, config)
             finally:
                 buffer.add(output.flush() if output else None)
             # Before the reply is logged, so that no crash can keep the one and lose the other.
@@ -68,9 +75,11 @@ class Attempts:
                 found = list(await self.review(Findings(found, buffer.turn, reply.parts, request.tools)))
         except BaseException as error:
             buffer.execute(partial(Turn.fail_attempt, error=error, meter=meter), more_to_come=True)
+            if isinstance(error, ReplyLimitError):
+                buffer.execute(partial(Turn.supersede_attempt, reason=error.code))
             raise
         parts = [
-            call_ids.usable(part, self.max_json_depth) if type(part) is ToolCallPart else part for part in reply.parts
+            call_ids.usable(part, config.max_json_depth) if type(part) is ToolCallPart else part for part in reply.parts
         ]
         if not meter.characters:
             meter.characters = sum(len(canonical_json(part.model_dump(exclude_none=True))) for part in parts)
@@ -111,15 +120,19 @@ class Attempts:
             self.requests.keep(buffer.turn.request_reference, logged, buffer.turn.request.base)
         unfiltered = output is not None and not output.filters
         reply: ModelReply | None = None
+        size, seconds = ReplySize(self.config.max_reply_chars), self.config.model_timeout_seconds
         try:
-            async with aclosing(self.model.stream(prepared)) as items:
+            async with asyncio.timeout(seconds) as deadline, aclosing(self.model.stream(prepared)) as items:
                 async for item in items:
                     if unfiltered and type(item) is str:  # Nearly every item, so it takes the shortest way.
                         meter.characters += len(item)
+                        size.add(item)
                         buffer.text(item)
                     elif isinstance(item, ModelReply):
+                        size.add(item)
                         reply = item
                     elif isinstance(item, TokenCounts):
+                        size.add(item)
                         meter.reported = item
                     elif isinstance(item, RequestSent):
                         self._observe(item, logged)
@@ -128,11 +141,17 @@ class Attempts:
                             item = call_ids.renamed(item)
                         piece = item if isinstance(item, str) else as_piece(item)[0] if type(item) in DELTAS else ""
                         meter.characters += len(piece)
-                        buffer.add(output.read(item) if output else None)
+                        read = output.read(item) if output else None
+                        size.add(read or item)
+                        buffer.add(read)
                     if buffer.crowded:
                         await buffer.sync()
         except SystemExit as error:  # Raised out of a task, it would stop the event loop.
             return error
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise ReplyLimitError(f"The reply took more than {seconds:g} s (model_timeout_seconds).") from None
         if reply is None:
             raise ModelError(f"The stream of {self.model.id} ended before its answer did.", retryable=True)
         return reply
@@ -146,13 +165,14 @@ class Attempts:
 class _CallIds:
     """A turn needs each call's id once, and some servers number their calls from 0 in every reply."""
 
-    def __init__(self, taken: Collection[str]) -> None:
-        self._taken = taken
+    def __init__(self, taken: Collection[str], max_calls: int) -> None:
+        self._taken, self._max_calls = taken, max_calls
         self._given: dict[str, str] = {}
         self._in_reply: set[str] = set()
 
     def renamed(self, delta: ToolCallDeltaEvent) -> ToolCallDeltaEvent:
         call_id = self._unique(delta.tool_call_id)
+        check_call_count(len(self._given), self._max_calls)
         return delta if call_id == delta.tool_call_id else delta.model_copy(update={"tool_call_id": call_id})
 
     def usable(self, call: ToolCallPart, max_depth: int) -> ToolCallPart:

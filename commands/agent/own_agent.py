@@ -12,9 +12,12 @@ from turnlog.commands.agent.hooks import Findings
 from turnlog.commands.agent.model_choice import ModelChooser
 from turnlog.commands.agent.models import Agent
 from turnlog.commands.agent.prepare import Preparation
+from turnlog.commands.agent.reply_limits import ReplySize, check_call_count
+from turnlog.commands.ports.model import ReplyLimitError
 from turnlog.commands.runtime.callbacks import call
 from turnlog.commands.runtime.claim import Claim
 from turnlog.commands.runtime.clock import new_id
+from turnlog.commands.runtime.config import Config
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.events.turn import ToolCallStartEvent, UsageEvent
 from turnlog.domain.turn.agent_output import AgentOutput
@@ -22,7 +25,9 @@ from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.steps import End
 
 
-async def run_own_agent(claim: Claim, context: TurnContext, prepare: Preparation, chooser: ModelChooser) -> End:
+async def run_own_agent(
+    claim: Claim, context: TurnContext, prepare: Preparation, chooser: ModelChooser, config: Config
+) -> End:
     setup = prepare.setup
     assert setup.create_agent is not None
     buffer, started = claim.buffer, claim.buffer.turn.started
@@ -47,7 +52,7 @@ async def run_own_agent(claim: Claim, context: TurnContext, prepare: Preparation
     await prepare.before_model_call(context)  # Its own model calls are out of sight, so this is once for them all.
     claim.stop_if_asked()
     async with agent_items(agent, handed_out(context)) as items:
-        return await _log_items(claim, items, context, prepare)
+        return await _log_items(claim, items, context, prepare, config)
 
 
 @asynccontextmanager
@@ -65,11 +70,17 @@ async def agent_items(agent: Agent, context: TurnContext) -> AsyncIterator[Async
             await items.aclose()
 
 
-async def _log_items(claim: Claim, items: AsyncIterator[object], context: TurnContext, prepare: Preparation) -> End:
+async def _log_items(
+    claim: Claim, items: AsyncIterator[object], context: TurnContext, prepare: Preparation, config: Config
+) -> End:
     buffer, output = claim.buffer, AgentOutput("agent", partial(prepare.text_filters, context))
+    size = ReplySize(config.max_reply_chars, "The agent's output")
     try:
         async for item in items:
             read = output.read(item)
+            size.add(read or item)
+            if type(read) is ToolCallStartEvent:
+                check_call_count(len(buffer.turn.calls) - len(buffer.turn.results) + 1, config.max_tool_calls)
             if type(read) is UsageEvent:
                 buffer.execute(partial(Turn.bill_agent, usage=read))
             else:
@@ -79,6 +90,9 @@ async def _log_items(claim: Claim, items: AsyncIterator[object], context: TurnCo
             claim.stop_if_asked()
             if buffer.crowded or type(read) is ToolCallStartEvent:
                 await buffer.sync()
+    except ReplyLimitError as error:
+        # In the history, so much text could fail every later turn too.
+        return replace(End.failed(error.code, str(error), in_history=False), text="")
     finally:
         buffer.add(output.flush())
     for event in await prepare.reviewed(context, Findings(output.found(), buffer.turn)):

@@ -9,6 +9,7 @@ from typing import Any
 from turnlog.commands.agent.approval_rule import BoundRule, Verdict
 from turnlog.commands.agent.context import ToolContext, TurnContext, handed_out
 from turnlog.commands.agent.hooks import ResultHook
+from turnlog.commands.agent.reply_limits import ReplySize
 from turnlog.commands.agent.tools import Tool, find_tool, read_arguments
 from turnlog.commands.runtime.claim import Claim
 from turnlog.commands.runtime.clock import now
@@ -170,6 +171,7 @@ class ToolRunner:
 
     def _context(self, call: ToolCallPart) -> ToolContext:
         buffer = self.claim.buffer
+        emitted = ReplySize(self.config.max_reply_chars, f"What {call.name} emitted", ToolError)
 
         async def emit(event: Event) -> None:
             if buffer.crowded:
@@ -177,7 +179,9 @@ class ToolRunner:
             await buffer.settled()
             if call.id not in buffer.turn.open_calls or buffer.error:
                 raise ConflictError(f"Nothing was emitted: the call of {call.name} is not running, or has ended.")
-            buffer.add(AgentOutput("tool").read(event))
+            read = AgentOutput("tool").read(event)
+            emitted.add(read)
+            buffer.add(read)
 
         shared = vars(handed_out(self.turn_context))
         return ToolContext(**shared, tool_call_id=call.id, tool_name=call.name, emit=emit)

@@ -1,15 +1,23 @@
 """What the turn loop needs from a model provider."""
 
+import sys
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Protocol, runtime_checkable
 
 from turnlog.domain.content import Message, Part
+from turnlog.domain.errors import LimitError, ModelError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.internal import Match, Purpose
 from turnlog.domain.options import TurnOptions
 from turnlog.domain.turn.usage import TokenCounts
+
+
+class ReplyLimitError(ModelError):
+    """A reply is past a limit, which the message names. It is not retried."""
+
+    code = LimitError.code
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +39,8 @@ class ModelRequest:
     purpose: Purpose = "answer"
     adjustments: Mapping[str, Any] | None = None
     """Only in a rerun: those of the recorded request, to be made in place of the ones that the model would choose."""
+    max_stream_bytes: int = sys.maxsize
+    """The most that a model should read of its provider's response."""
 
 
 @dataclass(frozen=True, slots=True)

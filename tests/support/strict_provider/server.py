@@ -15,6 +15,7 @@ from tests.support.strict_provider.steps import (
     Call,
     Cut,
     Fail,
+    Flood,
     HttpError,
     Interleaved,
     Raw,
@@ -167,6 +168,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_error(reply)
         elif isinstance(reply, Raw):
             self._send_raw(reply)
+        elif isinstance(reply, Flood):
+            self._send_flood(reply)
         else:
             steps = reply if isinstance(reply, list) else [reply]
             usage = next((step for step in steps if isinstance(step, Usage)), Usage())
@@ -182,6 +185,12 @@ class _Handler(BaseHTTPRequestHandler):
         size = raw.piece or len(raw.content) or 1
         for start in range(0, len(raw.content), size):
             self._write(raw.content[start : start + size])
+        self._write(b"")
+
+    def _send_flood(self, flood):
+        self._begin(flood.status, {"content-type": "text/event-stream", **flood.headers})
+        for chunk in filter(None, flood.chunks):
+            self._write(chunk)
         self._write(b"")
 
     def _send_steps(self, wire, steps):

@@ -1,9 +1,10 @@
-"""What a scripted reply is made of. A reply is a string, one step, a list of them, an `HttpError` or a `Raw` body."""
+"""What a scripted reply is made of. A reply is a string, one step, a list of them, an error or a whole body."""
 
 import itertools
 import json
 import threading
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 
@@ -136,3 +137,12 @@ class Raw:
     piece: int | None = None
     status: int = 200
     content_type: str = "text/event-stream"
+
+
+@dataclass
+class Flood:
+    """A body that is made as it is sent, until the client hangs up."""
+
+    chunks: Iterable[bytes]
+    status: int = 200
+    headers: dict = field(default_factory=dict)

@@ -1,0 +1,94 @@
+"""Limits the bytes of a provider's response, below the SDK, which would hold a whole line or error body in memory."""
+
+import functools
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from turnlog.adapters.responses import count_body
+from turnlog.commands.ports.model import ReplyLimitError
+
+_current: ContextVar["StreamLimit | None"] = ContextVar("turnlog_stream_limit", default=None)
+
+
+class StreamLimit:
+    """One attempt's count. Bytes that give no output may be piling up in memory, so a run of them gets a quarter."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.since_output = 0
+        """Whoever reads the stream sets this to 0 at each output."""
+        self._refusal: str | None = None
+        self._max_bytes = max_bytes
+        self._total = 0
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Count the responses that a client from `limit_responses` gets in this block."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def count(self, size: int) -> None:
+        self._total += size
+        if self._total > self._max_bytes:
+            self._refuse(f"{self._max_bytes:,} bytes (max_stream_bytes)")
+        if self.since_output > self._max_bytes // 4:  # Without the new piece, which may hold output.
+            self._refuse(f"{self._max_bytes // 4:,} bytes in a row with no output (a quarter of max_stream_bytes)")
+        self.since_output += size
+
+    def error(self) -> ReplyLimitError | None:
+        """What `count` raised, if anything. An SDK may have wrapped that in an error of its own."""
+        return ReplyLimitError(self._refusal) if self._refusal else None
+
+    def _refuse(self, limit: str) -> None:
+        self._refusal = f"The provider sent more than {limit}."
+        raise ReplyLimitError(self._refusal)
+
+
+def limit_responses(client: Any) -> None:
+    """Put an SDK client of ours under `StreamLimit`. Its HTTP client may be a user's, so that gets no hook.
+
+    A twin takes its place, which has the very same attributes, and so the same connections.
+    """
+    http = client._client
+    twin = object.__new__(_twin_class(type(http)))  # type: ignore[arg-type]
+    twin.__dict__, twin.original = http.__dict__, http
+    client._client = twin
+
+
+@functools.cache
+def _twin_class(base: Any) -> Any:
+    class Twin(base):  # type: ignore[misc]
+        __slots__ = ("original",)
+
+        def __del__(self) -> None:
+            """The SDKs' own HTTP clients close their connections here. That is left to `original`."""
+
+        # Private, but `send` has already read a redirect's body when it returns. A test fails if it moves.
+        async def _send_single_request(self, request: Any) -> Any:
+            response = await super()._send_single_request(request)
+            if limit := _current.get():
+                count_body(response, limit.count)
+            return response
+
+    return Twin
+
+
+def read_lines_in_linear_time(stream: Any) -> None:
+    """Anthropic's SDK copies an event at each of its lines, so a few megabytes with no blank line take minutes."""
+    if hasattr(stream._decoder, "_aiter_chunks"):
+        stream._decoder._aiter_chunks = _whole_lines
+
+
+async def _whole_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    held: list[bytes] = []
+    async for chunk in chunks:
+        # A CR at the very end may be half of a CRLF.
+        if end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1:
+            yield b"".join([*held, chunk[:end]])
+            held = []
+        held.append(chunk[end:])
+    yield b"".join(held)
