@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, cast
 
 from turnlog import wiring
-from turnlog.adapters.http.rate_limit import RateLimit
+from turnlog.adapters.http.rate_limit import UserLimits
 from turnlog.commands.agent.models import Agent, Callback, Setup
 from turnlog.commands.agent.tools import Tool, as_tools
 from turnlog.commands.runtime.callbacks import check_callback
@@ -45,7 +45,7 @@ class Internals:
         if callable(self.settings.wdk_token):
             check_callback("wdk_token", self.settings.wdk_token, "ctx")
         self.domains = {item.name: replace(item, tools=_distinct(as_tools(item.tools))) for item in arguments.domains}
-        self.rate_limit = RateLimit(self.settings.turns_per_minute)
+        self.user_limits = UserLimits(self.settings)
         self._stack: AsyncExitStack | None = None
         self._open: tuple[Components, asyncio.AbstractEventLoop] | None = None
 

@@ -71,7 +71,7 @@ def _gateway(app: Application, inside: Internals, event_filter: "EventFilter | N
         max_json_depth=inside.settings.max_json_depth,
         open_use_cases=lambda: inside.parts,
         models=partial(_offered_models, inside),
-        rate_limit=inside.rate_limit,
+        limits=inside.user_limits,
         event_filter=event_filter,
     )
 

@@ -15,7 +15,7 @@ from turnlog.domain.errors import ConfigurationError, ForbiddenError
 from turnlog.domain.owner import check_owner
 
 _CALLER = "turnlog.caller"
-_READING = ("GET", "HEAD")
+READING = ("GET", "HEAD")
 
 
 def sign_in(request: Request, tokens: Tokens, config: HttpConfig) -> None:
@@ -56,7 +56,7 @@ def check_origin(request: Request, config: HttpConfig) -> None:
     origin, site = headers.get("origin"), headers.get("sec-fetch-site")
     if site in ("same-origin", "none") or origin in config.allowed_origins:
         return
-    if origin is None and (site is None or request.method in _READING):
+    if origin is None and (site is None or request.method in READING):
         return  # Not a browser, or a followed link, whose page can't read the response.
     if origin and site is None and origin.partition("://")[2] == headers.get("host"):
         return

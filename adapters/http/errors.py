@@ -28,10 +28,10 @@ class ModelNotAllowedError(InvalidInputError):
 
 
 class RateLimitedError(TurnlogError):
-    """The user has started too many turns in the last minute."""
+    """The user has asked for too much at once, and may try again after `seconds`."""
 
     code = "rate_limited"
 
-    def __init__(self, limit: int, seconds: int) -> None:
-        super().__init__(f"The limit is {limit:,} turns a minute (turns_per_minute). Try again in {seconds} s.")
+    def __init__(self, limit: str, seconds: int) -> None:
+        super().__init__(f"The limit is {limit}. Try again in {seconds} s.")
         self.seconds = seconds

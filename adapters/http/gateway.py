@@ -1,17 +1,20 @@
 """What the routes are handed: the application, and the rules that hold for every protocol."""
 
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fastapi import Request
+
 from turnlog.adapters.http.allowed_models import allowed_options
 from turnlog.adapters.http.application import Application, UseCases, User
+from turnlog.adapters.http.auth import READING, CurrentCaller
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.config import HttpConfig
 from turnlog.adapters.http.filtered_views import FilteredViews
 from turnlog.adapters.http.filtering import CallerFilter, EventFilter, TurnFilter
-from turnlog.adapters.http.rate_limit import RateLimit
+from turnlog.adapters.http.rate_limit import UserLimits
 from turnlog.adapters.http.sse import EventStream
 from turnlog.commands.send_message import Started, Submission
 from turnlog.domain.owner import Owner, check_owner
@@ -26,7 +29,7 @@ class Gateway:
     open_use_cases: Callable[[], UseCases]
     models: Callable[[], Sequence[str]]
     """Gives the models that a client may name."""
-    rate_limit: RateLimit
+    limits: UserLimits
     event_filter: EventFilter | None = None
 
     @property
@@ -48,7 +51,18 @@ class Gateway:
 
     def admitting(self, caller: Caller) -> AbstractContextManager[None]:
         """Count the enclosed start of a turn against the caller's rate limit. Raises `RateLimitedError`."""
-        return self.rate_limit.admitting(caller.owner)
+        return self.limits.turns.admitting(caller.owner)
+
+    async def count_write(self, request: Request, caller: CurrentCaller) -> None:
+        """A dependency that counts a change, even one that is then refused. Raises `RateLimitedError`."""
+        if request.method not in READING:
+            with self.limits.writes.admitting(caller.owner):
+                pass
+
+    async def hold_subscription(self, caller: CurrentCaller) -> AsyncIterator[None]:
+        """A streaming route's dependency. FastAPI ends it once the response is over, however that comes about."""
+        with self.limits.subscriptions.holding(caller.owner):
+            yield
 
     async def submit(self, caller: Caller, submission: Submission, instead_of: str | None = None) -> Started:
         """Start a turn, or edit the turn `instead_of`, within the allowed models and the rate limit."""

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any, ClassVar
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -27,6 +27,8 @@ GROUPS = (
     *("chat", "approvals", "streams", "lifecycle", "strategies", "experiments"),
     *("memory", "ag-ui", "ai-sdk", "metrics"),
 )
+_TURN_GROUPS = ("chat", "approvals", "lifecycle", "ag-ui", "ai-sdk")
+"""Their writes start a turn, under `turns_per_minute`, or act on one. A cancel must never wait for a rate limit."""
 
 _REQUEST_ID = re.compile(r"[!-~]{1,200}")
 _SLASH = "\ud800"
@@ -101,15 +103,17 @@ def api_router(
     if unknown := sorted(set(groups or ()) - set(GROUPS)):
         raise ConfigurationError(f"There are no routes called {unknown[0]!r}. Use {', '.join(GROUPS)}.")
     router = guarded_router(gateway, auth, PREFIX, **more)
+    signing_in = router.dependencies
     for group in GROUPS:
         if groups is None or group in groups:
             router.tags = [group]
+            router.dependencies = signing_in if group in _TURN_GROUPS else [*signing_in, Depends(gateway.count_write)]
             try:
                 import_module(f"turnlog.adapters.http.routes.{group.replace('-', '_')}").add_routes(router, gateway)
             except MissingExtraError:
                 if groups is not None:
                     raise
-    router.tags = []
+    router.tags, router.dependencies = [], signing_in
     return router
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Response
 from pydantic import StrictBool
 
 from turnlog.adapters.http import sse
@@ -31,7 +31,9 @@ class _Verdict(Wire):
 
 
 def add_routes(router: APIRouter, gateway: Gateway) -> None:
-    @router.post("/ag-ui", response_class=Response, responses=sse.DOCUMENTED)
+    @router.post(
+        "/ag-ui", response_class=Response, responses=sse.DOCUMENTED, dependencies=[Depends(gateway.hold_subscription)]
+    )
     async def ag_ui_run(body: ui.RunAgentInput, caller: CurrentCaller) -> Response:
         """One AG-UI run. `threadId` is the conversation's stream id, and `forwardedProps` holds the turn's options."""
         check_name("threadId", body.thread_id)

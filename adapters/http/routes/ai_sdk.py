@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Depends, Header, Query, Response
 from pydantic import Field, StrictBool
 
 from turnlog.adapters.http import sse
@@ -68,7 +68,9 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         chunks = frames(gateway, caller, run, encoder, dict, b"data: [DONE]\n\n")
         return gateway.stream(chunks, {"x-vercel-ai-ui-message-stream": "v1"})
 
-    @router.post("/ai-sdk", response_class=Response, responses=sse.DOCUMENTED)
+    @router.post(
+        "/ai-sdk", response_class=Response, responses=sse.DOCUMENTED, dependencies=[Depends(gateway.hold_subscription)]
+    )
     async def ai_sdk_chat(body: AiSdkRequest, caller: CurrentCaller, version: SdkVersion = "7") -> Response:
         """Send, edit or regenerate a message, or answer approvals, and read the answer as a UI message stream."""
         can_reset = _can_reset(version)
@@ -78,6 +80,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         "/ai-sdk/{chat_id}/stream",
         response_class=Response,
         responses={**sse.DOCUMENTED, 204: {"description": "The chat's last answer is over"}},
+        dependencies=[Depends(gateway.hold_subscription)],
     )
     async def ai_sdk_resume(
         chat_id: str,

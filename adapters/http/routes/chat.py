@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Depends, Header, Query, Response
 from pydantic import AliasChoices, Field
 
 from turnlog.adapters.http import sse
@@ -101,7 +101,12 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
             for turn in turns
         ]
 
-    @router.get("/operations/{operation_id}/subscribe", response_class=Response, responses=sse.DOCUMENTED)
+    @router.get(
+        "/operations/{operation_id}/subscribe",
+        response_class=Response,
+        responses=sse.DOCUMENTED,
+        dependencies=[Depends(gateway.hold_subscription)],
+    )
     async def subscribe(
         operation_id: str,
         caller: CurrentCaller,

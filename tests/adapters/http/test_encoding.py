@@ -60,7 +60,7 @@ except turnlog.MissingExtraError as error:
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 40), st.booleans()), max_size=60))
 def test_the_rate_limit_counts_each_users_accepted_turns_of_the_last_minute(requests):
     now, accepted = 0, []
-    limit = RateLimit(2, lambda: now)
+    limit = RateLimit(2, "turns a minute", lambda: now)
     for user, pause, valid in requests:
         now += pause
         recent = [when for who, when in accepted if who == user and when > now - 60]
