@@ -3,7 +3,7 @@
 import asyncio
 import json
 import uuid
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypedDict, get_args
@@ -26,7 +26,7 @@ from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import InvalidInputError, LimitError
 from turnlog.domain.events.turn import UserMessageEvent
-from turnlog.domain.options import Mention, OnBusy, ReasoningEffort, TurnOptions
+from turnlog.domain.options import Mention, OnBusy, ReasoningEffort, TurnOptions, check_disabled_tools, check_mentions
 from turnlog.domain.owner import Owner, check_name
 from turnlog.domain.text import nests_deeper_than, scrub
 from turnlog.domain.turn.aggregate import Turn
@@ -57,6 +57,8 @@ class Submission:
     """Changes the conversation first, and gives other aggregates for the same commit. It may run more than once."""
     detached: DetachedContext | None = None
     """Makes the turn a detached one."""
+    inherited: Collection[str] = ()
+    """The arguments that come from a stored turn, which an earlier release may have accepted past a limit."""
 
 
 class TurnArguments(TypedDict, total=False):
@@ -145,6 +147,10 @@ class MessageSender:
         except ValidationError as error:
             raise InvalidInputError(f"A mention needs a type and an id: {_first_fault(error)}.") from None
         options = _options(submission.options)
+        if "mentions" not in submission.inherited:
+            check_mentions(mentions)
+        if "disabled_tools" not in submission.inherited:
+            check_disabled_tools(options.disabled_tools or ())
         if options.time_zone is not None:
             await asyncio.to_thread(check_zone, options.time_zone)
         return {

@@ -1,16 +1,22 @@
 """The options and mentions that may come with a message."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import AliasChoices, Field
 
 from turnlog.domain.content import Value
+from turnlog.domain.errors import LimitError
 
 OnBusy = Literal["enqueue", "reject", "interrupt"]
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 DEFAULT_MODEL = "default"
 """As `model_override`, it takes a conversation back to the application's own model."""
+LONGEST_MENTION_FIELD = 1_024
+LONGEST_TOOL_NAME = 200
+MOST_DISABLED_TOOLS = 1_000
+"""These are checked when a message is accepted. As rules of the fields, they would refuse what is already stored."""
 _MOST_TOKENS = 2**31 - 1
 
 
@@ -61,3 +67,17 @@ class Mention(Value):
     type: str
     id: str
     display_name: str = Field("", validation_alias=AliasChoices("display_name", "displayName"))
+
+
+def check_mentions(mentions: Sequence[Mention]) -> None:
+    for mention in mentions:
+        for name, value in mention:
+            if len(value) > LONGEST_MENTION_FIELD:
+                raise LimitError(f"A mention's {name} has at most {LONGEST_MENTION_FIELD:,} characters.")
+
+
+def check_disabled_tools(names: Sequence[str]) -> None:
+    if len(names) > MOST_DISABLED_TOOLS:
+        raise LimitError(f"disabled_tools has at most {MOST_DISABLED_TOOLS:,} names.")
+    if any(len(name) > LONGEST_TOOL_NAME for name in names):
+        raise LimitError(f"A name in disabled_tools has at most {LONGEST_TOOL_NAME} characters.")

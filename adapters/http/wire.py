@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 
 from turnlog.commands.attachments import Attachment
 from turnlog.domain.errors import InvalidInputError
-from turnlog.domain.options import ReasoningEffort
+from turnlog.domain.options import LONGEST_TOOL_NAME, MOST_DISABLED_TOOLS, ReasoningEffort
 
 PageSize = Annotated[int, Query(ge=1, le=500, description="How many at most.")]
 Before = Annotated[int | None, Query(ge=0, lt=2**53, description="The `nextCursor` of the page before.")]
@@ -46,7 +46,9 @@ class TurnChoices(Wire):
     seed: int | None = None
     context_size: int | None = Field(None, ge=0, le=_MOST_TOKENS, description="0 leaves it to the server.")
     response_tokens: int | None = Field(None, ge=0, le=_MOST_TOKENS, description="0 leaves it to the server.")
-    disabled_tools: list[Annotated[str, Field(max_length=200)]] | None = Field(None, max_length=1_000)
+    disabled_tools: list[Annotated[str, Field(max_length=LONGEST_TOOL_NAME)]] | None = Field(
+        None, max_length=MOST_DISABLED_TOOLS
+    )
     disable_rag: bool | None = None
     time_zone: str | None = Field(None, max_length=200, description="The user's, as an IANA name. For reminders.")
 

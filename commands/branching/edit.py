@@ -47,10 +47,11 @@ class TurnEditor:
         opening = await self.turns.opening(owner, operation_id)
         if arguments.get("model_override") or arguments.get("provider_override"):  # The two name one model together.
             arguments = {"model_override": None, "provider_override": None, **arguments}
-        arguments = {**await self._arguments_of(opening), **arguments}
+        old = await self._arguments_of(opening)
         stream_id = opening.stream_id if stream_id is None else stream_id
         # A front end knows the message by its id, and may edit it again.
-        submission = as_submission(reword(opening.text), stream_id, arguments, opening.message_id or None)
+        submission = as_submission(reword(opening.text), stream_id, {**old, **arguments}, opening.message_id or None)
+        submission = replace(submission, inherited=old.keys() - arguments.keys())
         return await (self._in_a_fork if fork else self.in_place)(owner, operation_id, submission)
 
     async def in_place(self, owner: Owner, operation_id: str, submission: Submission) -> Started:

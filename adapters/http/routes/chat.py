@@ -13,9 +13,9 @@ from turnlog.adapters.http.subscription import subscription
 from turnlog.adapters.http.wire import AttachmentBody, IdempotencyKey, TurnChoices, Wire, attachment_from
 from turnlog.commands.send_message import Submission
 from turnlog.domain.errors import InvalidInputError
-from turnlog.domain.options import OnBusy
+from turnlog.domain.options import LONGEST_MENTION_FIELD, OnBusy
 
-_Short = Annotated[str, Field(max_length=1_024)]
+_Short = Annotated[str, Field(max_length=LONGEST_MENTION_FIELD)]
 
 
 class MentionBody(Wire):
