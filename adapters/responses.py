@@ -18,6 +18,18 @@ def count_body(response: Any, count: Callable[[int], None]) -> None:
     response.aiter_bytes = lambda chunk_size=None: _counted(weak(), chunk_size, count)
 
 
+def limit_body(response: Any, max_bytes: int, error: Callable[[], Exception]) -> None:
+    """Make reading the body raise `error()` once it is past `max_bytes`."""
+    left = max_bytes
+
+    def count(size: int) -> None:
+        nonlocal left
+        if (left := left - size) < 0:
+            raise error()
+
+    count_body(response, count)
+
+
 async def _counted(response: Any, chunk_size: int | None, count: Callable[[int], None]) -> AsyncGenerator[bytes, None]:
     async with aclosing(type(response).aiter_bytes(response, chunk_size)) as chunks:
         async for chunk in chunks:

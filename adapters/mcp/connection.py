@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,10 +18,15 @@ from mcp.shared.exceptions import MCPError
 
 from turnlog.adapters.mcp.listing import ListingRepair
 from turnlog.adapters.mcp.server_settings import McpServer
+from turnlog.adapters.responses import limit_body
 from turnlog.adapters.urls import split_login
 from turnlog.commands.runtime.logger import get_logger
 
 _MOST_PAGES = 1000
+
+
+class MessageTooLargeError(httpx2.RequestError):
+    """As a `RequestError`, it fails one request, and becomes the cause of that one's error."""
 
 
 class Connection:
@@ -123,7 +129,12 @@ class Connection:
         url, http = await self._http_client(url)
         async with (
             http,
-            streamable_http_client(url, http_client=http, keep_open_on_network_error=True) as streams,
+            streamable_http_client(
+                url,
+                http_client=http,
+                keep_open_on_network_error=True,
+                max_sse_event_size=self._config.max_message_bytes,
+            ) as streams,
         ):
             yield streams
 
@@ -134,7 +145,9 @@ class Connection:
         def made(headers: object = None, timeout: object = None, auth: object = None) -> httpx2.AsyncClient:
             return http
 
-        async with sse_client(url, httpx_client_factory=made) as streams:
+        async with sse_client(
+            url, httpx_client_factory=made, max_sse_event_size=self._config.max_message_bytes
+        ) as streams:
             yield streams
 
     async def _http_client(self, url: str) -> tuple[str, httpx2.AsyncClient]:
@@ -142,8 +155,17 @@ class Connection:
         headers = httpx2.Headers(self._config.headers)
         headers.update(login)
         timeout = httpx2.Timeout(self._config.connect_timeout, read=None)
+        hooks = {"response": [self._limit]}
         # In a thread, since loading the certificates reads files.
-        return url, await asyncio.to_thread(httpx2.AsyncClient, headers=headers, timeout=timeout)
+        return url, await asyncio.to_thread(httpx2.AsyncClient, headers=headers, timeout=timeout, event_hooks=hooks)
+
+    async def _limit(self, response: httpx2.Response) -> None:
+        """The stream that a GET opens carries many messages, and the client library limits each of those."""
+        is_stream = response.is_success and "text/event-stream" in response.headers.get("content-type", "")
+        if not (is_stream and response.request.method == "GET"):
+            most = self._config.max_message_bytes
+            message = f"The server's answer has more than {most:,} bytes (max_message_bytes)."
+            limit_body(response, most, partial(MessageTooLargeError, message))
 
     @asynccontextmanager
     async def _watched(self, transport: AbstractAsyncContextManager[Any]) -> AsyncIterator[Any]:

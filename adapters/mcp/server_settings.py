@@ -29,6 +29,8 @@ class McpServer(BaseModel):
     idempotent: bool | tuple[str, ...] = False
     timeout: float = Field(60, gt=0, allow_inf_nan=False)
     connect_timeout: float = Field(30, gt=0, allow_inf_nan=False)
+    max_message_bytes: int = Field(32 * 2**20, gt=0)
+    """Of one message over HTTP. The client library has no such limit for a program's output."""
 
     @field_validator("command", "url", mode="before")
     @classmethod

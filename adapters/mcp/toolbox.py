@@ -12,7 +12,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeou
 from pydantic import ValidationError
 
 from turnlog.adapters.mcp import results
-from turnlog.adapters.mcp.connection import Connection
+from turnlog.adapters.mcp.connection import Connection, MessageTooLargeError
 from turnlog.adapters.mcp.server_settings import McpServer
 from turnlog.commands.agent.context import ToolContext
 from turnlog.commands.agent.tool_offer import ToolOffer
@@ -156,7 +156,9 @@ class _Server:
             return ToolOutput(
                 f"{name} gave no result in {self.config.timeout:g} s. It may have taken effect.", "unknown"
             )
-        except ConnectionClosedError:
+        except ConnectionClosedError as error:
+            if isinstance(error.__cause__, MessageTooLargeError):
+                return results.without_result(name, str(error.__cause__))
             if self.config.command:  # Over HTTP, the client's other calls may still succeed.
                 connection.close()
             return ToolOutput(

@@ -105,7 +105,9 @@ class SpeechServer:
             if isinstance(cause, TimeoutError):
                 raise SpeechTimeoutError(f"{self._name} took over {self._timeout:g} s.", kind="server") from None
             raise SpeechError(f"{self._name} can't be reached: {cause}", kind="server") from None
-        if audio[:4] != b"RIFF" or audio[8:12] != b"WAVE" or len(audio) > _LARGEST_CLIP:
+        if len(audio) > _LARGEST_CLIP:
+            raise SpeechError(f"{self._name} sent more than {_LARGEST_CLIP:,} bytes for one clip.", kind="server")
+        if audio[:4] != b"RIFF" or audio[8:12] != b"WAVE":
             raise SpeechError(f"{self._name} sent something other than a WAV clip.", kind="server")
         return audio
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import httpx2
 
+from turnlog.adapters.responses import limit_body
 from turnlog.adapters.wdk.sessions import SESSION_COOKIE
 from turnlog.adapters.wdk.sites import SiteAddress
 from turnlog.domain.errors import ConfigurationError
@@ -21,6 +22,7 @@ from turnlog.domain.text import scrub
 _ATTEMPTS = 3
 _DELAYED = "WDK-DELAYED-RESULT"
 _LARGE_BODY = 256 * 1024
+_LARGEST_REPLY = 128 * 2**20
 _TOKEN = re.compile(r"[!-~]+")
 _GUEST_COOKIE = re.compile(r"Authorization=\"?([^;\" ]+)")
 _TOKEN_ADVICE = "It needs a registered user's token, which the operator sets with wdk_token. Don't try again."
@@ -38,7 +40,12 @@ class WdkTimeouts:
 def new_client() -> httpx2.AsyncClient:
     """Blocks while it loads certificates. All users share it, so it keeps no cookie."""
     no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-    return httpx2.AsyncClient(cookies=no_cookies)
+    return httpx2.AsyncClient(cookies=no_cookies, event_hooks={"response": [_limit]})
+
+
+async def _limit(response: httpx2.Response) -> None:
+    message = f"WDK's reply has more than {_LARGEST_REPLY:,} bytes, which is the limit. Ask for a smaller result."
+    limit_body(response, _LARGEST_REPLY, lambda: WdkError(message))
 
 
 class Transport:

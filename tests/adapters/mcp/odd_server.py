@@ -44,6 +44,8 @@ async def call_tool(ctx, params):
         raise MCPError(asked["code"], asked["message"])
     if "header" in asked:
         asked = {"texts": ctx.request.headers.getlist(asked["header"])}
+    if "size" in asked:
+        asked = {"texts": ["x" * asked["size"]]}
     content = [types.TextContent(text=text) for text in asked.get("texts", ())]
     data = {"structured_content": asked["data"]} if "data" in asked else {}
     return types.CallToolResult(content=content, is_error=asked.get("error", False), **data)
