@@ -148,13 +148,14 @@ class TurnReader:
 
     async def wait(self, principal: Principal, operation_id: str) -> TurnOutcome:
         """Until the turn ends, or waits for an approval that has not been given."""
-        turn = Turn(operation_id)
-        async with aclosing(self.batches(principal, operation_id)) as batches:
-            async for _, batch in batches:
-                for recorded in batch:
-                    turn.apply(recorded)
-                if batch[-1].event.type == "turn_waiting" and await self.still_waits(turn.opening, turn.undecided):
-                    break
+        turn = await self._so_far(principal, operation_id)
+        if not await self._is_at_rest(turn):
+            async with aclosing(self.batches(principal, operation_id, turn.version)) as batches:
+                async for _, batch in batches:
+                    for recorded in batch:
+                        turn.apply(recorded)
+                    if await self._is_at_rest(turn):
+                        break
         return TurnOutcome(
             operation_id=operation_id,
             stream_id=turn.opening.stream_id,
@@ -166,6 +167,18 @@ class TurnReader:
             approvals=tuple(unshared(turn.approvals[call_id]) for call_id in turn.undecided),
             usage=tuple(turn.usage),
         )
+
+    async def _so_far(self, principal: Principal, operation_id: str) -> Turn:
+        """Where to follow a turn from. One that has just begun in this process needs no read."""
+        await self.opening(principal, operation_id)
+        with self.subscriptions.holding(operation_id) as feed:
+            is_in_memory = 0 < feed.latest == len(feed.recent)
+        return (None if is_in_memory else await self.store.load(Turn, operation_id)) or Turn(operation_id)
+
+    async def _is_at_rest(self, turn: Turn) -> bool:
+        if turn.status or turn.worker:
+            return bool(turn.status)
+        return bool(undecided := turn.undecided) and await self.still_waits(turn.opening, undecided)
 
     async def still_waits(self, opening: public.UserMessageEvent, call_ids: Collection[str]) -> bool:
         """After `turn_waiting`: whether nothing has yet happened that will wake the turn."""

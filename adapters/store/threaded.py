@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from turnlog.adapters.store.admin import SqlRows
 from turnlog.adapters.store.deadline import LONG_WORK, gave_up
+from turnlog.adapters.store.recent import RecentAggregates
 from turnlog.adapters.store.sql import Backend
 from turnlog.adapters.store.store import SqlStore
 from turnlog.commands.ports.admin import Rows
@@ -58,6 +59,8 @@ class ThreadedStore:
         self.blocking = store
         self.location = store.location
         self._threads = threads = _Threads(6, "turnlog-store", store.backend.timeout)
+        self._recent = RecentAggregates(store)
+        self.forget = self._recent.forget
         # Commits have a thread of their own, so that slow reads can't hold them up.
         self._commit_thread = _Threads(1, "turnlog-writer", store.backend.timeout)
         self.leases = _Leases(store, threads)
@@ -77,7 +80,7 @@ class ThreadedStore:
         self.find = _on(threads, store.find)
 
     async def load(self, cls: type[A], aggregate_id: str, version: int | None = None) -> A | None:
-        return await _on(self._threads, lambda: self.blocking.load(cls, aggregate_id, version))()
+        return await _on(self._threads, lambda: self._recent.load(cls, aggregate_id, version))()
 
     def save_snapshot(self, aggregate_id: str, version: int, state: dict[str, Any]) -> None:
         with suppress(RuntimeError):  # The store has closed.

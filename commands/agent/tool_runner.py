@@ -177,7 +177,7 @@ class ToolRunner:
             if buffer.crowded:
                 await buffer.sync()
             await buffer.settled()
-            if call.id not in buffer.turn.open_calls or buffer.error:
+            if not buffer.turn.is_open(call.id) or buffer.error:
                 raise ConflictError(f"Nothing was emitted: the call of {call.name} is not running, or has ended.")
             read = AgentOutput("tool").read(event)
             emitted.add(read)

@@ -13,8 +13,6 @@ from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import ConflictError, ForbiddenError, ToolError
 from turnlog.domain.turn.aggregate import Turn
 
-_TYPES = ("user_message", "model_selected", "approval_requested")
-
 
 @dataclass(frozen=True)
 class WaitingCalls:
@@ -29,8 +27,8 @@ class WaitingCalls:
 
     async def check(self, conversation: Conversation, call_id: str, operator: bool) -> None:
         """Raise `ForbiddenError` if the tool now needs an operator, and `ConflictError` if the call can't run."""
-        turn = Turn.fold(await self.store.read(conversation.queue[0], types=_TYPES))
-        if turn.opening.app != self.app_name or call_id not in turn.approvals:
+        turn = await self.store.load(Turn, conversation.queue[0])
+        if turn is None or turn.opening.app != self.app_name or call_id not in turn.approvals:
             return
         asked = turn.approvals[call_id]
         history = partial(self.history.messages, conversation.summary, conversation.entries)

@@ -64,6 +64,9 @@ class EventStore(Protocol):
     async def load(self, cls: type[A], aggregate_id: str, version: int | None = None) -> A | None:
         """The aggregate now or at a version, whoever owns it. None if it is unknown, erased or of another kind."""
 
+    def forget(self, aggregate_ids: Collection[str] | None) -> None:
+        """Drop what `load` keeps in memory of these aggregates, or of all."""
+
     def save_snapshot(self, aggregate_id: str, version: int, state: dict[str, Any]) -> None:
         """Replace the aggregate's snapshot in the background. It only saves time, so a failure is ignored."""
 

@@ -37,11 +37,11 @@ class Turn(TurnState):
 
     def next_step(self, max_calls: int) -> CallModel | RunTools | Wait | End:
         """It follows from the events alone, so a worker that takes the turn over goes on from the same step."""
-        undecided = self.undecided
+        undecided = dict.fromkeys(self.undecided)
         if calls := [call for call in self.unanswered_calls if call.id not in undecided]:
             return RunTools(calls)
         if undecided:
-            return Wait(undecided)
+            return Wait(list(undecided))
         if self.replies and not self.replies[-1].tool_calls and self.stop_reason != "pause_turn":
             # A refused request would be refused again in every later turn.
             return End("completed", stop_reason=self.stop_reason, in_history=self.stop_reason != "refusal")
@@ -164,10 +164,6 @@ class Turn(TurnState):
             self._record(self._superseded_event(self.attempt, reason))
 
     # Tool calls
-
-    def may_need_approval(self, call_id: str) -> bool:
-        """A call is asked about once, and never after it has started."""
-        return call_id not in self.approvals and call_id not in self.calls
 
     def plan_tool_calls(self, checked: Sequence[CheckedCall]) -> ToolPlan:
         """Start the calls that may run, end those that must not, and name those that need approval first."""

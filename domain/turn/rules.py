@@ -68,13 +68,13 @@ def broken_rule(turn: TurnState, event: Event) -> str | None:
     if type(event) is public.ToolCallStartEvent:
         if event.tool_call_id in turn.calls:
             return f"the call {event.tool_call_id} has already started"
-        if event.tool_call_id in turn.undecided:
+        if turn.is_undecided(event.tool_call_id):
             return f"the call {event.tool_call_id} waits for approval"
-    if type(event) is public.ToolResultEvent and event.tool_call_id not in turn.open_calls:
+    if type(event) is public.ToolResultEvent and not turn.is_open(event.tool_call_id):
         return f"the call {event.tool_call_id} is not open"
-    if type(event) is public.ApprovalRequestedEvent and event.tool_call_id in {*turn.approvals, *turn.calls}:
+    if type(event) is public.ApprovalRequestedEvent and not turn.may_need_approval(event.tool_call_id):
         return f"the call {event.tool_call_id} is past asking"
-    if type(event) is public.ApprovalDecidedEvent and event.tool_call_id not in turn.undecided:
+    if type(event) is public.ApprovalDecidedEvent and not turn.is_undecided(event.tool_call_id):
         return f"the call {event.tool_call_id} does not wait for approval"
     if type(event) is public.TurnWaitingEvent and not set(event.tool_call_ids) <= set(turn.undecided):
         return "it can wait only for calls that are undecided"

@@ -66,6 +66,16 @@ class TurnState(Aggregate):
     def undecided(self) -> list[str]:
         return [call_id for call_id in self.approvals if call_id not in self.decisions]
 
+    def is_open(self, call_id: str) -> bool:
+        return call_id in self.calls and call_id not in self.results
+
+    def is_undecided(self, call_id: str) -> bool:
+        return call_id in self.approvals and call_id not in self.decisions
+
+    def may_need_approval(self, call_id: str) -> bool:
+        """A call is asked about once, and never after it has started."""
+        return call_id not in self.approvals and call_id not in self.calls
+
     @property
     def approval_deadline(self) -> datetime | None:
         """When the first of the undecided calls expires."""
