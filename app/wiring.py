@@ -152,7 +152,7 @@ class Components:
         self.editor = TurnEditor(
             admin, conversations, attachments, turns, sender, canceller, forker, hooks.on_rewind, hooks.before_dropping
         )
-        hooks.caches += [conversations.forget, history.forget, requests.forget]
+        hooks.caches += [store.forget, conversations.forget, history.forget, requests.forget]
         self.erasures = ErasureWatch(store, hooks.caches)
         self.purger = Purger(admin, read_models, relay, self.erasures)
         self.eraser = Eraser(

@@ -59,3 +59,8 @@ async def test_commits_that_the_database_has_lost_are_not_given(app, make_app, r
 async def test_one_that_another_process_has_erased_is_gone_at_once(app, make_app):
     await (await make_app()).as_user(*OWNER).delete("main")
     assert await load(app) is None
+
+
+async def test_an_erasure_takes_it_out_of_memory(app):
+    await app.as_user(*OWNER).delete("main")
+    assert not parts(app).store._recent._kept
