@@ -26,11 +26,14 @@ class CallerFilter:
 
     async def shown(self, event: E) -> E | None:
         given = unshared(event)
-        # On the event loop, since a thread for each delta would cost far more than the filter.
-        verdict: Any = self.event_filter(given, self.caller)
-        if verdict is True:
-            return given
-        verdict = await awaited(verdict)
+        try:
+            # On the event loop, since a thread for each delta would cost far more than the filter.
+            verdict: Any = self.event_filter(given, self.caller)
+            if verdict is True:
+                return given
+            verdict = await awaited(verdict)
+        except SystemExit as error:  # Raised out of a stream's task, it would stop the event loop.
+            raise ConfigurationError("event_filter called sys.exit.") from error
         if verdict is None or isinstance(verdict, bool):
             return given if verdict else None
         kind = type(event).__name__
