@@ -352,7 +352,9 @@ class Turnlog:
             ProjectionLagError: It is far behind, or its projector has stopped.
             StoreError: The statement would write, or the database refused it.
         """
-        return await self._inside.parts.read_models.query(name, lambda sql: sql.select(statement, parameters))
+        return await self._inside.parts.read_models.query(
+            name, lambda sql: sql.select(statement, parameters), asker=(None, None)
+        )
 
     # Debugging
 

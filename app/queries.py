@@ -26,19 +26,18 @@ class Queries:
     """A message without what a front end added to it."""
 
     async def conversations(self, tenant_id: str | None, user_id: str | None, **filters: Any) -> list[ConversationView]:
-        return await self._streams(
-            conversations.conversations, self.own_words, tenant_id=tenant_id, user_id=user_id, **filters
-        )
+        return await self._streams(tenant_id, user_id, conversations.conversations, self.own_words, **filters)
 
     async def conversation(self, owner: Owner, stream_id: str) -> ConversationView:
         return _one(await self.conversations(*owner, stream_id=stream_id or ""), f"No conversation {stream_id!r}.")
 
     async def messages(self, owner: Owner, stream_id: str, limit: int | None, before: int | None) -> list[MessageView]:
-        return await self._streams(conversations.messages, owner, stream_id, limit=limit, before=before)
+        read = partial(conversations.messages, owner=owner, stream_id=stream_id, limit=limit, before=before)
+        return await self.read_models.query(StreamsProjector.name, read, asker=owner)
 
     async def operations(self, tenant_id: str | None, user_id: str | None, **filters: Any) -> list[OperationView]:
         filters |= {name: _moment(name, filters.get(name)) for name in ("since", "until")}
-        return await self._streams(operations.operations, tenant_id=tenant_id, user_id=user_id, **filters)
+        return await self._streams(tenant_id, user_id, operations.operations, **filters)
 
     async def operation(self, tenant_id: str | None, user_id: str | None, operation_id: str) -> OperationView:
         return _one(
@@ -46,17 +45,23 @@ class Queries:
         )
 
     async def approvals(self, tenant_id: str | None, user_id: str | None) -> list[ApprovalView]:
-        return await self._streams(operations.approvals, datetime.now(UTC), tenant_id=tenant_id, user_id=user_id)
+        return await self._streams(tenant_id, user_id, operations.approvals, datetime.now(UTC))
 
     async def usage(
         self, tenant_id: str | None, user_id: str | None, by: Collection[str], **filters: Any
     ) -> list[UsageRow]:
         filters |= {name: (moment := _moment(name, filters[name])) and moment.date() for name in ("since", "until")}
         read = partial(totals, tenant_id=tenant_id, user_id=user_id, by=[by] if isinstance(by, str) else by, **filters)
-        return await self.read_models.query(UsageProjector.name, read)
+        return await self.read_models.query(UsageProjector.name, read, asker=(tenant_id, user_id))
 
-    async def _streams(self, query: Callable[..., T], *arguments: Any, **filters: Any) -> T:
-        return await self.read_models.query(StreamsProjector.name, lambda sql: query(sql, *arguments, **filters))
+    async def _streams(
+        self, tenant_id: str | None, user_id: str | None, query: Callable[..., T], *arguments: Any, **filters: Any
+    ) -> T:
+        return await self.read_models.query(
+            StreamsProjector.name,
+            lambda sql: query(sql, *arguments, tenant_id=tenant_id, user_id=user_id, **filters),
+            asker=(tenant_id, user_id),
+        )
 
 
 def _moment(name: str, when: date | None) -> datetime | None:

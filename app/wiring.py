@@ -135,7 +135,9 @@ class Components:
             hooks.on_commit.append(lambda events, _: relay.publish(events))
 
         # The read side
-        self.read_models = read_models = ProjectionEngine(store.blocking, log=get_logger())
+        self.read_models = read_models = ProjectionEngine(
+            store.blocking, query_seconds=settings.query_seconds, log=get_logger()
+        )
         stack.push_async_callback(read_models.aclose)
         self.queries = Queries(read_models, own_words=lambda message: parse_selected_nodes(message)[1])
 

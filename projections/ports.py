@@ -10,6 +10,8 @@ from turnlog.domain.events.base import Logged
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
+Asker = tuple[str | None, str | None]
+"""The tenant and the user whose rows a query reads. None stands for all."""
 
 
 class Sql(Protocol):
@@ -109,8 +111,11 @@ class Sql(Protocol):
 class Database(Protocol):
     """The log, and the tables beside it. Every call blocks, so make it off the event loop."""
 
-    def reading(self) -> AbstractContextManager[Sql]:
-        """A transaction that sees one consistent snapshot."""
+    def reading(self, seconds: float | None = None) -> AbstractContextManager[Sql]:
+        """A transaction that sees one consistent snapshot.
+
+        It is stopped with `StoreTimeoutError` after `seconds`, or with None, when one statement takes too long.
+        """
 
     def writing(self, *, durable: bool = True) -> AbstractContextManager[Sql]:
         """A transaction that may write. What can be rebuilt from the log need not be `durable`, which saves a sync."""
@@ -171,5 +176,9 @@ class ReadModels(Protocol):
     def add(self, projector: Projector) -> None:
         """Register a projector. This does no I/O."""
 
-    async def query(self, name: str, read: Callable[[Sql], T]) -> T:
-        """Call `read` off the event loop, on tables that hold every write that finished before now."""
+    async def query(self, name: str, read: Callable[[Sql], T], *, asker: Asker | None = None) -> T:
+        """Call `read` off the event loop, on tables that hold every write that finished before now.
+
+        For a tenant or a user it has a share of the threads, and raises `LimitError` past a deadline. For all tenants
+        it may take any time. Background work names no `asker`.
+        """

@@ -51,10 +51,10 @@ class MemoryService:
         def unless_pending(sql: Sql) -> tuple[T] | None:
             return None if pending_jobs(sql, owner, 1) else (read(Graph(sql, owner, now())),)
 
-        if found := await self._read_models.query(NAME, unless_pending):
+        if found := await self._read_models.query(NAME, unless_pending, asker=owner):
             return found[0]
         await self.consolidator.settle(owner)
-        return await self._read_models.query(NAME, lambda sql: read(Graph(sql, owner, now())))
+        return await self._read_models.query(NAME, lambda sql: read(Graph(sql, owner, now())), asker=owner)
 
     async def decide(self, owner: Owner, decide: Callable[[Known], T]) -> T:
         """Like `read`, for a decision about the owner's own nodes."""

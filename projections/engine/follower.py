@@ -31,13 +31,13 @@ class Follower:
         self._stalled: tuple[Generation, float] | None = None
         """The catalog row of a failed or another worker's generation, and since when it has not changed."""
 
-    def read(self, head: int, read: Callable[[Sql], T]) -> tuple[T] | None:
+    def read(self, head: int, read: Callable[[Sql], T], seconds: float | None) -> tuple[T] | None:
         """Call `read` and return its result in a tuple, or return None if the tables are behind `head`."""
         if self._skip_mark == SkipMark():  # Before the first `advance`, the catalog may not exist.
             return None
         generation = None
         try:
-            with self.database.reading() as sql:
+            with self.database.reading(seconds) as sql:
                 generation = generations.live(sql, self.projector.name, self.shape)
                 if generation is None or self._skip_mark.position_of(generation) < head:
                     return None

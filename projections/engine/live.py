@@ -1,26 +1,34 @@
 """The engine: it answers queries, and keeps each projector up with the log in the background."""
 
 import asyncio
+import math
 import secrets
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from turnlog.domain.errors import ConfigurationError, InvalidInputError, ProjectionLagError
+from turnlog.domain.errors import (
+    ConfigurationError,
+    InvalidInputError,
+    LimitError,
+    ProjectionLagError,
+    StoreTimeoutError,
+)
 from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.projections.engine import generations, sweeping
 from turnlog.projections.engine.folding import ProjectorError, SharedPage, read_shared_page
 from turnlog.projections.engine.follower import Follower
+from turnlog.projections.engine.sharing import QUERY_THREADS, Shares
 from turnlog.projections.engine.status import ProjectorStatus, measure
-from turnlog.projections.ports import Database, Projector, Sql
+from turnlog.projections.ports import Asker, Database, Projector, Sql
 
 T = TypeVar("T")
 
 TICK_SECONDS = 0.5
 """A query advances its projector itself, so a long tick delays no query and makes larger batches."""
 _SWEEP_SECONDS = 60.0
-_QUERY_THREADS = 4
 
 
 class Log(Protocol):
@@ -28,9 +36,13 @@ class Log(Protocol):
 
 
 class ProjectionEngine:
-    def __init__(self, database: Database, *, lag_seconds: float = 5.0, log: Log | None = None) -> None:
+    def __init__(
+        self, database: Database, *, lag_seconds: float = 5.0, query_seconds: float = 10.0, log: Log | None = None
+    ) -> None:
         self.database = database
         self._lag_seconds = lag_seconds
+        self._query_seconds = query_seconds
+        self._shares = Shares(query_seconds)
         self._log = log
         self._worker = secrets.token_hex(6)
         self._followers: dict[str, Follower] = {}
@@ -48,16 +60,16 @@ class ProjectionEngine:
         """The named projectors, or all if no name is given."""
         return [self._follower(name).projector for name in dict.fromkeys(names) or self._followers]
 
-    async def query(self, name: str, read: Callable[[Sql], T]) -> T:
+    async def query(self, name: str, read: Callable[[Sql], T], *, asker: Asker | None = None) -> T:
         """Call `read` on tables that have caught up with the log, advancing them first if they are behind."""
         follower = self._follower(name)
-        deadline = time.monotonic() + self._lag_seconds
 
-        def first_try() -> tuple[int, tuple[T] | None]:
+        def first_try(seconds: float | None) -> tuple[int, tuple[T] | None]:
             head = self.database.head()
-            return head, follower.read(head, read)
+            return head, follower.read(head, read, seconds)
 
-        head, found = await self.call(first_try)
+        head, found = await self._read_for(asker, first_try)
+        deadline = time.monotonic() + self._lag_seconds
         while found is None:
             already_running = name in self._advances
             advance = self._advance(follower, head)
@@ -65,7 +77,7 @@ class ProjectionEngine:
                 raise ProjectionLagError(
                     f"The read model {name} did not catch up with the log in {self._lag_seconds:g} seconds. Try again."
                 )
-            found = await self.call(follower.read, head, read)
+            found = await self._read_for(asker, partial(follower.read, head, read))
             error = advance.result()
             if found is None and error is not None and not already_running:
                 if isinstance(error, ProjectorError):
@@ -125,9 +137,22 @@ class ProjectionEngine:
 
         Each named lane has one thread of its own, and queries share a pool, so slow work in a lane delays nothing else.
         """
+        return await self._start(function, *arguments, lane=lane)
+
+    def _start(self, function: Callable[..., T], *arguments: Any, lane: str = "") -> asyncio.Future[T]:
         if lane not in self._threads:
-            self._threads[lane] = ThreadPoolExecutor(1 if lane else _QUERY_THREADS, "turnlog-reads")
-        return await asyncio.get_running_loop().run_in_executor(self._threads[lane], function, *arguments)
+            self._threads[lane] = ThreadPoolExecutor(1 if lane else QUERY_THREADS, "turnlog-reads")
+        return asyncio.get_running_loop().run_in_executor(self._threads[lane], function, *arguments)
+
+    async def _read_for(self, asker: Asker | None, read: Callable[[float | None], T]) -> T:
+        """Call `read` in a thread, with the seconds that it may take."""
+        if asker is None or asker[0] is None:
+            return await self.call(read, math.inf if asker else None)
+        try:
+            return await self._shares.run(asker, partial(self._start, read, self._query_seconds))
+        except StoreTimeoutError:
+            limit = f"{self._query_seconds:g} seconds (query_seconds)"
+            raise LimitError(f"The query was stopped after {limit}. Ask for less at a time.") from None
 
     def _follower(self, name: str) -> Follower:
         if name not in self._followers:
