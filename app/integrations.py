@@ -21,7 +21,7 @@ from turnlog.commands.agent.hooks import Hooks
 from turnlog.commands.agent.tools import Tool
 from turnlog.commands.ports.search import SearchBackend, Site
 from turnlog.commands.runtime.callbacks import call
-from turnlog.domain.errors import MissingExtraError
+from turnlog.domain.errors import ConfigurationError, MissingExtraError
 from turnlog.domain.owner import Owner
 from turnlog.domain.strategy.state import LOCAL_SITE
 from turnlog.projections.engine.live import ProjectionEngine
@@ -59,11 +59,11 @@ class Backends:
             )
 
         async def token() -> str | None:
-            given = (
-                await call(settings.wdk_token, handed_out(context))
-                if callable(settings.wdk_token)
-                else settings.wdk_token
-            )
+            given = settings.wdk_token
+            try:
+                given = await call(given, handed_out(context)) if callable(given) else given
+            except SystemExit as error:  # Raised out of a task, it would stop the event loop.
+                raise ConfigurationError("wdk_token called sys.exit.") from error
             return given.get_secret_value() if isinstance(given, SecretStr) else given
 
         return self._wdk.open(site, Owner(context.tenant_id, context.user_id), token)
