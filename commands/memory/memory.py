@@ -167,19 +167,28 @@ class Memory:
         """
         return await self._service.read(self._owner, lambda graph: _entry(graph, entry_id))
 
-    async def history(self, entry_id: str) -> builtins.list[MemorySource]:
+    async def history(
+        self, entry_id: str, *, limit: int | None = None, before: int | None = None
+    ) -> builtins.list[MemorySource]:
         """Read where an entry came from.
 
         Args:
             entry_id: The entry.
+            limit: Only the last so many, from 1 to 10,000.
+            before: The `cursor` of the first one of the previous page.
 
         Returns:
             Each time that it was stated, corrected or retracted, and by which turn, oldest first.
 
         Raises:
+            InvalidInputError: The limit or the cursor is out of range.
             NotFoundError: There is no such entry.
         """
-        return await self._service.read(self._owner, lambda graph: graph.sources(_key(graph, entry_id)))
+        if limit is not None:
+            _check_number(limit, "limit", 1, MOST_AT_ONCE)
+        if before is not None:
+            _check_number(before, "before", 0, 2**63 - 1)
+        return await self._service.read(self._owner, lambda graph: graph.sources(_key(graph, entry_id), limit, before))
 
     async def forget(self, entry_id: str) -> bool:
         """Drop an entry, its history and the messages that stated it.
@@ -207,16 +216,18 @@ class Memory:
 
         Args:
             limit: The most nodes to give, from 1 to 10,000.
-            including: The ids of entries to put first. Unknown ones are left out.
+            including: The ids of entries to put first, at most 10,000. Unknown ones are left out.
 
         Returns:
             The named nodes and then the newest, with the strongest edges between them.
 
         Raises:
-            InvalidInputError: The limit is out of range.
+            InvalidInputError: The limit is out of range, or there are too many ids.
         """
         _check_number(limit, "limit", 1, MOST_AT_ONCE)
-        return await self._service.read(self._owner, lambda graph: graph.picture(limit, including[:limit]))
+        if len(including) > MOST_AT_ONCE:
+            raise LimitError(f"`including` has {len(including):,} ids, and the limit is {MOST_AT_ONCE:,}.")
+        return await self._service.read(self._owner, lambda graph: graph.picture(limit, including))
 
     async def _changeable(self, entry_id: str) -> MemoryEntry:
         entry = await self.get(entry_id)

@@ -18,6 +18,8 @@ class MemorySource(Value):
     at: datetime
     operation_id: str | None = None
     stream_id: str | None = None
+    cursor: int = 0
+    """Pass it as `before` for the earlier ones."""
 
 
 class MemoryEntry(Value):
@@ -64,4 +66,4 @@ class MemoryGraph(Value):
     nodes: list[MemoryEntry]
     edges: list[MemoryEdge]
     truncated: bool
-    """There are more nodes than these."""
+    """There are more nodes than these, or more edges between them."""

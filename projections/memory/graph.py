@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from turnlog.domain.events.base import to_datetime
 from turnlog.domain.memory.entry import MemoryEdge, MemoryEntry, MemoryGraph, MemorySource
-from turnlog.domain.memory.events import NodeStatement
+from turnlog.domain.memory.events import GraphNodeRetractedEvent, NodeStatement
 from turnlog.domain.memory.ranking import Link, Traits
 from turnlog.domain.owner import Owner
 from turnlog.projections.columns import unpack
@@ -70,27 +70,48 @@ class Graph:
         rows = [row for scope in self.scopes for row in self.sql.rows(statement, [scope, *parameters, limit])]
         return {row[0]: self._entry(row) for row in sorted(rows, key=lambda row: -row[3])[:limit]}
 
-    def sources(self, key: int) -> list[MemorySource]:
+    def sources(self, key: int, limit: int | None, before: int | None) -> list[MemorySource]:
+        """The last `limit` before the one with that cursor, oldest first. Only their texts are read."""
+        steps = self._steps(key)
+        cursors = [position for position, *_ in steps]
+        if before is not None:
+            steps = steps[: cursors.index(before)] if before in cursors else [it for it in steps if it[0] < before]
+        steps = steps[-limit:] if limit else steps
+        statement = "SELECT position, body FROM {memory_statements} WHERE position IN (...)"
+        bodies: dict[int, str] = dict(self.sql.rows_in(statement, [position for position, *_ in steps]))
         sources = []
-        statement = "SELECT scope, type, at, body FROM {memory_statements} WHERE node = ? ORDER BY position"
-        rows = self.sql.rows(statement, [key])
-        history = ((row[2], STATEMENTS[row[1]].model_validate_json(row[3]), row) for row in rows)
-        for at, event, (scope, kind, *_) in in_order_of_effect(history):
-            if scope in self.scopes and (isinstance(event, NodeStatement) or not event.property_digests):
-                sources.append(
-                    MemorySource(
-                        change=_CHANGES.get(kind, "created") if isinstance(event, NodeStatement) else "retracted",
-                        text=event.text if isinstance(event, NodeStatement) else event.reason,
-                        at=to_datetime(at),
-                        operation_id=event.operation_id,
-                        stream_id=event.stream_id,
-                    )
+        for position, kind, at in steps:
+            event = STATEMENTS[kind].model_validate_json(bodies[position])
+            sources.append(
+                MemorySource(
+                    change=_CHANGES.get(kind, "created") if isinstance(event, NodeStatement) else "retracted",
+                    text=event.text if isinstance(event, NodeStatement) else event.reason,
+                    at=to_datetime(at),
+                    operation_id=event.operation_id,
+                    stream_id=event.stream_id,
+                    cursor=position,
                 )
+            )
+        return sources
+
+    def _steps(self, key: int) -> list[tuple[int, str, int]]:
+        """The position, type and time of each statement that a history shows."""
+        rows = self.sql.rows(
+            """SELECT position, type, at, scope, CASE WHEN type = ? THEN body END FROM {memory_statements}
+            WHERE node = ? ORDER BY position""",
+            [GraphNodeRetractedEvent.type, key],
+        )
+        history = ((row[2], row[4] and GraphNodeRetractedEvent.model_validate_json(row[4]), row) for row in rows)
+        shown = [
+            ((position, kind, at), retraction)
+            for at, retraction, (position, kind, _, scope, _) in in_order_of_effect(history)
+            if scope in self.scopes and not (retraction and retraction.property_digests)
+        ]
         # A retraction for good comes just before the turn's own, which has the reason.
         return [
-            source
-            for source, after in zip_longest(sources, sources[1:])
-            if not (after and source.change == after.change == "retracted" and source.operation_id is None)
+            step
+            for (step, retraction), after in zip_longest(shown, shown[1:])
+            if not (retraction and retraction.operation_id is None and after and after[1])
         ]
 
     def picture(self, limit: int, including: Sequence[str]) -> MemoryGraph:
@@ -104,7 +125,8 @@ class Graph:
             MemoryEdge(source=nodes[start].id, target=nodes[end].id, relationship=relationship, weight=weight)
             for start, end, relationship, _, weight in links[: _MOST_EDGES_A_NODE * limit]
         ]
-        return MemoryGraph(nodes=list(nodes.values()), edges=edges, truncated=len(found) > limit)
+        truncated = len(found) > len(nodes) or len(links) > len(edges)
+        return MemoryGraph(nodes=list(nodes.values()), edges=edges, truncated=truncated)
 
     def traits(self, keys: Collection[int]) -> dict[int, Traits]:
         """The ranking traits of those nodes that may be recalled: live, unexpired and visible to the owner."""

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from dataclasses import fields
 from itertools import groupby
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from turnlog.domain.batches import batches
 from turnlog.domain.events.base import to_datetime, to_microseconds
@@ -32,6 +32,7 @@ _LONGEST_CUE = 8
 _WHERE = attrgetter("scope", "node")
 
 Statement = ev.NodeStatement | ev.GraphNodeRetractedEvent
+E = TypeVar("E", bound=Statement | None)
 
 
 class _NodeRow(NamedTuple):
@@ -62,9 +63,9 @@ def load_node(body: str) -> Node:
     return Node(**json.loads(body))
 
 
-def in_order_of_effect(history: Iterable[tuple[int, Statement, Row]]) -> list[tuple[int, Statement, Row]]:
+def in_order_of_effect(history: Iterable[tuple[int, E, Row]]) -> list[tuple[int, E, Row]]:
     """Takes a node's statements in the log's order, each after its time, and moves back those that have `as_of`."""
-    ordered: list[tuple[int, Statement, Row]] = []
+    ordered: list[tuple[int, E, Row]] = []
     for at, event, row in history:
         place, as_of = len(ordered), event.as_of if isinstance(event, ev.GraphNodeRetractedEvent) else None
         moment = to_microseconds(as_of) if as_of else at

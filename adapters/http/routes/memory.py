@@ -9,9 +9,11 @@ from pydantic import AfterValidator, Field
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.gateway import Gateway
-from turnlog.adapters.http.wire import PageSize, Wire
+from turnlog.adapters.http.paging import read_page
+from turnlog.adapters.http.wire import Before, PageSize, Wire
 from turnlog.commands.memory.memory import Memory
 from turnlog.domain.errors import ForbiddenError, NotFoundError
+from turnlog.domain.memory.entry import MemoryEntry, MemorySource
 from turnlog.domain.memory.ops import Layer
 
 _OnlyIfTrue = Annotated[bool | None, AfterValidator(lambda flag: flag or None)]
@@ -68,6 +70,7 @@ class MemoryStep(Wire):
 
 class MemoryWithHistory(MemoryItem):
     history: list[MemoryStep]
+    history_cursor: int | None = Field(None, description="As `before`, it gives earlier versions. Absent if none.")
 
 
 class MemoryLink(Wire):
@@ -97,9 +100,12 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         before: Annotated[str | None, Query(description="The `nextCursor` of the page before.")] = None,
     ) -> MemoryPage:
         """Live entries, the last stated first."""
-        entries = await memory_of(caller).list(layer=layer, limit=limit + 1, before=before)
-        cursor = entries[limit - 1].id if len(entries) > limit else None
-        return MemoryPage.model_validate({"items": entries[:limit], "next_cursor": cursor})
+
+        async def read(count: int, before: str | None) -> list[MemoryEntry]:
+            return await memory_of(caller).list(layer=layer, limit=count, before=before)
+
+        entries, cursor = await read_page(read, lambda entry: entry.id, limit, before)
+        return MemoryPage.model_validate({"items": entries, "next_cursor": cursor})
 
     @router.post("/memory", status_code=201, response_model_exclude_none=True)
     async def add_memory(caller: CurrentCaller, body: NewMemory, shared: Shared = False) -> MemoryItem:
@@ -127,11 +133,18 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         return MemoryPicture.model_validate(await memory_of(caller).graph(limit=limit, including=ids))
 
     @router.get("/memory/entries/{entry_id}", response_model_exclude_none=True)
-    async def get_memory(caller: CurrentCaller, entry_id: str) -> MemoryWithHistory:
+    async def get_memory(
+        caller: CurrentCaller, entry_id: str, limit: PageSize = 500, before: Before = None
+    ) -> MemoryWithHistory:
         """One entry, with the turn that each of its versions came from."""
         memory = memory_of(caller)
-        entry, history = await memory.get(entry_id), await memory.history(entry_id)
-        return MemoryWithHistory.model_validate({**dict(entry), "history": history})
+
+        async def read(count: int, before: int | None) -> list[MemorySource]:
+            return (await memory.history(entry_id, limit=count, before=before))[::-1]
+
+        entry = await memory.get(entry_id)
+        history, cursor = await read_page(read, lambda source: source.cursor, limit, before)
+        return MemoryWithHistory.model_validate({**dict(entry), "history": history[::-1], "history_cursor": cursor})
 
     @router.delete("/memory/entries/{entry_id}", status_code=204)
     async def forget_memory(caller: CurrentCaller, entry_id: str, shared: Shared = False) -> None:

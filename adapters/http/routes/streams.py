@@ -10,6 +10,7 @@ from pydantic import Field
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.paging import read_page
 from turnlog.adapters.http.wire import Before, PageSize, Wire
 from turnlog.domain.content import Outcome
 from turnlog.domain.events.turn import Approver
@@ -146,13 +147,14 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
 
 async def message_page(gateway: Gateway, caller: Caller, stream_id: str, limit: int, before: int | None) -> MessagePage:
     client = gateway.client(caller)
-    found = await client.messages(stream_id, limit=limit + 1, before=before)
-    if not found:
+
+    async def read(count: int, before: int | None) -> list[MessageView]:
+        return (await client.messages(stream_id, limit=count, before=before))[::-1]
+
+    page, cursor = await read_page(read, lambda message: message.cursor, limit, before)
+    if not page:
         await client.conversation(stream_id)
-    turns = sorted({message.cursor for message in found})
-    cursor = turns[1] if len(turns) > limit else None
-    page = [message for message in found if cursor is None or message.cursor >= cursor]
-    shown = await gateway.shown_messages(caller, page)
+    shown = await gateway.shown_messages(caller, page[::-1])
     return MessagePage(items=[_message(message) for message in shown], next_cursor=cursor)
 
 
