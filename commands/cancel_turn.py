@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from turnlog.commands.follow_turn import TurnReader
-from turnlog.commands.ports.store import Leases
+from turnlog.commands.ports.leases import Leases
 from turnlog.commands.runtime.conversations import Conversations
 from turnlog.domain.errors import NotFoundError, VersionConflictError
 from turnlog.domain.owner import OPERATOR, Principal

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from turnlog.adapters.store.sql import Backend, Statement, Transaction, in_batches, inserts
 from turnlog.commands.ports.admin import Lease
-from turnlog.commands.ports.store import PendingWork
+from turnlog.commands.ports.leases import PendingWork, Renewal
 from turnlog.domain.events.base import Recorded, to_microseconds
 from turnlog.domain.events.internal import TurnClaimedEvent
 from turnlog.domain.events.turn import MessageEndEvent, TurnWaitingEvent, UserMessageEvent
@@ -14,8 +14,15 @@ _WAKE = "UPDATE {leases} SET state = 'ready', worker = NULL, due_at = {now} WHER
 _CANCEL = """UPDATE {leases} SET cancelled = 1, due_at = CASE WHEN state = 'running' THEN due_at ELSE {now} END
     WHERE operation_id = ?"""
 _MOVE = "UPDATE {leases} SET state = ?, worker = ?, due_at = {now} + ? WHERE operation_id = ?"
+_EXPIRED = 0
+"""The `due_at` of a running turn that may be taken over. Any other says only when it was last renewed."""
+# A clock may step, so only an approval's deadline goes by it.
+_DUE = f"""CASE state WHEN 'ready' THEN TRUE WHEN 'running' THEN due_at = {_EXPIRED}
+    ELSE cancelled = 1 OR due_at <= {{now}} END"""
 # Ending a cancelled turn needs no model or tool, so any application may, and a dead one blocks no conversation.
-_DUE = "due_at <= {now} AND (app = ? OR cancelled = 1)"
+_DUE_HERE = f"{_DUE} AND (app = ? OR cancelled = 1)"
+_DUE_SINCE = "CASE WHEN due_at > {now} THEN 0 ELSE due_at END"
+"""A turn that came due before the clock stepped back is older than those that came due since."""
 
 
 def lease_statements(events: Sequence[Recorded], due: Sequence[WakeUp]) -> list[Statement]:
@@ -67,15 +74,15 @@ class SqlLeases:
             statement = f"""
                 WITH busy AS (
                     SELECT tenant_id, count(*) AS running FROM {{leases}}
-                    WHERE state = 'running' AND due_at > {{now}} GROUP BY tenant_id),
+                    WHERE state = 'running' AND due_at <> {_EXPIRED} GROUP BY tenant_id),
                 chosen AS (
-                    SELECT operation_id FROM {{leases}} LEFT JOIN busy USING (tenant_id) WHERE {_DUE} {among}
+                    SELECT operation_id FROM {{leases}} LEFT JOIN busy USING (tenant_id) WHERE {_DUE_HERE} {among}
                     ORDER BY cancelled DESC,
-                        coalesce(running, 0) + row_number() OVER (PARTITION BY tenant_id ORDER BY due_at), due_at
+                        coalesce(running, 0) + row_number() OVER (PARTITION BY tenant_id ORDER BY {_DUE_SINCE}), due_at
                     LIMIT ?)
                 UPDATE {{leases}} SET state = 'running', worker = ?, due_at = {{now}} + ? WHERE operation_id IN (
                     SELECT operation_id FROM {{leases}}
-                    WHERE operation_id IN (SELECT operation_id FROM chosen) AND due_at <= {{now}}
+                    WHERE operation_id IN (SELECT operation_id FROM chosen) AND {_DUE}
                     {_skip_locked(sql.dialect)})
                 RETURNING operation_id"""
             return [row[0] for row in sql.rows(statement, [app, *(only or ()), limit, worker, int(seconds * 1000)])]
@@ -89,10 +96,24 @@ class SqlLeases:
                 RETURNING operation_id"""
             return {row[0] for row in sql.rows_in(statement, operation_ids, [int(seconds * 1000), worker])}
 
+    def renewals(self) -> dict[Renewal, str]:
+        with self._backend.single() as sql:
+            statement = f"""SELECT worker, due_at, min(operation_id) FROM {{leases}}
+                WHERE state = 'running' AND due_at <> {_EXPIRED} GROUP BY worker, due_at"""
+            return {Renewal(*row[:2]): row[2] for row in sql.rows(statement)}
+
+    def expire(self, renewal: Renewal) -> None:
+        with self._backend.single(writes=True) as sql:
+            statement = f"""
+                UPDATE {{leases}} SET due_at = {_EXPIRED} WHERE operation_id IN (
+                    SELECT operation_id FROM {{leases}} WHERE state = 'running' AND worker = ? AND due_at = ?
+                    {_skip_locked(sql.dialect)})"""
+            sql.execute(statement, renewal)
+
     def pending_work(self, app: str, worker: str) -> PendingWork:
         with self._backend.single() as sql:
             statement = f"""
-                SELECT NULL, count(*), max(cancelled) FROM {{leases}} WHERE {_DUE}
+                SELECT NULL, count(*), max(cancelled) FROM {{leases}} WHERE {_DUE_HERE}
                 UNION ALL SELECT operation_id, 0, 0 FROM {{leases}} WHERE cancelled = 1 AND worker = ?"""
             rows = sql.rows(statement, [app, worker])
         return PendingWork(any(row[1] for row in rows), any(row[2] for row in rows), [row[0] for row in rows if row[0]])
@@ -103,7 +124,8 @@ class SqlLeases:
 
 
 def select_leases(sql: Transaction, only: Collection[str] | None) -> list[Lease]:
-    statement = "SELECT operation_id, app, tenant_id, state, worker, due_at <= {now}, cancelled FROM {leases}"
+    due = f"{_DUE} OR due_at <= {{now}}"  # A lapsed lease shows as such, even where no worker is up to expire it.
+    statement = f"SELECT operation_id, app, tenant_id, state, worker, {due}, cancelled FROM {{leases}}"
     rows = sql.rows(statement) if only is None else sql.rows_in(f"{statement} WHERE operation_id IN (...)", only)
     return [Lease._make((*row[:5], bool(row[5]), bool(row[6]))) for row in rows]
 

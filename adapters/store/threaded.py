@@ -13,7 +13,8 @@ from turnlog.adapters.store.sql import Backend
 from turnlog.adapters.store.store import SqlStore
 from turnlog.commands.ports.admin import Rows
 from turnlog.domain.aggregate import Aggregate
-from turnlog.domain.errors import StoreUnavailableError
+from turnlog.domain.errors import StoreError, StoreUnavailableError
+from turnlog.domain.events.internal import TurnClaimedEvent
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -97,10 +98,21 @@ class _Leases:
         self.reserve = _on(threads, store.leases.reserve)
         self.pending_work = _on(threads, store.leases.pending_work)
         self.unfinished = _on(threads, store.leases.unfinished)
+        self.renewals = _on(threads, store.leases.renewals)
+        self.claimed_seconds = _on(threads, self._claimed_seconds)
+        self.expire = _on(threads, store.leases.expire)
+        self.probe = _on(threads, store.backend.probe)
 
     def keep_alive(self, worker: str, operation_ids: Collection[str], seconds: float) -> dict[str, int]:
         lost = set(operation_ids) - self._store.leases.renew(worker, operation_ids, seconds)
         return {last.originator_id: last.originator_version for last in map(self._store.last, lost) if last}
+
+    def _claimed_seconds(self, worker: str, operation_id: str) -> float | None:
+        with suppress(StoreError):  # One damaged claim must not keep every other lease from expiring.
+            for recorded in self._store.read(operation_id, types=[TurnClaimedEvent.type]):
+                if type(claim := recorded.event) is TurnClaimedEvent and claim.worker == worker:
+                    return claim.lease_ms / 1000
+        return None
 
 
 class _Admin:

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from turnlog.commands.ports.admin import Lease
+from turnlog.commands.ports.leases import Leases
 from turnlog.commands.ports.relay import Relay
-from turnlog.commands.ports.store import Leases
 from turnlog.domain.content import Value
 from turnlog.domain.errors import StoreError, UnavailableError
 from turnlog.projections.engine import ProjectionEngine, ProjectorStatus

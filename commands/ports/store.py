@@ -1,43 +1,15 @@
 """What the write side needs from a database. Trouble is a `StoreUnavailableError`, `StoreFullError` or `StoreError`."""
 
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from turnlog.commands.ports.admin import Admin, Lease
+from turnlog.commands.ports.admin import Admin
+from turnlog.commands.ports.leases import Leases
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.events.base import Event, Identity, Logged, Recorded
 from turnlog.domain.owner import Owner
 
 A = TypeVar("A", bound=Aggregate)
-
-
-class PendingWork(NamedTuple):
-    """What a worker finds when it polls."""
-
-    due: bool
-    due_and_cancelled: bool
-    """Such a turn only has to be ended, which even a full worker can do."""
-    cancelled: list[str]
-    """Of the worker's own turns."""
-
-
-class Leases(Protocol):
-    """Who runs which turn. Appending a turn's events keeps its row; these calls only move its deadline."""
-
-    async def reserve(
-        self, app: str, worker: str, seconds: float, *, limit: int, only: Collection[str] | None = None
-    ) -> list[str]:
-        """Take turns that are due, fairly between tenants. Each must still be claimed by an event."""
-
-    async def pending_work(self, app: str, worker: str) -> PendingWork: ...
-
-    async def unfinished(self, only: Collection[str] | None = None) -> list[Lease]: ...
-
-    def keep_alive(self, worker: str, operation_ids: Collection[str], seconds: float) -> dict[str, int]:
-        """Extend leases, and give the stored version of each turn whose lease could not be extended.
-
-        This blocks: the worker calls it from a thread, so that a blocked event loop does not cost the leases.
-        """
 
 
 class EventStore(Protocol):

@@ -1,20 +1,21 @@
-"""Takes turns that are due, runs them, and keeps their leases alive."""
+"""Takes turns that are due, and runs them."""
 
 import asyncio
 import contextlib
 import contextvars
 import os
-import threading
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from turnlog.commands.ports.store import Leases
+from turnlog.commands.ports.leases import Leases
 from turnlog.commands.runtime.claim import Claim, DetachedContext
 from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.runtime.concurrency import cancel_all
 from turnlog.commands.runtime.config import Config
 from turnlog.commands.runtime.conversations import Conversations
+from turnlog.commands.runtime.lease_keeper import LeaseKeeper
+from turnlog.commands.runtime.lease_watch import LeaseWatch
 from turnlog.commands.runtime.logger import describe, get_logger
 from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.runtime.subscriptions import Subscriptions
@@ -61,14 +62,15 @@ class Worker:
         """Places set aside for turns whose claim is not durable yet."""
         self._backlog = False
         self._nudged = asyncio.Event()
-        self._stopped = threading.Event()
-        self._poller: asyncio.Task[None] | None = None
+        self._keeper = LeaseKeeper(leases, repository.writer, self.id, config.lease_seconds, self.runners, self._fence)
+        self._jobs: list[asyncio.Task[None]] = []
 
     def start(self) -> None:
         self.accepting = True
-        self._poller = asyncio.create_task(self._poll(), name="turnlog-worker")
-        # A thread, so that a tool which blocks the event loop for a while does not cost every turn its lease.
-        threading.Thread(target=self._renew, name="turnlog-leases", daemon=True).start()
+        watch = LeaseWatch(self._leases, self._config.lease_seconds, self.nudge)
+        self._jobs = [
+            asyncio.create_task(job(), name="turnlog-worker") for job in (self._poll, self._keeper.run, watch.run)
+        ]
 
     @contextmanager
     def admitting(self, turn: Turn, conversation: Conversation, detached: DetachedContext | None) -> Iterator[None]:
@@ -114,8 +116,7 @@ class Worker:
                 else:
                     runner.buffer.close(StoreUnavailableError("The application closed before the turn ended."))
             await self._wait(seconds)
-        self._stopped.set()
-        await cancel_all([*self._tasks.values(), *([self._poller] if self._poller else [])])
+        await cancel_all([*self._tasks.values(), *self._jobs])
 
     async def _wait(self, seconds: float) -> None:
         deadline = self._loop.time() + seconds
@@ -182,7 +183,7 @@ class Worker:
                 runner.stop("cancel")
         self._backlog = work.due and self._own is None
         room = max(min(self._room(), _CLAIMS_AT_ONCE), work.due_and_cancelled)
-        if not (work.due and self.accepting and room > 0):
+        if not (work.due and self.accepting and room > 0) or self._keeper.writer_stalled:
             return
         only = None if self._own is None else list(self._own)
         self._promised += room
@@ -192,7 +193,7 @@ class Worker:
             self._promised -= room
         for operation_id in reserved:
             runner, task = self.runners.get(operation_id), self._tasks.get(operation_id)
-            # A turn of our own comes due when an outage let its lease lapse. Reserving has renewed it.
+            # A turn of our own comes due if its lease expired while we stood still. Reserving has renewed it.
             if task is None or (runner and (runner.leaving or runner.buffer.error)):
                 self._spawn(operation_id, self._take_over(operation_id, task))
         if len(reserved) == room:
@@ -213,16 +214,6 @@ class Worker:
             self._launch(turn, await self._conversations.load(turn.opening.conversation_id))
         except TurnlogError as error:
             get_logger().info("claim_failed", operation_id=operation_id, code=error.code)
-
-    def _renew(self) -> None:
-        seconds = self._config.lease_seconds
-        while not self._stopped.wait(seconds / 4) and not self._loop.is_closed():
-            held = list(self.runners)
-            try:
-                for lost in self._leases.keep_alive(self.id, held, seconds).items() if held else ():
-                    self._loop.call_soon_threadsafe(self._fence, *lost)
-            except Exception as error:
-                get_logger().debug("renewal_failed", error=describe(error))
 
     def _fence(self, operation_id: str, stored_version: int) -> None:
         """Stop a turn that another worker has written to, even if ours is silent and would not meet the conflict."""

@@ -133,13 +133,17 @@ def test_a_reader_of_the_tail_skips_nothing_under_many_writers(store):
     assert (busy, seen) == (False, 160)
 
 
-def test_a_lease_is_held_by_one_worker_of_its_application_until_it_lapses(store):
+def test_a_lease_is_held_by_one_worker_of_its_application_until_it_expires(store):
     store.append(ready("a"))
     assert store.leases.reserve("other-app", "w0", 60, limit=5) == []
     assert store.leases.reserve("app", "w1", 60, limit=5) == ["a"]
     assert store.leases.reserve("app", "w2", 60, limit=5) == []
     assert store.leases.renew("w2", ["a"], 60) == set()
+    [first] = store.leases.renewals()
     assert store.leases.renew("w1", ["a"], -1) == {"a"}
+    store.leases.expire(first)
+    assert store.leases.reserve("app", "w2", 60, limit=5) == []
+    store.leases.expire(*store.leases.renewals())
     assert store.leases.reserve("app", "w2", 60, limit=5, only=["b"]) == []
     assert store.leases.reserve("app", "w2", 60, limit=5) == ["a"]
     store.append([Recorded("a", 2, 1, MessageEndEvent())])
