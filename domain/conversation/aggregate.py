@@ -15,6 +15,7 @@ from turnlog.domain.owner import Owner
 MOST_ENTRIES = 10_000
 """Keeps the state bounded where nothing compacts, as with an agent of the user's own. The log still has the rest."""
 MOST_QUEUED = 1_000
+"""Cancelled turns don't count, so that a full queue can be interrupted or edited."""
 LONGEST_TITLE = 255
 SYSTEM = "turnlog"
 """The actor of a decision that no person made."""
@@ -71,8 +72,13 @@ class Conversation(Aggregate):
             raise errors.ConversationBusyError(
                 f"Turn {self.queue[0]} of this conversation is not over. Wait, or cancel it."
             )
-        if len(self.queue) >= MOST_QUEUED:
+        if on_busy != "interrupt" and len(self.queue) - len(self.cancels) >= MOST_QUEUED:
             raise errors.LimitError(f"A conversation holds at most {MOST_QUEUED} unfinished turns.")
+        if len(self.queue) >= 2 * MOST_QUEUED:
+            raise errors.LimitError(
+                f"A conversation holds at most {2 * MOST_QUEUED} unfinished turns, counting cancelled ones that no "
+                "worker has ended yet."
+            )
         for call_id in self.undecided:
             self._answer(call_id, False, SYSTEM, _MOVED_ON)
         if on_busy == "interrupt":
