@@ -31,29 +31,36 @@ ALTERED = (
 )
 
 
-async def export(parts: Components, to: File, subject: str | None, tenant_id: str | None, user_id: str | None) -> int:
+async def export(
+    parts: Components,
+    to: File,
+    subject: str | None,
+    tenant_id: str | None,
+    user_id: str | None,
+    report: Callable[[str], None] = lambda advice: get_logger().warning("export_needs_later_release", advice=advice),
+) -> int:
     def write(checkpoint: Checkpoint) -> int:
         with parts.store.admin.reading() as rows:
-            return files.write(
-                to, exported_pages(rows, subject, tenant_id, user_id, parts.hooks.background_kinds), checkpoint
-            )
+            pages = exported_pages(rows, subject, tenant_id, user_id, parts.hooks.background_kinds, report)
+            return files.write(to, pages, checkpoint)
 
     return await interruptible(write)
 
 
 async def import_(parts: Components, source: File) -> Imported:
-    began, wiper = time.perf_counter(), Wiper(parts.hooks.derived_ids)
+    began, wiper = time.perf_counter(), Wiper(parts.hooks.derived_ids, "import")
     imported, news = await _import(parts.store.admin, source, wiper)
     parts.writer.announce(news, time.perf_counter() - began)
-    if imported.erased:
-        await parts.purger.purge(wiper.pending, vacuum=True)
+    if await parts.store.admin.read(wiper.unpurged):  # This import's erasures, or those of one that was cut off.
+        await parts.purger.purge(wiper, vacuum=True)
+    if wiper.damage:
+        get_logger().warning("erasure_met_damage", reasons=wiper.damage)
     if wiper.pending:
         get_logger().warning("erasure_pending", reasons=wiper.pending)
     if imported.altered:
         get_logger().warning("export_was_altered", advice=ALTERED)
-    if imported.added:
-        with suppress(ProjectorError):  # The events are in, and `turnlog status` shows what stopped.
-            await parts.read_models.catch_up()
+    with suppress(ProjectorError):  # The events are in, and `turnlog status` shows what stopped.
+        await parts.read_models.catch_up()
     return imported
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from turnlog.commands.follow_turn import TurnReader
 from turnlog.commands.ports.leases import Leases
 from turnlog.commands.runtime.conversations import Conversations
-from turnlog.domain.errors import NotFoundError, VersionConflictError
+from turnlog.domain.errors import NotFoundError, StoreError, VersionConflictError
 from turnlog.domain.owner import OPERATOR, Principal
 
 _PATIENCE_SECONDS = 10.0
@@ -33,7 +33,7 @@ class TurnCanceller:
     async def cancel_and_wait(self, operation_ids: Collection[str]) -> None:
         """Cancel them, and give their workers time to close and bill them. A dead worker is not waited for."""
         for operation_id in operation_ids:
-            with suppress(VersionConflictError):
+            with suppress(VersionConflictError, StoreError):  # A damaged turn must not block an erasure.
                 await self.cancel(OPERATOR, operation_id)
         give_up_at = time.monotonic() + _PATIENCE_SECONDS
         while operation_ids and time.monotonic() < give_up_at:

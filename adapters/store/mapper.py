@@ -1,12 +1,14 @@
 """The stored form of an event: a topic, and the JSON array `[microseconds, schema version, fields]`."""
 
 import json
+import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from eventsourcing.persistence import Mapper, StoredEvent
 from pydantic_core import from_json
 
+from turnlog.commands.ports.admin import LaterReleaseError
 from turnlog.domain.errors import StoreError
 from turnlog.domain.events.base import Event, Recorded, UnknownEvent
 from turnlog.domain.events.catalog import EVENT_CLASSES
@@ -18,6 +20,9 @@ INTERNAL = "internal:"
 
 _TOPICS = {name: INTERNAL + name if cls.internal else name for name, cls in EVENT_CLASSES.items()}
 _CLASSES = {_TOPICS[name]: cls for name, cls in EVENT_CLASSES.items()}
+_TOPIC = re.compile(rf"({INTERNAL})?[A-Za-z0-9_.-]{{1,200}}")
+_EARLIEST, _LATEST = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6
+"""The years that a `datetime` has."""
 
 
 def topics(types: Collection[str] | None) -> list[str]:
@@ -35,28 +40,33 @@ def decode(aggregate_id: str, version: int, topic: str, state: bytes) -> tuple[i
     try:
         # pydantic's parser is the quicker on small events, but gives up past 200 levels, which take 400 bytes.
         at, schema_version, fields = (from_json if len(state) < 400 else json.loads)(state)[:3]
-        return at, _build(topic, schema_version, fields)
-    except (ValueError, TypeError, KeyError) as error:
+        if type(at) is not int or type(schema_version) is not int or type(fields) is not dict:
+            raise TypeError
+        if not _EARLIEST <= at < _LATEST:
+            raise ValueError
+        cls = _CLASSES.get(topic)
+        if cls is None:
+            return at, _unknown(topic, fields)
+        if schema_version > cls.schema_version:
+            raise LaterReleaseError(
+                f"Event {version} of {aggregate_id} ({topic!r}) has schema {schema_version}, and this release reads up "
+                f"to {cls.schema_version}. Upgrade turnlog in this process."
+            )
+        while schema_version < cls.schema_version:
+            fields = cls.upcasters[schema_version](fields)
+            schema_version += 1
+        return at, cls.__pydantic_validator__.validate_python(fields)
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
         message = f"Event {version} of {aggregate_id} ({topic!r}) is damaged: it is not in the stored format."
         raise StoreError(message) from error
 
 
-def _build(topic: str, schema_version: int, fields: dict[str, Any]) -> Event:
-    cls = _CLASSES.get(topic)
-    if cls is None:
-        if topic.startswith(INTERNAL):
-            return UnknownEvent(name=topic.removeprefix(INTERNAL), payload=fields)
-        return ExtensionEvent(name=topic, payload=fields)
-    if schema_version > cls.schema_version:
-        raise StoreError(
-            f"An event of the type {cls.type} has schema {schema_version}, and this release reads up to "
-            f"{cls.schema_version}. Upgrade turnlog in this process."
-        )
-    while schema_version < cls.schema_version:
-        fields = cls.upcasters[schema_version](fields)
-        schema_version += 1
-    event: Event = cls.__pydantic_validator__.validate_python(fields)
-    return event
+def _unknown(topic: str, fields: dict[str, Any]) -> Event:
+    if not _TOPIC.fullmatch(topic):
+        raise ValueError
+    if topic.startswith(INTERNAL):
+        return UnknownEvent(name=topic.removeprefix(INTERNAL), payload=fields)
+    return ExtensionEvent(name=topic, payload=fields)
 
 
 class EventMapper(Mapper[str]):

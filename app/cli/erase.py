@@ -15,8 +15,7 @@ if TYPE_CHECKING:
     from turnlog.commands.erasure.receipt import Receipt, Scope
 
 _COUNTS = ("conversations", "turns", "attachments", "strategies", "experiments", "memory_changes", "events")
-# The same command would not do: a conversation that has been erased is not found again.
-_RETRY = " Any later erasure tries again. This one takes nothing more: turnlog erase --idle-since 1970-01-01 --yes"
+_RETRY = " Run the same command again to finish."
 
 
 def erase(
@@ -63,6 +62,8 @@ def erase(
         _show_preview(words, receipt)
     else:
         _show(words, receipt)
+    for sentence in receipt.damage:
+        note(sentence)
     if receipt.pending:
         complain(" ".join(receipt.pending) + (_RETRY if receipt.can_retry else ""))
         raise typer.Exit(1)
@@ -78,7 +79,10 @@ def _in_words(scope: "Scope", length: str | None) -> str:
 
 
 def _show(words: str, receipt: "Receipt") -> None:
-    verb = "Erased" if receipt.events else "Found nothing to erase for"
+    if receipt.events or not receipt.erasure_ids:
+        verb = "Erased" if receipt.events else "Found nothing to erase for"
+    else:
+        verb = "Tried to finish the erasure of" if receipt.pending else "Finished the erasure of"
     say(one_line(f"{verb} {words}, at {receipt.erased_at:%Y-%m-%d %H:%M:%S} UTC."))
     _show_counts(receipt)
     say(f"  {'files overwritten':<22}{'yes' if receipt.files_overwritten else 'no'}")

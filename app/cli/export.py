@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from turnlog.cli.common import DsnOption, reading_app, run
+from turnlog.cli.common import DsnOption, inside, reading_app, run
 from turnlog.cli.terminal import note
 
 
@@ -25,12 +25,14 @@ def export(
     """Write events as JSON Lines.
 
     One conversation, a user's, a tenant's, or with no argument everyone's. It holds prompts and tracebacks too.
+    A damaged event is named, and no file is written.
     """
+    from turnlog import exports
 
     async def work() -> int:
         async with reading_app(dsn) as app:
             to = sys.stdout.buffer if output == "-" else output
-            return await app.export(subject, to=to, tenant_id=tenant_id, user_id=user_id)
+            return await exports.export(inside(app).parts, to, subject, tenant_id, user_id, note)
 
     events = run(work())
     if output != "-":

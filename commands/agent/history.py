@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from cachetools import LRUCache
 
+from turnlog.commands.agent.transcripts import transcripts
 from turnlog.commands.ports.admin import Rows
 from turnlog.commands.ports.store import EventStore
 from turnlog.domain.content import Message, text_message
@@ -13,7 +14,6 @@ from turnlog.domain.events.base import Recorded, is_reference, parse_reference
 from turnlog.domain.events.conversation import ContextCompactedEvent, MessageRememberedEvent
 from turnlog.domain.events.internal import ModelRequestEvent, ModelResponseEvent
 from turnlog.domain.turn.aggregate import Turn
-from turnlog.domain.turn.state import TRANSCRIPT_TYPES
 from turnlog.domain.window import Exchange, summary_in, summary_message
 
 
@@ -64,7 +64,7 @@ class History:
 
 def _read(rows: Rows, entries: Sequence[str]) -> Iterator[tuple[Exchange, bool]]:
     """Each with whether it is final."""
-    for events in rows.read_many([entry for entry in entries if not is_reference(entry)], TRANSCRIPT_TYPES).values():
+    for events in transcripts(rows, [entry for entry in entries if not is_reference(entry)]).values():
         turn = Turn.fold(events)
         exchange = Exchange.of(turn.id, turn.messages())
         if turn.request:

@@ -92,20 +92,28 @@ def follow_chain(rows: Rows, reference: str) -> LoggedBody | None:
     """The body of the request at this reference, or None if its chain of patches is broken."""
     chain: dict[str, ModelRequestEvent] = {}
     link: str | None = reference
-    while link:
-        event = rows.event_at(link)
-        if not isinstance(event, ModelRequestEvent) or link in chain:
-            return None
-        chain[link], link = event, event.base
     body: Body = {}
     chain_size = 0
     try:
+        while link:
+            event = _request_at(rows, link)
+            if event is None or link in chain:
+                return None
+            chain[link], link = event, event.base
         for event in reversed(chain.values()):
             body = request_patch.apply(body, event.patch)
             chain_size += len(canonical_json(event.patch)) + _LINK_COST
-    except (KeyError, TypeError):
+    except (LookupError, TypeError, ValueError):
         return None
     return LoggedBody(body, chain[reference].digest, len(request_patch.join(body)), chain_size)
+
+
+def _request_at(rows: Rows, reference: str) -> ModelRequestEvent | None:
+    aggregate_id, version = parse_reference(reference)
+    for row in rows.stored(aggregate_id, version, version):
+        with suppress(StoreError):
+            return event if isinstance(event := rows.decode(row).event, ModelRequestEvent) else None
+    return None
 
 
 def attachments_in(value: Any) -> Iterator[str]:

@@ -1,7 +1,5 @@
 """Reading a conversation's past from the log, for fork and edit. No read model is involved. Every call blocks."""
 
-from collections.abc import Collection
-
 from turnlog.commands.agent.hooks import BranchPoint
 from turnlog.commands.ports.admin import Rows
 from turnlog.domain.conversation.aggregate import Conversation
@@ -36,11 +34,9 @@ def shown_by(rows: Rows, conversation: Conversation) -> ShownEntries:
     return shown
 
 
-def forks_of(rows: Rows, owner: Owner, but: Collection[str] = ()) -> dict[str, events.ForkPoint]:
-    """Those that are not erased, by their conversation's id, leaving out the conversations in `but`."""
-    openings = rows.events_of(
-        (key for key in rows.select(*owner, Conversation.kind) if key not in but), [events.ConversationOpenedEvent.type]
-    )
+def forks_of(rows: Rows, owner: Owner) -> dict[str, events.ForkPoint]:
+    """Those that are not erased, by their conversation's id."""
+    openings = rows.events_of(rows.select(*owner, Conversation.kind), [events.ConversationOpenedEvent.type])
     return {
         item.originator_id: item.event.fork
         for item in openings

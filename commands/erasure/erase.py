@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from turnlog.commands.cancel_turn import TurnCanceller
+from turnlog.commands.erasure import index
 from turnlog.commands.erasure.purge import Purger
 from turnlog.commands.erasure.receipt import Receipt, Scope, receipt
 from turnlog.commands.erasure.shared_turns import erase_conversations
 from turnlog.commands.erasure.wipe import Wiper
-from turnlog.commands.ports.admin import Admin, AggregateRow, Rows
+from turnlog.commands.ports.admin import Admin, AggregateRow, Misindexed, Rows
 from turnlog.commands.runtime.concurrency import shielded
 from turnlog.commands.runtime.writer import GroupWriter
 from turnlog.domain.batches import batches
@@ -42,12 +43,21 @@ class Eraser:
     before_erasing: Sequence[Callable[[Owner, str], Awaitable[None]]]
 
     async def erase(self, scope: Scope, *, vacuum: bool) -> Receipt:
-        work = self._erase(scope, vacuum)
-        # A user's erasure may be asked for by a tool of one of the turns that it cancels.
-        return await (work if scope.user_id is None else shielded(work))
+        """An operator's erasure, which first checks the whole index."""
 
-    async def _erase(self, scope: Scope, vacuum: bool) -> Receipt:
-        wiper = Wiper(self.derived_ids)
+        async def work() -> Receipt:
+            wiper = Wiper(self.derived_ids, scope.request)
+            await self._mend_index(partial(index.in_whole_log, scope), wiper)
+            return await self._erase(scope, wiper, vacuum)
+
+        # A user's erasure may be asked for by a tool of one of the turns that it cancels.
+        return await (work() if scope.user_id is None else shielded(work()))
+
+    async def delete(self, scope: Scope) -> Receipt:
+        """A user's own erasure of a conversation, which does no work that grows with the whole log."""
+        return await shielded(self._erase(scope, Wiper(self.derived_ids, scope.request), vacuum=False))
+
+    async def _erase(self, scope: Scope, wiper: Wiper, vacuum: bool) -> Receipt:
         if scope.stream_id is not None:
             await self._one_conversation(scope, scope.stream_id, wiper)
         elif scope.cutoff is not None:
@@ -55,14 +65,18 @@ class Eraser:
         else:
             await self._everything(scope, wiper)
         lasting = len(wiper.pending)
-        overwritten = await self.purger.purge(wiper.pending, vacuum=vacuum)
+        overwritten = await self.purger.purge(wiper, vacuum=vacuum)
         return receipt(scope, wiper, overwritten, can_retry=len(wiper.pending) > lasting)
 
     async def _one_conversation(self, scope: Scope, stream_id: str, wiper: Wiper) -> None:
         owner = Owner(str(scope.tenant_id), str(scope.user_id))
         found = await self.admin.read(lambda rows: rows.find(Conversation.kind, owner, stream_id))
         if found is None:
+            wiper.erasure_ids += await self.admin.read(wiper.unpurged)
+            if wiper.erasure_ids:
+                return
             raise NotFoundError(f"No conversation {stream_id!r}.")
+        await self._mend_index(partial(index.in_conversation, found, self.derived_ids, scope), wiper)
         await self._stop_turns(scope, found, wiper)
         await self._prepare([found], wiper)
         await self._in_commits([found], lambda rows, batch: erase_conversations(rows, owner, batch, wiper), wiper)
@@ -80,6 +94,15 @@ class Eraser:
             idle = await self.admin.read(partial(self.idle_among, listed, cutoff))
             await self._prepare(idle, wiper)
             await self._in_commits(idle, erase_those_idle, wiper)
+
+    async def _mend_index(self, find: Callable[[Rows], list[Misindexed]], wiper: Wiper) -> None:
+        def mend(rows: Rows, aggregate_ids: Sequence[str]) -> None:
+            for key, _, identity in list(rows.misindexed(aggregate_ids)):  # Again, now that nobody can write.
+                rows.reindex(key, identity)
+                wiper.damage.append(f"The index had {key} wrong or not at all, and was mended from the log.")
+
+        for batch in batches((found.aggregate_id for found in await self.admin.read(find)), _MOST_A_COMMIT):
+            await self.admin.write(partial(mend, aggregate_ids=batch))
 
     async def _prepare(self, conversation_ids: Sequence[str], wiper: Wiper) -> None:
         """Let the features store what must outlast these. They use read models, which must not hold up an erasure."""
@@ -149,9 +172,8 @@ class Eraser:
                 for key, row in parts.items()
                 if row.identity.kind not in ("turn", *self.background_kinds)
             ]
-            return all(
-                rows.decode(last).at < cutoff for key, newest in active for last in rows.stored(key, newest, newest)
-            )
+            times = (rows.time_of(key, newest) for key, newest in active if newest)
+            return all(at is not None and at < cutoff for at in times)
 
         idle = []
         for key, row in rows.live(conversation_ids).items():

@@ -39,9 +39,9 @@ def _conversations(eraser: Eraser, scope: Scope, rows: Rows) -> list[str]:
     if scope.cutoff is not None:
         return eraser.idle_among(rows.select(scope.tenant_id, scope.user_id, Conversation.kind), scope.cutoff, rows)
     found = rows.find(Conversation.kind, Owner(str(scope.tenant_id), str(scope.user_id)), str(scope.stream_id))
-    if found is None:
+    if found is None and scope.request not in rows.unpurged().values():
         raise NotFoundError(f"No conversation {scope.stream_id!r}.")
-    return [found]
+    return [found] if found else []
 
 
 class _Counter(Wiper):
@@ -70,8 +70,8 @@ class _Draft:
     def overwrite(self, events: Iterable[Recorded]) -> None:
         self._rewritten |= {recorded.reference: recorded for recorded in events}
 
-    def events_of(self, aggregate_ids: Iterable[str], types: Collection[str]) -> Iterator[Recorded]:
-        return (self._rewritten.get(item.reference, item) for item in self._rows.events_of(aggregate_ids, types))
+    def readable(self, aggregate_ids: Iterable[str], types: Collection[str]) -> Iterator[Recorded]:
+        return (self._rewritten.get(item.reference, item) for item in self._rows.readable(aggregate_ids, types))
 
     def live(self, aggregate_ids: Collection[str]) -> dict[str, AggregateRow]:
         return self._rows.live(self._left(aggregate_ids))

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from turnlog.commands.erasure.watch import ErasureWatch
+from turnlog.commands.erasure.wipe import Wiper
 from turnlog.commands.ports.admin import Admin
 from turnlog.commands.ports.relay import Relay
 from turnlog.domain.errors import TurnlogError
@@ -17,11 +18,24 @@ class Purger:
     relay: Relay | None
     watch: ErasureWatch
 
-    async def purge(self, pending: list[str], *, vacuum: bool) -> bool:
-        """Say whether the database's files were overwritten, and add a sentence to `pending` for each step that fails.
+    async def purge(self, wiper: Wiper, *, vacuum: bool) -> bool:
+        """Say whether the database's files were overwritten, and add to the wiper's `pending` for each step that fails.
 
-        Each step is tried whatever became of the others, and doing them all again is harmless.
+        With `vacuum` it leaves nothing of any earlier erasure either, so those that were cut off count as finished.
         """
+        marked: dict[str, str] = {}
+        with suppress(TurnlogError):  # A mark that stays costs only another purge.
+            marked = await self.admin.read(lambda rows: rows.unpurged())
+        failures: list[str] = []
+        overwritten = await self._clear(failures, vacuum)
+        wiper.pending += failures
+        if not failures and (done := [key for key, request in marked.items() if vacuum or request == wiper.request]):
+            with suppress(TurnlogError):
+                await self.admin.write(lambda rows: rows.mark_purged(done))
+        return overwritten
+
+    async def _clear(self, pending: list[str], vacuum: bool) -> bool:
+        """Each step is tried whatever became of the others, and doing them all again is harmless."""
         with suppress(TurnlogError):  # The watch tries again within a second.
             await self.watch.catch_up()
         try:

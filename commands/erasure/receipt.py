@@ -1,5 +1,6 @@
 """What an erasure is asked for, and what it reports."""
 
+import hashlib
 from dataclasses import dataclass
 from datetime import date, datetime
 
@@ -9,6 +10,7 @@ from turnlog.domain.content import Value
 from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.events.base import to_datetime, to_microseconds
 from turnlog.domain.owner import check_name, check_whose
+from turnlog.domain.text import canonical_json
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,12 @@ class Scope:
             raise InvalidInputError(f"idle_since is a date or a datetime, not {type(self.idle_since).__name__}.")
         if (self.cutoff or 0) > now():
             raise InvalidInputError(f"{self.idle_since} is in the future, so every conversation would count as idle.")
+
+    @property
+    def request(self) -> str | None:
+        """What a conversation's erasure is known by once its names have left the log. A wider one needs none."""
+        names = [self.tenant_id, self.user_id, self.stream_id]
+        return None if self.stream_id is None else hashlib.sha256(canonical_json(names).encode()).hexdigest()
 
     @property
     def cutoff(self) -> int | None:
@@ -60,16 +68,18 @@ class Receipt(Value):
     kept_turns: int
     """Those that forks still show. They go with the last such fork."""
     erasure_ids: tuple[str, ...]
-    """Of the `erased` events in the log."""
+    """Of the `erased` events in the log. If the call finished a conversation's erasure that was cut off, of that."""
     files_overwritten: bool
     """No stale byte is left in the database's own files. Never so on PostgreSQL."""
     pending: tuple[str, ...]
-    """What could not be cleared just now. Any later erasure tries the read models, Redis and SQLite's files again.
+    """What could not be cleared just now. The same call made again tries the read models, Redis and SQLite's files.
 
     An attachment that was kept for a damaged turn goes with that turn.
     """
     can_retry: bool = False
     """Whether a later erasure may clear some of `pending`. It can't clear a file kept for a damaged turn."""
+    damage: tuple[str, ...] = ()
+    """A sentence for each damaged row that cost something, such as a model call's place in the bill, or was mended."""
 
 
 def receipt(scope: Scope, wiper: Wiper, overwritten: bool, *, can_retry: bool = False) -> Receipt:
@@ -92,4 +102,5 @@ def receipt(scope: Scope, wiper: Wiper, overwritten: bool, *, can_retry: bool = 
         files_overwritten=overwritten and not wiper.pending,
         pending=tuple(wiper.pending),
         can_retry=can_retry,
+        damage=tuple(dict.fromkeys(wiper.damage)),
     )

@@ -6,13 +6,11 @@ from dataclasses import replace
 from typing import cast
 
 from turnlog.commands.agent.request_log import attachments_in, follow_chain
-from turnlog.commands.branching.past import forks_of
 from turnlog.commands.erasure.wipe import Wiper
 from turnlog.commands.ports.admin import AggregateRow, Rows
 from turnlog.domain import request_patch
-from turnlog.domain.errors import StoreError
 from turnlog.domain.events.base import parse_reference
-from turnlog.domain.events.conversation import ForkPoint
+from turnlog.domain.events.conversation import ConversationOpenedEvent, ForkPoint
 from turnlog.domain.events.internal import ModelRequestEvent
 from turnlog.domain.events.turn import UserMessageEvent
 from turnlog.domain.owner import Owner
@@ -24,18 +22,12 @@ def erase_conversations(rows: Rows, owner: Owner, conversation_ids: Collection[s
     """Turns that earlier erasures kept for a fork go too, once no fork shows them."""
     doomed = rows.live([*rows.belonging_to(conversation_ids), *rows.orphans(*owner)])
     turns = {key: row for key, row in doomed.items() if row.identity.kind == "turn"}
-    try:
-        forks = forks_of(rows, owner, but=conversation_ids)
-    except StoreError:  # A damaged conversation is in the way only if it was opened late enough to share a turn.
-        first = min((turn.began for turn in turns.values()), default=rows.head())
-        older = [key for key, row in rows.live(rows.select(*owner, "conversation")).items() if row.began <= first]
-        forks = forks_of(rows, owner, but={*conversation_ids, *older})
-    kept = _shown(rows, forks.values(), turns)
+    kept = _shown(rows, _forks(rows, owner, conversation_ids, turns, wiper), turns)
     if lost := turns.keys() - kept:
         _detach_requests(rows, kept, lost)
-    try:
-        attachments = attachments_of(rows, owner, lost)
-    except StoreError:  # A damaged turn may have held any of the owner's files.
+    attachments, unknown = attachments_of(rows, owner, lost, [UserMessageEvent.type])
+    attachments |= attachments_of(rows, owner, lost, [ModelRequestEvent.type])[0]
+    if unknown:  # A damaged message may have held any of the owner's files.
         attachments = set(rows.select(*owner, "attachment"))
     wiper.wipe(rows, doomed.keys() - kept)
     erase_unused(rows, owner, attachments, wiper)
@@ -46,27 +38,50 @@ def erase_unused(rows: Rows, owner: Owner, attachment_ids: set[str], wiper: Wipe
     """A file is stored once for its owner, so another of their turns may hold it too."""
     if not attachment_ids:
         return
-    try:
-        # Only a turn that a fork kept can have sent the model a file whose own message is erased.
-        used = attachments_of(rows, owner, rows.orphans(*owner))
-        used |= attachments_of(rows, owner, rows.select(*owner, "turn"), [UserMessageEvent.type])
-    except StoreError as error:
-        advice = "Erase that turn's conversation too."
-        wiper.pending.append(f"Attached files were kept, since a damaged turn may share them. {advice} {error}")
+    used, unknown = attachments_of(rows, owner, rows.select(*owner, "turn"), [UserMessageEvent.type])
+    # A turn that a fork kept can have sent the model a file whose own message is erased. And if a turn's message is
+    # damaged, its requests tell its files.
+    sent, unknown = attachments_of(rows, owner, {*rows.orphans(*owner), *unknown})
+    if not (unused := rows.live(attachment_ids - used - sent)):
+        return
+    if unknown:
+        wiper.pending.append(
+            f"Attached files were kept, since the damaged turn {min(unknown)} may share them. "
+            "Erase that turn's conversation too."
+        )
     else:
-        wiper.wipe(rows, attachment_ids - used)
+        wiper.wipe(rows, unused)
 
 
-def attachments_of(rows: Rows, owner: Owner, turn_ids: Iterable[str], types: Collection[str] = _NAME_FILES) -> set[str]:
-    """The owner's files that came with these turns' messages, or that their logged requests refer to."""
+def attachments_of(
+    rows: Rows, owner: Owner, turn_ids: Collection[str], types: Collection[str] = _NAME_FILES
+) -> tuple[set[str], set[str]]:
+    """The owner's files that came with these turns' messages, or that their logged requests refer to.
+
+    Then the turns that have no readable event of these types, and whose files are therefore unknown.
+    """
     named: set[str] = set()
-    for recorded in rows.events_of(turn_ids, types):
+    unknown = set(turn_ids)
+    for recorded in rows.readable(turn_ids, types):
+        unknown.discard(recorded.originator_id)
         if isinstance(event := recorded.event, UserMessageEvent):
             named.update(part.attachment_id for part in event.attachments)
         elif isinstance(event, ModelRequestEvent):
             named.update(attachments_in(event.patch))
     # A request also holds what users and models wrote, which can name any aggregate.
-    return {key for key, row in rows.live(named).items() if row.identity[:3] == ("attachment", *owner)}
+    return {key for key, row in rows.live(named).items() if row.identity[:3] == ("attachment", *owner)}, unknown
+
+
+def _forks(
+    rows: Rows, owner: Owner, conversation_ids: Collection[str], turns: dict[str, AggregateRow], wiper: Wiper
+) -> list[ForkPoint]:
+    """Those among the owner's other conversations. One whose opening can't be read keeps no turn."""
+    others = set(rows.select(*owner, "conversation")).difference(conversation_ids)
+    openings = {item.originator_id: item.event for item in rows.readable(others, [ConversationOpenedEvent.type])}
+    for key, row in rows.live(others - openings.keys()).items():
+        if any(turn.began < row.began for turn in turns.values()):
+            wiper.damage.append(f"The first event of {key} can't be read. If it was a fork, it lost its shared turns.")
+    return [event.fork for event in openings.values() if isinstance(event, ConversationOpenedEvent) and event.fork]
 
 
 def _shown(rows: Rows, forks: Iterable[ForkPoint], turns: dict[str, AggregateRow]) -> set[str]:
@@ -79,13 +94,13 @@ def _shown(rows: Rows, forks: Iterable[ForkPoint], turns: dict[str, AggregateRow
         for key, turn in turns.items()
         if any(first <= turn.began <= last for first, last in ranges[turn.identity.conversation_id])
     ]
-    openings = rows.events_of(within, [UserMessageEvent.type])
+    openings = rows.readable(within, [UserMessageEvent.type])
     return set(within) - {item.originator_id for item in openings if cast(UserMessageEvent, item.event).detached}
 
 
 def _detach_requests(rows: Rows, kept: Collection[str], lost: Collection[str]) -> None:
     """A request that was logged as a patch on one of a lost turn, such as an edited one, is now logged whole."""
-    for recorded in rows.events_of(kept, [ModelRequestEvent.type]):
+    for recorded in rows.readable(kept, [ModelRequestEvent.type]):
         event = cast(ModelRequestEvent, recorded.event)
         # A chain that is already broken must not stand in the way of an erasure.
         if event.base and parse_reference(event.base)[0] in lost and (whole := follow_chain(rows, recorded.reference)):

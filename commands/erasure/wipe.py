@@ -4,15 +4,18 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from turnlog.commands.ports.admin import AggregateRow, Rows
+from turnlog.commands.ports.admin import AggregateRow, Rows, StoredRow
 from turnlog.commands.runtime.clock import new_id, now
 from turnlog.domain.batches import batches
+from turnlog.domain.errors import StoreError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.erasure import ErasedEvent, TombstoneEvent
 from turnlog.domain.events.turn import UsageEvent
 
 _DAY = 86_400 * 10**6
 _AGGREGATES_AN_EVENT = 1_000
+_MOST_FILLED = 1_000
+"""Of an aggregate's missing events, since the damage may be a version that is far too high."""
 
 
 def anonymous(recorded: Recorded) -> Recorded:
@@ -30,6 +33,8 @@ class Wiper:
     """Takes the content out of aggregates, and counts what it took, over any number of transactions."""
 
     derived_ids: Mapping[str, Callable[[str], str]]
+    request: str | None = None
+    """Stored until the purge is done, for a call that would otherwise find nothing to do when it is made again."""
     kinds: Counter[str] = field(default_factory=Counter)
     events: int = 0
     kept: set[str] = field(default_factory=set)
@@ -38,8 +43,14 @@ class Wiper:
     erasure_ids: list[str] = field(default_factory=list)
     pending: list[str] = field(default_factory=list)
     """A sentence for each thing that had to be left."""
+    damage: list[str] = field(default_factory=list)
+    """A sentence for each damaged row that made a difference."""
     appended: list[Recorded] = field(default_factory=list)
     """What the writer's listeners have yet to hear of."""
+
+    def unpurged(self, rows: Rows) -> list[str]:
+        """The erasures of this same request whose purge is not done."""
+        return [key for key, request in rows.unpurged().items() if request == self.request]
 
     def wipe(self, rows: Rows, aggregate_ids: Collection[str]) -> None:
         """Erased ones are passed over."""
@@ -58,13 +69,20 @@ class Wiper:
                 key, 1, moment, TombstoneEvent(kind=kind, tenant_id=tenant_id, conversation_id=conversation_id)
             )
 
+        def lose_bill(_: StoredRow, error: StoreError) -> None:
+            self.damage.append(f"A model call is gone from the log's bill, since it could not be read. {error}")
+
+        counts = rows.close_gaps(doomed)
+        bill = [anonymous(usage) for usage in rows.readable(doomed, [UsageEvent.type], lose_bill)]
         self.unfinished.update(rows.blank_out(doomed, moment))
+        rows.overwrite(bill)
         rows.overwrite(first(key, row.identity.kind, row.identity.conversation_id) for key, row in doomed.items())
-        rows.overwrite(
-            anonymous(usage) for found in rows.read_many(doomed, [UsageEvent.type]).values() for usage in found
-        )
-        # One more version each, so that a process that has one in memory conflicts at its next commit.
-        fences = [Recorded(key, row.version + 1, moment, TombstoneEvent()) for key, row in doomed.items()]
+        # One more version than each had, so that a process that has one in memory conflicts at its next commit.
+        fences = []
+        for key, row in doomed.items():
+            count = max(counts.get(key, row.version), 1)
+            versions = range(count + 1, max(count, min(row.version, count + _MOST_FILLED)) + 2)
+            fences += [Recorded(key, version, moment, TombstoneEvent()) for version in versions]
         # So does one that is about to open an aggregate whose id follows from an erased conversation's.
         for kind, derive in self.derived_ids.items():
             derived = {derive(key): key for key, row in doomed.items() if row.identity.kind == "conversation"}
@@ -72,6 +90,8 @@ class Wiper:
             fences += [first(key, kind, conversation) for key, conversation in derived.items() if key not in opened]
         erasure = Recorded(new_id("er"), 1, moment, ErasedEvent(tenant_id=tenant_id, aggregate_ids=tuple(doomed)))
         self.appended += rows.append([rows.encode(recorded) for recorded in (*fences, erasure)], leases=False)
+        if self.request:
+            rows.mark_unpurged(erasure.originator_id, self.request)
 
         self.kinds.update(row.identity.kind for row in doomed.values())
         self.events += sum(row.version for row in doomed.values())

@@ -10,10 +10,10 @@ from turnlog.commands.ports.admin import Rows
 from turnlog.domain import request_patch
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import StoreError
-from turnlog.domain.events.base import Identity, Recorded
+from turnlog.domain.events.base import Identity, Recorded, UnknownEvent
 from turnlog.domain.events.conversation import TurnQueuedEvent
 from turnlog.domain.events.internal import ModelRequestEvent, RequestObservedEvent
-from turnlog.domain.events.turn import ResponseCompleteEvent
+from turnlog.domain.events.turn import ExtensionEvent, ResponseCompleteEvent
 from turnlog.domain.request_patch import Body
 from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.rules import broken_rule
@@ -65,7 +65,7 @@ class LogCheck:
     def _strays(self) -> Iterator[str]:
         yield from (f"{aggregate_id} has events, but no row in the index." for aggregate_id in self._rows.unindexed())
         for turn in (lease.operation_id for lease in self._rows.unfinished()):
-            if not self._rows.aggregates([turn]) or self._rows.read_many([turn], _ENDS):
+            if not self._rows.aggregates([turn]) or any(self._rows.readable([turn], _ENDS)):
                 yield f"Turn {turn}: it has a lease, but is over or unknown."
 
     def _problems(self, aggregate_id: str, identity: Identity) -> list[str]:
@@ -89,7 +89,10 @@ class LogCheck:
                 raise _Broken(f"event {version} is missing")
             if version == 1:
                 erased = kind == "tombstone"
-                if recorded.event.identity(aggregate_id) not in (identity, None):
+                own = recorded.event.identity(aggregate_id)
+                if own is None and not isinstance(recorded.event, UnknownEvent | ExtensionEvent):
+                    raise _Broken("its first event is damaged")
+                if own not in (identity, None):
                     raise _Broken("its row in the index disagrees with its first event")
             if kind not in _ANONYMOUS if erased else kind == "tombstone":
                 raise _Broken(f"it is only partly erased, at event {version}")
@@ -151,5 +154,5 @@ class LogCheck:
             body = request_patch.apply(old, event.patch or {})
             self._bodies[reference] = body
             checked_json(self._rows, body, digest, str(event.attempt))
-        except (StoreError, LookupError, TypeError):
+        except (StoreError, LookupError, TypeError, ValueError):
             yield f"the request of attempt {event.attempt} does not match its digest"

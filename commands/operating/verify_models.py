@@ -1,8 +1,7 @@
 """Comparing each live read model with a fresh fold of the log up to the same position."""
 
 from turnlog.domain.errors import ConflictError, StoreError
-from turnlog.domain.events.erasure import ErasedEvent
-from turnlog.projections.engine import ProjectionEngine, generations
+from turnlog.projections.engine import ProjectionEngine, generations, sweeping
 from turnlog.projections.engine.building import LANE, AwaitedProgress, Builder, building
 from turnlog.projections.engine.comparing import Digest, digests, odd_row
 from turnlog.projections.engine.folding import Fold, ProjectorError
@@ -64,7 +63,7 @@ def _compare(fold: Fold, live: _Side, fresh: _Side) -> list[str] | None:
     """None where an erasure came between the two readings, so that the fresh fold may have met its tombstones."""
     database, name = fold.database, fold.projector.name
     differing = [table for table in live[1] if live[1][table] != fresh[1][table]]
-    if differing and database.page(fold.position, database.head(), limit=1, types={ErasedEvent.type}):
+    if differing and sweeping.has_erasure(database, fold.position, database.head()):
         return None
     problems = []
     for table in differing:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from turnlog.domain.errors import StoreError
 from turnlog.domain.events.base import Event, Identity, Recorded
 from turnlog.domain.owner import Owner
 
@@ -11,6 +12,10 @@ T = TypeVar("T")
 
 TOMBSTONE, ERASED, REQUEST = "internal:tombstone", "internal:erased", "internal:model_request"
 """Topics, as a `StoredRow` has them."""
+
+
+class LaterReleaseError(StoreError):
+    """An event is of a newer schema than this release reads. It need not be damaged."""
 
 
 class StoredRow(NamedTuple):
@@ -26,8 +31,16 @@ class AggregateRow(NamedTuple):
     identity: Identity
     erased: bool
     began: int
-    """The position of its first event."""
+    """The position of its first event, or if that is missing, of the first that it has."""
     version: int
+
+
+class Misindexed(NamedTuple):
+    """An aggregate whose row in the index is missing, or disagrees with its first event."""
+
+    aggregate_id: str
+    indexed: Identity | None
+    logged: Identity
 
 
 class Lease(NamedTuple):
@@ -68,6 +81,17 @@ class Rows(Protocol):
     def events_of(self, aggregate_ids: Iterable[str], types: Collection[str]) -> Iterator[Recorded]:
         """Like `read_many`, but a few aggregates at a time."""
 
+    def readable(
+        self,
+        aggregate_ids: Iterable[str],
+        types: Collection[str],
+        on_damage: Callable[[StoredRow, StoreError], None] | None = None,
+    ) -> Iterator[Recorded]:
+        """Like `events_of`, but it passes over an event that can't be read."""
+
+    def time_of(self, aggregate_id: str, version: int) -> int | None:
+        """When an event was recorded, or for a damaged one, the next readable event of the log if there is one."""
+
     def load_snapshot(self, aggregate_id: str) -> tuple[int, dict[str, Any]] | None: ...
 
     def unfinished(self, only: Collection[str] | None = None) -> list[Lease]: ...
@@ -97,6 +121,10 @@ class Rows(Protocol):
     def unindexed(self) -> list[str]:
         """Aggregates that have events but no row in the index, which is damage."""
 
+    def misindexed(self, only: Collection[str] | None = None) -> Iterator[Misindexed]: ...
+
+    def reindex(self, aggregate_id: str, identity: Identity) -> None: ...
+
     def stored(self, aggregate_id: str, first: int, last: int) -> list[StoredRow]: ...
 
     def pages_of(self, parts: Iterable[tuple[Iterable[str], int | None]]) -> Iterator[list[StoredRow]]:
@@ -115,7 +143,18 @@ class Rows(Protocol):
         """For erasure alone. Each row keeps its position."""
 
     def blank_out(self, aggregate_ids: Collection[str], at: int) -> list[str]:
-        """Make tombstones of all events but usage, and drop names, snapshots and leases. Give the unfinished turns."""
+        """Make tombstones of all their events, and drop names, snapshots and leases. Give the unfinished turns."""
+
+    def close_gaps(self, aggregate_ids: Collection[str]) -> dict[str, int]:
+        """For erasure alone. Renumber the events of each that lacks some, and give how many those have."""
+
+    def mark_unpurged(self, erasure_id: str, request: str) -> None:
+        """Note that other places may still hold what this erasure took from the log."""
+
+    def unpurged(self) -> dict[str, str]:
+        """The request of each erasure that is so marked."""
+
+    def mark_purged(self, erasure_ids: Collection[str]) -> None: ...
 
 
 class Admin(Protocol):

@@ -1,10 +1,11 @@
 """Which events an export holds, read in the log's order at one moment. Every call blocks."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import cast
 
 from turnlog.commands.erasure.shared_turns import attachments_of
 from turnlog.commands.ports.admin import Rows, StoredRow
+from turnlog.commands.transfer.export_checks import check_index, importable
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 from turnlog.domain.events.base import is_reference, parse_reference, reference
 from turnlog.domain.events.conversation import ConversationOpenedEvent
@@ -16,13 +17,21 @@ _END = 2**62
 
 
 def exported_pages(
-    rows: Rows, subject: str | None, tenant_id: str | None, user_id: str | None, background_kinds: Collection[str]
+    rows: Rows,
+    subject: str | None,
+    tenant_id: str | None,
+    user_id: str | None,
+    background_kinds: Collection[str],
+    report: Callable[[str], None],
 ) -> Iterator[list[StoredRow]]:
-    """What can be refused is refused by this call, before any page is read or written."""
+    """A wrong call is refused by this one, before any page is read or written. A damaged event raises at its page."""
     check_whose(tenant_id, user_id)
-    if subject is None:
-        return rows.pages_owned_by(tenant_id, user_id)
-    return rows.pages_of(_parts(rows, _find(rows, check_name("The id", subject), tenant_id, user_id), background_kinds))
+    if subject is not None:
+        found = _find(rows, check_name("The id", subject), tenant_id, user_id)
+        return importable(rows, rows.pages_of(_parts(rows, found, background_kinds)), report)
+    if tenant_id is not None:
+        check_index(rows, tenant_id, user_id)
+    return importable(rows, rows.pages_owned_by(tenant_id, user_id), report)
 
 
 def _find(rows: Rows, subject: str, tenant_id: str | None, user_id: str | None) -> str:
@@ -56,7 +65,7 @@ def _parts(rows: Rows, subject: str, background_kinds: Collection[str]) -> Itera
         yield parts, until
         # A job that a turn left ends after the turn. Without its end, the importing store would run it again.
         yield [key for key, row in parts.items() if row.identity.kind in background_kinds], None
-        yield attachments_of(rows, identity.owner, turns), None
+        yield attachments_of(rows, identity.owner, turns)[0], None
         wanted += _sources(rows, conversation_id, turns)
 
 

@@ -234,5 +234,5 @@ def _behind_erasure(database: Database, generation_ids: set[str], head: int) -> 
         f"A {'rebuild' if found.state == 'building' else 'projector'} of {found.name} has yet to come to the erasure."
         for found in generations.survey(database)
         if found.id in generation_ids and (found.event_types is None or ErasedEvent.type in found.event_types)
-        if found.state != "retired" and database.page(found.position, head, limit=1, types={ErasedEvent.type})
+        if found.state != "retired" and sweeping.has_erasure(database, found.position, head)
     ]

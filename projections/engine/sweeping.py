@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection
 
+from turnlog.domain.errors import StoreError
 from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.projections.engine import generations
 from turnlog.projections.engine.generations import Generation
@@ -41,11 +42,17 @@ def drop_unerased(database: Database, head: int) -> None:
         types = generation.event_types
         if types is not None and ErasedEvent.type not in types and generation.error is None:
             return False
-        return generation.position < head and bool(
-            database.page(generation.position, head, limit=1, types={ErasedEvent.type})
-        )
+        return generation.position < head and has_erasure(database, generation.position, head)
 
     _drop_unless_moving(database, unerased)
+
+
+def has_erasure(database: Database, after: int, until: int) -> bool:
+    """Whether an `erased` event stands in this part of the log. One that can't be read counts."""
+    try:
+        return bool(database.page(after, until, limit=1, types={ErasedEvent.type}))
+    except StoreError:
+        return True
 
 
 def _ignores_the_log(database: Database, generation: Generation) -> bool:

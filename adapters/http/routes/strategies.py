@@ -16,6 +16,7 @@ from turnlog.adapters.http.wire import Before
 from turnlog.commands.strategy.site_sync import SiteSync, Skipped
 from turnlog.domain.errors import NotFoundError
 from turnlog.domain.owner import check_owner
+from turnlog.domain.strategy.errors import StrategyNotFoundError
 from turnlog.projections.strategies.views import StrategyView
 from turnlog.projections.streams.views import MessageView
 
@@ -156,7 +157,14 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     ) -> None:
         """Erase it with its conversation. One that stays on a WDK site is only dismissed, so no sync brings it back."""
         client, strategies = gateway.client(caller), gateway.client(caller).strategies
-        view = await strategies.get(strategy_id)
+        try:
+            view = await strategies.get(strategy_id)
+        except StrategyNotFoundError as unknown:
+            try:
+                await client.delete(strategy_id)  # It finishes a deletion that was cut off.
+            except NotFoundError:
+                raise unknown from None
+            return
         if from_site:
             await _site_sync(gateway, caller).delete_remote(strategy_id)
         elif view.wdk_strategy_id is not None:

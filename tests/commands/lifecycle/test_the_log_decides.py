@@ -8,7 +8,7 @@ from structlog.testing import capture_logs
 
 from tests.support.inside import parts, sql_store
 from tests.support.turns import assert_sound, said, scripted
-from turnlog import Attachment, NotFoundError, StoreError
+from turnlog import Attachment, NotFoundError
 from turnlog.testing import ScriptedModel, ToolCall
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
@@ -140,16 +140,17 @@ async def test_an_import_warns_of_what_its_erasure_had_to_keep(make_app, open_ap
     assert "files were kept" in warning["reasons"][0]
 
 
-async def test_turns_that_a_damaged_fork_may_share_are_not_erased(make_app):
+async def test_a_damaged_fork_keeps_no_turn_and_the_receipt_says_so(make_app):
     app = await make_app()
     ada = app.as_user("t", "ada")
     turn = await ada.ask("Hi", "main")
     fork = await ada.fork(turn.operation_id)
-    damage(app, (await ada.conversation(fork)).conversation_id)
-    with pytest.raises(StoreError, match="is damaged"):
-        await ada.delete("main")
-    assert (await ada.wait(turn.operation_id)).status == "completed"
-    assert [(await ada.delete(stream_id)).turns for stream_id in (fork, "main")] == [0, 1]
+    damage(app, damaged := (await ada.conversation(fork)).conversation_id)
+    receipt = await ada.delete("main")
+    assert (receipt.turns, receipt.kept_turns, receipt.pending) == (1, 0, ())
+    assert [damaged in sentence and "fork" in sentence for sentence in receipt.damage] == [True]
+    assert (await ada.delete(fork)).conversations == 1
+    await assert_sound(app)
 
 
 async def test_a_damaged_conversation_does_not_bar_the_erasure_of_a_later_one(make_app):

@@ -36,17 +36,19 @@ async def test_a_file_kept_for_a_damaged_turn_gets_advice_that_works(cli, make_a
         [turn] = await converse(app.as_user("t", "ada"), stream_id, "Hi", attachments=[picture("x")])
     await app.rebuild()
     with sql_store(app).writing() as sql:
-        sql.execute("UPDATE {events} SET state = ? WHERE originator_id = ? AND topic = 'user_message'", [b"[", turn])
+        topics = "'user_message', 'internal:model_request'"
+        sql.execute(f"UPDATE {{events}} SET state = ? WHERE originator_id = ? AND topic IN ({topics})", [b"[", turn])
     advice = (await cli("erase", *ADA, "--stream-id", "main", "--yes")).error()
     assert "Erase that turn's conversation" in advice and turn in advice and "again" not in advice
     assert (await cli("erase", *ADA, "--stream-id", "other", "--yes", "--json")).json()["attachments"] == 1
 
 
-async def test_what_redis_kept_is_cleared_by_the_command_that_is_advised(cli, author, monkeypatch, redis_server):
+async def test_what_redis_kept_is_cleared_by_the_same_command_as_advised(cli, author, monkeypatch, redis_server):
     for stream_id in ("main", "other"):
         author.turn(author.open(stream_id, "t", "ada"), "Hi")
     monkeypatch.setenv("TURNLOG_REDIS_URL", f"redis://127.0.0.1:{free_port()}")
     advice = (await cli("erase", *ADA, "--stream-id", "main", "--yes")).error()
     monkeypatch.setenv("TURNLOG_REDIS_URL", redis_server.url)
-    receipt = (await cli(*advice.rpartition(": turnlog ")[2].split(), "--json")).json()
+    assert advice.endswith("Run the same command again to finish.")
+    receipt = (await cli("erase", *ADA, "--stream-id", "main", "--yes", "--json")).json()
     assert (receipt["events"], receipt["pending"]) == (0, [])
