@@ -4,12 +4,13 @@ import os
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 from pathlib import Path
 
 from turnlog.adapters.export import files
 from turnlog.adapters.export.drafts import draft_folder
 from turnlog.adapters.export.files import File
+from turnlog.adapters.export.spool import spooled
 from turnlog.adapters.store.opening import open_threaded
 from turnlog.commands.debugging.replay import whole_log
 from turnlog.commands.erasure.wipe import Wiper
@@ -18,7 +19,8 @@ from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.concurrency import Checkpoint, interruptible
 from turnlog.commands.runtime.logger import get_logger
 from turnlog.commands.transfer.exporting import exported_pages
-from turnlog.commands.transfer.importing import Imported, import_lines
+from turnlog.commands.transfer.importing import Imported, import_batches
+from turnlog.commands.transfer.staging import Staging
 from turnlog.domain.errors import NotFoundError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.internal import ModelRequestEvent
@@ -89,8 +91,9 @@ async def last_asked_turn(store: EventStore) -> str:
 
 async def _import(admin: Admin, source: File, wiper: Wiper) -> tuple[Imported, list[Recorded]]:
     def work(checkpoint: Checkpoint) -> tuple[Imported, list[Recorded]]:
-        # The file is checked whole first, so that a broken one never holds up other writers.
-        with files.checked(source, checkpoint) as lines, admin.writing() as rows:
-            return import_lines(rows, files.name_of(source), lines, wiper, checkpoint)
+        # The whole file is checked and staged first, so that neither a broken one nor a slow pipe holds up writers.
+        staging = Staging(admin, files.name_of(source))
+        with closing(files.read(source, checkpoint)) as lines, spooled(staging.batches(lines)) as batches:
+            return import_batches(admin, staging, batches, wiper, checkpoint)
 
     return await interruptible(work)

@@ -3,11 +3,10 @@
 import gzip
 import io
 import json
-import marshal
 import os
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
@@ -17,14 +16,13 @@ from turnlog.adapters.export.drafts import draft_folder
 from turnlog.adapters.urls import hide_passwords
 from turnlog.commands.ports.admin import StoredRow
 from turnlog.commands.runtime.concurrency import Checkpoint
-from turnlog.commands.transfer.importing import Line
+from turnlog.commands.transfer.staging import Line
 from turnlog.domain.errors import InvalidExportError, InvalidInputError, NotFoundError
 
 File = str | os.PathLike[str] | IO[bytes]
 
 _GZIP, _SQLITE = b"\x1f\x8b", b"SQLite format 3\0"
 _LONGEST_LINE = 256 * 2**20
-_SPOOL_BYTES = 2**20
 
 
 def write(to: File, pages: Iterable[list[StoredRow]], checkpoint: Checkpoint) -> int:
@@ -40,23 +38,12 @@ def write(to: File, pages: Iterable[list[StoredRow]], checkpoint: Checkpoint) ->
     return events
 
 
-@contextmanager
-def checked(source: File, checkpoint: Checkpoint) -> Iterator[Iterator[Line]]:
-    """The events, once the whole file has been read and found sound. So a slow pipe never holds the log's lock."""
-    with tempfile.TemporaryFile() as spool:
-        batch: list[tuple[Any, ...]] = []
-        size = 0
-        with _reading(source) as text:
-            for line in lines.parse(name_of(source), _lines(name_of(source), text)):
-                batch.append((line.number, *line.row))
-                size += len(line.row.state) + 200
-                if size > _SPOOL_BYTES:
-                    checkpoint()
-                    _spool(spool, batch)
-                    batch, size = [], 0
-        _spool(spool, batch)
-        spool.seek(0)
-        yield _unspooled(spool)
+def read(source: File, checkpoint: Checkpoint) -> Generator[Line, None, None]:
+    """The events, each checked. The file is sound only if they come to their end without an error."""
+    with _reading(source) as text:
+        for line in lines.parse(name_of(source), _lines(name_of(source), text)):
+            checkpoint()
+            yield line
 
 
 def name_of(file: File) -> str:
@@ -164,14 +151,3 @@ def _binary(file: object, verb: str) -> IO[bytes]:
     if isinstance(file, io.TextIOBase) or not hasattr(file, verb):
         raise InvalidInputError(f"An export needs a path or a file in binary mode, not {type(file).__name__}.")
     return cast(IO[bytes], file)
-
-
-def _spool(spool: IO[bytes], batch: list[tuple[Any, ...]]) -> None:
-    data = marshal.dumps(batch)
-    spool.write(len(data).to_bytes(8) + data)
-
-
-def _unspooled(spool: IO[bytes]) -> Iterator[Line]:
-    while size := spool.read(8):
-        for number, *row in marshal.loads(spool.read(int.from_bytes(size))):
-            yield Line(number, StoredRow(*row))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from turnlog.adapters.store import export_pages, index
+from turnlog.adapters.store import bulk, export_pages, index
 from turnlog.adapters.store.leases import lease_statements, select_leases
 from turnlog.adapters.store.reader import SqlReader
 from turnlog.adapters.store.recorder import SELECT_EVENTS
@@ -134,10 +134,21 @@ class SqlRows(SqlReader):
 
     def append(self, rows: Sequence[StoredRow], *, leases: bool = True) -> list[Recorded]:
         events = [self.decode(row) for row in rows]
-        statements = [*inserts("events", EVENT_COLUMNS, rows), *index_inserts(events)]
-        for statement in statements + (lease_statements(events, wake_ups(events)) if leases else []):
+        for statement in (*inserts("events", EVENT_COLUMNS, rows), *index_inserts(events)):
             self._sql.execute(*statement)
+        if leases:
+            self.move_leases(events)
         return events
+
+    def insert(self, rows: Sequence[StoredRow]) -> None:
+        bulk.insert_events(self._sql, rows)
+
+    def add_to_index(self, identities: Collection[tuple[str, Identity]]) -> set[str]:
+        return index.add(self._sql, identities)
+
+    def move_leases(self, events: Sequence[Recorded]) -> None:
+        for statement in lease_statements(events, wake_ups(events)):
+            self._sql.execute(*statement)
 
     def overwrite(self, events: Iterable[Recorded]) -> None:
         keep_place = "ON CONFLICT (originator_id, originator_version) DO UPDATE"

@@ -42,7 +42,6 @@ def misindexed(sql: Transaction, only: Collection[str] | None) -> Iterator[Misin
 
 
 def add(sql: Transaction, identities: Collection[tuple[str, Identity]]) -> set[str]:
-    """Give the ids of those that were left out, because their owner has another aggregate with that key."""
     rows = [(aggregate_id, *identity) for aggregate_id, identity in identities]
     statements = inserts("aggregates", IDENTITY_COLUMNS, rows, "ON CONFLICT DO NOTHING RETURNING aggregate_id")
     return {row[0] for row in rows} - {row[0] for statement in statements for row in sql.rows(*statement)}

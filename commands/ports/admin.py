@@ -139,6 +139,15 @@ class Rows(Protocol):
     def append(self, rows: Sequence[StoredRow], *, leases: bool = True) -> list[Recorded]:
         """Append without the writer, and give the events."""
 
+    def insert(self, rows: Sequence[StoredRow]) -> None:
+        """Append them unread. The caller sees to the index and the leases."""
+
+    def add_to_index(self, identities: Collection[tuple[str, Identity]]) -> set[str]:
+        """Give the ids of those that were left out, because their owner has another aggregate with that key."""
+
+    def move_leases(self, events: Sequence[Recorded]) -> None:
+        """Do to the leases what a commit of these events does."""
+
     def overwrite(self, events: Iterable[Recorded]) -> None:
         """For erasure alone. Each row keeps its position."""
 

@@ -18,7 +18,7 @@ from tests.support.lifecycle import (
 from tests.support.turns import assert_sound, until
 from turnlog import ConflictError, InvalidExportError, InvalidInputError, NotFoundError
 from turnlog.commands.ports.admin import StoredRow
-from turnlog.commands.transfer import importing
+from turnlog.commands.transfer import importing, staging
 
 MARK = "zanzibar"
 
@@ -37,7 +37,7 @@ def load(app, export):
 async def test_a_move_to_the_other_store_gives_the_same_events(
     way, sqlite_dsn, postgres_dsn, open_app, parrot, monkeypatch
 ):
-    monkeypatch.setattr(importing, "_BATCH", 7)
+    monkeypatch.setattr(staging, "_BATCH", 7)
     old_dsn, new_dsn = (sqlite_dsn, postgres_dsn)[:: 1 if way.startswith("sqlite") else -1]
     old = await open_app(old_dsn, **parrot.arguments, enable_hms=True, lease_seconds=1)
     ada = old.as_user("north", "ada")
@@ -166,7 +166,7 @@ async def test_a_newer_export_repeats_a_users_erasure_in_a_restored_backup(make_
 
 
 async def test_a_clash_is_refused_with_its_line_and_nothing_is_half_imported(app, ada, other, monkeypatch):
-    monkeypatch.setattr(importing, "_BATCH", 3)
+    monkeypatch.setattr(staging, "_BATCH", 3)
     there = other.as_user("north", "ada")
     [first] = await converse(there, "first", "one")
     await load(app, await exported(other))
