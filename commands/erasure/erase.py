@@ -6,7 +6,7 @@ off, the same call finishes it.
 
 import asyncio
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -25,11 +25,12 @@ from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import NotFoundError, TurnlogError
 from turnlog.domain.owner import Owner
 
-_EVENTS_A_COMMIT = 20_000
+_EVENTS_A_COMMIT = 5_000
 _MOST_A_COMMIT = 200
 _ROUNDS = 5
 """What is written during an erasure may quote what is being erased, so it is looked for again."""
-_PAUSE_SECONDS = 0.02
+_PAUSE_SECONDS = 0.12
+"""Between commits. Another process that waits for SQLite looks only every 0.1 s."""
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,10 @@ class Eraser:
         await self._mend_index(partial(index.in_conversation, found, self.derived_ids, scope), wiper)
         await self._stop_turns(scope, found, wiper)
         await self._prepare([found], wiper)
-        await self._in_commits([found], lambda rows, batch: erase_conversations(rows, owner, batch, wiper), wiper)
+        await self._in_commits([found], lambda batch, rows: erase_conversations(rows, owner, batch, wiper), wiper)
 
     async def _idle_conversations(self, scope: Scope, cutoff: int, wiper: Wiper) -> None:
-        def erase_those_idle(rows: Rows, batch: Sequence[str]) -> None:
+        def erase_those_idle(batch: Sequence[str], rows: Rows) -> None:
             by_owner: defaultdict[Owner, set[str]] = defaultdict(set)
             still_idle = self.idle_among(batch, cutoff, rows)  # Again, now that nobody can write.
             for key, row in rows.live(still_idle).items():
@@ -96,13 +97,13 @@ class Eraser:
             await self._in_commits(idle, erase_those_idle, wiper)
 
     async def _mend_index(self, find: Callable[[Rows], list[Misindexed]], wiper: Wiper) -> None:
-        def mend(rows: Rows, aggregate_ids: Sequence[str]) -> None:
+        def mend(aggregate_ids: Sequence[str], rows: Rows) -> None:
             for key, _, identity in list(rows.misindexed(aggregate_ids)):  # Again, now that nobody can write.
                 rows.reindex(key, identity)
                 wiper.damage.append(f"The index had {key} wrong or not at all, and was mended from the log.")
 
         for batch in batches((found.aggregate_id for found in await self.admin.read(find)), _MOST_A_COMMIT):
-            await self.admin.write(partial(mend, aggregate_ids=batch))
+            await self.admin.write(partial(mend, batch))
 
     async def _prepare(self, conversation_ids: Sequence[str], wiper: Wiper) -> None:
         """Let the features store what must outlast these. They use read models, which must not hold up an erasure."""
@@ -115,7 +116,7 @@ class Eraser:
                     wiper.pending += [sentence] * (sentence not in wiper.pending)
 
     async def _everything(self, scope: Scope, wiper: Wiper) -> None:
-        def erase_whole(rows: Rows, batch: Sequence[str]) -> None:
+        def erase_whole(batch: Sequence[str], rows: Rows) -> None:
             conversations = {row.identity.conversation_id for row in rows.live(batch).values()}
             wiper.wipe(rows, {*batch, *rows.belonging_to([key for key in conversations if key])})
 
@@ -149,18 +150,15 @@ class Eraser:
         await self.canceller.cancel_and_wait(operation_ids)
 
     async def _in_commits(
-        self, aggregate_ids: list[str], work: Callable[[Rows, Sequence[str]], None], wiper: Wiper
+        self, aggregate_ids: list[str], work: Callable[[Sequence[str], Rows], None], wiper: Wiper
     ) -> None:
-        """Each batch is sized by how many events the last one held."""
-        size, done = 10, 0
-        while batch := aggregate_ids[done : done + size]:
-            before, began = wiper.events, time.perf_counter()
-            await self.admin.write(lambda rows: work(rows, batch))
-            appended, wiper.appended = wiper.appended, []
-            self.writer.announce(appended, time.perf_counter() - began)
-            done += len(batch)
-            size = max(min(size * _EVENTS_A_COMMIT // max(wiper.events - before, 1), 2 * size, _MOST_A_COMMIT), 1)
-            await asyncio.sleep(_PAUSE_SECONDS if done < len(aggregate_ids) else 0)
+        for listed in batches(aggregate_ids, _MOST_A_COMMIT):
+            for batch in await self.admin.read(partial(_by_size, listed)):
+                began = time.perf_counter()
+                await self.admin.write(partial(work, batch))
+                appended, wiper.appended = wiper.appended, []
+                self.writer.announce(appended, held := time.perf_counter() - began)
+                await asyncio.sleep(min(held, _PAUSE_SECONDS))
 
     def idle_among(self, conversation_ids: Sequence[str], cutoff: int, rows: Rows) -> list[str]:
         """Those in which nothing has been said, renamed or edited since, and no turn runs."""
@@ -181,3 +179,19 @@ class Eraser:
                 parts = rows.live(rows.belonging_to([key]))
                 idle += [key] if is_quiet(parts) and not any(lease.is_held for lease in rows.unfinished(parts)) else []
         return idle
+
+
+def _by_size(aggregate_ids: Sequence[str], rows: Rows) -> list[list[str]]:
+    """In batches of up to `_EVENTS_A_COMMIT`, but for one that has more. A conversation counts with all its parts."""
+    listed, sizes = set(aggregate_ids), Counter[str | None]()
+    for key, row in rows.live({*listed, *rows.belonging_to(listed)}).items():
+        sizes[key if key in listed else row.identity.conversation_id] += row.version
+    found: list[list[str]] = []
+    room = 0
+    for key in aggregate_ids:
+        if not found or sizes[key] > room:
+            found.append([])
+            room = _EVENTS_A_COMMIT
+        found[-1].append(key)
+        room -= sizes[key]
+    return found

@@ -37,7 +37,7 @@ async def idle(dsn, make_app, parrot, redis_server):
     with redis_server.client() as redis:
         for key in redis.scan_iter():
             redis.persist(key)
-    return await make_app(worker=False, redis_url=redis_server.url)
+    return await make_app(worker=False, redis_url=redis_server.url, auth_secret=SECRET)
 
 
 @pytest.fixture

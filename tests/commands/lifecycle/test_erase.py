@@ -23,6 +23,7 @@ from tests.support.tally import Tally
 from tests.support.turns import assert_sound, collect, crash, eventually, until
 from turnlog import ConflictError, InvalidInputError, NotFoundError, StoreUnavailableError
 from turnlog.commands import cancel_turn as stopping
+from turnlog.commands.erasure import erase
 from turnlog.commands.erasure.wipe import Wiper
 from turnlog.events import TextDeltaEvent
 
@@ -216,6 +217,7 @@ async def test_an_erasure_that_was_cut_off_leaves_a_sound_log_and_a_repeat_finis
         [turn] = await converse(ada, await ada.fork(turn), MARK)
     wipes = iter([Wiper.wipe])
     with monkeypatch.context() as cut_off:
+        cut_off.setattr(erase, "_MOST_A_COMMIT", 10)
         cut_off.setattr(Wiper, "wipe", lambda *arguments: next(wipes, die)(*arguments))
         with pytest.raises(StoreUnavailableError):
             await app.erase(tenant_id="north", user_id="ada")
@@ -223,6 +225,25 @@ async def test_an_erasure_that_was_cut_off_leaves_a_sound_log_and_a_repeat_finis
     await assert_sound(app)
     assert (await app.erase(tenant_id="north", user_id="ada")).conversations == 3
     assert tables_holding(app, MARK) == []
+
+
+async def test_no_commit_takes_more_events_than_the_limit_however_the_sizes_run(app, ada, monkeypatch):
+    for stream in "abc":
+        await converse(ada, stream, "one", "two", "three")
+    for stream in "def":
+        await converse(ada, stream, "one")
+    monkeypatch.setattr(erase, "_EVENTS_A_COMMIT", 50)
+    sizes, wipe = [], Wiper.wipe
+
+    def counting(wiper, *arguments):
+        before = wiper.events
+        wipe(wiper, *arguments)
+        sizes.append(wiper.events - before)
+
+    monkeypatch.setattr(Wiper, "wipe", counting)
+    assert (await app.erase(tenant_id="north")).events == sum(sizes) > 100
+    assert max(sizes) <= 50
+    await assert_sound(app)
 
 
 def die(*_):
