@@ -27,6 +27,7 @@ from turnlog.adapters.models.optional_fields import (
 from turnlog.adapters.models.prices import Listing, tier_of
 from turnlog.adapters.models.refusals import Refusals, quirks_asked_for
 from turnlog.adapters.models.stop_reasons import notice_if_unknown
+from turnlog.adapters.models.storable import storable
 from turnlog.adapters.models.stream_limit import StreamLimit
 from turnlog.adapters.models.transcript import Json, Prefix, Quirk, Recipient
 from turnlog.commands.ports.model import ModelItem, ModelReply, ModelRequest, Prepared, RequestSent
@@ -38,7 +39,6 @@ from turnlog.domain.errors import (
     RequestAmendedError,
     RequestRejectedError,
 )
-from turnlog.domain.text import scrub
 from turnlog.domain.turn.usage import TokenCounts
 
 OWN_KEYS = frozenset({"model", "system", "instructions", "messages", "input", "tools", "stream"})
@@ -159,8 +159,7 @@ class ProviderModel(ABC):
                 if isinstance(item, ModelReply):
                     for notice in notice_if_unknown(item.stop_reason):
                         yield notice
-                    # A server may cut a character in two between deltas, and the reply is where they are joined.
-                    item = replace(item, parts=scrub(item.parts))
+                    item = replace(item, parts=[*map(storable, item.parts)])
                 yield item
         except ProviderFault as fault:
             fault.own_words = await asyncio.to_thread(without_echoes, fault.detail, prepared.request)

@@ -24,6 +24,7 @@ class _Block:
         self.pieces: defaultdict[str, list[str]] = defaultdict(list)
         self.citations: list[Json] = list(start.get("citations") or ())
         self.closed = False
+        self.call_id = start.get("id") if self.type != "text" else None
 
     def whole(self) -> Json:
         """The block as a reply without streaming would hold it, apart from a tool's input."""
@@ -58,7 +59,9 @@ class _Block:
 class MessageFold:
     def __init__(self) -> None:
         self._container: Json = {}
-        self._blocks: dict[int, _Block] = {}
+        self._blocks: list[_Block] = []
+        self._at_index: dict[int, _Block] = {}
+        self._unclosed: set[_Block] = set()
         self._usage: Json = {}
         self._stop_reason: str | None = None
         self._stop_details: Json = {}
@@ -70,11 +73,11 @@ class MessageFold:
     def feed(self, event: Json) -> Iterator[ModelItem]:
         match event.get("type"):
             case "content_block_delta":
-                yield from self._extend(self._blocks[event["index"]], event["delta"])
+                yield from self._extend(self._at_index[event["index"]], event["delta"])
             case "content_block_start":
                 yield from self._open(event["index"], _Block(event["content_block"]))
             case "content_block_stop":
-                if block := self._blocks.get(event["index"]):
+                if (block := self._at_index.get(event["index"])) and not block.closed:
                     yield from self._close(block)
             case "message_start":
                 if self._blocks:
@@ -83,7 +86,7 @@ class MessageFold:
                 message = event["message"]
                 for index, given in enumerate(message.get("content") or ()):
                     yield from self._open(index, _Block(given))
-                    yield from self._close(self._blocks[index])
+                    yield from self._close(self._at_index[index])
                 self._stop_reason = message.get("stop_reason")
                 self._container = message.get("container") or {}
                 yield from self._count(message.get("usage"))
@@ -93,7 +96,7 @@ class MessageFold:
                 self._container = event["delta"].get("container") or self._container
                 yield from self._count(event.get("usage"))
             case "message_stop":
-                if self._blocks and all(block.closed for block in self._blocks.values()):
+                if self._blocks and not self._unclosed:
                     self._stop_reason = self._stop_reason or "end_turn"
             case "error":
                 raise ProviderFault(event)
@@ -106,8 +109,7 @@ class MessageFold:
         reason = self._stop_reason
         if reason == "schema_enforcement_failed":
             raise ModelError("The model's reply did not fit the required schema.", retryable=True)
-        blocks = list(self._blocks.values())
-        made = (block.part(cut=reason in _OUT_OF_ROOM and block is blocks[-1]) for block in blocks)
+        made = (block.part(cut=reason in _OUT_OF_ROOM and block is self._blocks[-1]) for block in self._blocks)
         parts = [part for part in made if part is not None]
         if reason == "refusal":
             yield NoticeEvent(
@@ -117,9 +119,15 @@ class MessageFold:
         yield ModelReply(with_container(parts, self._container), reason)
 
     def _open(self, index: int, block: _Block) -> Iterator[ModelItem]:
-        self._blocks[index] = block
-        if block.type == "text" and block.start.get("text"):
-            yield block.start["text"]
+        # A new block at a used index follows the old one, but a call that is announced twice must not run twice.
+        if (old := self._at_index.get(index)) and old.call_id and old.call_id == block.call_id:
+            self._blocks.remove(old)
+            self._unclosed.discard(old)
+        self._blocks.append(block)
+        self._unclosed.add(block)
+        self._at_index[index] = block
+        if block.type == "text" and isinstance(text := block.start.get("text"), str) and text:
+            yield text
         elif block.type == "thinking" and block.start.get("thinking"):
             yield ThinkingDeltaEvent(text=block.start["thinking"])
 
@@ -141,6 +149,7 @@ class MessageFold:
 
     def _close(self, block: _Block) -> Iterator[ModelItem]:
         block.closed = True
+        self._unclosed.remove(block)
         if block.citations:
             sources = [{key: cited[key] for key in _CITATION_FIELDS if cited.get(key)} for cited in block.citations]
             yield ExtensionEvent(name="citations", payload={"text": block.whole().get("text"), "sources": sources})

@@ -13,7 +13,9 @@ _SIDE_CALLS = ("compaction", "advisor_message")
 def read_usage(usage: Json, *, final: bool, has_spoken: bool = False) -> TokenCounts:
     own = _counts_of(usage)
     side_calls = tuple(
-        (it.get("model"), _counts_of(it)) for it in usage.get("iterations", ()) if it.get("type") in _SIDE_CALLS
+        (str(it["model"]) if it.get("model") else None, _counts_of(it))
+        for it in usage.get("iterations", ())
+        if it.get("type") in _SIDE_CALLS
     )
     calls = [own, *(call for _, call in side_calls)]
     # A proxy sends zero for a count that it lacks.

@@ -21,6 +21,24 @@ _SENTENCE_END = re.compile(r"[.!?。！？।۔]\W*$")
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 
 
+class _Detail:
+    """A reasoning block, which OpenRouter streams in pieces but wants back whole."""
+
+    def __init__(self, first: Json) -> None:
+        self.fields = dict(first)
+        self._pieces: dict[str, list[str]] = {}
+
+    def extend(self, more: Json) -> None:
+        for key, value in more.items():
+            if key in ("text", "summary"):
+                self._pieces.setdefault(key, [self.fields.get(key) or ""]).append(value or "")
+            elif value:
+                self.fields[key] = value
+
+    def whole(self) -> Json:
+        return self.fields | {key: "".join(pieces) for key, pieces in self._pieces.items()}
+
+
 class ChatFold:
     def __init__(self, *, must_be_whole: bool = False) -> None:
         """With `must_be_whole`, a reply that has no finish reason counts as finished only if its last sentence is."""
@@ -30,7 +48,7 @@ class ChatFold:
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reasoning_field: str | None = None
-        self._details: list[Json] = []
+        self._details: list[_Detail] = []
         self._refusal: list[str] = []
         self._finish_reason: str | None = None
         self._has_spoken = False
@@ -70,7 +88,7 @@ class ChatFold:
             reason = "incomplete"
         parts: list[Part] = []
         if self._reasoning or self._details or self._reasoning_field:
-            extra = {"field": self._reasoning_field, "reasoning_details": self._details}
+            extra = {"field": self._reasoning_field, "reasoning_details": [it.whole() for it in self._details]}
             kept = {key: value for key, value in extra.items() if value}
             parts.append(ThinkingPart(text="".join(self._reasoning), extra=kept or None))
         if self._text:
@@ -133,14 +151,9 @@ class ChatFold:
             yield ThinkingDeltaEvent(text=text) if is_reasoning else text
 
     def _add_detail(self, detail: Json) -> None:
-        """Join a reasoning block, which OpenRouter streams in pieces but wants back whole."""
-        last = self._details[-1] if self._details else {}
+        last = self._details[-1].fields if self._details else {}
         same_block = all(last.get(key) == detail.get(key) for key in ("type", "index"))
         if not (last and same_block) or "data" in detail or (last.get("signature") and detail.get("text")):
-            self._details.append(dict(detail))
-            return
-        for key, value in detail.items():
-            if key in ("text", "summary"):
-                last[key] = (last.get(key) or "") + (value or "")
-            elif value:
-                last[key] = value
+            self._details.append(_Detail(detail))
+        else:
+            self._details[-1].extend(detail)

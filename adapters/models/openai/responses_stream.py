@@ -13,11 +13,14 @@ from turnlog.domain.content import Part, RawPart, TextPart, ThinkingPart, ToolCa
 from turnlog.domain.errors import ModelError
 from turnlog.domain.events.turn import ExtensionEvent, NoticeEvent, ThinkingDeltaEvent, ToolCallDeltaEvent
 
+_Key = tuple[int, str]
+"""An item's index and type. The index alone is 0 for all the items of a server that gives none."""
+
 
 class ResponseFold:
     def __init__(self) -> None:
-        self._items: dict[int, Json] = {}
-        self._streamed: defaultdict[int, list[str]] = defaultdict(list)
+        self._items: dict[_Key, Json] = {}
+        self._streamed: defaultdict[_Key, list[str]] = defaultdict(list)
         self._speaking: int | None = None
         self._stop_reason: str | None = None
         self._blocked = ""
@@ -33,7 +36,7 @@ class ResponseFold:
                 yield from self._say(index, "message", event["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 yield from self._say(index, "reasoning", event["delta"])
-            case "response.reasoning_summary_part.added" if self._streamed[index]:
+            case "response.reasoning_summary_part.added" if self._streamed[index, "reasoning"]:
                 yield from self._say(index, "reasoning", "\n\n")
             case "response.function_call_arguments.delta":
                 yield from self._say(index, "function_call", event["delta"])
@@ -43,7 +46,7 @@ class ResponseFold:
             case "response.created" if tier := tier_of(event.get("response") or {}):
                 yield read_usage({}, tier)  # A stream that is cut short never gives its usage.
             case "response.output_item.added":
-                self._items[index] = event["item"]
+                self._items[index, event["item"]["type"]] = event["item"]
             case "response.output_item.done":
                 yield from self._close(index, event["item"])
             case "response.output_text.annotation.added":
@@ -57,7 +60,7 @@ class ResponseFold:
 
     def finish(self) -> Iterator[ModelItem]:
         reason = self._stop_reason
-        parts = [self._part(index, item) for index, item in sorted(self._items.items())]
+        parts = [self._part(key, self._items[key]) for key in sorted(self._items, key=lambda key: key[0])]
         refusal = "".join(_texts(item.get("content"), "refusal") for item in self._items.values())
         if refusal or reason == "refusal":
             reason, parts = "refusal", [part for part in parts if not isinstance(part, ToolCallPart)]
@@ -70,12 +73,14 @@ class ResponseFold:
     def _say(self, index: int, kind: str, text: str) -> Iterator[ModelItem]:
         if not text:
             return
-        item = self._items.setdefault(index, {"type": kind})
+        if not isinstance(text, str):
+            raise TypeError("A delta is not text.")
+        item = self._items.setdefault((index, kind), {"type": kind})
         if kind == "message":
             if self._speaking not in (None, index):  # Commentary and the final answer are messages of their own.
                 text = f"\n\n{text}"
             self._speaking = index
-        self._streamed[index].append(text)
+        self._streamed[index, kind].append(text)
         if kind == "message":
             yield text
         elif kind == "reasoning":
@@ -84,8 +89,8 @@ class ResponseFold:
             yield ToolCallDeltaEvent(tool_call_id=item["call_id"], tool_name=item["name"], args_delta=text)
 
     def _close(self, index: int, item: Json) -> Iterator[ModelItem]:
-        self._items[index] = item
-        if not self._streamed[index]:
+        self._items[index, item["type"]] = item
+        if not self._streamed[index, item["type"]]:
             whole = item.get("arguments") or _texts(item.get("summary"), "text") or _texts(item.get("content"), "text")
             yield from self._say(index, item["type"], whole)
 
@@ -109,8 +114,8 @@ class ResponseFold:
             raise fault
         self._stop_reason, self._blocked = "refusal", one_line(fault.detail)
 
-    def _part(self, index: int, item: Json) -> Part:
-        text = "".join(self._streamed[index])
+    def _part(self, key: _Key, item: Json) -> Part:
+        text = "".join(self._streamed[key])
         match item["type"]:
             case "message":
                 return TextPart(text=text, extra={"phase": item["phase"]} if item.get("phase") else None)

@@ -16,6 +16,8 @@ class ThinkTags:
 
     def __init__(self) -> None:
         self._held = ""
+        self._spaces: list[str] = []
+        """Before the answer or a block. Kept apart, so that each chunk does not scan all of them again."""
         self._inside = False
         self._has_thought = False
         self._answering = False
@@ -36,15 +38,17 @@ class ThinkTags:
                 self._inside, self._has_thought = False, True
             else:
                 start = self._held.lstrip()
+                self._spaces.append(self._held.removesuffix(start))
+                self._held = start
                 if start.startswith(_OPEN):
-                    self._held, self._inside = start.removeprefix(_OPEN), True
+                    self._held, self._spaces, self._inside = start.removeprefix(_OPEN), [], True
                 elif _OPEN.startswith(start):
                     return
                 else:
                     self._answering = True
 
     def flush(self) -> Iterator[Piece]:
-        text, self._held = self._held, ""
+        text, self._held, self._spaces = "".join(self._spaces) + self._held, "", []
         if self._has_thought and not self._inside:
             text, self._has_thought = text.lstrip("\r\n"), False
         if text:
