@@ -16,7 +16,7 @@ Body = dict[str, str | list[str]]
 
 def split(body: dict[str, Any]) -> Body:
     return {
-        scrub(key): [*map(canonical_json, value)] if isinstance(value, (list, tuple)) else canonical_json(value)
+        scrub(key): [*map(_as_logged, value)] if isinstance(value, (list, tuple)) else _as_logged(value)
         for key, value in body.items()
     }
 
@@ -62,6 +62,14 @@ def apply(old: Body, patch: dict[str, Any]) -> Body:
         else:
             del body[key]
     return body
+
+
+def _as_logged(value: Any) -> str:
+    """The log holds null for NaN and the infinities, such as a default in a tool's schema, so the digest must too."""
+    text = canonical_json(value)
+    if "NaN" in text or "Infinity" in text:
+        return canonical_json(json.loads(text, parse_constant=lambda _: None))
+    return text
 
 
 def _diff_lists(old: list[str], new: list[str]) -> tuple[list[Any], int]:
