@@ -23,7 +23,7 @@ _MARKUP = re.compile(
     r"^\s*([-*•]|\d+[.)]|\[\d+\]) +"  # A bullet
     r"|\x1b\[[\d;]*[mK]"  # A terminal's colours, as grep leaves them
     r"|^[a-zA-Z ]+: +(?=[A-Z]{2}|\S*[\d(])(?=(\d*[a-zA-Z][\w.()'-]*+[,;\s]*+){2,}$)"  # A label before ids
-    r"|(?<=[^\s,;])\s+# [^\t\"]*$"  # A comment after them
+    r"|(?<=[^\s,;])\s+# [^\t\"]{0,2000}+$"  # A comment after them. Unbounded, a line of many # takes quadratic time
     r"|^([\w.]+ *(<-|=) *)?c\((?=[\"'])|(?<=[\"'])\)$"  # R's c("...")
 )
 _COMMENT = re.compile(rf"[\"'\s]*(?!{'|'.join(map(re.escape, FORMULA_ERRORS))})(#|//)", re.I)
@@ -112,7 +112,9 @@ def _read(text: str, source: str) -> IdList:
     while len(body) > 1 and is_footer(body[-1][1], [line for _, line in body[-20:-1]]):
         skipped.update([body.pop()])
     top = ""
-    while body and is_title(*body[0], top, [line for _, line in body[1:SAMPLE]]):
+    for _ in body[:SAMPLE]:  # No more, since each is judged against as many lines below it.
+        if not is_title(*body[0], top, [line for _, line in body[1:SAMPLE]]):
+            break
         number, top = body.pop(0)
         skipped[number] = top
     above = [line for n, line in lines.items() if not body or n < body[0][0]]

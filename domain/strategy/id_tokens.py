@@ -32,8 +32,9 @@ _CHROMOSOME = (
     r"(?i:(\w+_)?(chr|chromosome|scaffold|contig)_?(\d+[a-z]?|[ivx]+|[ymzw]|mt|un)(_\w+)?)"
     r"|\w+_\w+_v\d|N[CTW]_[\d.]+|[23][LR]|[XY]|MT|\d\d?(?=\s+\d+\s+\d+\s+\d*[a-zA-Z])"
 )
-# A line of a BED file: chromosome, start, end, and then perhaps a name.
-INTERVAL = re.compile(rf"({_CHROMOSOME})[\t ]+\d+[\t ]+\d+([\t ].*)?")
+# A line of a BED file: chromosome, start, end, and then perhaps a name. A long first word is ruled out at once, since
+# a chromosome's name could be looked for in it in quadratically many ways.
+INTERVAL = re.compile(rf"(?=\S{{1,100}}+[\t ])({_CHROMOSOME})[\t ]+\d+[\t ]+\d+([\t ].*)?")
 # Names of an id column, the surest first. The last stand for no name: R's and pandas' defaults, and row names.
 _HEADERS = (
     r"(ensembl|veupathdb)? ?gene ?(source|stable)? ?(ids?|identifiers?)|locus ?(tags?|ids?)",
