@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
+from starlette.types import Scope
 
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.config import HttpConfig
@@ -66,6 +67,11 @@ def check_origin(request: Request, config: HttpConfig) -> None:
 def _bearer(request: Request) -> str | None:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else None
+
+
+def caller_of(scope: Scope) -> Caller | None:
+    """None until the request is signed in."""
+    return scope.get(_CALLER)
 
 
 async def _caller(request: Request) -> Caller:

@@ -10,6 +10,7 @@ from cachetools import TTLCache
 
 from turnlog.adapters.http.config import HttpConfig
 from turnlog.adapters.http.errors import RateLimitedError
+from turnlog.adapters.http.fair_share import FairShare
 from turnlog.domain.errors import TurnlogError
 
 _WINDOW_SECONDS = 60
@@ -22,6 +23,7 @@ class UserLimits:
         self.turns = RateLimit(config.turns_per_minute, "turns a minute (turns_per_minute)")
         self.writes = RateLimit(config.writes_per_minute, "changes a minute (writes_per_minute)")
         self.subscriptions = Slots(config.max_subscriptions, "open event streams (max_subscriptions)")
+        self.fair_share = FairShare(config.tenant_bytes_per_second)
 
 
 class RateLimit:

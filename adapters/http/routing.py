@@ -2,9 +2,9 @@
 
 import re
 import secrets
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from importlib import import_module
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -12,10 +12,12 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import Match
-from starlette.types import Scope
+from starlette.types import Message, Receive, Scope, Send
 
-from turnlog.adapters.http.auth import check_origin, sign_in, signing_in_with
+from turnlog.adapters.http.auth import caller_of, check_origin, sign_in, signing_in_with
 from turnlog.adapters.http.bodies import LimitedRequest
+from turnlog.adapters.http.caller import Caller
+from turnlog.adapters.http.fair_share import FREE_BYTES
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.problems import documented, for_the_log, problem
 from turnlog.adapters.http.tokens import Tokens
@@ -50,6 +52,14 @@ class GuardedRoute(APIRoute):
             child["path_params"][name] = value.replace(_SLASH, "/") if isinstance(value, str) else value
         return match, child
 
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        def counted(message: Message) -> Awaitable[None]:
+            if (size := len(message.get("body", b""))) > FREE_BYTES and (caller := caller_of(scope)):
+                self.gateway.limits.fair_share.count(caller.owner, self.name, size)
+            return send(message)
+
+        await super().handle(scope, receive, counted)
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, config = super().get_route_handler(), self.gateway.config
 
@@ -63,6 +73,8 @@ class GuardedRoute(APIRoute):
                     sign_in(request, self.tokens, config)
                 check_origin(request, config)
                 request.check_declared_size()
+                if self.tokens:
+                    await _wait_for_share(request)
                 if self.body_field and await request.body():
                     await request.json()  # FastAPI would turn our errors into its own 400.
                 response = await handle(request)
@@ -83,13 +95,28 @@ class GuardedRoute(APIRoute):
         return guarded
 
 
+async def _wait_for_share(request: Request) -> None:
+    """Before the body is read, unless it declares no size or the host's `auth` names the caller only afterwards."""
+    route: GuardedRoute = request.scope["route"]
+    fair_share, owner = route.gateway.limits.fair_share, cast(Caller, caller_of(request.scope)).owner
+    declared = request.headers.get("content-length", "")
+    size = int(declared) if declared.isdecimal() else len(await request.body()) if route.body_field else 0
+    await fair_share.admit(owner, route.name, size)
+    try:
+        if route.body_field:
+            await request.body()
+    except ClientDisconnect:
+        fair_share.refund(owner, size)  # Or each client that tires of waiting would make the others wait longer.
+        raise
+
+
 def guarded_router(gateway: Gateway, auth: Tokens | Callable[..., Any], prefix: str, **more: Any) -> APIRouter:
     """Each of its routes needs a caller: from a token, or from a host's own dependency."""
     tokens = auth if isinstance(auth, Tokens) else None
     return APIRouter(
         prefix=prefix,
         route_class=type("GuardedRoute", (GuardedRoute,), {"gateway": gateway, "tokens": tokens}),
-        dependencies=[] if isinstance(auth, Tokens) else [signing_in_with(auth)],
+        dependencies=[] if isinstance(auth, Tokens) else [signing_in_with(auth), Depends(_wait_for_share)],
         responses=documented("4XX", "5XX"),
         generate_unique_id_function=lambda route: route.name,
         **more,

@@ -1,6 +1,7 @@
 """The caller's conversations, their messages and their attachments."""
 
 import base64
+from contextlib import nullcontext
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -108,13 +109,14 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     ) -> StreamPage:
         """Your conversations, the most recently active first."""
         views, site_id = gateway.filtered_views(caller), site_id or None
-        if views and search:
-            found = await views.search(search, site_id=site_id, limit=limit + 1, before=before)
-        else:
-            found = await gateway.client(caller).conversations(
-                search=search or None, site_id=site_id, limit=limit + 1, before=before
-            )
-            found = await views.conversations(found) if views else found
+        with gateway.limits.fair_share.searching(caller.owner, "list_streams") if search else nullcontext():
+            if views and search:
+                found = await views.search(search, site_id=site_id, limit=limit + 1, before=before)
+            else:
+                found = await gateway.client(caller).conversations(
+                    search=search or None, site_id=site_id, limit=limit + 1, before=before
+                )
+                found = await views.conversations(found) if views else found
         cursor = found[limit - 1].cursor if len(found) > limit else None
         return StreamPage(items=[_stream(view) for view in found[:limit]], next_cursor=cursor)
 
