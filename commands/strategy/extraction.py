@@ -71,7 +71,7 @@ class Extraction:
             try:
                 if extra := registry.checked_event(await call(registry.bound(extractor, result, get_graph))):
                     events.append(_logged({"type": extra["type"], "data": jsonable(extra.get("data", {}))}))
-            except Exception as error:  # The tool has run, and its result must not be lost to a faulty extractor.
+            except (Exception, SystemExit) as error:  # The tool has run, and its result must not be lost to this.
                 get_logger().warning("extractor_failed", tool=context.tool_name, error=describe(error))
                 notice = NoticeEvent(code="extractor_failed", message="An event of a tool's result was left out.")
                 events += [diagnostic("extractor", error, context.tool_call_id), notice]
