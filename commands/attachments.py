@@ -13,11 +13,12 @@ from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.runtime.config import Config
 from turnlog.domain.aggregate import Aggregate
-from turnlog.domain.content import AttachmentPart, Message
+from turnlog.domain.content import AttachmentPart, Message, Part
 from turnlog.domain.errors import InvalidInputError, LimitError, NotFoundError
 from turnlog.domain.events.attachment import AttachmentStoredEvent
 from turnlog.domain.events.base import reference
-from turnlog.domain.owner import OPERATOR, Owner, Principal, may_see
+from turnlog.domain.files import files_in
+from turnlog.domain.owner import Owner, Principal, may_see
 
 _SIGNATURES = {
     b"\x89PNG\r\n\x1a\n": "image/png",
@@ -89,20 +90,23 @@ class Attachments:
 
     async def with_data(self, messages: list[Message], loaded: dict[str, str]) -> list[Message]:
         """Fill in each attachment's data, and leave out an erased one. `loaded` keeps the data by id."""
-        for index, message in enumerate(messages):
-            if message.role == "user" and any(part.type == "attachment" for part in message.parts):
-                parts = []
-                for part in message.parts:
-                    if part.type == "attachment":
-                        try:
-                            if part.attachment_id not in loaded:
-                                loaded[part.attachment_id] = (await self.load(OPERATOR, part.attachment_id)).data
-                        except NotFoundError:
-                            continue
-                        part = part.model_copy(update={"data": loaded[part.attachment_id]})
-                    parts.append(part)
-                messages[index] = message.model_copy(update={"parts": tuple(parts)})
-        return messages
+        if not files_in(messages):
+            return messages
+        return await self._store.admin.read(lambda rows: [_with_data(rows, message, loaded) for message in messages])
+
+
+def _with_data(rows: Rows, message: Message, loaded: dict[str, str]) -> Message:
+    parts: list[Part] = []
+    for part in message.parts:
+        if isinstance(part, AttachmentPart):
+            if part.attachment_id not in loaded:
+                stored = rows.event_at(reference(part.attachment_id, 1))
+                if not isinstance(stored, AttachmentStoredEvent):
+                    continue
+                loaded[part.attachment_id] = stored.data
+            part = part.model_copy(update={"data": loaded[part.attachment_id]})
+        parts.append(part)
+    return message.model_copy(update={"parts": tuple(parts)})
 
 
 def _stage(rows: Rows, owner: Owner, files: Sequence[Attachment]) -> tuple[tuple[AttachmentPart, ...], list[Aggregate]]:

@@ -7,7 +7,7 @@ from turnlog.domain.errors import FileKind
 
 
 def files_in(messages: Iterable[Message]) -> list[AttachmentPart]:
-    return [part for message in messages for part in message.parts if isinstance(part, AttachmentPart)]
+    return [part for message in messages for part in message.parts if type(part) is AttachmentPart]
 
 
 def named_only(file: AttachmentPart) -> TextPart:

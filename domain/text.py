@@ -1,7 +1,7 @@
 """Rules for text and JSON that come from outside."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
@@ -64,6 +64,14 @@ def canonical_json(value: Any) -> str:
     """JSON with sorted keys, no spaces and no ASCII escapes: the form that digests are taken of."""
     text = _CANONICAL.encode(value)
     return text if text.isascii() else _valid(text)
+
+
+def canonical_pieces(value: Any) -> Iterator[bytes]:
+    """`canonical_json` as UTF-8, a string at a time, for a value that holds files.
+
+    One call of the encoder keeps the interpreter's lock to its end, so even in a thread it would stop the event loop.
+    """
+    return (scrub(piece).encode() for piece in _CANONICAL.iterencode(value))
 
 
 def nests_deeper_than(value: Any, limit: int) -> bool:

@@ -3,12 +3,15 @@
 A match means that the SDK was about to send what we meant. A transport or proxy may still change or lose the request.
 """
 
+import asyncio
+import copy
 import functools
 import inspect
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, TypeVar
 
@@ -18,6 +21,8 @@ _Client = TypeVar("_Client")
 _NOT_GIVEN: Any = ...
 _TRANSCRIPT_KEYS = ("system", "instructions", "messages", "input")
 _NOT_TEXT = frozenset({"type", "cache_control"})
+_SLICE_BYTES = 2**18
+_AS_THE_SDKS_WRITE = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 
 
 class OpenAIPayloadMatch(StrEnum):
@@ -31,16 +36,38 @@ class OpenAIPayloadMatch(StrEnum):
     UNKNOWN = "unknown"
 
 
+@dataclass(frozen=True)
+class _Written:
+    """A body that was written out ahead of the SDK, which would do that on the event loop."""
+
+    options: object
+    body: dict[str, Any]
+    content: bytes
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        """In slices, since each layer of the HTTP client copies what it is given, on the event loop."""
+        for start in range(0, len(self.content), _SLICE_BYTES):
+            yield self.content[start : start + _SLICE_BYTES]
+
+
 class RequestObserver:
     """Compares the body that left the SDK with the body that one attempt meant to send."""
 
-    def __init__(self, intended: Mapping[str, Any]) -> None:
-        self._intended = intended
+    def __init__(self, intended: Mapping[str, Any], *, has_files: bool = False) -> None:
+        self._intended, self._has_files = intended, has_files
+        self.written: _Written | None = None
         self.match = OpenAIPayloadMatch.UNKNOWN
         self.body: dict[str, Any] | None = None
 
+    async def write_ahead(self, options: object) -> None:
+        """Write a body with files in a thread, and a string at a time, as `canonical_pieces` does."""
+        if self._has_files and isinstance(body := _body_in(options), dict) and body.keys() & _TRANSCRIPT_KEYS:
+            with suppress(TypeError, ValueError):  # A user's middleware may add values that only the SDK can write.
+                pieces = map(str.encode, _AS_THE_SDKS_WRITE.iterencode(body))
+                self.written = _Written(options, body, await asyncio.to_thread(b"".join, pieces))
+
     def see(self, payload: object) -> None:
-        self.body = _as_object(payload)
+        self.body = self.written.body if self.written and payload is self.written.content else _as_object(payload)
         if self.body is None or not self.body.keys() & _TRANSCRIPT_KEYS:
             self.match = OpenAIPayloadMatch.UNKNOWN
         elif self.body == self._intended or _transcript(self.body) == _transcript(self._intended):
@@ -135,7 +162,7 @@ def is_sdk_client(client: object) -> bool:
 
 @functools.cache
 def _observed_class(base: Any) -> Any:
-    # `_prepare_request` is private, but no public hook of both SDKs sees the final bytes. A test fails if it moves.
+    # These methods are private, but no public hook of both SDKs sees the final bytes. A test fails if one moves.
     async def prepare_async(self: Any, request: Any) -> None:
         with suspend_request_boundary():  # Fetching a credential may make requests of its own.
             await base._prepare_request(self, request)
@@ -146,8 +173,33 @@ def _observed_class(base: Any) -> Any:
             base._prepare_request(self, request)
         _mark(request)
 
-    hook = prepare_async if inspect.iscoroutinefunction(base._prepare_request) else prepare_sync
-    return type(base.__name__, (base,), {"_prepare_request": hook, "_marks_request_boundary": True})
+    async def prepare_options(self: Any, options: Any) -> Any:
+        options = await base._prepare_options(self, options)
+        if observer := _observer.get():
+            await observer.write_ahead(options)
+        return options
+
+    def build(self: Any, options: Any, **more: Any) -> Any:
+        written = (observer := _observer.get()) and observer.written
+        if not written or written.options is not options:
+            return base._build_request(self, options, **more)
+        # The options can take bytes only in place of a body, and Azure's client makes its URL from the body's model.
+        short: Any = copy.copy(options)
+        short.json_data, short.extra_json = {"model": written.body.get("model")}, None
+        request = base._build_request(self, short, **more)
+        del request.headers["Content-Length"]
+        request_class: Any = type(request)
+        with_content = functools.partial(
+            request_class, request.method, request.url, headers=request.headers, extensions=request.extensions
+        )
+        request = with_content(content=written.content)
+        request.stream = with_content(content=written).stream
+        return request
+
+    hooks: dict[str, Any] = {"_prepare_request": prepare_sync}
+    if inspect.iscoroutinefunction(base._prepare_request):
+        hooks = {"_prepare_request": prepare_async, "_prepare_options": prepare_options, "_build_request": build}
+    return type(base.__name__, (base,), {**hooks, "_marks_request_boundary": True})
 
 
 def _mark(request: Any) -> None:

@@ -83,14 +83,14 @@ class Connection:
             await client.close()
 
     async def events(
-        self, resource: str, body: Mapping[str, Any], required: tuple[str, ...], limit: StreamLimit
+        self, resource: str, body: Mapping[str, Any], required: tuple[str, ...], limit: StreamLimit, *, has_files: bool
     ) -> AsyncGenerator[RequestSent | Any, None]:
         """Yield a `RequestSent`, and then each event of the stream.
 
         Raises `ProviderFault` for an error that the provider sent, and `ModelError` for any other failure.
         """
         client = self._client or await asyncio.to_thread(self.open)
-        observer = boundary.RequestObserver(body)
+        observer = boundary.RequestObserver(body, has_files=has_files)
         async with AsyncExitStack() as stack:
             try:
                 with boundary.bind_observer(observer), limit.applied():

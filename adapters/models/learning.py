@@ -1,5 +1,6 @@
 """What a server's refusals have shown about how to write requests for it."""
 
+import threading
 from collections.abc import Hashable, Mapping
 from time import monotonic
 from typing import Any, NamedTuple
@@ -34,14 +35,17 @@ class LearnedAdjustments:
     def __init__(self) -> None:
         self._on_trial: TTLCache[_Key, Any] = TTLCache(_MOST_REMEMBERED, _REMEMBERED_SECONDS, monotonic)
         self._proven: TTLCache[_Key, Any] = TTLCache(_MOST_REMEMBERED, _REMEMBERED_SECONDS, monotonic)
+        self._lock = threading.Lock()
+        """A large request is prepared in a thread."""
 
     def propose(self, model: str, name: str, value: Any, instead_of: Any, company: Company | None) -> None:
         refused = None if instead_of is ANY_VALUE else canonical_json(instead_of)
-        self._on_trial[_Key(model, name, refused, company)] = value
+        with self._lock:
+            self._on_trial[_Key(model, name, refused, company)] = value
 
     def changes(self, model: str, usual: Mapping[str, Any], company: Company | None = None) -> dict[str, Any]:
         """The values to use in place of some of these."""
-        known = _snapshot(self._proven) | _snapshot(self._on_trial)
+        known = self._snapshot(self._proven) | self._snapshot(self._on_trial)
         keys = (
             _Key(model, name, refused, among)
             for name, value in usual.items()
@@ -56,18 +60,18 @@ class LearnedAdjustments:
     def settle(self, model: str, adjustments: Mapping[str, Any], company: Company, *, worked: bool) -> None:
         """End the trials that a request with these adjustments took part in."""
         for key, value in self._trials_among(model, adjustments, company).items():
-            self._on_trial.pop(key, None)
-            if worked:
-                self._proven[key] = value
+            with self._lock:
+                self._on_trial.pop(key, None)
+                if worked:
+                    self._proven[key] = value
 
     def _trials_among(self, model: str, adjustments: Mapping[str, Any], company: Company | None) -> dict[_Key, Any]:
         return {
             key: value
-            for key, value in _snapshot(self._on_trial).items()
+            for key, value in self._snapshot(self._on_trial).items()
             if key.model == model and key.company in (None, company) and (key.name, value) in adjustments.items()
         }
 
-
-def _snapshot(cache: "TTLCache[_Key, Any]") -> dict[_Key, Any]:
-    with cache.timer:  # Holds the cache's clock still, so that nothing expires while it is read.
-        return dict(cache)
+    def _snapshot(self, cache: "TTLCache[_Key, Any]") -> dict[_Key, Any]:
+        with self._lock, cache.timer:  # Holds the cache's clock still, so that nothing expires while it is read.
+            return dict(cache)

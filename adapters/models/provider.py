@@ -39,6 +39,7 @@ from turnlog.domain.errors import (
     RequestAmendedError,
     RequestRejectedError,
 )
+from turnlog.domain.files import files_in
 from turnlog.domain.turn.usage import TokenCounts
 
 OWN_KEYS = frozenset({"model", "system", "instructions", "messages", "input", "tools", "stream"})
@@ -140,7 +141,10 @@ class ProviderModel(ABC):
         endpoint = self._endpoint(prepared)
         fold, received = endpoint.fold, False
         limit = StreamLimit(prepared.request.max_stream_bytes)
-        events = self._connection.events(endpoint.resource, prepared.body, endpoint.required, limit)
+        has_files = bool(files_in(prepared.request.messages))
+        events = self._connection.events(
+            endpoint.resource, prepared.body, endpoint.required, limit, has_files=has_files
+        )
         try:
             async with aclosing(events):
                 async for event in events:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import threading
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -41,6 +42,8 @@ class Refusals:
         """By binding, which covers the model's id."""
         self._tools: TTLCache[tuple[str, str], None] = TTLCache(_MOST_REFUSALS, _TOOL_LEFT_OUT_SECONDS)
         """By the model's name and the tool's digest, since another tenant may have a sound tool of the same name."""
+        self._tools_lock = threading.Lock()
+        """A large request is prepared in a thread, and even reading that cache makes entries expire."""
 
     def recipient(self, model_id: str, media_types: Collection[str]) -> Recipient:
         return Recipient(model_id, media_types, self._thinking)
@@ -48,10 +51,10 @@ class Refusals:
     def adjustments(self, model_id: str, request: ModelRequest) -> Json:
         """Which tools are left out, and whether schemas are made plain, for the log."""
         model = model_id.partition("/")[2]
+        with self._tools_lock:
+            refused = [spec.name for spec in request.tools if self._tools and (model, _digest(spec)) in self._tools]
         found = {
-            _TOOLS_LEFT_OUT: [
-                spec.name for spec in request.tools if self._tools and (model, _digest(spec)) in self._tools
-            ],
+            _TOOLS_LEFT_OUT: refused,
             _PLAIN_SCHEMAS: any(with_plain_root(spec.parameters) != spec.parameters for spec in request.tools),
         }
         return {name: value for name, value in found.items() if value}
@@ -73,7 +76,8 @@ class Refusals:
         if not isinstance(error, RequestRejectedError) or isinstance(error, ContextOverflowError):
             return error
         if tools := _blamed_tools(prepared, fault.wording):
-            self._tools.update({(prepared.body["model"], _digest(spec)): None for spec in tools})
+            with self._tools_lock:
+                self._tools.update({(prepared.body["model"], _digest(spec)): None for spec in tools})
         elif bindings := _blamed_thinking(prepared.request, fault) - self._thinking.keys():
             self._thinking.update(dict.fromkeys(bindings))
         else:

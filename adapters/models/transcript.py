@@ -12,8 +12,8 @@ from typing import Any
 from turnlog.adapters.models.roles import alternating, calls_as_text
 from turnlog.domain.content import AttachmentPart, Message, Outcome, Part, TextPart, ToolCallPart, ToolResultPart
 from turnlog.domain.errors import RequestRejectedError
-from turnlog.domain.files import named_only
-from turnlog.domain.text import canonical_json, nests_deeper_than, scrub
+from turnlog.domain.files import files_in, named_only
+from turnlog.domain.text import canonical_json, canonical_pieces, nests_deeper_than, scrub
 
 Json = dict[str, Any]
 
@@ -66,11 +66,12 @@ class Prefix:
         self.notices: list[str] = []
         """A sentence for each thing of the history that could not be sent as it was."""
         self.recipient = recipient
+        self._has_files = False
         self._digest = hashlib.sha256(canonical_json([recipient.id, *preamble]).encode())
 
     def sendable(self, messages: Sequence[Message]) -> list[Message]:
         """The messages to write. Each of the user's has some text or attachment, and no other kind of part."""
-        newest = newest_user_index(messages)
+        newest, self._has_files = newest_user_index(messages), bool(files_in(messages))
         shown = (
             self._shown(message, index == newest) if message.role == "user" else message
             for index, message in enumerate(messages)
@@ -83,7 +84,8 @@ class Prefix:
 
     def append(self, item: Json) -> None:
         self.items.append(item)
-        self._digest.update(canonical_json(item).encode())
+        for piece in canonical_pieces(item) if self._has_files else [canonical_json(item).encode()]:
+            self._digest.update(piece)
 
     @property
     def binding(self) -> str:

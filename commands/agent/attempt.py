@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 from turnlog.commands.agent.hooks import Findings
 from turnlog.commands.agent.reply_limits import ReplySize, check_call_count, check_reply
@@ -25,6 +26,10 @@ from turnlog.domain.text import canonical_json, estimate_tokens, nests_deeper_th
 from turnlog.domain.turn.agent_output import AgentOutput, TextFilter
 from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.usage import Meter, TokenCounts
+
+T = TypeVar("T")
+
+_MOST_TOKENS_ON_THE_LOOP = 20_000
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class Attempts:
         if self.before:
             await buffer.sync()  # So that a budget sees this turn's earlier usage.
             await self.before()
-        prepared = self.model.prepare(request)
+        prepared = await self._worked_out(tokens, partial(self.model.prepare, request))
         output = AgentOutput("model", self.make_filters) if request.purpose == "answer" else None
         for message in prepared.notices if output else ():
             buffer.execute(partial(Turn.notify, code="option_ignored", message=message))
@@ -64,7 +69,7 @@ class Attempts:
                 await buffer.sync()
                 meter.sent = True
                 # In a task of its own, or each delta would resume every coroutine between here and the turn's start.
-                reply = await asyncio.create_task(self._read(prepared, logged, output, meter, call_ids))
+                reply = await asyncio.create_task(self._read(prepared, logged, tokens, output, meter, call_ids))
                 if isinstance(reply, SystemExit):
                     raise reply
                 check_reply(reply.parts, config)
@@ -93,7 +98,8 @@ class Attempts:
     async def _log_request(self, prepared: Prepared, request: ModelRequest, tokens: int) -> LoggedBody:
         buffer = self.claim.buffer
         previous = buffer.turn.request_reference or self.claim.conversation.request_base
-        base, patch, logged = await self.requests.patch(previous, logged_form(prepared.body, self.files))
+        whole = await self._worked_out(tokens, partial(logged_form, prepared.body, self.files))
+        base, patch, logged = await self.requests.patch(previous, whole)
         event = ModelRequestEvent(
             attempt=buffer.turn.attempt + 1,
             digest=logged.digest,
@@ -111,7 +117,13 @@ class Attempts:
         return logged
 
     async def _read(
-        self, prepared: Prepared, logged: LoggedBody, output: AgentOutput | None, meter: Meter, call_ids: "_CallIds"
+        self,
+        prepared: Prepared,
+        logged: LoggedBody,
+        tokens: int,
+        output: AgentOutput | None,
+        meter: Meter,
+        call_ids: "_CallIds",
     ) -> ModelReply | SystemExit:
         """With no `output`, as for a summary, nothing is shown."""
         buffer = self.claim.buffer
@@ -135,7 +147,7 @@ class Attempts:
                         size.add(item)
                         meter.reported = item
                     elif isinstance(item, RequestSent):
-                        self._observe(item, logged)
+                        await self._observe(item, logged, tokens)
                     else:
                         if type(item) is ToolCallDeltaEvent:
                             item = call_ids.renamed(item)
@@ -156,10 +168,16 @@ class Attempts:
             raise ModelError(f"The stream of {self.model.id} ended before its answer did.", retryable=True)
         return reply
 
-    def _observe(self, sent: RequestSent, logged: LoggedBody) -> None:
-        real = None if sent.body is None else logged_form(sent.body, self.files)
+    async def _observe(self, sent: RequestSent, logged: LoggedBody, tokens: int) -> None:
+        real = (
+            None if sent.body is None else await self._worked_out(tokens, partial(logged_form, sent.body, self.files))
+        )
         patch = request_patch.diff(logged.body, real.body)[0] if real and real.digest != logged.digest else None
         self.claim.buffer.execute(lambda turn: turn.observe_request(sent.match, real.digest if real else None, patch))
+
+    async def _worked_out(self, tokens: int, work: Callable[[], T]) -> T:
+        """Work that grows with a request. For a small one, going to a thread would cost more than it saves."""
+        return await asyncio.to_thread(work) if self.files or tokens > _MOST_TOKENS_ON_THE_LOOP else work()
 
 
 class _CallIds:

@@ -1,5 +1,6 @@
 """Logging the body of each model request as a patch, and putting it together again."""
 
+import hashlib
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -15,7 +16,7 @@ from turnlog.domain.events.attachment import AttachmentStoredEvent
 from turnlog.domain.events.base import parse_reference
 from turnlog.domain.events.internal import ModelRequestEvent
 from turnlog.domain.request_patch import Body
-from turnlog.domain.text import canonical_json
+from turnlog.domain.text import canonical_json, canonical_pieces
 
 _LINK_COST = 200
 """What reading one more patch of a chain costs, in characters."""
@@ -36,13 +37,12 @@ class LoggedBody:
 
 def logged_form(body: dict[str, Any], attachments: Mapping[str, str]) -> LoggedBody:
     """`attachments` gives the base64 data of each id."""
-    parts = request_patch.split(body)
+    parts = request_patch.split(_with_references(body, attachments) if attachments else body)
     canonical = request_patch.join(parts)
-    digest = request_patch.digest(canonical)
-    if attachments:
-        parts = request_patch.split(_with_references(body, attachments))
-        canonical = request_patch.join(parts)
-    return LoggedBody(parts, digest, len(canonical))
+    digest = hashlib.sha256()
+    for piece in canonical_pieces(body) if attachments else [canonical.encode()]:
+        digest.update(piece)
+    return LoggedBody(parts, digest.hexdigest(), len(canonical))
 
 
 class RequestLog:

@@ -153,7 +153,7 @@ class ToolRunner:
                 return ToolOutput(f"{call.name} timed out after {seconds:g} s, and may have taken effect.", "unknown")
             if isinstance(error, asyncio.CancelledError) and self._abandoned:
                 raise
-            return _failure(call, error)
+            output = _failure(call, error)
         if (size := utf8_size(output.result)) > config.max_tool_result_bytes:
             limit = f"the limit is {config.max_tool_result_bytes:,} (max_tool_result_bytes)"
             return ToolOutput(f"{call.name} ran, but its result has {size:,} bytes, and {limit}.", "error")

@@ -95,7 +95,7 @@ class Model(Protocol):
         """Do any slow imports off the event loop. Awaited once a turn, before the rest is used."""
 
     def prepare(self, request: ModelRequest) -> Prepared:
-        """Do no I/O."""
+        """Do no I/O. For a long request, or one with files, it is called in a thread."""
 
     def stream(self, prepared: Prepared) -> AsyncGenerator[ModelItem, None]:
         """Make one attempt, with no retries. Closing the generator closes the provider's connection."""

@@ -50,7 +50,8 @@ def counting_bytes():
 
     def written(*arguments):
         text = encode(*arguments)
-        counts.longest = max(counts.longest, len(text))
+        if "process_request" not in threading.current_thread().name:  # Those threads are a loopback server's.
+            counts.longest = max(counts.longest, len(text))
         return counted(text)
 
     def digest(data=b"", **options):
