@@ -48,6 +48,7 @@ async def serving(
     logging.getLogger("uvicorn.error").addFilter(_not_a_broken_off_stream)
     config = uvicorn.Config(
         service,
+        http="h11",  # The other parser, which uvicorn would take if installed, has no limit on a request's headers.
         lifespan="off",
         ws="none",
         log_config=None,

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Header, Query
 from pydantic import AliasChoices, AliasGenerator, BaseModel, ConfigDict, Field
@@ -12,6 +12,11 @@ from turnlog.commands.attachments import Attachment
 from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.options import LONGEST_TOOL_NAME, MOST_DISABLED_TOOLS, ReasoningEffort
 
+T = TypeVar("T")
+
+MOST_ITEMS = 50_000
+Items = Annotated[list[T], Field(max_length=MOST_ITEMS, fail_fast=True)]
+"""A list in a request. Each item that is read, and each fault that is found, takes a hundred times its bytes."""
 PageSize = Annotated[int, Query(ge=1, le=500, description="How many at most.")]
 Before = Annotated[int | None, Query(ge=0, lt=2**53, description="The `nextCursor` of the page before.")]
 IdempotencyKey = Annotated[str | None, Header(description="A repeat gives the first turn.")]

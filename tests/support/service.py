@@ -5,7 +5,7 @@ import json
 import signal
 import subprocess
 import time
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -66,9 +66,9 @@ def data_of(frames, event):
 class Api(httpx.AsyncClient):
     """An httpx client whose paths start after `/api/v1`. `.url` is the server's root."""
 
-    def __init__(self, url, bearer=None):
+    def __init__(self, url, bearer=None, **more):
         headers = {"Authorization": f"Bearer {bearer}"} if bearer else {}
-        super().__init__(base_url=f"{url}/api/v1", headers=headers, timeout=60, trust_env=False, verify=False)
+        super().__init__(base_url=f"{url}/api/v1", headers=headers, timeout=60, trust_env=False, verify=False, **more)
         self.url = url
 
     async def read(self, path, **params):
@@ -103,6 +103,15 @@ class Api(httpx.AsyncClient):
 
     async def ask(self, message="Hello", stream=None, **fields):
         return await self.frames(await self.start(message, stream, **fields))
+
+
+@asynccontextmanager
+async def served(app, **more):
+    """An `Api` of t1/u1 for an open application, where the `serve` fixture is out of reach, as in a child process."""
+    listener = bind("127.0.0.1", 0)
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    async with serving(make_asgi(app, internals(app)), listener), Api(url, token(), **more) as api:
+        yield api
 
 
 class Service:

@@ -1,9 +1,9 @@
 """AG-UI's HTTP transport. Of the history that it posts, only the last user message is read."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Response
-from pydantic import StrictBool
+from pydantic import BeforeValidator, StrictBool
 
 from turnlog.adapters.http import sse
 from turnlog.adapters.http.auth import CurrentCaller
@@ -11,7 +11,7 @@ from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.front_ends import ApprovalAnswer, Choices, Run, answer, checked, decide, frames
 from turnlog.adapters.http.strategy_header import shown_graph
-from turnlog.adapters.http.wire import Wire, attachment_from
+from turnlog.adapters.http.wire import MOST_ITEMS, Wire, attachment_from
 from turnlog.commands.attachments import Attachment
 from turnlog.domain.errors import InvalidInputError, MissingExtraError
 from turnlog.domain.owner import check_name
@@ -30,11 +30,28 @@ class _Verdict(Wire):
     reason: str | None = None
 
 
+def _within_limit(body: Any) -> Any:
+    """The protocol's own types can't be given `Items`, so their lists are counted together beforehand."""
+    messages = _items(body, "messages")
+    count = len(messages) + len(_items(body, "tools", "context", "resume"))
+    count += sum(len(_items(message, "content", "toolCalls", "tool_calls")) for message in messages[:MOST_ITEMS])
+    if count > MOST_ITEMS:
+        raise ValueError(f"a run has at most {MOST_ITEMS:,} messages, parts, calls and other items together")
+    return body
+
+
+def _items(value: Any, *keys: str) -> list[Any]:
+    lists = [value.get(key) for key in keys] if isinstance(value, dict) else []
+    return [item for found in lists if isinstance(found, list) for item in found]
+
+
 def add_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.post(
         "/ag-ui", response_class=Response, responses=sse.DOCUMENTED, dependencies=[Depends(gateway.hold_subscription)]
     )
-    async def ag_ui_run(body: ui.RunAgentInput, caller: CurrentCaller) -> Response:
+    async def ag_ui_run(
+        body: Annotated[ui.RunAgentInput, BeforeValidator(_within_limit)], caller: CurrentCaller
+    ) -> Response:
         """One AG-UI run. `threadId` is the conversation's stream id, and `forwardedProps` holds the turn's options."""
         check_name("threadId", body.thread_id)
         check_name("runId", body.run_id)

@@ -12,7 +12,7 @@ from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.ai_sdk_chunks import AiSdkEncoder
 from turnlog.adapters.http.routes.front_ends import ApprovalAnswer, Choices, Run, answer, checked, decide, frames
-from turnlog.adapters.http.wire import Wire, attachment_from
+from turnlog.adapters.http.wire import Items, Wire, attachment_from
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 
 _VERSION = re.compile(r"([1-9][0-9]{0,5})(?:\.([0-9]{1,6})(?:\.([0-9]{1,6})(-[0-9A-Za-z.-]{1,100})?)?)?")
@@ -42,12 +42,14 @@ class UiPart(Wire):
 class UiMessage(Wire):
     id: str
     role: str
-    parts: list[UiPart]
+    parts: Items[UiPart]
 
 
 class AiSdkRequest(Choices):
     id: str = Field(description="The chat's id, which is the conversation's stream id.")
-    messages: list[dict[str, Any]] = Field(default_factory=list, description="`UIMessage`s. Only the last is read.")
+    messages: list[dict[str, Any]] = Field(
+        default_factory=list, fail_fast=True, description="`UIMessage`s. Only the last is read."
+    )
     message: dict[str, Any] | None = Field(None, description="The last message, in place of `messages`.")
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
     message_id: str | None = None

@@ -10,7 +10,7 @@ from turnlog.adapters.http import sse
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.subscription import subscription
-from turnlog.adapters.http.wire import AttachmentBody, IdempotencyKey, TurnChoices, Wire, attachment_from
+from turnlog.adapters.http.wire import AttachmentBody, IdempotencyKey, Items, TurnChoices, Wire, attachment_from
 from turnlog.commands.send_message import Submission
 from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.options import LONGEST_MENTION_FIELD, OnBusy
@@ -32,8 +32,8 @@ class ChatBody(TurnChoices):
         description="The conversation, also as `streamId`. An unknown id starts one with that id.",
     )
     site_id: str | None = None
-    mentions: list[MentionBody] | None = Field(None, fail_fast=True)
-    attachments: list[AttachmentBody] | None = Field(None, fail_fast=True)
+    mentions: Items[MentionBody] | None = None
+    attachments: Items[AttachmentBody] | None = None
     on_busy: OnBusy | None = Field(None, description="For a conversation with an unfinished turn. Else `enqueue`.")
     metadata: dict[str, Any] | None = Field(None, description="Kept with the turn, and handed to its callbacks.")
 

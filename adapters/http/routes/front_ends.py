@@ -17,7 +17,7 @@ from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.frames import frame
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.chat import MentionBody
-from turnlog.adapters.http.wire import TurnChoices
+from turnlog.adapters.http.wire import Items, TurnChoices
 from turnlog.commands.attachments import Attachment
 from turnlog.commands.find_answer import keyed
 from turnlog.commands.follow_turn import TurnReader
@@ -67,7 +67,7 @@ class Encoder(Protocol[T_co]):
 
 class Choices(TurnChoices):
     site_id: str | None = None
-    mentions: list[MentionBody] | None = Field(None, fail_fast=True)
+    mentions: Items[MentionBody] | None = None
     metadata: dict[str, Any] | None = None
     on_busy: OnBusy = Field(
         "interrupt", description="These clients read one answer at a time, so a new message means they gave it up."
@@ -107,10 +107,13 @@ async def decide(use_cases: UseCases, owner: Owner, stream_id: str, decisions: S
 
     A decision that comes too late changes nothing, and the run shows what happened instead.
     """
-    calls = [await _find_approval(use_cases.turns, owner, stream_id, decision.approval_id) for decision in decisions]
+    first: dict[str, ApprovalAnswer] = {}
+    for decision in decisions:  # Each costs reads of the log, and only a call's first decision counts.
+        first.setdefault(decision.approval_id, decision)
+    calls = [await _find_approval(use_cases.turns, owner, stream_id, approval_id) for approval_id in first]
     if len({run.operation_id for run, _ in calls}) != 1:
         raise InvalidInputError("One request answers the approvals of one turn.")
-    for (run, call_id), (_, approved, reason) in zip(calls, decisions, strict=True):
+    for (run, call_id), (_, approved, reason) in zip(calls, first.values(), strict=True):
         await use_cases.decider.decide(owner, run.operation_id, call_id, approved, actor=owner.user_id, reason=reason)
     return max((run for run, _ in calls), key=lambda run: run.after)
 

@@ -8,7 +8,7 @@ from pydantic import AliasChoices, Field
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.chat import MentionBody
-from turnlog.adapters.http.wire import AttachmentBody, IdempotencyKey, TurnChoices, Wire, attachment_from
+from turnlog.adapters.http.wire import AttachmentBody, IdempotencyKey, Items, TurnChoices, Wire, attachment_from
 from turnlog.commands.runtime.logger import get_logger
 
 
@@ -38,8 +38,8 @@ class RegenerateBody(TurnChoices):
 
 class EditBody(RegenerateBody):
     message: str
-    mentions: list[MentionBody] | None = Field(None, fail_fast=True)
-    attachments: list[AttachmentBody] | None = Field(None, fail_fast=True)
+    mentions: Items[MentionBody] | None = None
+    attachments: Items[AttachmentBody] | None = None
 
 
 class AskedAgain(Wire):

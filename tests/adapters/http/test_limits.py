@@ -106,3 +106,12 @@ async def test_a_server_fault_tells_nothing_of_the_server(quick_service, monkeyp
         response = await service.api.post("/operations/op_1/cancel")
         assert response.status_code == response.json()["status"] == status
         assert "hunter2" not in response.text
+
+
+async def test_headers_without_an_end_are_cut_off(quick_service):
+    service = await quick_service()
+    reader, writer = await asyncio.open_connection("127.0.0.1", service.port)
+    writer.write(b"GET /api/v1/me HTTP/1.1\r\nHost: x\r\nX-Long: ".ljust(16 * 2**10 + 1, b"x"))
+    assert (await asyncio.wait_for(reader.read(), 30)).split()[1] == b"400"
+    writer.close()
+    assert (await service.api.get("/me", headers={"X-Long": "x" * 15_000})).status_code == 200
