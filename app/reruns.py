@@ -28,6 +28,7 @@ async def rerun_turn(
         create=True,
         projectors=(),
         drain_seconds=0,
+        pass_on_seconds=0,
         otel=False,
         own_turns_only=False,
         **changes,

@@ -143,7 +143,9 @@ class Components:
 
         # The use cases
         self.turns = turns = TurnReader(store, subscriptions, conversations)
-        sender = MessageSender(settings, setup, store, repository, conversations, turns, attachments, self.worker)
+        sender = MessageSender(
+            settings, setup, models, store, repository, conversations, turns, attachments, self.worker
+        )
         canceller = TurnCanceller(turns, conversations, store.leases)
         forker = Forker(admin, repository, turns, history, hooks.on_fork)
         self.sender, self.canceller, self.forker = sender, canceller, forker

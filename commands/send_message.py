@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypedDict, get_args
 
 from pydantic import ValidationError
 
-from turnlog.commands.agent.models import Setup
+from turnlog.commands.agent.models import Models, Setup
 from turnlog.commands.attachments import Attachment, Attachments, check_attachments
 from turnlog.commands.follow_turn import TurnReader
 from turnlog.commands.ports.store import EventStore
@@ -99,6 +99,7 @@ def as_submission(
 class MessageSender:
     config: Config
     setup: Setup
+    models: Models
     store: EventStore
     repository: Repository
     conversations: Conversations
@@ -162,6 +163,7 @@ class MessageSender:
             "idempotency_key": submission.idempotency_key,
             "mentions": mentions,
             "options": options,
+            "given_model": options.model_id if options.model_id in self.models.given_ids else None,
             "metadata": _metadata(submission.metadata, config),
             "detached": submission.detached is not None,
         }

@@ -1,12 +1,15 @@
-"""A row for each unfinished turn, kept in the same transaction as the events that change it."""
+"""A row for each unfinished turn, kept in the same transaction as the events that change it.
+
+`worker` names the worker of a running turn, and for a turn that was passed on, what its worker must have.
+"""
 
 from collections.abc import Collection, Sequence
 
 from turnlog.adapters.store.sql import Backend, Statement, Transaction, in_batches, inserts
 from turnlog.commands.ports.admin import Lease
-from turnlog.commands.ports.leases import PendingWork, Renewal
+from turnlog.commands.ports.leases import PendingWork, Renewal, Taker
 from turnlog.domain.events.base import Recorded, to_microseconds
-from turnlog.domain.events.internal import TurnClaimedEvent
+from turnlog.domain.events.internal import TurnClaimedEvent, TurnReleasedEvent
 from turnlog.domain.events.turn import MessageEndEvent, TurnWaitingEvent, UserMessageEvent
 from turnlog.domain.wake_ups import WakeUp
 
@@ -19,8 +22,6 @@ _EXPIRED = 0
 # A clock may step, so only an approval's deadline goes by it.
 _DUE = f"""CASE state WHEN 'ready' THEN TRUE WHEN 'running' THEN due_at = {_EXPIRED}
     ELSE cancelled = 1 OR due_at <= {{now}} END"""
-# Ending a cancelled turn needs no model or tool, so any application may, and a dead one blocks no conversation.
-_DUE_HERE = f"{_DUE} AND (app = ? OR cancelled = 1)"
 _DUE_SINCE = "CASE WHEN due_at > {now} THEN 0 ELSE due_at END"
 """A turn that came due before the clock stepped back is older than those that came due since."""
 
@@ -42,10 +43,12 @@ def lease_statements(events: Sequence[Recorded], due: Sequence[WakeUp]) -> list[
         elif type(event) is MessageEndEvent:
             ended.append(turn)
     signals: list[Statement] = []
-    for turn, cause, _ in due:
+    for turn, cause, recorded in due:
         if cause == "cancelled":
             signals.append(Statement(_CANCEL, (turn,)))
-        elif cause == "released" or (cause == "first_in_queue" and turn in new and turn not in moves):
+        elif type(recorded.event) is TurnReleasedEvent:
+            moves[turn] = "ready", recorded.event.needs, 0
+        elif cause == "first_in_queue" and turn in new and turn not in moves:
             moves[turn] = "ready", None, 0
         else:
             signals.append(Statement(_WAKE, (turn, "waiting" if cause == "answered" else "queued")))
@@ -63,29 +66,27 @@ class SqlLeases:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
-    def reserve(
-        self, app: str, worker: str, seconds: float, *, limit: int, only: Collection[str] | None = None
-    ) -> list[str]:
+    def reserve(self, taker: Taker, seconds: float, *, limit: int, only: Collection[str] | None = None) -> list[str]:
         if only is not None and not only:
             return []
-        among = "" if only is None else f"AND operation_id IN ({','.join('?' * len(only))})"
+        among = "" if only is None else f"WHERE operation_id IN ({','.join('?' * len(only))})"
+        takeable, parameters = _takeable(taker)
         with self._backend.single(writes=True) as sql:
             # A tenant's nth waiting turn ranks behind those that it already has running.
-            statement = f"""
-                WITH busy AS (
-                    SELECT tenant_id, count(*) AS running FROM {{leases}}
-                    WHERE state = 'running' AND due_at <> {_EXPIRED} GROUP BY tenant_id),
+            statement = f"""{takeable},
+                ranked AS (
+                    SELECT *, row_number() OVER (PARTITION BY tenant_id ORDER BY cancelled DESC, due_since) AS place
+                    FROM takeable {among}),
                 chosen AS (
-                    SELECT operation_id FROM {{leases}} LEFT JOIN busy USING (tenant_id) WHERE {_DUE_HERE} {among}
-                    ORDER BY cancelled DESC,
-                        coalesce(running, 0) + row_number() OVER (PARTITION BY tenant_id ORDER BY {_DUE_SINCE}), due_at
-                    LIMIT ?)
+                    SELECT operation_id FROM ranked WHERE cancelled = 1 OR here + place <= ?
+                    ORDER BY cancelled DESC, running + place, due_since LIMIT ?)
                 UPDATE {{leases}} SET state = 'running', worker = ?, due_at = {{now}} + ? WHERE operation_id IN (
                     SELECT operation_id FROM {{leases}}
                     WHERE operation_id IN (SELECT operation_id FROM chosen) AND {_DUE}
                     {_skip_locked(sql.dialect)})
                 RETURNING operation_id"""
-            return [row[0] for row in sql.rows(statement, [app, *(only or ()), limit, worker, int(seconds * 1000)])]
+            rest = [*(only or ()), taker.tenant_share, limit, taker.worker, int(seconds * 1000)]
+            return [row[0] for row in sql.rows(statement, [*parameters, *rest])]
 
     def renew(self, worker: str, operation_ids: Collection[str], seconds: float) -> set[str]:
         with self._backend.single(writes=True) as sql:
@@ -110,12 +111,13 @@ class SqlLeases:
                     {_skip_locked(sql.dialect)})"""
             sql.execute(statement, renewal)
 
-    def pending_work(self, app: str, worker: str) -> PendingWork:
+    def pending_work(self, taker: Taker) -> PendingWork:
+        takeable, parameters = _takeable(taker)
         with self._backend.single() as sql:
-            statement = f"""
-                SELECT NULL, count(*), max(cancelled) FROM {{leases}} WHERE {_DUE_HERE}
+            statement = f"""{takeable}
+                SELECT NULL, count(*), max(cancelled) FROM takeable
                 UNION ALL SELECT operation_id, 0, 0 FROM {{leases}} WHERE cancelled = 1 AND worker = ?"""
-            rows = sql.rows(statement, [app, worker])
+            rows = sql.rows(statement, [*parameters, taker.worker])
         return PendingWork(any(row[1] for row in rows), any(row[2] for row in rows), [row[0] for row in rows if row[0]])
 
     def unfinished(self, only: Collection[str] | None = None) -> list[Lease]:
@@ -128,6 +130,24 @@ def select_leases(sql: Transaction, only: Collection[str] | None) -> list[Lease]
     statement = f"SELECT operation_id, app, tenant_id, state, worker, {due}, cancelled FROM {{leases}}"
     rows = sql.rows(statement) if only is None else sql.rows_in(f"{statement} WHERE operation_id IN (...)", only)
     return [Lease._make((*row[:5], bool(row[5]), bool(row[6]))) for row in rows]
+
+
+def _takeable(taker: Taker) -> Statement:
+    """A WITH clause for the turns that this worker may take, each with its tenant's running turns: all, and `here`."""
+    marks = "".join(", ?" for _ in taker.needs_met)
+    text = f"""
+        WITH busy AS (
+            SELECT tenant_id, count(*) AS running, count(*) FILTER (WHERE worker = ?) AS here FROM {{leases}}
+            WHERE state = 'running' AND due_at <> {_EXPIRED} GROUP BY tenant_id),
+        takeable AS (
+            SELECT operation_id, tenant_id, cancelled, {_DUE_SINCE} AS due_since,
+                coalesce(running, 0) AS running, coalesce(here, 0) AS here
+            FROM {{leases}} LEFT JOIN busy USING (tenant_id)
+            WHERE {_DUE} AND (cancelled = 1 OR (
+                app = ? AND coalesce(here, 0) < ?
+                AND (state <> 'ready' OR coalesce(worker, '') IN (''{marks}) OR due_at <= {{now}} - ?))))"""
+    patience = int(taker.pass_on_seconds * 1000)
+    return Statement(text, [taker.worker, taker.app, taker.tenant_share, *taker.needs_met, patience])
 
 
 def _skip_locked(dialect: str) -> str:

@@ -31,6 +31,7 @@ from turnlog.domain.content import Message, unshared
 from turnlog.domain.errors import UnknownModelError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.turn import MODEL_CHANGED, Status
+from turnlog.domain.needs import Needs
 from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.steps import End, Wait
 from turnlog.domain.turn.usage import TokenCounts
@@ -104,6 +105,11 @@ class TurnAnswerer:
         caller = ModelCaller(request, window, call_model, partial(self.attachments.with_data, loaded=files))
         runner = ToolRunner(claim, context, tools, self.hooks.on_result, self.repository, self.config)
         return await agent_loop(claim, caller, runner, self.config.max_model_calls)
+
+    def needs_met(self) -> list[Needs]:
+        default = self.setup.model
+        models = {None, *self.models.given_ids, default if isinstance(default, str) else getattr(default, "id", None)}
+        return [Needs(domain, model) for domain in self.setup.domains for model in models]
 
     def price(self, model_id: str, counts: TokenCounts) -> Decimal | None:
         return self.models.price(self.setup, model_id, counts)

@@ -65,6 +65,10 @@ class Models:
             raise ConfigurationError(f"A model is a name or a model object, not {type(model).__name__}.")
         return model  # type: ignore[return-value]
 
+    @property
+    def given_ids(self) -> Collection[str]:
+        return self._given.keys()
+
     def is_given(self, model_id: str) -> bool:
         """Whether the application offers a model object with this id."""
         return model_id in self._given

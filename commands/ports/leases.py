@@ -6,6 +6,18 @@ from typing import NamedTuple, Protocol
 from turnlog.commands.ports.admin import Lease
 
 
+class Taker(NamedTuple):
+    """A worker, and which turns it may take. It may take any cancelled one, as ending it needs no model or tool."""
+
+    app: str
+    worker: str
+    tenant_share: int
+    """The most turns of one tenant that it may hold."""
+    needs_met: Collection[str] = ()
+    pass_on_seconds: float = 0
+    """It takes a turn that was passed on if it meets its needs, or once the turn has waited this long."""
+
+
 class PendingWork(NamedTuple):
     """What a worker finds when it polls."""
 
@@ -25,11 +37,11 @@ class Renewal(NamedTuple):
 
 class Leases(Protocol):
     async def reserve(
-        self, app: str, worker: str, seconds: float, *, limit: int, only: Collection[str] | None = None
+        self, taker: Taker, seconds: float, *, limit: int, only: Collection[str] | None = None
     ) -> list[str]:
         """Take turns that are due, fairly between tenants. Each must still be claimed by an event."""
 
-    async def pending_work(self, app: str, worker: str) -> PendingWork: ...
+    async def pending_work(self, taker: Taker) -> PendingWork: ...
 
     async def unfinished(self, only: Collection[str] | None = None) -> list[Lease]: ...
 

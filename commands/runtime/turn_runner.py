@@ -1,7 +1,7 @@
 """Runs one turn on one worker: from its claim until it ends, waits, is handed over or is lost."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -16,6 +16,7 @@ from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import StoreUnavailableError, TurnlogError, VersionConflictError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.turn import Status
+from turnlog.domain.needs import Needs
 from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.steps import End, Wait
 from turnlog.domain.turn.usage import TokenCounts
@@ -38,6 +39,9 @@ class Answerer(Protocol):
 
     async def answer(self, claim: Claim) -> Wait | End:
         """Go on with the turn from whatever state it is in."""
+
+    def needs_met(self) -> Collection[Needs]:
+        """Of all the turns that this process is set up to answer."""
 
     def price(self, model_id: str, counts: TokenCounts) -> Decimal | None: ...
 

@@ -8,7 +8,7 @@ from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from turnlog.commands.ports.leases import Leases
+from turnlog.commands.ports.leases import Leases, Taker
 from turnlog.commands.runtime.claim import Claim, DetachedContext
 from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.runtime.concurrency import cancel_all
@@ -60,6 +60,8 @@ class Worker:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._promised = 0
         """Places set aside for turns whose claim is not durable yet."""
+        self._spare = config.max_running_turns // 10
+        """Places that no one tenant may fill, so that another's turn need not wait for its turns to end."""
         self._backlog = False
         self._nudged = asyncio.Event()
         self._keeper = LeaseKeeper(leases, repository.writer, self.id, config.lease_seconds, self.runners, self._fence)
@@ -75,7 +77,8 @@ class Worker:
     @contextmanager
     def admitting(self, turn: Turn, conversation: Conversation, detached: DetachedContext | None) -> Iterator[None]:
         """Goes around the commit of a new turn. If the turn can run here at once, its claim joins that commit."""
-        mine = len(conversation.queue) == 1 and self.accepting and not self._backlog and self._room() > 0
+        # Who gets a spare place is decided in the store, which counts each tenant's turns.
+        mine = len(conversation.queue) == 1 and self.accepting and not self._backlog and self._room() > self._spare
         if mine:
             self._claim(turn)
         if detached:
@@ -125,6 +128,11 @@ class Worker:
 
     def _room(self) -> int:
         return self._config.max_running_turns - len(self._tasks) - self._promised
+
+    def _taker(self) -> Taker:
+        config, needs_met = self._config, [*map(str, self._answerer.needs_met())]
+        share = config.max_running_turns - self._spare - self._promised
+        return Taker(config.name, self.id, share, needs_met, config.pass_on_seconds)
 
     def _claim(self, turn: Turn) -> None:
         turn.claim(self.id, int(self._config.lease_seconds * 1000))
@@ -176,19 +184,18 @@ class Worker:
                     await self._nudged.wait()
 
     async def _look(self) -> None:
-        leases, config = self._leases, self._config
-        work = await leases.pending_work(config.name, self.id)
+        work = await self._leases.pending_work(self._taker())
         for operation_id in work.cancelled:
             if runner := self.runners.get(operation_id):
                 runner.stop("cancel")
-        self._backlog = work.due and self._own is None
+        self._note_backlog(work.due)
         room = max(min(self._room(), _CLAIMS_AT_ONCE), work.due_and_cancelled)
         if not (work.due and self.accepting and room > 0) or self._keeper.writer_stalled:
             return
-        only = None if self._own is None else list(self._own)
+        taker, only = self._taker(), None if self._own is None else list(self._own)
         self._promised += room
         try:
-            reserved = await leases.reserve(config.name, self.id, config.lease_seconds, limit=room, only=only)
+            reserved = await self._leases.reserve(taker, self._config.lease_seconds, limit=room, only=only)
         finally:
             self._promised -= room
         for operation_id in reserved:
@@ -199,7 +206,11 @@ class Worker:
         if len(reserved) == room:
             self.nudge()
         else:
-            self._backlog = False
+            self._note_backlog(False)
+
+    def _note_backlog(self, due: bool) -> None:
+        """Once only spare places are left, a tenant may have turns waiting that the store does not offer us."""
+        self._backlog = (due or 0 < self._room() <= self._spare) and self._own is None
 
     async def _take_over(self, operation_id: str, previous: asyncio.Task[None] | None) -> None:
         if previous:
@@ -208,12 +219,24 @@ class Worker:
             turn = await self._repository.load(Turn, operation_id)
             if turn is None or turn.status:
                 return
-            # A conflict means that the old owner is alive after all, or that another worker came first.
+            passing_on = await self._should_pass_on(turn)
             self._claim(turn)
+            if passing_on:
+                turn.pass_on()
+            # A conflict means that the old owner is alive after all, or that another worker came first.
             await self._repository.save(turn)
-            self._launch(turn, await self._conversations.load(turn.opening.conversation_id))
+            if passing_on:
+                get_logger().warning("turn_passed_on", operation_id=operation_id, needs=str(turn.needs))
+            else:
+                self._launch(turn, await self._conversations.load(turn.opening.conversation_id))
         except TurnlogError as error:
             get_logger().info("claim_failed", operation_id=operation_id, code=error.code)
+
+    async def _should_pass_on(self, turn: Turn) -> bool:
+        """Not twice in a row: the store gives us such a turn again only once it has waited in vain."""
+        if turn.needs in self._answerer.needs_met() or turn.passed_on or not self._config.pass_on_seconds:
+            return False
+        return turn.id not in (await self._conversations.load(turn.opening.conversation_id)).cancels
 
     def _fence(self, operation_id: str, stored_version: int) -> None:
         """Stop a turn that another worker has written to, even if ours is silent and would not meet the conflict."""

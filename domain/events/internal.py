@@ -25,9 +25,11 @@ class TurnClaimedEvent(InternalEvent):
 
 
 class TurnReleasedEvent(InternalEvent):
-    """The worker is shutting down, and another may go on at once."""
+    """The worker is shutting down or can't run the turn, and another may go on at once."""
 
     type: ClassVar[str] = "turn_released"
+    needs: str | None = None
+    """What the next worker should have, where this one did not."""
 
 
 class ContextAddedEvent(InternalEvent):

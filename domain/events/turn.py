@@ -49,6 +49,8 @@ class UserMessageEvent(Event):
     """The caller's own data about the turn."""
     detached: bool = False
     """Billed and replayable, but never part of the conversation's history."""
+    given_model: str | None = None
+    """The model that `options` names, if the process that accepted the message had it in `models=`."""
 
     @property
     def owner(self) -> Owner:

@@ -11,6 +11,7 @@ from turnlog.domain.events import internal as private
 from turnlog.domain.events import turn as public
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.conversation import ApprovalAnsweredEvent
+from turnlog.domain.needs import Needs
 from turnlog.domain.options import DEFAULT_MODEL, ModelOrigin
 from turnlog.domain.text import estimate_tokens
 from turnlog.domain.turn.agent_output import as_extension
@@ -90,6 +91,11 @@ class Turn(TurnState):
 
     # Workers
 
+    @property
+    def needs(self) -> Needs:
+        """Once it has begun, a turn goes on with another model if it must."""
+        return Needs(self.opening.domain, None if self.started else self.opening.given_model)
+
     def claim(self, worker: str, lease_ms: int) -> None:
         self._record(private.TurnClaimedEvent(worker=worker, lease_ms=lease_ms))
 
@@ -103,6 +109,11 @@ class Turn(TurnState):
     def release(self, price: Price) -> None:
         """Hand the turn over to another worker, who makes an unfinished model call again."""
         self._record(*self._abandonment(price), private.TurnReleasedEvent())
+
+    def pass_on(self) -> None:
+        """After a claim: leave the turn as it is to a worker that has what it needs."""
+        self.notify("waiting_for_worker", "The turn is waiting for a worker that has its domain and its model.")
+        self._record(private.TurnReleasedEvent(needs=str(self.needs)))
 
     def wait(self) -> None:
         """Give up the worker until one of the undecided calls is decided or expires."""

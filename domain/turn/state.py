@@ -29,6 +29,8 @@ class TurnState(Aggregate):
         self.files_left_out: frozenset[str] = frozenset()
         self.worker: str | None = None
         self.lost_workers = 0
+        self.passed_on = False
+        """The last worker left it to one that has what it needs."""
         # The newest attempt at a model call
         self.request: private.ModelRequestEvent | None = None
         self.request_reference: str | None = None
@@ -120,7 +122,7 @@ class TurnState(Aggregate):
                 self.opening = event
             case private.TurnClaimedEvent():
                 self.lost_workers += self.worker is not None
-                self.worker = event.worker
+                self.worker, self.passed_on = event.worker, False
             case public.ModelSelectedEvent():
                 self.model = event.model
             case public.MessageStartEvent():
@@ -154,7 +156,9 @@ class TurnState(Aggregate):
                 self.approvals.setdefault(event.tool_call_id, event)
             case public.ApprovalDecidedEvent():
                 self.decisions.setdefault(event.tool_call_id, event)
-            case private.TurnReleasedEvent() | public.TurnWaitingEvent():
+            case private.TurnReleasedEvent():
+                self.worker, self.passed_on = None, event.needs is not None
+            case public.TurnWaitingEvent():
                 self.worker = None
             case public.NoticeEvent():
                 self.notices.add(event.message)

@@ -9,6 +9,7 @@ import pytest
 from tests.support.inside import append_rows
 from turnlog.adapters.store.opening import open_store
 from turnlog.commands.ports.admin import StoredRow
+from turnlog.commands.ports.leases import Taker
 from turnlog.domain.errors import StoreError, VersionConflictError
 from turnlog.domain.events.base import Identity, Recorded, UnknownEvent
 from turnlog.domain.events.conversation import CancelRequestedEvent, TurnQueuedEvent
@@ -135,17 +136,17 @@ def test_a_reader_of_the_tail_skips_nothing_under_many_writers(store):
 
 def test_a_lease_is_held_by_one_worker_of_its_application_until_it_expires(store):
     store.append(ready("a"))
-    assert store.leases.reserve("other-app", "w0", 60, limit=5) == []
-    assert store.leases.reserve("app", "w1", 60, limit=5) == ["a"]
-    assert store.leases.reserve("app", "w2", 60, limit=5) == []
+    assert store.leases.reserve(Taker("other-app", "w0", 9), 60, limit=5) == []
+    assert store.leases.reserve(Taker("app", "w1", 9), 60, limit=5) == ["a"]
+    assert store.leases.reserve(Taker("app", "w2", 9), 60, limit=5) == []
     assert store.leases.renew("w2", ["a"], 60) == set()
     [first] = store.leases.renewals()
     assert store.leases.renew("w1", ["a"], -1) == {"a"}
     store.leases.expire(first)
-    assert store.leases.reserve("app", "w2", 60, limit=5) == []
+    assert store.leases.reserve(Taker("app", "w2", 9), 60, limit=5) == []
     store.leases.expire(*store.leases.renewals())
-    assert store.leases.reserve("app", "w2", 60, limit=5, only=["b"]) == []
-    assert store.leases.reserve("app", "w2", 60, limit=5) == ["a"]
+    assert store.leases.reserve(Taker("app", "w2", 9), 60, limit=5, only=["b"]) == []
+    assert store.leases.reserve(Taker("app", "w2", 9), 60, limit=5) == ["a"]
     store.append([Recorded("a", 2, 1, MessageEndEvent())])
     assert store.leases.unfinished() == []
 
@@ -153,12 +154,12 @@ def test_a_lease_is_held_by_one_worker_of_its_application_until_it_expires(store
 def test_a_cancel_reaches_the_holder_and_does_not_free_its_lease(store):
     store.append([*ready("a"), Recorded("a", 2, 1, TurnClaimedEvent(worker="w1", lease_ms=60_000))])
     store.append([Recorded("cv_a", 2, 1, CancelRequestedEvent(operation_id="a"))])
-    assert store.leases.pending_work("app", "w1") == (False, False, ["a"])
+    assert store.leases.pending_work(Taker("app", "w1", 9)) == (False, False, ["a"])
 
 
 def test_a_busy_tenant_does_not_starve_a_quiet_one(store):
     for n in range(6):
         store.append(ready(f"busy{n}", tenant="busy"))
-    assert len(store.leases.reserve("app", "w", 60, limit=2)) == 2
+    assert len(store.leases.reserve(Taker("app", "w", 9), 60, limit=2)) == 2
     store.append(ready("quiet", tenant="quiet"))
-    assert store.leases.reserve("app", "w", 60, limit=1) == ["quiet"]
+    assert store.leases.reserve(Taker("app", "w", 9), 60, limit=1) == ["quiet"]
