@@ -13,7 +13,7 @@ from turnlog.commands.runtime.subscriptions import Feed
 from turnlog.commands.runtime.turn_buffer import BufferClosedError
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.conversation.aggregate import Conversation
-from turnlog.domain.errors import StoreUnavailableError, TurnlogError, VersionConflictError
+from turnlog.domain.errors import StoreFullError, StoreUnavailableError, TurnlogError, VersionConflictError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.turn import Status
 from turnlog.domain.needs import Needs
@@ -128,7 +128,7 @@ class TurnRunner:
         result = task.result() if task.done() and not task.cancelled() else RuntimeError("The agent cancelled itself.")
         if not isinstance(result, BaseException):
             return result
-        if isinstance(result, StoreUnavailableError):
+        if isinstance(result, StoreUnavailableError | StoreFullError):
             self.stop("release")  # It is not the turn's fault, so the turn goes on when the database is back.
         return None if self._stop else self._fail(result)
 
@@ -164,7 +164,7 @@ class TurnRunner:
         while self._stop != "lost":
             try:
                 await self._claim.change_conversation(partial(self._commit_end, end))
-            except StoreUnavailableError:
+            except (StoreUnavailableError, StoreFullError):
                 await asyncio.sleep(0.2)
             else:
                 get_logger().debug("turn_ended", status=self.buffer.turn.status, model=self.buffer.turn.model)
