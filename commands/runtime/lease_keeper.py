@@ -83,7 +83,7 @@ class LeaseKeeper:
                 self._on_loop(answered.set)
             elif waited < self._seconds:
                 waited += self._tick
-                if waited >= self._seconds:
+                if waited >= self._seconds and self._held:  # An idle program may well wait in `input()`.
                     get_logger().error(
                         "event_loop_blocked", seconds=self._seconds, turns=len(self._held), stack=self._loop_stack()
                     )
