@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Collection, Sequence
+from itertools import chain
 
 from turnlog.adapters.store.sql import Backend, Statement, Transaction, in_batches, inserts
 from turnlog.commands.ports.admin import Lease
@@ -71,22 +72,25 @@ class SqlLeases:
             return []
         among = "" if only is None else f"WHERE operation_id IN ({','.join('?' * len(only))})"
         takeable, parameters = _takeable(taker)
-        with self._backend.single(writes=True) as sql:
+        # Ranking a long backlog takes a while, so it is done before any lock is taken.
+        with self._backend.single() as sql:
             # A tenant's nth waiting turn ranks behind those that it already has running.
             statement = f"""{takeable},
                 ranked AS (
                     SELECT *, row_number() OVER (PARTITION BY tenant_id ORDER BY cancelled DESC, due_since) AS place
-                    FROM takeable {among}),
-                chosen AS (
-                    SELECT operation_id FROM ranked WHERE cancelled = 1 OR here + place <= ?
-                    ORDER BY cancelled DESC, running + place, due_since LIMIT ?)
+                    FROM takeable {among})
+                SELECT operation_id, due_at FROM ranked WHERE cancelled = 1 OR here + place <= ?
+                ORDER BY cancelled DESC, running + place, due_since LIMIT ?"""
+            chosen = sql.rows(statement, [*parameters, *(only or ()), taker.tenant_share, limit])
+        if not chosen:
+            return []
+        unchanged = " OR ".join(["(operation_id = ? AND due_at = ?)"] * len(chosen))
+        with self._backend.single(writes=True) as sql:
+            statement = f"""
                 UPDATE {{leases}} SET state = 'running', worker = ?, due_at = {{now}} + ? WHERE operation_id IN (
-                    SELECT operation_id FROM {{leases}}
-                    WHERE operation_id IN (SELECT operation_id FROM chosen) AND {_DUE}
-                    {_skip_locked(sql.dialect)})
+                    SELECT operation_id FROM {{leases}} WHERE {unchanged} {_skip_locked(sql.dialect)})
                 RETURNING operation_id"""
-            rest = [*(only or ()), taker.tenant_share, limit, taker.worker, int(seconds * 1000)]
-            return [row[0] for row in sql.rows(statement, [*parameters, *rest])]
+            return [row[0] for row in sql.rows(statement, [taker.worker, int(seconds * 1000), *chain(*chosen)])]
 
     def renew(self, worker: str, operation_ids: Collection[str], seconds: float) -> set[str]:
         with self._backend.single(writes=True) as sql:
@@ -140,7 +144,7 @@ def _takeable(taker: Taker) -> Statement:
             SELECT tenant_id, count(*) AS running, count(*) FILTER (WHERE worker = ?) AS here FROM {{leases}}
             WHERE state = 'running' AND due_at <> {_EXPIRED} GROUP BY tenant_id),
         takeable AS (
-            SELECT operation_id, tenant_id, cancelled, {_DUE_SINCE} AS due_since,
+            SELECT operation_id, tenant_id, cancelled, due_at, {_DUE_SINCE} AS due_since,
                 coalesce(running, 0) AS running, coalesce(here, 0) AS here
             FROM {{leases}} LEFT JOIN busy USING (tenant_id)
             WHERE {_DUE} AND (cancelled = 1 OR (

@@ -163,3 +163,25 @@ def test_a_busy_tenant_does_not_starve_a_quiet_one(store):
     assert len(store.leases.reserve(Taker("app", "w", 9), 60, limit=2)) == 2
     store.append(ready("quiet", tenant="quiet"))
     assert store.leases.reserve(Taker("app", "w", 9), 60, limit=1) == ["quiet"]
+
+
+def test_a_turn_that_came_due_before_the_clock_stepped_back_goes_first(store):
+    store.append(ready("older"))
+    with store.writing() as sql:
+        sql.execute("UPDATE {leases} SET due_at = due_at + 3600000")
+    store.append(ready("newer"))
+    assert store.leases.reserve(Taker("app", "w", 9), 60, limit=1) == ["older"]
+
+
+def test_workers_that_reserve_at_once_never_get_the_same_turn(store):
+    names = [f"op{number:02}" for number in range(60)]
+    store.append([recorded for name in names for recorded in ready(name)])
+
+    def take_all(worker):
+        taker, taken = Taker("app", worker, 99), []
+        while store.leases.pending_work(taker).due:
+            taken += store.leases.reserve(taker, 60, limit=4)
+        return taken
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(name for taken in pool.map(take_all, "abcd") for name in taken) == names
