@@ -446,12 +446,11 @@ class Turnlog:
         """Look at the whole deployment. It answers within a few seconds, whatever is down.
 
         Returns:
-            The unfinished turns, each projector's lag, and whether each store can be reached.
+            Whether a write would succeed or why not, the unfinished turns, and each projector's lag.
         """
         parts = self._inside.parts
-        return await status(
-            parts.store.leases, parts.read_models, parts.relay if self._inside.settings.redis_url else None
-        )
+        redis = parts.relay if self._inside.settings.redis_url else None
+        return await status(parts.store, parts.writer, parts.read_models, redis)
 
     async def projector_status(self) -> list[ProjectorStatus]:
         """Look at the read models, without advancing them.

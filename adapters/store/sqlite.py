@@ -28,7 +28,7 @@ from turnlog.projections import matching
 from turnlog.projections.ports import Row
 
 MEMORY = ":memory:"
-_PROBE_LOCK_SECONDS = 1.0
+_PROBE_LOCK_SECONDS = 2.0
 _PROBE_BYTES = 2**17
 _OLDEST_VERSION = (3, 35)  # For RETURNING.
 

@@ -17,7 +17,7 @@ _MOST_ROWS = 50
 def status(dsn: DsnOption = None, as_json: JsonOption = False) -> None:
     """Show the stores, live turns and projector lag.
 
-    It writes nothing, and exits 1 if a store can't be reached or a projector has failed.
+    It stores nothing, and exits 1 if a write would fail, Redis can't be used or a projector has failed.
     """
     found = run(_status(dsn))
     if as_json:
@@ -40,7 +40,9 @@ async def _status(dsn: str | None) -> "Status":
 
 
 def _show(found: "Status") -> None:
-    say("Stores: " + ", ".join(f"{name} {'ok' if up else 'unreachable'}" for name, up in found.stores.items()))
+    database = "ok" if found.ready else "not writable" if found.stores["database"] else "unreachable"
+    redis = f", redis {'ok' if found.stores['redis'] else 'unusable'}" if "redis" in found.stores else ""
+    say(f"Stores: database {database}{redis}")
     if found.turns is None:
         return
     say("Turns: " + ", ".join(f"{count:,} {state}" for state, count in found.turns))
@@ -69,6 +71,8 @@ def _show(found: "Status") -> None:
 
 
 def _trouble(found: "Status") -> str | None:
+    if found.error:
+        return found.error
     if failed := [projector.name for projector in found.projectors if projector.state == "failed"]:
         return f"The projector {failed[0]} has failed. Once it is mended, run: turnlog rebuild {failed[0]}"
-    return found.error or (None if all(found.stores.values()) else "Redis can't be reached. Turns go on without it.")
+    return found.redis_error and f"{found.redis_error} Turns go on without it."

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from turnlog.commands.ports.admin import Lease
 from turnlog.commands.ports.leases import Leases
 from turnlog.commands.ports.relay import Relay
+from turnlog.commands.ports.store import EventStore
+from turnlog.commands.runtime.writer import GroupWriter
 from turnlog.domain.content import Value
 from turnlog.domain.errors import StoreError, UnavailableError
 from turnlog.projections.engine import ProjectionEngine, ProjectorStatus
@@ -35,19 +37,26 @@ class UnfinishedTurn(Value):
 
 class Status(Value):
     ready: bool
-    """Whether a message can be accepted."""
+    """Whether a write would succeed, so that a message can be accepted."""
     stores: dict[str, bool]
-    """Whether `database`, and `redis` where it is used, can be reached."""
+    """Whether `database`, and `redis` where it is used, can be reached and read."""
     turns: TurnCounts | None = None
     unfinished: tuple[UnfinishedTurn, ...] = ()
     projectors: tuple[ProjectorStatus, ...] = ()
     error: str | None = None
+    """Why it is not ready."""
+    redis_error: str | None = None
+    """Why Redis carries no news. Turns go on without it."""
 
 
-async def status(leases: Leases, read_models: ProjectionEngine, redis: Relay | None) -> Status:
-    """Writes nothing, and answers within a few seconds whatever is down."""
-    found, stores = await asyncio.gather(_of_database(leases, read_models), _of_redis(redis))
-    return found.model_copy(update={"stores": {**found.stores, **stores}})
+async def status(store: EventStore, writer: GroupWriter, read_models: ProjectionEngine, redis: Relay | None) -> Status:
+    """Stores nothing, and answers within a few seconds whatever is down."""
+    found, refusal, redis_error = await asyncio.gather(
+        _of_database(store.leases, read_models), _why_writes_fail(store), _of_redis(redis)
+    )
+    error = found.error or writer.trouble() or refusal
+    stores = {**found.stores, "redis": redis_error is None} if redis else found.stores
+    return found.model_copy(update={"ready": not error, "stores": stores, "error": error, "redis_error": redis_error})
 
 
 async def _of_database(leases: Leases, read_models: ProjectionEngine) -> Status:
@@ -62,13 +71,18 @@ async def _of_database(leases: Leases, read_models: ProjectionEngine) -> Status:
     return Status(ready=True, stores={"database": True}, turns=turns, unfinished=unfinished, projectors=(*projectors,))
 
 
-async def _of_redis(redis: Relay | None) -> dict[str, bool]:
-    if redis is None:
-        return {}
+async def _why_writes_fail(store: EventStore) -> str | None:
     try:
-        return {"redis": await asyncio.wait_for(redis.trouble(), _PATIENCE_SECONDS) is None}
+        await asyncio.wait_for(store.probe(), _PATIENCE_SECONDS)
+    except (UnavailableError, StoreError) as error:
+        return str(error)
     except TimeoutError:
-        return {"redis": False}
+        return f"A write has waited {_PATIENCE_SECONDS} s for the database."
+    return None
+
+
+async def _of_redis(redis: Relay | None) -> str | None:
+    return await redis.trouble() if redis else None
 
 
 def _unfinished(leases: Sequence[Lease]) -> tuple[UnfinishedTurn, ...]:

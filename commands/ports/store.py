@@ -33,6 +33,9 @@ class EventStore(Protocol):
     async def holds(self, events: Sequence[Recorded]) -> bool:
         """Whether a commit of just these events went through, though its reply was lost."""
 
+    async def probe(self) -> None:
+        """Raise what a commit would, and store nothing. It queues behind commits, so it waits while one hangs."""
+
     async def load(self, cls: type[A], aggregate_id: str, version: int | None = None) -> A | None:
         """The aggregate now or at a version, whoever owns it. None if it is unknown, erased or of another kind."""
 
