@@ -1,5 +1,7 @@
 """Comparing each live read model with a fresh fold of the log up to the same position."""
 
+import math
+
 from turnlog.domain.errors import ConflictError, StoreError
 from turnlog.projections.engine import ProjectionEngine, generations, sweeping
 from turnlog.projections.engine.building import LANE, AwaitedProgress, Builder, building
@@ -49,7 +51,7 @@ def _digest(fold: Fold, of_live: bool) -> _Side | None:
     """None where the tables have gone meanwhile."""
     fresh, stored = fold.generation, None
     try:
-        with fold.database.reading() as sql:
+        with fold.database.reading(math.inf) as sql:
             stored = generations.live(sql, fresh.name, fresh.shape) if of_live else generations.by_id(sql, fresh.id)
             return (stored, digests(sql, stored)) if stored else None
     except StoreError:
@@ -68,7 +70,7 @@ def _compare(fold: Fold, live: _Side, fresh: _Side) -> list[str] | None:
     problems = []
     for table in differing:
         held, right = live[1][table], fresh[1][table]
-        with database.reading() as sql:
+        with database.reading(math.inf) as sql:
             row = odd_row(sql, table, (live[0], held), (fresh[0], right))
         counts = f", with {held.rows} rows where the log gives {right.rows}" if held.rows != right.rows else ""
         example = f", as in the row {repr(row[0])[:_LONGEST_KEY]}" if row else ""
