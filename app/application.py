@@ -521,11 +521,12 @@ class Turnlog:
         Raises:
             NotFoundError: There is no such turn or conversation.
             InvalidInputError: Several users have the stream id, or a user is named without a tenant.
+            StoreError: An event of the export is damaged or missing. The message names it.
         """
         return await exports.export(self._inside.parts, to, id, tenant_id, user_id)
 
     async def import_(self, source: File) -> Imported:
-        """Add the events of an export, all or none. Other writers wait while they go in.
+        """Add the events of an export, all or none. Other writers wait only while the new ones go in.
 
         Args:
             source: A path, or a binary file.

@@ -247,6 +247,8 @@ class Client:
     async def delete(self, stream_id: str) -> Receipt:
         """Erase a conversation, with its strategy and what memory learned from it. Its forks stay whole.
 
+        If it is cut off, or leaves something `pending`, call it again.
+
         Args:
             stream_id: The conversation.
 
@@ -256,9 +258,7 @@ class Client:
         Raises:
             NotFoundError: There is no such conversation.
         """
-        return await self._inside.parts.eraser.erase(
-            Scope(*self._owner, check_name("stream_id", stream_id)), vacuum=False
-        )
+        return await self._inside.parts.eraser.delete(Scope(*self._owner, check_name("stream_id", stream_id)))
 
     # Queries
 
