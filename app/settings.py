@@ -193,6 +193,7 @@ class SettingArguments(TypedDict, total=False):
     max_attachment_bytes: int | None
     turns_per_minute: int | None
     max_body_bytes: int | None
+    max_json_values: int | None
     max_steps: int | None
     max_description_chars: int | None
     max_step_bytes: int | None

@@ -43,6 +43,8 @@ class HttpConfig(BaseModel):
     max_listed_strategies: int = Field(10_000, gt=0)
     """A longer list is refused unless it is asked for in pages."""
     max_body_bytes: int = Field(8 * 2**20, gt=0)
+    max_json_values: int = Field(250_000, gt=0)
+    """In one request's body."""
     keepalive_seconds: float = Field(15, gt=0, le=3_600)
     """How long an event stream may be silent before it sends a comment."""
     inspector: bool = True
