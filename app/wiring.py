@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from functools import partial
@@ -43,6 +43,7 @@ from turnlog.commands.runtime.concurrency import cancel_all
 from turnlog.commands.runtime.config import Config
 from turnlog.commands.runtime.conversations import Conversations
 from turnlog.commands.runtime.logger import describe, get_logger
+from turnlog.commands.runtime.lost_commits import LossWatch
 from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.runtime.subscriptions import Subscriptions
 from turnlog.commands.runtime.worker import Worker
@@ -130,7 +131,9 @@ class Components:
         self.worker = Worker(
             settings, store.leases, repository, conversations, subscriptions, answerer, own_only=own_only
         )
-        hooks.on_commit.append(lambda events, _: self._deliver(events))
+        runners = self.worker.runners
+        self.losses = LossWatch(store, hooks.caches, lambda: (runner.buffer for runner in runners.values()))
+        hooks.on_commit += [self.losses.drop_caches, self._deliver]
         if relay:
             hooks.on_commit.append(lambda events, _: relay.publish(events))
 
@@ -192,9 +195,9 @@ class Components:
 
     def start(self, stack: AsyncExitStack, *, runs_turns: bool) -> None:
         """Set the background work going. `stack` stops it."""
-        jobs: list[Callable[[], Awaitable[None]]] = [self.subscriptions.follow, self.erasures.run]
+        jobs: list[Callable[[], Awaitable[None]]] = [self.subscriptions.follow, self.erasures.run, self.losses.run]
         if self.relay:
-            jobs.append(partial(self.relay.listen, self._deliver, self._wake))
+            jobs.append(partial(self.relay.listen, self._wake))
         if runs_turns:
             jobs += [self.read_models.run, *self.hooks.background]
             self.worker.start()
@@ -208,13 +211,12 @@ class Components:
             await cancel_all(tasks)
             await asyncio.gather(*(close() for close in self.hooks.on_close), return_exceptions=True)
 
-    def _deliver(self, events: Sequence[Recorded]) -> None:
-        """A commit of this process, or one that the relay brings."""
+    def _deliver(self, events: Sequence[Recorded], seconds: float) -> None:
         self.subscriptions.publish(events)
         self.worker.notice(events)
 
-    def _wake(self, workers_too: bool) -> None:
-        self.subscriptions.nudge()
+    def _wake(self, operation_ids: Collection[str] | None, workers_too: bool) -> None:
+        self.subscriptions.nudge(operation_ids)
         if workers_too:
             self.worker.nudge()
 

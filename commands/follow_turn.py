@@ -1,7 +1,7 @@
 """Reading a turn from any process, live or long past. It needs only the log."""
 
 from collections.abc import AsyncGenerator, Collection, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
@@ -9,7 +9,7 @@ from typing import Literal, cast
 
 from turnlog.commands.debugging.past_request import PastRequest, past_request
 from turnlog.commands.ports.admin import Rows
-from turnlog.commands.ports.store import EventStore
+from turnlog.commands.ports.store import EventStore, LostCommitsError
 from turnlog.commands.runtime.conversations import Conversations
 from turnlog.commands.runtime.subscriptions import Subscriptions
 from turnlog.domain.content import unshared
@@ -148,9 +148,15 @@ class TurnReader:
 
     async def wait(self, principal: Principal, operation_id: str) -> TurnOutcome:
         """Until the turn ends, or waits for an approval that has not been given."""
+        while True:
+            with suppress(LostCommitsError):  # It has shown nothing yet, so it can start again.
+                return await self._wait(principal, operation_id)
+
+    async def _wait(self, principal: Principal, operation_id: str) -> TurnOutcome:
         turn = await self._so_far(principal, operation_id)
         if not await self._is_at_rest(turn):
-            async with aclosing(self.batches(principal, operation_id, turn.version)) as batches:
+            batches = self.subscriptions.batches(operation_id, principal, turn.version, turn.last_at)
+            async with aclosing(batches):
                 async for _, batch in batches:
                     for recorded in batch:
                         turn.apply(recorded)
@@ -172,7 +178,7 @@ class TurnReader:
         """Where to follow a turn from. One that has just begun in this process needs no read."""
         await self.opening(principal, operation_id)
         with self.subscriptions.holding(operation_id) as feed:
-            is_in_memory = 0 < feed.latest == len(feed.recent)
+            is_in_memory = 0 < feed.newest.version == len(feed.recent)
         return (None if is_in_memory else await self.store.load(Turn, operation_id)) or Turn(operation_id)
 
     async def _is_at_rest(self, turn: Turn) -> bool:

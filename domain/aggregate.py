@@ -20,6 +20,8 @@ class Aggregate:
         """The aggregate before its first event."""
         self.id = aggregate_id
         self.version = 0
+        self.last_at = 0
+        """The time of the last event that is not pending, or zero where that is not known."""
         self.pending_events: list[Recorded] = []
         self.reset()
 
@@ -51,20 +53,22 @@ class Aggregate:
         return aggregate
 
     def apply(self, recorded: Recorded) -> None:
-        self.version = recorded.originator_version
+        self.version, self.last_at = recorded.originator_version, recorded.at
         self.evolve(recorded.event)
 
     def emit(self, event: Event) -> None:
         # Text enters the log here, so the state, the subscribers and the store all get the same valid Unicode.
         # A request is the exception: it is large, and was cut from canonical JSON, which is valid already.
         event = event if event.type == "model_request" else scrub_model(event)
-        recorded = Recorded(self.id, self.version + 1, 0, event)
-        self.apply(recorded)
-        self.pending_events.append(recorded)
+        self.version += 1
+        self.evolve(event)
+        self.pending_events.append(Recorded(self.id, self.version, 0, event))
 
-    def collect_events(self) -> list[Recorded]:
-        """Take the events that were emitted since the last call."""
+    def collect_events(self, at: int = 0) -> list[Recorded]:
+        """Take the events that were emitted since the last call, and give them this time."""
         events, self.pending_events = self.pending_events, []
+        for recorded in events:
+            recorded.follows, recorded.at, self.last_at = self.last_at, at, at
         return events
 
     def copy(self) -> Self:

@@ -111,6 +111,10 @@ class Sql(Protocol):
 class Database(Protocol):
     """The log, and the tables beside it. Every call blocks, so make it off the event loop."""
 
+    @property
+    def losses(self) -> int:
+        """Rises when `head` finds that the log has lost commits, as in a failover. Positions are then used again."""
+
     def reading(self, seconds: float | None = None) -> AbstractContextManager[Sql]:
         """A transaction that sees one consistent snapshot.
 

@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import psycopg
 
 from turnlog.adapters.store.postgres import CHANNEL, FOR_WORKERS, PostgresBackend
 from turnlog.adapters.store.sql import Backend
+from turnlog.commands.ports.relay import Wake
 from turnlog.domain.events.base import Recorded
 
 _RETRY_SECONDS = 1
@@ -23,7 +24,7 @@ class ListenRelay:
     def publish(self, events: Sequence[Recorded]) -> None:
         """The commit itself has sent NOTIFY."""
 
-    async def listen(self, deliver: Callable[[Sequence[Recorded]], None], wake: Callable[[bool], None]) -> None:
+    async def listen(self, wake: Wake) -> None:
         while True:
             with contextlib.suppress(psycopg.Error, OSError):
                 connection = await psycopg.AsyncConnection.connect(**self._backend.options)
@@ -37,7 +38,7 @@ class ListenRelay:
                         self._listening = True
                         async for notification in connection.notifies(timeout=self._backend.timeout):
                             if not notification.payload.startswith(self._backend.signature):
-                                wake(notification.payload.endswith(FOR_WORKERS))
+                                wake(None, notification.payload.endswith(FOR_WORKERS))
                 finally:
                     self._listening = False
                     await connection.close()

@@ -1,4 +1,4 @@
-"""One Redis stream for each log, with an entry for each commit. Every process reads it on one connection."""
+"""One Redis stream for each log, whose entries name the turns that have moved."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import json
 import re
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -15,22 +15,21 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
-from turnlog.adapters.store import mapper
 from turnlog.adapters.store.schema import log_id
 from turnlog.adapters.store.store import SqlStore
 from turnlog.adapters.urls import ESCAPE_ADVICE
+from turnlog.commands.ports.relay import Wake
 from turnlog.commands.runtime.concurrency import stop_if_cancelled
 from turnlog.commands.runtime.logger import get_logger
-from turnlog.domain.errors import ConfigurationError, StoreError, UnavailableError
+from turnlog.domain.errors import ConfigurationError, UnavailableError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.wake_ups import wake_ups
 
 _KEEP_ENTRIES = 1_000
 _KEEP_SECONDS = 60
 _PATIENCE_SECONDS = 2
-_MOST_UNSENT = 1_000
-_LARGEST_EVENT = 256 * 2**10
-"""A larger event is relayed without its content, and subscribers read it from the log."""
+_TURN = "op_"
+_RELEASED = "internal:turn_released"
 _REDIS_ERRORS = (RedisError, OSError, TimeoutError)
 
 
@@ -39,42 +38,37 @@ class RedisRelay:
         self._redis: Any = _client(url)
         self._key = f"turnlog:{log_id(store.backend)}"
         self._signature = secrets.token_hex(4).encode()
-        self._unsent: list[Sequence[Recorded]] = []
+        self._moved: set[str] = set()
+        self._for_workers = False
         self._sender: asyncio.Task[None] | None = None
         self._down = False
 
     def publish(self, events: Sequence[Recorded]) -> None:
-        if len(self._unsent) < _MOST_UNSENT:
-            self._unsent.append(events)
+        self._moved.update(item.originator_id for item in events if item.originator_id.startswith(_TURN))
+        self._for_workers |= bool(wake_ups(events))
         if self._sender is None or self._sender.done():
             self._sender = asyncio.create_task(self._send())
 
-    async def listen(self, deliver: Callable[[Sequence[Recorded]], None], wake: Callable[[bool], None]) -> None:
+    async def listen(self, wake: Wake) -> None:
         cursor: bytes | str = "$"
         while True:
             stop_if_cancelled()
             try:
-                reply = await self._redis.xread({self._key: cursor}, count=100, block=2_000)
+                entries = await self._redis.xread({self._key: cursor}, count=100, block=2_000)
             except _REDIS_ERRORS as error:
-                reply = None
-                wake(False)
+                entries = []
+                wake(None, False)
                 await asyncio.sleep(0.05 if self._set_down(error) else 0.5)
-            if not reply:
-                cursor = "$"  # After a flush the ids may start lower. Whatever this skips comes from the log.
-                continue
-            for cursor, fields in reply:  # noqa: B007
+            # After a flush the ids may start lower. Whatever "$" skips comes from the log.
+            cursor = entries[-1][0] if entries else "$"
+            for _, fields in entries:
                 if fields.get(b"from") != self._signature:
-                    events, whole = _unpack(fields.get(b"events", b""))
-                    deliver(events)
-                    if not whole:
-                        wake(False)
+                    wake(*_unpack(fields.get(b"events", b"")))
 
     async def clear(self) -> None:
-        """Delete the whole stream, since an entry may mix users' events and nothing depends on it."""
+        """Delete the whole stream, since earlier releases put events into it and nothing depends on it."""
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                if self._sender:
-                    await asyncio.wait([self._sender])
                 await self._redis.delete(self._key)
         except _REDIS_ERRORS:
             message = f"Redis can't be reached. What it holds expires {_KEEP_SECONDS} s after its last write."
@@ -106,12 +100,11 @@ class RedisRelay:
             await self._redis.aclose()
 
     async def _send(self) -> None:
-        while self._unsent:
-            commits, self._unsent = self._unsent, []
+        while self._moved or self._for_workers:
+            entry = {"from": self._signature, "events": _pack(self._moved, self._for_workers)}
+            self._moved, self._for_workers = set(), False
             pipeline = self._redis.pipeline(transaction=False)
-            for events in commits:
-                entry = {"from": self._signature, "events": _pack(events)}
-                pipeline.xadd(self._key, entry, maxlen=_KEEP_ENTRIES, approximate=True)
+            pipeline.xadd(self._key, entry, maxlen=_KEEP_ENTRIES, approximate=True)
             pipeline.xtrim(self._key, minid=int((time.time() - _KEEP_SECONDS) * 1000), approximate=False)
             pipeline.expire(self._key, _KEEP_SECONDS)
             try:
@@ -119,7 +112,6 @@ class RedisRelay:
                 self._set_down(None)
             except _REDIS_ERRORS as error:
                 self._set_down(error)
-                self._unsent.clear()
 
     def _set_down(self, error: Exception | None) -> bool:
         down = error is not None
@@ -166,25 +158,20 @@ def _refusal(server: dict[str, Any], error: Exception) -> str:
     return f"{name}{cluster} refuses a command: {str(error).rstrip('. ')}. {needed}"
 
 
-def _pack(events: Sequence[Recorded]) -> bytes:
-    """One line for each event: id, version, topic and stored state. JSON holds no raw newline, so lines are safe."""
-    lines, waking = [], {wake_up.recorded.reference for wake_up in wake_ups(events)}
-    for recorded in events:
-        if recorded.originator_id.startswith("op_") or recorded.reference in waking:
-            topic, state = mapper.encode(recorded)
-            head = json.dumps([recorded.originator_id, recorded.originator_version, topic]).encode()
-            lines.append(head + b"\t" + (state if len(state) <= _LARGEST_EVENT else b""))
-    return b"\n".join(lines)
+def _pack(turn_ids: Collection[str], for_workers: bool) -> bytes:
+    """Earlier releases write a line for each event: id, version and topic, then a tab and its stored state.
+
+    A line without a state makes them read the log. Their workers need a whole event, so one of no turn is added.
+    """
+    lines = [json.dumps([turn_id, 0, ""]).encode() + b"\t" for turn_id in turn_ids]
+    return b"\n".join(lines + [json.dumps(["", 0, _RELEASED]).encode() + b"\t[0,1,{}]"] * for_workers)
 
 
-def _unpack(packed: bytes) -> tuple[list[Recorded], bool]:
-    """The events, and whether that is all of them."""
-    events, whole = [], True
-    for line in packed.split(b"\n") if packed else ():
-        head, _, state = line.partition(b"\t")
-        try:
-            aggregate_id, version, topic = json.loads(head)
-            events.append(Recorded(aggregate_id, version, *mapper.decode(aggregate_id, version, topic, state)))
-        except (ValueError, StoreError):
-            whole = False
-    return events, whole
+def _unpack(packed: bytes) -> tuple[set[str] | None, bool]:
+    """The arguments of `Wake`. A line that is not of a turn, or that releases one, is there for workers."""
+    try:
+        heads = [json.loads(line.partition(b"\t")[0]) for line in packed.split(b"\n") if line]
+        for_workers = any(topic == _RELEASED or not name.startswith(_TURN) for name, _, topic in heads)
+        return {name for name, _, _ in heads}, for_workers
+    except (ValueError, TypeError, AttributeError):
+        return None, True

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 from eventsourcing.persistence import Mapper, StoredEvent
 from pydantic_core import from_json
@@ -78,20 +78,3 @@ class EventMapper(Mapper[str]):
     def to_domain_event(self, stored_event: StoredEvent) -> Any:
         aggregate_id, version = str(stored_event.originator_id), stored_event.originator_version
         return Recorded(aggregate_id, version, *decode(aggregate_id, version, stored_event.topic, stored_event.state))
-
-
-class Snapshot(NamedTuple):
-    originator_id: str
-    originator_version: int
-    state: dict[str, Any]
-
-
-class SnapshotMapper(Mapper[str]):
-    def to_stored_event(self, domain_event: Any) -> StoredEvent:
-        aggregate_id, version, state = domain_event
-        return StoredEvent(aggregate_id, version, "snapshot", json.dumps(state).encode())
-
-    def to_domain_event(self, stored_event: StoredEvent) -> Any:
-        return Snapshot(
-            str(stored_event.originator_id), stored_event.originator_version, json.loads(stored_event.state)
-        )

@@ -7,8 +7,9 @@ from typing import Any, cast
 from eventsourcing.persistence import EventStore, JSONTranscoder
 
 from turnlog.adapters.store import mapper
-from turnlog.adapters.store.recorder import SELECT_EVENTS, EventRecorder, SnapshotRecorder, of_topics
+from turnlog.adapters.store.recorder import SELECT_EVENTS, EventRecorder, of_topics
 from turnlog.adapters.store.schema import IDENTITY_COLUMNS
+from turnlog.adapters.store.snapshots import Snapshot, SnapshotMapper, SnapshotRecorder
 from turnlog.adapters.store.sql import Backend, Transaction
 from turnlog.commands.ports.admin import StoredRow
 from turnlog.domain.events.base import Event, Identity, Logged, Recorded, parse_reference
@@ -26,7 +27,7 @@ class SqlReader:
         self.recorder = EventRecorder(backend, sql)
         transcoder = JSONTranscoder()
         self.events = EventStore[str](mapper.EventMapper(transcoder), self.recorder)
-        self.snapshots = EventStore[str](mapper.SnapshotMapper(transcoder), SnapshotRecorder(backend, sql))
+        self.snapshots = EventStore[str](SnapshotMapper(transcoder), SnapshotRecorder(backend, sql))
 
     def encode(self, recorded: Recorded) -> StoredRow:
         return StoredRow(recorded.originator_id, recorded.originator_version, *mapper.encode(recorded))
@@ -103,7 +104,7 @@ class SqlReader:
         return None if "\0" in key else next((row[0] for row in self._rows(statement, *owner, kind, key)), None)
 
     def load_snapshot(self, aggregate_id: str) -> tuple[int, dict[str, Any]] | None:
-        return next((cast(mapper.Snapshot, found)[1:] for found in self.snapshots.get(aggregate_id)), None)
+        return next((cast(Snapshot, found)[1:] for found in self.snapshots.get(aggregate_id)), None)
 
     def _rows(self, statement: str, *parameters: Any) -> list[Row]:
         with self.recorder.connection() as sql:

@@ -7,7 +7,6 @@ from typing import Any, cast
 from uuid import UUID
 
 from eventsourcing.persistence import (
-    AggregateRecorder,
     ApplicationRecorder,
     IntegrityError,
     Notification,
@@ -17,16 +16,15 @@ from eventsourcing.persistence import (
 
 from turnlog.adapters.store.schema import EVENT_COLUMNS
 from turnlog.adapters.store.sql import Backend, Statement, Transaction, inserts
-from turnlog.commands.ports.admin import TOMBSTONE
 from turnlog.domain.errors import VersionConflictError
 from turnlog.projections.ports import Row
 
 SELECT_EVENTS = f"SELECT {', '.join(EVENT_COLUMNS)} FROM {{events}}"
-_END = 2**62
+END = 2**62
 _POLL_SECONDS = 0.05
 
 
-class _Recorder:
+class SqlRecorder:
     def __init__(self, backend: Backend, sql: Transaction | None = None) -> None:
         """It reads inside `sql` if that is given, and otherwise takes a connection for each statement."""
         self._backend = backend
@@ -36,7 +34,7 @@ class _Recorder:
         return nullcontext(self._sql) if self._sql else self._backend.single()
 
 
-class EventRecorder(_Recorder, ApplicationRecorder):
+class EventRecorder(SqlRecorder, ApplicationRecorder):
     """Beyond the library's interface, `cut_short` ends a page early once it holds `PAGE_BYTES`."""
 
     def insert_events(
@@ -69,7 +67,7 @@ class EventRecorder(_Recorder, ApplicationRecorder):
     ) -> list[StoredEvent]:
         statement = f"""{SELECT_EVENTS} WHERE originator_id = ? AND originator_version > ? AND originator_version <= ?
             {of_topics(topics)} ORDER BY originator_version {"DESC" if desc else ""} LIMIT ?"""
-        versions = -1 if gt is None else gt, _END if lte is None else lte
+        versions = -1 if gt is None else gt, END if lte is None else lte
         rows = self._select(statement, [str(originator_id), *versions, *topics], limit, cut_short)
         return [StoredEvent(*row) for row in rows]
 
@@ -85,7 +83,7 @@ class EventRecorder(_Recorder, ApplicationRecorder):
     ) -> list[Notification]:
         statement = f"""SELECT notification_id, {", ".join(EVENT_COLUMNS)} FROM {{events}}
             WHERE notification_id > ? AND notification_id <= ? {of_topics(topics)} ORDER BY notification_id LIMIT ?"""
-        positions = (start or 0) - inclusive_of_start, _END if stop is None else stop
+        positions = (start or 0) - inclusive_of_start, END if stop is None else stop
         rows = self._select(statement, [*positions, *topics], limit, cut_short)
         return [Notification(key, version, topic, state, position) for position, key, version, topic, state in rows]
 
@@ -99,7 +97,7 @@ class EventRecorder(_Recorder, ApplicationRecorder):
     def _select(self, statement: str, parameters: list[Any], limit: int | None, cut_short: bool) -> list[Row]:
         with self.connection() as sql:
             return (sql.event_rows if cut_short else sql.rows)(
-                statement, [*parameters, _END if limit is None else limit]
+                statement, [*parameters, END if limit is None else limit]
             )
 
 
@@ -112,30 +110,6 @@ class _PollingSubscription(Subscription[ApplicationRecorder]):
                 return found
             time.sleep(_POLL_SECONDS)
         raise StopIteration
-
-
-class SnapshotRecorder(_Recorder, AggregateRecorder):
-    """It keeps one snapshot for each aggregate, and none of an erased one."""
-
-    def insert_events(self, stored_events: Sequence[StoredEvent], **_: Any) -> None:
-        with self._backend.writing(durable=False) as sql:
-            self._backend.lock_log(sql)  # Or an erasure that is about to commit would leave this row behind.
-            for snapshot in stored_events:
-                sql.execute(
-                    """INSERT INTO {snapshots} (aggregate_id, version, state) SELECT originator_id, ?, ? FROM {events}
-                    WHERE originator_id = ? AND originator_version = 1 AND topic <> ?
-                    ON CONFLICT (aggregate_id) DO UPDATE SET version = excluded.version, state = excluded.state""",
-                    [snapshot.originator_version, snapshot.state.decode(), snapshot.originator_id, TOMBSTONE],
-                )
-
-    def select_events(
-        self, originator_id: UUID | str, *, gt: int | None = None, lte: int | None = None, **_: Any
-    ) -> list[StoredEvent]:
-        """There is at most one, so order and limit make no difference."""
-        statement = "SELECT version, state FROM {snapshots} WHERE aggregate_id = ? AND version > ? AND version <= ?"
-        with self.connection() as sql:
-            rows = sql.rows(statement, [str(originator_id), gt or 0, _END if lte is None else lte])
-        return [StoredEvent(originator_id, version, "snapshot", state.encode()) for version, state in rows]
 
 
 def of_topics(topics: Sequence[str]) -> str:

@@ -1,7 +1,7 @@
 """The store's own tables, and the number of their format."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from turnlog.adapters.store.sql import Backend, Statement, Transaction, in_batches, inserts
 from turnlog.domain.errors import StoreError
@@ -75,16 +75,21 @@ def index_inserts(events: Sequence[Recorded]) -> list[Statement]:
     return list(inserts("aggregates", IDENTITY_COLUMNS, rows))
 
 
-def erasure_guards(events: Sequence[Recorded]) -> list[Statement]:
-    """Make the commit conflict if a message's attachment or a fork's parent has been erased since it was looked up.
+def referred_to(events: Sequence[Recorded]) -> set[str]:
+    """The attachments of new messages and the parents of new forks, which were looked up before the commit."""
+    found: set[str] = set()
+    for event in (recorded.event for recorded in events if recorded.originator_version == 1):
+        if type(event) is UserMessageEvent:
+            found.update(part.attachment_id for part in event.attachments)
+        elif type(event) is ConversationOpenedEvent and event.fork:
+            found.update((event.fork.conversation_id, event.fork.operation_id))
+    return found
+
+
+def erasure_guards(aggregate_ids: Collection[str]) -> list[Statement]:
+    """Make a commit conflict if one of these has been erased.
 
     An erased aggregate's row has no user, and inserting that row again breaks the primary key.
     """
-    needed: set[str] = set()
-    for event in (recorded.event for recorded in events if recorded.originator_version == 1):
-        if type(event) is UserMessageEvent:
-            needed.update(part.attachment_id for part in event.attachments)
-        elif type(event) is ConversationOpenedEvent and event.fork:
-            needed.add(event.fork.conversation_id)
     erased = f"SELECT * FROM {{aggregates}} WHERE user_id = {NO_USER_SQL} AND aggregate_id IN (...)"
-    return list(in_batches(f"INSERT INTO {{aggregates}} {erased}", needed))
+    return list(in_batches(f"INSERT INTO {{aggregates}} {erased}", aggregate_ids))

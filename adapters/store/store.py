@@ -1,6 +1,6 @@
 """The log in SQL, the same for both databases. Every call blocks; `threaded.py` makes them async."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -9,11 +9,15 @@ from eventsourcing.application import AggregateNotFoundError, Repository
 from eventsourcing.persistence import IntegrityError
 
 from turnlog.adapters.store.leases import SqlLeases, lease_statements
-from turnlog.adapters.store.mapper import Snapshot
 from turnlog.adapters.store.reader import SqlReader
 from turnlog.adapters.store.recorder import SELECT_EVENTS
-from turnlog.adapters.store.schema import erasure_guards, index_inserts
+from turnlog.adapters.store.schema import erasure_guards, index_inserts, referred_to
+from turnlog.adapters.store.snapshots import Snapshot
 from turnlog.adapters.store.sql import Backend
+from turnlog.adapters.store.tails import read_tails
+from turnlog.adapters.store.timeline import Timeline
+from turnlog.commands.ports.store import DamagedSnapshotError, LostCommitsError, Mark, Tail
+from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.errors import VersionConflictError
 from turnlog.domain.events.base import Recorded
@@ -28,6 +32,7 @@ class SqlStore(SqlReader):
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
         self.leases = SqlLeases(backend)
+        self.timeline = Timeline(backend)
         self.location = backend.location
         self._from_events = Repository[str](self.events)
         self._from_snapshots = Repository[str](self.events, snapshot_store=self.snapshots)
@@ -38,13 +43,34 @@ class SqlStore(SqlReader):
     def writing(self, *, durable: bool = True) -> AbstractContextManager[Sql]:
         return self.backend.writing(durable=durable)
 
+    @property
+    def losses(self) -> int:
+        return self.timeline.losses
+
+    def head(self) -> int:
+        return self.timeline.head()
+
     def append(self, events: Sequence[Recorded]) -> None:
-        due = wake_ups(events)
-        beside = index_inserts(events) + erasure_guards(events) + lease_statements(events, due)
-        try:
-            self.events.put(events, beside=beside, wakes_workers=bool(due))
-        except IntegrityError:
-            raise VersionConflictError(self._stale(events)) from None
+        due, referred = wake_ups(events), referred_to(events)
+        needed = _predecessors(events) | {Mark(aggregate_id, 1) for aggregate_id in referred}
+        beside = index_inserts(events) + erasure_guards(referred) + lease_statements(events, due)
+        while True:
+            # The previous commit is checked too, so that a loss is known before a new turn reads from any cache.
+            marks = needed | self.timeline.written
+            try:
+                self.events.put(events, beside=self.timeline.guards(events, marks) + beside, wakes_workers=bool(due))
+            except IntegrityError:
+                missing = self.timeline.missing(marks)
+                lost = self.timeline.lost(missing) & needed
+                if missing and not missing & needed:
+                    continue
+                refusal = LostCommitsError if lost else VersionConflictError
+                raise refusal(self._stale(events, missing & needed)) from None
+            return self.timeline.wrote(events[-1])
+
+    def tails(self, marks: Collection[Mark], limit: int) -> dict[str, Tail]:
+        with self.backend.single() as sql:
+            return read_tails(sql, marks, limit)
 
     def holds(self, events: Sequence[Recorded]) -> bool:
         last = self.encode(events[-1])
@@ -54,18 +80,32 @@ class SqlStore(SqlReader):
         fold: Any = partial(_fold, cls, aggregate_id)
         with suppress(AggregateNotFoundError):
             if cls.snapshot is not Aggregate.snapshot:
-                with suppress(KeyError, ValueError, TypeError):  # The snapshot is of another release, or another kind.
-                    return cast(A, self._from_snapshots.get(aggregate_id, version=version, projector_func=fold))
+                try:
+                    found = self._from_snapshots.get(aggregate_id, version=version, projector_func=fold)
+                    return self._dated(cast(A, found))
+                except KeyError:
+                    pass  # The snapshot is of another release, or another kind.
+                except (DamagedSnapshotError, ValueError, TypeError):
+                    get_logger().warning("snapshot_ignored", aggregate_id=aggregate_id, advice="Run: turnlog verify")
             return cast(A, self._from_events.get(aggregate_id, version=version, projector_func=fold))
         return None
 
-    def save_snapshot(self, aggregate_id: str, version: int, state: dict[str, Any]) -> None:
-        self.snapshots.put([Snapshot(aggregate_id, version, state)])
+    def save_snapshot(self, aggregate_id: str, version: int, state: dict[str, Any], at: int = 0) -> None:
+        self.snapshots.put([Snapshot(aggregate_id, version, state)], at=at)
 
     def close(self) -> None:
         self.backend.close()
 
-    def _stale(self, events: Sequence[Recorded]) -> frozenset[str]:
+    def _dated(self, aggregate: A) -> A:
+        """A snapshot that no event follows has to be matched with its own."""
+        if not aggregate.last_at:
+            events = self.read(aggregate.id, after=aggregate.version - 1, limit=1)
+            if not events:
+                raise DamagedSnapshotError
+            aggregate.last_at = events[0].at
+        return aggregate
+
+    def _stale(self, events: Sequence[Recorded], missing: Collection[Mark]) -> frozenset[str]:
         lowest = {recorded.originator_id: recorded.originator_version for recorded in reversed(events)}
         with self.backend.single() as sql:
             newest = sql.rows_in(
@@ -74,7 +114,19 @@ class SqlStore(SqlReader):
                 FROM {aggregates} WHERE aggregate_id IN (...)""",
                 lowest,
             )
-        return frozenset(aggregate_id for aggregate_id, version in newest if version >= lowest[aggregate_id])
+        taken = {aggregate_id for aggregate_id, version in newest if version >= lowest[aggregate_id]}
+        return frozenset(taken | {mark.aggregate_id for mark in missing if mark.aggregate_id in lowest})
+
+
+def _predecessors(events: Sequence[Recorded]) -> set[Mark]:
+    """The events that these follow, apart from one another."""
+    marks, versions = set(), dict[str, int]()
+    for recorded in events:
+        aggregate_id, previous = recorded.originator_id, recorded.originator_version - 1
+        if versions.get(aggregate_id, 0) != previous:
+            marks.add(Mark(aggregate_id, previous, recorded.follows))
+        versions[aggregate_id] = previous + 1
+    return marks
 
 
 def _fold(cls: type[A], aggregate_id: str, _: None, history: Iterable[Snapshot | Recorded]) -> A | None:

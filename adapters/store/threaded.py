@@ -72,7 +72,8 @@ class ThreadedStore:
         self.read = _on(threads, store.read)
         self.event_at = _on(threads, store.event_at)
         self.last = _on(threads, store.last)
-        self.lasts = _on(threads, lambda aggregate_ids: [*map(store.last, aggregate_ids)])
+        self.tails = _on(threads, store.tails)
+        self.missing = _on(threads, store.timeline.missing)
         self.position = _on(threads, store.position)
         self.head = _on(threads, store.head)
         self.page = _on(threads, store.page)
@@ -80,12 +81,16 @@ class ThreadedStore:
         self.identity = _on(threads, store.identity)
         self.find = _on(threads, store.find)
 
+    @property
+    def losses(self) -> int:
+        return self.blocking.losses
+
     async def load(self, cls: type[A], aggregate_id: str, version: int | None = None) -> A | None:
         return await _on(self._threads, lambda: self._recent.load(cls, aggregate_id, version))()
 
-    def save_snapshot(self, aggregate_id: str, version: int, state: dict[str, Any]) -> None:
+    def save_snapshot(self, aggregate_id: str, version: int, state: dict[str, Any], at: int) -> None:
         with suppress(RuntimeError):  # The store has closed.
-            self._threads.submit(self.blocking.save_snapshot, aggregate_id, version, state)
+            self._threads.submit(self.blocking.save_snapshot, aggregate_id, version, state, at)
 
     async def aclose(self) -> None:
         for close in (self._commit_thread.shutdown, self._threads.shutdown, self.blocking.close):

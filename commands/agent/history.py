@@ -55,10 +55,10 @@ class History:
         head = [summary_message(text)] if text else []
         return head + [message for exchange in await self.exchanges(entries) for message in exchange.messages]
 
-    def forget(self, aggregate_ids: Collection[str]) -> None:
+    def forget(self, aggregate_ids: Collection[str] | None) -> None:
         """Drop what was read from these turns and conversations."""
         for cache in (self._exchanges, self._summaries):
-            for key in [key for key in cache if key.partition("@")[0] in aggregate_ids]:
+            for key in [key for key in cache if aggregate_ids is None or key.partition("@")[0] in aggregate_ids]:
                 del cache[key]
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from turnlog.commands.agent.context import ToolContext, TurnContext
 from turnlog.commands.agent.tools import Tool
 from turnlog.commands.ports.model import ToolSpec
+from turnlog.commands.runtime.lost_commits import Forget
 from turnlog.commands.runtime.turn_runner import Effects
 from turnlog.commands.runtime.writer import CommitListener
 from turnlog.domain.aggregate import Aggregate
@@ -79,8 +80,7 @@ class Hooks:
     on_fork: list[BranchHook] = field(default_factory=list)
     on_rewind: list[BranchHook] = field(default_factory=list)
     """For an edit or a regenerate in place."""
-    caches: list[Callable[[Collection[str]], None]] = field(default_factory=list)
-    """Each drops what it holds of these aggregates, which some process has erased."""
+    caches: list[Forget] = field(default_factory=list)
     before_erasing: list[Callable[[Owner, str], Awaitable[None]]] = field(default_factory=list)
     """Gets the id of a conversation that is about to be erased without its owner, to store what must outlast it."""
     before_dropping: list[DropHook] = field(default_factory=list)

@@ -68,9 +68,10 @@ class RequestLog:
         with suppress(ValueError):  # It is larger than the whole cache.
             self._recent[reference] = body
 
-    def forget(self, aggregate_ids: Collection[str]) -> None:
-        for reference in [key for key in self._recent if parse_reference(key)[0] in aggregate_ids]:
-            del self._recent[reference]
+    def forget(self, aggregate_ids: Collection[str] | None) -> None:
+        for reference in list(self._recent):
+            if aggregate_ids is None or parse_reference(reference)[0] in aggregate_ids:
+                del self._recent[reference]
 
 
 def checked_json(rows: Rows, body: Body, digest: str, attempt: str) -> str:

@@ -11,6 +11,7 @@ from turnlog.commands.agent.hooks import BranchHook, BranchPoint
 from turnlog.commands.branching.past import branch_point, forks_of, inherited
 from turnlog.commands.follow_turn import TurnReader
 from turnlog.commands.ports.admin import Admin, Rows
+from turnlog.commands.ports.store import LostCommitsError
 from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.runtime.repository import Repository
 from turnlog.domain.conversation.aggregate import Conversation
@@ -53,6 +54,8 @@ class Forker:
         copies = [aggregate for copy in self.on_fork if then for aggregate in await copy(then, fork)]
         try:
             await self.repository.save(fork, *copies)
+        except LostCommitsError:
+            raise
         except VersionConflictError:
             # The store refuses a fork whose parent is erased, so an erasure either sees this fork or is seen by it.
             if not await self.admin.read(lambda rows: rows.live([parent.id])):

@@ -64,9 +64,9 @@ class MemoryService:
     async def _unknown(self, owner: Owner, node_ids: Collection[str]) -> list[str]:
         return await self.decide(owner, lambda known: [key for key in node_ids if not known.node(key)])
 
-    def forget(self, aggregate_ids: Collection[str]) -> None:
+    def forget(self, aggregate_ids: Collection[str] | None) -> None:
         """After an erasure. Vectors are cached by owner and not by aggregate, so all go if any change did."""
-        if self.embeddings and any(key.startswith("mem_") for key in aggregate_ids):
+        if self.embeddings and (aggregate_ids is None or any(key.startswith("mem_") for key in aggregate_ids)):
             self.embeddings.forget_all()
 
     async def write(self, owner: Owner, events: Sequence[Event]) -> None:

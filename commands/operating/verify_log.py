@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Iterator
+from typing import Any
 
 from cachetools import LRUCache
 
 from turnlog.commands.agent.request_log import checked_json, follow_chain
 from turnlog.commands.ports.admin import Rows
+from turnlog.commands.ports.store import DamagedSnapshotError
 from turnlog.domain import request_patch
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import StoreError
@@ -40,6 +42,7 @@ class LogCheck:
         self._bodies: LRUCache[str, Body] = LRUCache(_RECENT_BODIES)
         self._queued: dict[str, bool] = {}
         """The turns that the conversation in hand names, and whether it has each as finished."""
+        self._snapshot: tuple[int, dict[str, Any]] = 0, {}
 
     def next_batch(self, rows: Rows) -> list[str]:
         self._rows = rows
@@ -71,13 +74,23 @@ class LogCheck:
     def _problems(self, aggregate_id: str, identity: Identity) -> list[str]:
         self.turns += identity.kind == "turn"
         check = {"turn": self._turn, "conversation": self._conversation}.get(identity.kind, self._other)
-        problems: list[str] = []
+        problems = [] if identity.kind == "turn" else self._read_snapshot(aggregate_id)
         try:
             for problem in check(aggregate_id, self._events(aggregate_id, identity)):
                 problems.append(problem)
         except (_Broken, StoreError) as error:
             problems.append(str(error))
         return [f"{identity.kind.capitalize()} {aggregate_id}: {problem.rstrip('.')}." for problem in problems]
+
+    def _read_snapshot(self, aggregate_id: str) -> list[str]:
+        self._snapshot = 0, {}
+        try:
+            self._snapshot = self._rows.load_snapshot(aggregate_id) or self._snapshot
+        except DamagedSnapshotError as error:
+            return [str(error)]
+        if (version := self._snapshot[0]) and self._rows.position(aggregate_id, version) is None:
+            return [f"it has a snapshot at version {version}, but no such event"]
+        return []
 
     def _events(self, aggregate_id: str, identity: Identity) -> Iterator[Recorded]:
         """Its events, checked for what holds of every aggregate. An erased one gives none."""
@@ -108,7 +121,7 @@ class LogCheck:
 
     def _conversation(self, conversation_id: str, events: Iterator[Recorded]) -> Iterator[str]:
         conversation = Conversation(conversation_id)
-        version, snapshot = self._rows.load_snapshot(conversation_id) or (0, {})
+        version, snapshot = self._snapshot
         for recorded in events:
             conversation.apply(recorded)
             if isinstance(recorded.event, TurnQueuedEvent):
@@ -118,8 +131,6 @@ class LogCheck:
                 if any(snapshot[name] != state[name] for name in state.keys() & snapshot.keys()):
                     yield f"its snapshot at version {version} disagrees with its events"
         self._queued |= dict.fromkeys(conversation.queue, False)
-        if version > conversation.version:
-            yield f"it has a snapshot at version {version}, but no such event"
 
     def _turn(self, operation_id: str, events: Iterator[Recorded]) -> Iterator[str]:
         turn = Turn(operation_id)

@@ -1,20 +1,24 @@
-"""Tells other processes of commits sooner than polling would. It may lose some, which are then read from the log."""
+"""Tells other processes of commits sooner than polling would.
 
-from collections.abc import Callable, Sequence
+It only says where to look, and the log is then read. So news that is lost, or that comes from a copy of the log, does
+no harm.
+"""
+
+from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
 from turnlog.domain.events.base import Recorded
 
+Wake = Callable[[Collection[str] | None, bool], None]
+"""Takes the turns that have moved, or None for any, and whether there may be work for workers too."""
+
 
 class Relay(Protocol):
     def publish(self, events: Sequence[Recorded]) -> None:
-        """Pass on one commit. Never blocks and never raises."""
+        """Tell of one commit. Never blocks and never raises."""
 
-    async def listen(self, deliver: Callable[[Sequence[Recorded]], None], wake: Callable[[bool], None]) -> None:
-        """Until cancelled: `deliver` other processes' commits, or `wake` when the log should be looked at.
-
-        `wake` is told whether there may be work for workers too.
-        """
+    async def listen(self, wake: Wake) -> None:
+        """Until cancelled, `wake` after other processes' commits."""
 
     async def clear(self) -> None:
         """Drop whatever it holds of users. Raises `UnavailableError` if that could not be done within a moment."""

@@ -1,15 +1,54 @@
 """What the write side needs from a database. Trouble is a `StoreUnavailableError`, `StoreFullError` or `StoreError`."""
 
 from collections.abc import Collection, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from turnlog.commands.ports.admin import Admin
 from turnlog.commands.ports.leases import Leases
 from turnlog.domain.aggregate import Aggregate
+from turnlog.domain.errors import StoreError, VersionConflictError
 from turnlog.domain.events.base import Event, Identity, Logged, Recorded
 from turnlog.domain.owner import Owner
 
 A = TypeVar("A", bound=Aggregate)
+
+
+class Mark(NamedTuple):
+    """Names one event. After lost commits its version may go to another event, but not at the same microsecond."""
+
+    aggregate_id: str
+    version: int
+    at: int = 0
+    """Zero stands for any."""
+
+    @classmethod
+    def of(cls, recorded: Recorded) -> Self:
+        return cls(recorded.originator_id, recorded.originator_version, recorded.at)
+
+    def leads_to(self, recorded: Recorded) -> bool:
+        """Whether that event of the same aggregate comes next."""
+        same_time = self.at == recorded.follows or not (self.at and recorded.follows)
+        return recorded.originator_version == self.version + 1 and same_time
+
+
+class Tail(NamedTuple):
+    newest: Mark
+    """Of version 0 if the aggregate does not reach the mark that was given."""
+    newest_type: str = ""
+    events: Sequence[Recorded] = ()
+    """Without gaps up to `newest`. They begin after the mark, and after any that is large or damaged."""
+
+
+class LostCommitsError(VersionConflictError):
+    """The log no longer holds an event that was built on or shown."""
+
+    def __str__(self) -> str:
+        return "The database has lost recent events, as in a failover. Try again, and read a turn from its start."
+
+
+class DamagedSnapshotError(StoreError):
+    def __init__(self) -> None:
+        super().__init__("its snapshot is damaged, and is ignored. Delete its row from turnlog_snapshots")
 
 
 class EventStore(Protocol):
@@ -23,11 +62,15 @@ class EventStore(Protocol):
     def location(self) -> str:
         """The DSN without its password, for messages."""
 
+    @property
+    def losses(self) -> int:
+        """Rises when `append` or `head` finds that the log has lost commits. Versions and positions are then reused."""
+
     async def append(self, events: Sequence[Recorded]) -> None:
         """Commit events with their index rows and leases, all or none. Only the writer calls this.
 
         Raises `VersionConflictError` if a version or a key is taken, or if the parent of a fork or the attachment of a
-        message has been erased.
+        message has been erased. Raises `LostCommitsError` if an event does not follow its aggregate's last.
         """
 
     async def holds(self, events: Sequence[Recorded]) -> bool:
@@ -36,14 +79,20 @@ class EventStore(Protocol):
     async def probe(self) -> None:
         """Raise what a commit would, and store nothing. It queues behind commits, so it waits while one hangs."""
 
+    async def missing(self, marks: Collection[Mark]) -> set[Mark]:
+        """Those whose event the log does not hold: it was lost or erased."""
+
     async def load(self, cls: type[A], aggregate_id: str, version: int | None = None) -> A | None:
         """The aggregate now or at a version, whoever owns it. None if it is unknown, erased or of another kind."""
 
     def forget(self, aggregate_ids: Collection[str] | None) -> None:
         """Drop what `load` keeps in memory of these aggregates, or of all."""
 
-    def save_snapshot(self, aggregate_id: str, version: int, state: dict[str, Any]) -> None:
-        """Replace the aggregate's snapshot in the background. It only saves time, so a failure is ignored."""
+    def save_snapshot(self, aggregate_id: str, version: int, state: dict[str, Any], at: int) -> None:
+        """Replace the aggregate's snapshot in the background, if the log still holds the event that it was taken at.
+
+        It only saves time, so a failure is ignored.
+        """
 
     async def read(
         self,
@@ -60,8 +109,8 @@ class EventStore(Protocol):
 
     async def last(self, aggregate_id: str) -> Recorded | None: ...
 
-    async def lasts(self, aggregate_ids: Collection[str]) -> list[Recorded | None]:
-        """As one job, so that thousands of them do not queue ahead of other reads."""
+    async def tails(self, marks: Collection[Mark], limit: int) -> dict[str, Tail]:
+        """What each aggregate has after its mark, in one read: at most the newest `limit` events."""
 
     async def position(self, aggregate_id: str, version: int) -> int | None:
         """Where one event stands in the whole log."""

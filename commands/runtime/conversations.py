@@ -74,6 +74,7 @@ class Conversations:
                 except TurnlogError as error:
                     if isinstance(error, UnavailableError):
                         raise
+                self._seen.pop(conversation_id, None)  # After lost commits the log's version is the lower one.
             return await self._repository.execute(lambda: self.load(conversation_id), run)
 
     async def change_stream(
@@ -111,10 +112,10 @@ class Conversations:
         async with self._lock(key):
             return await self._repository.execute(look_up, run)
 
-    def forget(self, aggregate_ids: Collection[str]) -> None:
-        for conversation_id in aggregate_ids:
+    def forget(self, aggregate_ids: Collection[str] | None) -> None:
+        for conversation_id in list(self._seen) if aggregate_ids is None else aggregate_ids:
             self._seen.pop(conversation_id, None)
-        for key in [key for key, conversation_id in self._ids.items() if conversation_id in aggregate_ids]:
+        for key in [key for key, found in self._ids.items() if aggregate_ids is None or found in aggregate_ids]:
             del self._ids[key]
 
     def _saving(self, command: Callable[[Conversation], T]) -> Command[T]:

@@ -22,11 +22,8 @@ _SNAPSHOT_EVERY = 64
 
 def stamped(aggregates: Sequence[Aggregate]) -> list[Recorded]:
     """Take the aggregates' pending events, and give them the time, which the domain does not know."""
-    events = [recorded for aggregate in aggregates for recorded in aggregate.collect_events()]
     moment = now()
-    for recorded in events:
-        recorded.at = moment
-    return events
+    return [recorded for aggregate in aggregates for recorded in aggregate.collect_events(moment)]
 
 
 class Repository:
@@ -63,4 +60,4 @@ class Repository:
         due = {item.originator_id for item in committed if item.originator_version % _SNAPSHOT_EVERY == 0}
         for aggregate in aggregates:
             if aggregate.id in due and (state := aggregate.copy().snapshot()) is not None:
-                self._store.save_snapshot(aggregate.id, aggregate.version, state)
+                self._store.save_snapshot(aggregate.id, aggregate.version, state, aggregate.last_at)

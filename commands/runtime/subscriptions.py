@@ -6,77 +6,20 @@ is slow costs no memory and holds up nobody.
 
 import asyncio
 import contextlib
-from collections import deque
-from collections.abc import AsyncGenerator, Iterator, Sequence
-from itertools import islice
+from collections.abc import AsyncGenerator, Collection, Iterator, Sequence
 
-from turnlog.commands.ports.store import EventStore
+from turnlog.commands.ports.store import EventStore, LostCommitsError, Mark, Tail
+from turnlog.commands.runtime.feed import RECENT, Feed
 from turnlog.commands.runtime.logger import describe, get_logger
 from turnlog.domain.errors import NotFoundError, StoreUnavailableError, TurnlogError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.turn import UserMessageEvent
 from turnlog.domain.owner import Principal, may_see
 
-_RECENT = 32
 _PAGE = 500
 _OUTAGE_SECONDS = 60
-
-
-class Feed:
-    """What this process knows of one turn's newest events, and who waits for more."""
-
-    __slots__ = ("ended", "error", "holders", "latest", "local", "opening", "reads", "recent", "waiters")
-
-    def __init__(self) -> None:
-        self.opening: Recorded | None = None
-        self.latest = 0
-        self.ended = False
-        self.recent: deque[Recorded] = deque(maxlen=_RECENT)
-        """Without gaps, up to `latest`."""
-        self.waiters: set[asyncio.Future[None]] = set()
-        self.reads: dict[int, asyncio.Task[list[Recorded]]] = {}
-        self.holders = 0
-        self.local = False
-        """This process runs the turn."""
-        self.error: TurnlogError | None = None
-
-    def push(self, recorded: Recorded) -> None:
-        version = recorded.originator_version
-        if version <= self.latest:
-            return
-        if version > self.latest + 1:
-            self.recent.clear()
-        if version == 1:
-            self.opening = recorded
-        self.recent.append(recorded)
-        self.latest, self.error = version, None
-        self.ended = recorded.event.type in ("message_end", "tombstone")
-        self.wake()
-
-    def advance(self, version: int) -> None:
-        """The log is known to have got this far."""
-        if version > self.latest:
-            self.recent.clear()
-            self.latest, self.error = version, None
-            self.wake()
-
-    def fail(self, error: TurnlogError) -> None:
-        self.error = error
-        self.wake()
-
-    def wake(self) -> None:
-        while self.waiters:
-            waiter = self.waiters.pop()
-            if not waiter.done():
-                waiter.set_result(None)
-
-    async def changed(self) -> None:
-        waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.waiters.add(waiter)
-        try:
-            await waiter
-        finally:
-            self.waiters.discard(waiter)
+_POLLS_A_SWEEP = 20
+"""A poll sees only what was added to the log. A sweep checks every feed, and so also finds what was lost."""
 
 
 class Subscriptions:
@@ -85,8 +28,10 @@ class Subscriptions:
         self._poll_seconds = poll_seconds
         self._feeds: dict[str, Feed] = {}
         self._nudged = asyncio.Event()
-        self._unsure: set[str] = set()
-        """Turns that may have moved on before `follow` began to watch for them."""
+        self._moved: set[str] = set()
+        """Turns whose feed may be behind the log."""
+        self._position = 0
+        self._poll_at = self._sweep_at = 0.0
         self._closed: TurnlogError | None = None
 
     def publish(self, events: Sequence[Recorded]) -> None:
@@ -95,13 +40,19 @@ class Subscriptions:
             if feed is not None:
                 feed.push(recorded)
 
-    def nudge(self) -> None:
-        self._nudged.set()
+    def nudge(self, operation_ids: Collection[str] | None = None) -> None:
+        """Look in the log for news of these turns, or of any."""
+        if operation_ids is None:
+            self._poll_at = 0.0
+        else:
+            self._moved.update(name for name in operation_ids if name in self._feeds)
+        if operation_ids is None or self._moved:
+            self._nudged.set()
 
     def hold(self, operation_id: str) -> Feed:
         feed = self._feeds.get(operation_id)
         if feed is None:
-            feed = self._feeds[operation_id] = Feed()
+            feed = self._feeds[operation_id] = Feed(operation_id)
         feed.holders += 1
         return feed
 
@@ -112,7 +63,7 @@ class Subscriptions:
         if not feed.holders:
             del self._feeds[operation_id]
         elif runner and not feed.ended:
-            self._watch(operation_id)
+            self.nudge([operation_id])
 
     @contextlib.contextmanager
     def holding(self, operation_id: str) -> Iterator[Feed]:
@@ -133,55 +84,59 @@ class Subscriptions:
         raise NotFoundError(f"No turn {operation_id!r}.")
 
     async def batches(
-        self, operation_id: str, principal: Principal, after: int = 0
+        self, operation_id: str, principal: Principal, after: int = 0, after_at: int = 0
     ) -> AsyncGenerator[tuple[Recorded, list[Recorded]], None]:
-        """The turn's first event with each run of its events after `after`, internal ones too, until its last."""
+        """The turn's first event with each run of its events after `after`, internal ones too, until its last.
+
+        Raises `LostCommitsError` if the log has lost an event that this has given, or the one of the time `after_at`.
+        """
         opening = await self.opening(operation_id, principal)
+        cursor = Mark(operation_id, after, after_at)
         with self.holding(operation_id) as feed:
             feed.opening = opening
-            if not feed.local and not feed.ended and feed.holders == 1:
-                self._watch(operation_id)
-                if last := await self._store.last(operation_id):
-                    feed.push(last)
+            if not feed.local and (feed.ended or feed.holders == 1):
+                self.nudge([operation_id])
+                await self._refresh([feed])
             while True:
-                behind = feed.latest - after
-                if behind > len(feed.recent):
-                    batch = await self._read(feed, operation_id, after)
-                elif behind > 0:
-                    batch = list(islice(feed.recent, len(feed.recent) - behind, None))
+                newest = feed.newest
+                if (batch := feed.after(cursor)) is None:
+                    batch = await self._read(feed, cursor)
+                if batch:
+                    if batch[-1].event.type == "tombstone":
+                        raise NotFoundError(f"Turn {operation_id} has been erased.")
+                    cursor, ended = Mark.of(batch[-1]), batch[-1].event.type == "message_end"
+                    yield opening, batch
+                    if ended:
+                        return
+                elif feed.newest != newest:
+                    continue
+                elif cursor.version < newest.version:  # The log has less than the feed.
+                    feed.learn(Tail(Mark(operation_id, 0)))
+                    self.nudge([operation_id])
                 elif feed.ended:
                     return
                 elif error := feed.error or self._closed:
                     # The error is shared, and its traceback would gather every subscriber's frames.
                     raise error.with_traceback(None)
                 else:
-                    if not feed.local and not feed.recent:
-                        self._watch(operation_id)  # Only its version is known, and not whether that was the last.
                     await feed.changed()
-                    continue
-                if not batch or batch[-1].event.type == "tombstone":
-                    raise NotFoundError(f"Turn {operation_id} has been erased.")
-                after, ended = batch[-1].originator_version, batch[-1].event.type == "message_end"
-                yield opening, batch
-                if ended:
-                    return
 
     async def follow(self) -> None:
         """Watch the log for turns that other processes run, while any of them has a subscriber here."""
-        position: int | None = None
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._poll_seconds if self._watches_others else None):
+                async with asyncio.timeout_at(self._poll_at if self._watches_others else None):
                     await self._nudged.wait()
             self._nudged.clear()
             if not self._watches_others:
-                position = None
-                self._unsure.clear()
+                self._sweep_at = 0.0
+                self._moved.clear()
                 continue
             try:
-                position = await self._look(position)
+                await self._look()
             except Exception as error:
                 get_logger().debug("follow_failed", error=describe(error))
+                self._poll_at = self._sweep_at = 0.0
                 await asyncio.sleep(0.2)
 
     def close(self) -> None:
@@ -193,55 +148,63 @@ class Subscriptions:
     def _watches_others(self) -> bool:
         return any(not feed.local and not feed.ended for feed in self._feeds.values())
 
-    def _watch(self, operation_id: str) -> None:
-        self._unsure.add(operation_id)
-        self._nudged.set()
+    async def _look(self) -> None:
+        now = asyncio.get_running_loop().time()
+        if now >= self._sweep_at:
+            self._poll_at, self._sweep_at = now + self._poll_seconds, now + _POLLS_A_SWEEP * self._poll_seconds
+            self._position = await self._store.head()
+            self._moved.update(self._feeds)
+        elif now >= self._poll_at:
+            self._poll_at = now + self._poll_seconds
+            self._position, versions = await self._store.changes(self._position)
+            for name in versions.keys() & self._feeds.keys():
+                if versions[name] != self._feeds[name].newest.version:
+                    self._moved.add(name)
+        moved, self._moved = self._moved, set()
+        await self._refresh([feed for name in moved if (feed := self._feeds.get(name)) and not feed.local])
 
-    async def _look(self, position: int | None) -> int:
-        unsure = set(self._unsure)
-        if position is None:
-            unsure.update(name for name, feed in self._feeds.items() if not feed.local)
+    async def _refresh(self, feeds: Sequence[Feed]) -> None:
+        """One read for all of them."""
+        asked = {feed.newest: feed for feed in feeds}
+        tails = await self._store.tails(asked, RECENT) if asked else {}
+        for mark, feed in asked.items():
+            tail = tails[mark.aggregate_id]
+            overtaken = feed.newest != mark
+            if not overtaken:
+                feed.learn(tail)
+            if tail.newest.version < mark.version or (overtaken and tail.newest != feed.newest):
+                self.nudge([mark.aggregate_id])
 
-        self._unsure -= unsure
-        try:
-            head, versions = (await self._store.head(), {}) if position is None else await self._store.changes(position)
-            lasts = await self._store.lasts(unsure) if unsure else []
-        except BaseException:
-            self._unsure |= unsure
-            raise
-        for last in lasts:
-            if last and (feed := self._feeds.get(last.originator_id)):
-                self._learn(feed, last)
-        for operation_id, version in versions.items():
-            feed = self._feeds.get(operation_id)
-            if feed is not None and not feed.local:
-                feed.advance(version)
-        return head
-
-    def _learn(self, feed: Feed, last: Recorded) -> None:
-        """Push the log's newest event, also where polling has already given its version without the event."""
-        if last.originator_version == feed.latest and not feed.recent:
-            feed.latest -= 1
-        feed.push(last)
-
-    async def _read(self, feed: Feed, operation_id: str, after: int) -> list[Recorded]:
-        """Subscribers at the same place share one read."""
-        task = feed.reads.get(after)
+    async def _read(self, feed: Feed, cursor: Mark) -> list[Recorded]:
+        """Subscribers at the same place share one read, unless the feed has moved since it began."""
+        key = cursor, feed.newest
+        task = feed.reads.get(key)
         if task is None:
-            task = feed.reads[after] = asyncio.create_task(self._read_page(feed, operation_id, after))
-            task.add_done_callback(lambda done: (feed.reads.pop(after), done.cancelled() or done.exception()))
+            task = feed.reads[key] = asyncio.create_task(self._read_patiently(feed, cursor))
+            task.add_done_callback(lambda done: (feed.reads.pop(key), done.cancelled() or done.exception()))
         return await asyncio.shield(task)
 
-    async def _read_page(self, feed: Feed, operation_id: str, after: int) -> list[Recorded]:
+    async def _read_patiently(self, feed: Feed, cursor: Mark) -> list[Recorded]:
         give_up_at = asyncio.get_running_loop().time() + _OUTAGE_SECONDS
         while True:
             try:
-                page = await self._store.read(operation_id, after=after, limit=_PAGE)
+                return await self._read_page(cursor)
             except StoreUnavailableError:
                 if self._closed or not feed.holders or asyncio.get_running_loop().time() > give_up_at:
                     raise
                 await asyncio.sleep(0.2)
-            else:
-                if page:
-                    self._learn(feed, page[-1])
-                return page
+
+    async def _read_page(self, cursor: Mark) -> list[Recorded]:
+        operation_id = cursor.aggregate_id
+        page = await self._store.read(operation_id, after=cursor.version, limit=_PAGE)
+        # A cursor that the caller gave has no time, and may be ahead of the log.
+        lost = bool(cursor.at and await self._store.missing([cursor]))
+        if lost or not (page or cursor.at):
+            first = await self._store.read(operation_id, until=1)
+            if not first:
+                raise NotFoundError(f"Turn {operation_id} is no longer in the database, which has lost recent events.")
+            if first[0].event.type == "tombstone":
+                raise NotFoundError(f"Turn {operation_id} has been erased.")
+        if lost:
+            raise LostCommitsError
+        return page

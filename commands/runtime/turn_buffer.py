@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from turnlog.commands.ports.store import Mark
 from turnlog.commands.runtime.clock import now
 from turnlog.commands.runtime.deltas import TEXT, Block, DeltaMerger, Merged, as_piece
 from turnlog.commands.runtime.repository import Repository, stamped
@@ -47,6 +48,8 @@ class TurnBuffer:
     def __init__(self, turn: Turn, repository: Repository) -> None:
         self.turn = turn
         """With every event so far, committed or not, but for deltas that are still merging."""
+        self.durable = Mark(turn.id, turn.version, turn.last_at)
+        """The turn's last committed event."""
         self.error: Exception | None = None
         self.crowded = False
         """The buffer is full: the producer must `sync`."""
@@ -61,7 +64,6 @@ class TurnBuffer:
         self._joint: _JointCommit | None = None
         self._in_flight = False
         self._hurry = False
-        self._durable = turn.version
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
 
     @property
@@ -133,7 +135,7 @@ class TurnBuffer:
         """Wait until all that was added is durable."""
         await self.settled()
         self._stream(self._deltas.take())
-        if self.error is None and self._durable < self.turn.version:
+        if self.error is None and self.durable.version < self.turn.version:
             waiter: asyncio.Future[None] = asyncio.get_running_loop().create_future()
             self._waiters.append((self.turn.version, waiter))
             self._send()
@@ -178,7 +180,7 @@ class TurnBuffer:
             if joint:
                 self.turn = joint.draft
                 self._settle(True)
-            self._durable = self.turn.version if joint else own[-1].originator_version
+            self.durable = Mark(self.turn.id, self.turn.version, self.turn.last_at) if joint else Mark.of(own[-1])
             self._release_waiters()
         elif joint and isinstance(error, VersionConflictError) and self.turn.id not in error.stale:
             self._unsent = own + self._unsent
@@ -203,9 +205,7 @@ class TurnBuffer:
     def _stream(self, deltas: list[Merged]) -> None:
         for event, at, size in deltas:
             self.turn.stream(event)
-            [recorded] = self.turn.collect_events()
-            recorded.at = at
-            self._unsent.append(recorded)
+            self._unsent += self.turn.collect_events(at)
             self._count(size + _DELTA_COST)
 
     def _count(self, size: int) -> None:
@@ -223,7 +223,7 @@ class TurnBuffer:
     def _release_waiters(self) -> None:
         waiters, self._waiters = self._waiters, []
         for version, waiter in waiters:
-            if self.error is None and version > self._durable:
+            if self.error is None and version > self.durable.version:
                 self._waiters.append((version, waiter))
             elif not waiter.done():
                 waiter.set_result(None)

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Literal, Protocol
 
 from turnlog.commands.runtime.claim import Claim
+from turnlog.commands.runtime.feed import Feed
 from turnlog.commands.runtime.logger import bind_turn, describe, diagnostic, get_logger
-from turnlog.commands.runtime.subscriptions import Feed
 from turnlog.commands.runtime.turn_buffer import BufferClosedError
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.conversation.aggregate import Conversation

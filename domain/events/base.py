@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from types import ModuleType
 from typing import Any, ClassVar, NamedTuple
@@ -94,6 +94,8 @@ class Recorded:
     at: int
     """Microseconds since 1970, UTC. Zero until the write side stamps it, as the domain has no clock."""
     event: Event
+    follows: int = field(default=0, init=False, repr=False, compare=False)
+    """The `at` of the aggregate's previous event, or zero where that is not known. It is not stored."""
 
     @property
     def timestamp(self) -> datetime:

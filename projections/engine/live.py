@@ -46,6 +46,7 @@ class ProjectionEngine:
         self._log = log
         self._worker = secrets.token_hex(6)
         self._followers: dict[str, Follower] = {}
+        self._losses = 0
         self._advances: dict[str, asyncio.Task[Exception | None]] = {}
         self._reported: dict[str, object] = {}
         self._threads: dict[str, ThreadPoolExecutor] = {}
@@ -62,13 +63,13 @@ class ProjectionEngine:
 
     async def query(self, name: str, read: Callable[[Sql], T], *, asker: Asker | None = None) -> T:
         """Call `read` on tables that have caught up with the log, advancing them first if they are behind."""
-        follower = self._follower(name)
 
         def first_try(seconds: float | None) -> tuple[int, tuple[T] | None]:
-            head = self.database.head()
-            return head, follower.read(head, read, seconds)
+            head = self._head()
+            return head, self._follower(name).read(head, read, seconds)
 
         head, found = await self._read_for(asker, first_try)
+        follower = self._follower(name)
         deadline = time.monotonic() + self._lag_seconds
         while found is None:
             already_running = name in self._advances
@@ -88,7 +89,7 @@ class ProjectionEngine:
 
     async def catch_up(self, *names: str) -> None:
         """Fold all that the log now holds, with no timeout. If one fails, finish the others and then raise."""
-        head = await self.call(self.database.head)
+        head = await self.call(self._head)
 
         async def one(follower: Follower) -> Exception | None:
             while earlier := self._advances.get(follower.projector.name):
@@ -154,6 +155,14 @@ class ProjectionEngine:
             limit = f"{self._query_seconds:g} seconds (query_seconds)"
             raise LimitError(f"The query was stopped after {limit}. Ask for less at a time.") from None
 
+    def _head(self) -> int:
+        """After lost commits, positions that a follower has skipped may come to hold events that it needs."""
+        head = self.database.head()
+        if self._losses != (losses := self.database.losses):
+            self._followers = {name: Follower(self.database, old.projector) for name, old in self._followers.items()}
+            self._losses = losses
+        return head
+
     def _follower(self, name: str) -> Follower:
         if name not in self._followers:
             raise InvalidInputError(f"No read model is named {name}. There are: {', '.join(sorted(self._followers))}.")
@@ -194,7 +203,7 @@ class ProjectionEngine:
         return stopped
 
     async def _tick(self) -> None:
-        head, stored = await self.call(lambda: (self.database.head(), generations.survey(self.database)))
+        head, stored = await self.call(lambda: (self._head(), generations.survey(self.database)))
         live = {(found.name, found.shape): found for found in stored if found.state == "live"}
         by_position: dict[int, list[Follower]] = {}
         for name, follower in self._followers.items():

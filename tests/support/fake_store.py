@@ -2,6 +2,7 @@
 
 import asyncio
 
+from turnlog.commands.ports.store import Mark, Tail
 from turnlog.domain.errors import StoreFullError, VersionConflictError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.turn import MessageStartEvent, TextDeltaEvent, UserMessageEvent
@@ -53,12 +54,18 @@ class FakeStore:
             raise self.read_faults.pop(0)
         return self.events_of(aggregate_id)[after:until][:limit]
 
-    async def last(self, aggregate_id):
-        return next(reversed(self.events_of(aggregate_id)), None)
+    async def missing(self, marks):
+        return set(marks) - {Mark.of(item) for item in self.log}
 
-    async def lasts(self, aggregate_ids):
-        self.looks.append(set(aggregate_ids))
-        return [await self.last(key) for key in aggregate_ids]
+    async def tails(self, marks, limit):
+        self.looks.append({mark.aggregate_id for mark in marks})
+        return {mark.aggregate_id: self._tail(mark, limit) for mark in marks}
+
+    def _tail(self, mark, limit):
+        events = self.events_of(mark.aggregate_id)
+        if not events or len(events) < mark.version:
+            return Tail(Mark(mark.aggregate_id, 0))
+        return Tail(Mark.of(events[-1]), events[-1].event.type, events[mark.version :][-limit:])
 
     async def head(self):
         return len(self.log)

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from turnlog.adapters.store import mapper
+from turnlog.adapters.store.snapshots import SnapshotMapper
 
 
 class Reads:
@@ -16,7 +17,7 @@ class Reads:
 
     def __enter__(self):
         self._sizes, self._patch = [], pytest.MonkeyPatch()
-        decode, restore = mapper.decode, mapper.SnapshotMapper.to_domain_event
+        decode, restore = mapper.decode, SnapshotMapper.to_domain_event
 
         def event(*row):
             self._sizes.append(len(row[-1]))
@@ -27,7 +28,7 @@ class Reads:
             return restore(snapshots, stored)
 
         self._patch.setattr(mapper, "decode", event)
-        self._patch.setattr(mapper.SnapshotMapper, "to_domain_event", snapshot)
+        self._patch.setattr(SnapshotMapper, "to_domain_event", snapshot)
         return self
 
     def __exit__(self, *error):

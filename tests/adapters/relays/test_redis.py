@@ -28,7 +28,7 @@ async def test_the_rest_comes_from_the_log_when_redis_fails(dsn, redis_server, o
         await assert_sound(app)
 
 
-async def test_redis_alone_carries_events_and_wakes_workers(make_app, redis_server, monkeypatch):
+async def test_redis_alone_wakes_subscribers_and_workers(make_app, redis_server, monkeypatch):
     monkeypatch.setattr("turnlog.commands.runtime.worker._POLL_SECONDS", 3_600)
     monkeypatch.setattr("turnlog.wiring._POLL_BESIDE_REDIS_SECONDS", 3_600)
     go_on = asyncio.Event()

@@ -31,8 +31,13 @@ async def main():
         if len(sys.argv) > 2:
             signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
             resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]),) * 2)
-        errors = await asyncio.gather(*(chat(app.as_user("t", "u")) for _ in range(4)), return_exceptions=True)
-        print({f"{type(error).__name__}: {error}" for error in errors}, file=sys.stderr)
+        chats = [asyncio.create_task(chat(app.as_user("t", "u"))) for _ in range(4)]
+        # A running turn waits for room, so it is a new message that finds out.
+        while len(sys.argv) == 2 or (await app.status()).ready and not any(task.done() for task in chats):
+            await asyncio.sleep(0.05)
+        refused = await asyncio.gather(app.as_user("t", "u").start_chat_stream("x" * 200_000), return_exceptions=True)
+        print({f"{type(error).__name__}: {error}" for error in refused}, file=sys.stderr)
+    await asyncio.gather(*chats, return_exceptions=True)
 
 asyncio.run(main())
 """

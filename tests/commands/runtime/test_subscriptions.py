@@ -92,6 +92,7 @@ async def test_polling_asks_for_many_turns_at_once_so_that_other_reads_are_not_h
     followed = [subscriptions.batches(name, ADA) for name in ("op", "other")]
     for batches in followed:
         await anext(batches)
+    store.looks.clear()
     polling = asyncio.create_task(subscriptions.follow())
     store.put(end(3))
     await anext(followed[0])
