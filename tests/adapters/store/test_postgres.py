@@ -1,5 +1,6 @@
 import asyncio
 import signal
+from contextlib import closing
 
 import psycopg
 import pytest
@@ -9,7 +10,8 @@ from tests.support.needs import running
 from tests.support.turns import assert_sound, collect, of_type, scripted, stall, until
 from tools.proxy import Proxy
 from tools.servers import PgBouncer, Postgres, free_port
-from turnlog import StoreUnavailableError
+from turnlog import StoreError, StoreFullError, StoreUnavailableError
+from turnlog.adapters.store.opening import open_store
 from turnlog.testing import ScriptedModel
 
 
@@ -125,3 +127,19 @@ async def test_a_server_that_is_not_there_is_named_without_the_password(open_app
         await open_app(f"postgresql://me:hunter2@127.0.0.1:{free_port()}/chat")
     assert "hunter2" not in str(caught.value)
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("condition", "kind", "words"),
+    [
+        ("disk_full", StoreFullError, "disk is full"),
+        ("out_of_memory", StoreUnavailableError, "out of memory"),
+        ("too_many_connections", StoreUnavailableError, "too busy"),
+        ("io_error", StoreUnavailableError, "Try again"),
+        ("deadlock_detected", StoreUnavailableError, "Try again"),
+        ("program_limit_exceeded", StoreError, "refused a statement"),
+    ],
+)
+def test_trouble_that_passes_is_told_from_trouble_that_stays(postgres_dsn, condition, kind, words):
+    with closing(open_store(postgres_dsn)) as store, pytest.raises(kind, match=words), store.writing() as sql:
+        sql.execute(f"DO $$ BEGIN RAISE {condition}; END $$")

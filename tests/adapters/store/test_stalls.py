@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 import psycopg
 import pytest
 
-from tests.support.counting import counted, script
+from tests.support.counting import counted, read_through_the_gate, script
 from tests.support.inside import parts
 from tests.support.needs import running
 from tests.support.turns import assert_sound, collect, eventually, of_type
@@ -60,6 +60,17 @@ async def test_a_commit_whose_reply_is_swallowed_is_settled_on_a_new_connection(
     assert not of_type(await collect(app, outcome.operation_id), "attempt_superseded")
     assert (await client.ask("2", "main")).status == "completed"
     assert len(await client.messages("main")) == 4
+    await assert_sound(app)
+
+
+async def test_a_running_turn_outlives_a_stall_of_every_open_connection(proxy, app, tmp_path):
+    async def stall_and_go_on():
+        proxy.stall()
+        (tmp_path / "gate").touch()
+
+    client = app.as_user("t", "u")
+    await read_through_the_gate(client, 40, tmp_path / "gate", stall_and_go_on)
+    assert (await client.ask("2")).status == "completed"
     await assert_sound(app)
 
 
