@@ -24,6 +24,7 @@ from turnlog.adapters.urls import http_url
 from turnlog.commands.runtime.config import Config
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.memory.extraction import MAX_BLOCK_BYTES
+from turnlog.domain.strategy.limits import StrategyLimits
 
 DEFAULT_DSN = "turnlog.db"
 _OTHER_VARIABLES = ("DEBUG", "LOG_LEVEL", "FAST_API_KEY", "DEEP_API_KEY", "SPEECH_API_KEY")
@@ -48,7 +49,7 @@ def _cleaned(setting: str, value: str) -> str:
     return value if setting in (*_LABELS, "postgres_schema") else unquoted(value)
 
 
-class Settings(BaseSettings, Config, HttpConfig):
+class Settings(BaseSettings, Config, HttpConfig, StrategyLimits):
     model_config = SettingsConfigDict(
         env_prefix="TURNLOG_",
         env_ignore_empty=True,
@@ -78,13 +79,6 @@ class Settings(BaseSettings, Config, HttpConfig):
     wdk_retry_seconds: float = Field(1, gt=0, le=60)
     wdk_wait_seconds: float = Field(120, ge=0)
     """How long to keep asking for a result that the site has delayed."""
-    max_steps: int = Field(500, gt=0, le=800)
-    max_description_chars: int = Field(20_000, gt=0)
-    """Of a strategy."""
-    max_step_bytes: int = Field(2 * 2**20, gt=0)
-    """One step of a strategy as JSON, with its parameters."""
-    max_strategy_bytes: int = Field(4 * 2**20, gt=0)
-    max_experiment_bytes: int = Field(4 * 2**20, gt=0)
     extractors: tuple[Callable[..., Any], ...] = ()
 
     # Memory

@@ -175,7 +175,7 @@ class Components:
 
     def _add_strategies(self, settings: Settings) -> StrategyRepository:
         backends = Backends(settings)
-        strategies = StrategyRepository(self.store, self.repository, self.conversations, backends, settings.max_steps)
+        strategies = StrategyRepository(self.store, self.repository, self.conversations, backends, settings)
         StrategyFeature(strategies, self.mentions, settings.extractors).install(self.hooks, self.setup)
         self.hooks.on_close.append(backends.close)
         self.hooks.caches.append(backends.forget)

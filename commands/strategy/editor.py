@@ -13,6 +13,7 @@ from turnlog.domain.errors import InvalidInputError, TurnlogError
 from turnlog.domain.strategy import errors
 from turnlog.domain.strategy.events import Link
 from turnlog.domain.strategy.graph import Step, same_records
+from turnlog.domain.strategy.limits import StrategyLimits
 from turnlog.domain.strategy.operators import Colocation, Operator
 from turnlog.domain.strategy.parameters import Search, encode_parameters, id_list_notes
 from turnlog.domain.strategy.plans import Draft
@@ -31,8 +32,11 @@ class Pushed(NamedTuple):
 
 
 class StrategyEditor:
-    def __init__(self, strategy: Strategy, backends: SearchBackends, context: TurnContext, most_steps: int) -> None:
-        self.strategy, self.most_steps = strategy, most_steps
+    def __init__(
+        self, strategy: Strategy, backends: SearchBackends, context: TurnContext, limits: StrategyLimits
+    ) -> None:
+        self.strategy, self.most_steps = strategy, limits.max_steps
+        strategy.limits = limits
         self._backends = backends
         self._backend: SearchBackend | None = None
         self.has_built = False
@@ -69,7 +73,7 @@ class StrategyEditor:
             self.backend.check(draft)
         else:
             draft = await self._with_search(draft)
-        return self.strategy.add_step(draft, site_id=self.site_id, most_steps=self.most_steps)
+        return self.strategy.add_step(draft, site_id=self.site_id)
 
     async def update_step(
         self,
@@ -106,7 +110,7 @@ class StrategyEditor:
         self.strategy.update_step(step)
 
     def replace(self, draft: Draft) -> None:
-        self.strategy.replace(draft, site_id=self.site_id, most_steps=self.most_steps)
+        self.strategy.replace(draft, site_id=self.site_id)
 
     async def recount(self) -> None:
         """Refresh the counts after an edit, if on the catalog, where that is cheap. A site's wait for `build`."""

@@ -22,6 +22,7 @@ from turnlog.domain.strategy.errors import IdListError, faults, quoted
 from turnlog.domain.strategy.events import ExperimentRecordedEvent
 from turnlog.domain.strategy.experiment import Experiment
 from turnlog.domain.strategy.id_list import read_ids, unique
+from turnlog.domain.strategy.limits import StrategyLimits, check_experiment
 from turnlog.domain.text import nests_deeper_than, scrub
 from turnlog.projections.strategies import queries
 from turnlog.projections.strategies.views import ExperimentView
@@ -67,7 +68,9 @@ class Experiments(OwnerScoped):
             InvalidInputError: There is no control, a list can't be read, or the strategy can't be built.
         """
         fields = {"cross_validation": cross_validation, "enrichment": enrichment, "optimization": optimization}
-        experiment = await asyncio.to_thread(_checked, positive_controls, negative_controls, name=name, **fields)
+        experiment = await asyncio.to_thread(
+            _checked, self._repository.limits, positive_controls, negative_controls, name=name, **fields
+        )
         if not experiment.positive_controls and not experiment.negative_controls:
             raise InvalidInputError("An evaluation needs at least one positive or negative control id.")
 
@@ -140,7 +143,7 @@ class Experiments(OwnerScoped):
         fields = {"name": name, "metrics": metrics, "status": status, **subject, **analyses}
 
         def make() -> Experiment:
-            experiment = _checked(positive_controls, negative_controls, **fields)
+            experiment = _checked(self._repository.limits, positive_controls, negative_controls, **fields)
             if result_ids is None:
                 return experiment
             ids, notes = _ids(result_ids, "the result ids")
@@ -195,7 +198,7 @@ class Experiments(OwnerScoped):
         return aggregate
 
 
-def _checked(positives: Controls, negatives: Controls, **fields: Any) -> Experiment:
+def _checked(limits: StrategyLimits, positives: Controls, negatives: Controls, **fields: Any) -> Experiment:
     if nests_deeper_than(fields, _DEEPEST):
         raise LimitError(f"An experiment's values nest more than {_DEEPEST} deep.")
     positive_ids, notes = _ids(positives, "the positive controls")
@@ -210,6 +213,7 @@ def _checked(positives: Controls, negatives: Controls, **fields: Any) -> Experim
         raise InvalidInputError(f"The experiment is malformed: {faults(error)}.") from None
     except ValueError:
         raise InvalidInputError("The experiment holds a value that is not JSON.") from None
+    check_experiment(experiment, limits)
     experiment.check_controls()
     return experiment
 

@@ -46,7 +46,7 @@ class Mentions:
     async def _mention_events(self, context: TurnContext) -> list[Event]:
         try:
             text, unknown = await self._resolve(context.owner, context.mentions)
-        except ProjectionLagError:
+        except (ProjectionLagError, LimitError):
             message = "The mentions could not be looked up in time, so the model does not see them."
             return [NoticeEvent(code="mentions_unavailable", message=message)]
         events: list[Event] = [ContextAddedEvent(source="mentions", system=text)] if text else []
@@ -62,6 +62,6 @@ class Mentions:
         if not wanted:
             return "", []
         ids = [mention.id for mention in mentions]
-        blocks = await self._read_models.query("mentions", lambda sql: read_model.blocks(sql, owner, ids))
+        blocks = await self._read_models.query("mentions", lambda sql: read_model.blocks(sql, owner, ids), asker=owner)
         text = "\n\n".join(blocks[key] for key in wanted if key in blocks)
         return text, [mention for key, mention in wanted.items() if key not in blocks]

@@ -18,6 +18,7 @@ from turnlog.domain.errors import NotFoundError, TurnlogError
 from turnlog.domain.events.conversation import ConversationRenamedEvent
 from turnlog.domain.owner import Owner, check_name
 from turnlog.domain.strategy.errors import StrategyNotFoundError, quoted
+from turnlog.domain.strategy.limits import StrategyLimits
 from turnlog.domain.strategy.state import StrategyState, site_or_none
 from turnlog.domain.strategy.strategy import Strategy, strategy_id_of
 from turnlog.projections.ports import ReadModels
@@ -31,7 +32,7 @@ class StrategyRepository:
     aggregates: Repository
     conversations: Conversations
     backends: SearchBackends
-    most_steps: int
+    limits: StrategyLimits
 
     async def load(self, conversation_id: str, version: int | None = None) -> Strategy | None:
         return await self.aggregates.load(Strategy, strategy_id_of(conversation_id), version)
@@ -78,14 +79,14 @@ class StrategyRepository:
             site_id = site_or_none(context.site_id or conversation.site_id)
             strategy = Strategy.open(conversation.id, conversation.owner, conversation.stream_id, site_id)
         strategy.mark(title=conversation.title)
-        return StrategyEditor(strategy, self.backends, context, self.most_steps)
+        return StrategyEditor(strategy, self.backends, context, self.limits)
 
     def new_editor(self, conversation: Conversation) -> StrategyEditor:
         """For a conversation that is not in the log yet."""
         site_id = site_or_none(conversation.site_id)
         strategy = Strategy.open(conversation.id, conversation.owner, conversation.stream_id, site_id)
         context = _outside_a_turn(conversation.owner, conversation.stream_id, conversation.id)
-        return StrategyEditor(strategy, self.backends, context, self.most_steps)
+        return StrategyEditor(strategy, self.backends, context, self.limits)
 
     async def retitle(self, editor: StrategyEditor, title: str) -> None:
         """The protocol has one name for a conversation and its strategy."""
@@ -133,7 +134,9 @@ class OwnerScoped:
         self._repository, self._read_models, self._owner = repository, read_models, owner
 
     async def _query(self, query: Callable[..., T], *arguments: Any, **filters: Any) -> T:
-        return await self._read_models.query("strategies", lambda sql: query(sql, self._owner, *arguments, **filters))
+        return await self._read_models.query(
+            "strategies", lambda sql: query(sql, self._owner, *arguments, **filters), asker=self._owner
+        )
 
 
 def _outside_a_turn(owner: Owner, stream_id: str, conversation_id: str) -> TurnContext:

@@ -12,7 +12,7 @@ from turnlog.commands.strategy.strategies import start_conversation
 from turnlog.domain.errors import InvalidInputError, TurnlogError
 from turnlog.domain.strategy.errors import StrategyNotFoundError, WdkError
 from turnlog.domain.strategy.plans import read_graph
-from turnlog.domain.strategy.state import LOCAL_SITE, site_or_none
+from turnlog.domain.strategy.state import LOCAL_SITE
 from turnlog.domain.strategy.views import plan_view
 from turnlog.projections.strategies import queries
 
@@ -32,8 +32,8 @@ class Skipped(NamedTuple):
 class SiteSync(OwnerScoped):
     async def adopt(self, site_id: str | None, remote_id: int) -> str:
         """Import a site's strategy, unless that was already done, and return the id of our copy."""
-        site = site_or_none(site_id) or LOCAL_SITE
-        known = await self._query(queries.strategies, site_id=site, wdk_strategy_id=remote_id)
+        chosen = queries.StrategyFilter(site_id or LOCAL_SITE, wdk_strategy_id=remote_id)
+        known = await self._query(queries.strategies, chosen, limit=1)
         if known:
             return known[0].id
         conversation, editor = start_conversation(self._repository, self._owner, site_id)

@@ -105,15 +105,8 @@ class Strategies(OwnerScoped):
             InvalidInputError: `limit` or `before` is not a whole number of at least 0.
         """
         check_numbers(limit=limit, before=before)
-        site = (site_or_none(site_id) or LOCAL_SITE) if site_id else None
-        return await self._query(
-            queries.strategies,
-            site_id=site,
-            dismissed=dismissed,
-            fewest_steps=int(has_steps),
-            limit=limit,
-            before=before,
-        )
+        chosen = queries.StrategyFilter(site_id, dismissed, has_steps)
+        return await self._query(queries.strategies, chosen, limit=limit, before=before)
 
     async def create(
         self, plan: Mapping[str, Any] | None = None, *, name: str | None = None, site_id: str | None = None

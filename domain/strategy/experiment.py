@@ -106,7 +106,7 @@ class Enrichment(_Part):
     genes_analyzed: Count | None = Field(
         None, validation_alias=AliasChoices("genes_analyzed", "genesAnalyzed", "totalGenesAnalyzed")
     )
-    terms: tuple[EnrichedTerm, ...] = ()
+    terms: tuple[EnrichedTerm, ...] = Field((), fail_fast=True)
 
 
 class Trial(_Part):
@@ -135,7 +135,7 @@ class Experiment(_Part):
     missed_positives: tuple[str, ...] = ()
     returned_negatives: tuple[str, ...] = ()
     cross_validation: CrossValidation | None = None
-    enrichment: tuple[Enrichment, ...] = ()
+    enrichment: tuple[Enrichment, ...] = Field((), fail_fast=True)
     optimization: Optimization | None = None
     notes: tuple[str, ...] = ()
     """What was skipped or doubted in its saved lists and catalog files, and what the build had to tell."""

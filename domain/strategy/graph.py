@@ -34,9 +34,9 @@ class Step(Value):
     secondary: str | None = None
     operator: Operator | None = None
     colocation: Colocation | None = None
-    filters: tuple[dict[str, Any], ...] = ()
-    analyses: tuple[dict[str, Any], ...] = ()
-    reports: tuple[dict[str, Any], ...] = ()
+    filters: tuple[dict[str, Any], ...] = Field((), fail_fast=True)
+    analyses: tuple[dict[str, Any], ...] = Field((), fail_fast=True)
+    reports: tuple[dict[str, Any], ...] = Field((), fail_fast=True)
     weight: int | None = None
 
     @property

@@ -5,21 +5,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from turnlog.domain.aggregate import Aggregate
-from turnlog.domain.errors import LimitError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.erasure import TombstoneEvent
 from turnlog.domain.owner import Owner
 from turnlog.domain.strategy import events
 from turnlog.domain.strategy.errors import InvalidEditError
 from turnlog.domain.strategy.events import Change, Heading, Link
-from turnlog.domain.strategy.graph import LONGEST_NAME, Graph, Step
+from turnlog.domain.strategy.graph import LONGEST_NAME, Step
+from turnlog.domain.strategy.limits import StrategyLimits, check_edit
 from turnlog.domain.strategy.operators import Colocation, Operator
 from turnlog.domain.strategy.plans import Draft
 from turnlog.domain.strategy.state import StrategyState
 
-MOST_STEPS = 500
 MOST_UNDOS = 1_000
-_MOST_STEPS_KEPT_FOR_UNDO = 5_000
+_MOST_KEPT_FOR_UNDO = 10_000_000
+"""In characters of JSON. The stack is part of every snapshot."""
+_LEAST_FOR_A_STEP = _MOST_KEPT_FOR_UNDO // 5_000
 _UNDOS_IN_A_FORK = 50
 _NAMESPACE = uuid.UUID("8b0c4c1e-52a7-4f0b-9a55-6d1f3c0e7a41")
 
@@ -33,6 +34,8 @@ class Strategy(Aggregate):
     """A conversation's graph, with its undo stack. An edit that would change nothing emits no event."""
 
     kind = "strategy"
+    limits = StrategyLimits.model_construct()
+    """For edits. Undoing, restoring and forking only bring back what was stored, so they have none."""
 
     @classmethod
     def open(cls, conversation_id: str, owner: Owner, stream_id: str, site_id: str | None = None) -> Self:
@@ -71,6 +74,7 @@ class Strategy(Aggregate):
         self.serial = 0
         self.undos: list[Change] = []
         """The inverse of each recent edit, oldest first."""
+        self._undo_sizes: list[int] = []
         self.erased = False
 
     def restore(self, earlier: StrategyState | None) -> None:
@@ -83,15 +87,15 @@ class Strategy(Aggregate):
             self.emit(events.GraphReplacedEvent(change=change))
             self.record_counts(earlier.counts, {})
 
-    def add_step(self, draft: Step, *, site_id: str | None, most_steps: int = MOST_STEPS) -> Step:
+    def add_step(self, draft: Step, *, site_id: str | None) -> Step:
         """Give the draft an id and add it. The first step settles the site."""
         self.state.graph.check_inputs(draft.primary, draft.secondary, has_operator=draft.operator is not None)
         [step] = self._numbered([draft])
         heading = None if self.state.steps else self.state.heading.model_copy(update={"site_id": site_id})
-        self._edit(events.StepsAddedEvent, put=[step], heading=heading, most_steps=most_steps)
+        self._edit(events.StepsAddedEvent, put=[step], heading=heading)
         return step
 
-    def join_roots(self, operator: Operator, name: str = "", *, most_steps: int = MOST_STEPS) -> str:
+    def join_roots(self, operator: Operator, name: str = "") -> str:
         """Fold the roots into one, from the left in the order of their ids, as a single edit."""
         graph = self.state.graph
         if len(graph.roots) < 2:
@@ -108,7 +112,7 @@ class Strategy(Aggregate):
             label = name.strip() if right == others[-1] else ""
             joins.append(step.model_copy(update={"primary": left, "secondary": right, "display_name": label}))
             left = step.id
-        self._edit(events.StepsAddedEvent, put=joins, most_steps=most_steps)
+        self._edit(events.StepsAddedEvent, put=joins)
         return left
 
     def update_step(self, step: Step) -> None:
@@ -137,7 +141,7 @@ class Strategy(Aggregate):
         heading = Heading(site_id=self.state.heading.site_id)
         self._edit(events.StrategyClearedEvent, removed=list(self.state.steps), heading=heading)
 
-    def replace(self, draft: Draft, *, site_id: str | None, most_steps: int = MOST_STEPS) -> None:
+    def replace(self, draft: Draft, *, site_id: str | None) -> None:
         """Take a whole graph from outside. Only its difference from the present one is logged."""
         steps, name, description = draft
         known, new_ranks = self.state.steps, iter(range(self.serial, self.serial + len(steps)))
@@ -150,7 +154,7 @@ class Strategy(Aggregate):
         # Clients send back the derived name that they were shown. Don't store that as a chosen name.
         heading = self._heading_with(None if name == self.state.name else name, description)
         heading = heading.model_copy(update={"site_id": site_id})
-        self._edit(events.GraphReplacedEvent, put=put, removed=removed, heading=heading, most_steps=most_steps)
+        self._edit(events.GraphReplacedEvent, put=put, removed=removed, heading=heading)
 
     def undo(self) -> None:
         if not self.undos:
@@ -212,26 +216,26 @@ class Strategy(Aggregate):
         put: Sequence[Step] = (),
         removed: Sequence[str] = (),
         heading: Heading | None = None,
-        most_steps: int | None = None,
     ) -> None:
         change = self._difference(put, removed, heading)
         if change == Change():
             return
         event = kind(change=change)
-        steps = self.state.after(event).steps
-        if most_steps is not None and len(steps) > most_steps:
-            raise LimitError(f"A strategy holds at most {most_steps} steps (the setting max_steps). Delete some first.")
+        after = self.state.after(event)
+        check_edit(self.state, after, self.limits)
         for step in change.put:
             checked_name(step.label)
-        Graph(steps).check()
+        after.graph.check()
         self.emit(event)
 
     def evolve(self, event: Event) -> None:
         match event:
             case events.StrategyOpenedEvent():
-                self.serial, self.undos = event.serial, list(event.undo)
+                self.serial = event.serial
+                for inverse in event.undo:
+                    self._keep_for_undo(inverse)
             case events.ChangeUndoneEvent():
-                del self.undos[-1:]
+                del self.undos[-1:], self._undo_sizes[-1:]
             case events.EditEvent(change=change):
                 self.serial = max([self.serial, *(step.rank + 1 for step in change.put)])
                 self._keep_for_undo(self.state.inverse(change))
@@ -242,11 +246,10 @@ class Strategy(Aggregate):
 
     def _keep_for_undo(self, inverse: Change) -> None:
         self.undos.append(inverse)
-        del self.undos[:-MOST_UNDOS]
-        if inverse.put:
-            kept = sum(len(change.put) for change in self.undos)
-            while kept > _MOST_STEPS_KEPT_FOR_UNDO and len(self.undos) > 1:
-                kept -= len(self.undos.pop(0).put)
+        size = len(inverse.model_dump_json(exclude_defaults=True))
+        self._undo_sizes.append(max(size, len(inverse.put) * _LEAST_FOR_A_STEP))
+        while len(self.undos) > MOST_UNDOS or (len(self.undos) > 1 and sum(self._undo_sizes) > _MOST_KEPT_FOR_UNDO):
+            del self.undos[0], self._undo_sizes[0]
 
     def snapshot(self) -> dict[str, Any] | None:
         if self.erased:
@@ -259,7 +262,8 @@ class Strategy(Aggregate):
 
     def restore_snapshot(self, state: dict[str, Any]) -> None:
         self.state, self.serial = StrategyState.model_validate(state["state"]), state["serial"]
-        self.undos = [Change.model_validate(change) for change in state["undos"]]
+        for inverse in state["undos"]:
+            self._keep_for_undo(Change.model_validate(inverse))
 
 
 def checked_name(name: str) -> str:

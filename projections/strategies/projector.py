@@ -11,25 +11,28 @@ from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.strategy import events as strategy_events
 from turnlog.domain.strategy.events import ExperimentRecordedEvent, Heading
 from turnlog.domain.strategy.state import LOCAL_SITE, StrategyState, site_or_none
-from turnlog.projections.columns import pack, upsert
-from turnlog.projections.ports import Projector, Row, Sql, Table
+from turnlog.domain.text import utf8_size
+from turnlog.projections.columns import pack, to_json, upsert
+from turnlog.projections.ports import Row, Sql, Table
+from turnlog.projections.staged import StagedProjector, Write
+from turnlog.projections.strategies.views import summary_fields
 
 _CHECKPOINT_EVERY = 64
 _CONVERSATION_EVENTS = (ConversationOpenedEvent, ConversationRenamedEvent, TurnQueuedEvent)
 _OPENED = ("conversation_id", "tenant_id", "user_id", "forked_from", "created_at")
 _ACTIVITY = ("conversation_id", "updated_at", "position")
-_STATE = (*_ACTIVITY, "site_id", "dismissed", "step_count", "wdk_strategy_id", "state")
+_STATE = (*_ACTIVITY, "site_id", "dismissed", "step_count", "wdk_strategy_id", "listed_bytes", "summary", "state")
 _HISTORY = ("conversation_id", "position", "type", "event", "checkpoint")
-_EXPERIMENT = ("aggregate_id", "tenant_id", "user_id", "created_at", "position", "body")
+_EXPERIMENT = ("aggregate_id", "tenant_id", "user_id", "created_at", "position", "listed_bytes", "body")
 
 
 def stored(value: Value) -> str:
     return value.model_dump_json(exclude_defaults=True)
 
 
-class StrategiesProjector(Projector):
+class StrategiesProjector(StagedProjector):
     name = "strategies"
-    version = 2
+    version = 3
     types = frozenset(event.type for event in events_in(strategy_events)) | {
         event.type for event in (*_CONVERSATION_EVENTS, ErasedEvent)
     }
@@ -37,7 +40,7 @@ class StrategiesProjector(Projector):
         "strategies": Table(
             "conversation_id TEXT PRIMARY KEY, tenant_id TEXT, user_id TEXT, forked_from TEXT, created_at BIGINT, "
             "updated_at BIGINT, position BIGINT, site_id TEXT, dismissed BIGINT, step_count BIGINT, "
-            "wdk_strategy_id BIGINT, state TEXT",
+            "wdk_strategy_id BIGINT, listed_bytes BIGINT, summary TEXT, state TEXT",
             ("(tenant_id, user_id, position)",),
         ),
         # To get a past state, take the last checkpoint before it and apply the few events since.
@@ -47,19 +50,20 @@ class StrategiesProjector(Projector):
         ),
         "experiments": Table(
             "aggregate_id TEXT PRIMARY KEY, tenant_id TEXT, user_id TEXT, created_at BIGINT, position BIGINT, "
-            "body TEXT",
+            "listed_bytes BIGINT, body TEXT",
             ("(tenant_id, user_id, position)",),
         ),
     }
 
-    def apply(self, sql: Sql, events: Sequence[Logged]) -> None:
-        start = 0
-        for index, logged in enumerate(events):
-            if isinstance(logged.event, ErasedEvent):
-                _Page(sql, events[start:index]).write()
-                _erase(sql, logged.event.aggregate_ids)
-                start = index + 1
-        _Page(sql, events[start:]).write()
+    def portion(self, events: Sequence[Logged]) -> int:
+        """Up to an erasure, so that what follows it is folded on the tables as it left them."""
+        erasures = (count for count, logged in enumerate(events, 1) if isinstance(logged.event, ErasedEvent))
+        return next(erasures, len(events))
+
+    def stage(self, sql: Sql, events: Sequence[Logged]) -> Write:
+        if isinstance(last := events[-1].event, ErasedEvent):
+            return _Page(sql, events[:-1], last.aggregate_ids).write
+        return _Page(sql, events, ()).write
 
 
 @dataclass
@@ -70,22 +74,25 @@ class _Entry:
 
 
 class _Page:
-    def __init__(self, sql: Sql, events: Sequence[Logged]) -> None:
-        self._sql = sql
+    def __init__(self, sql: Sql, events: Sequence[Logged], erased: Sequence[str]) -> None:
+        self._erased = erased
+        self._touched: list[Row] = []
+        self._changed: list[Row] = []
         self._opened: list[Row] = []
         self._history: list[Row] = []
         self._experiments: list[Row] = []
         self._entries = _read(sql, events)
         for logged in events:
             self._fold(logged)
+        for key, entry in self._entries.items():
+            self._add_row(key, entry)
 
     def _fold(self, logged: Logged) -> None:
         event, key = logged.event, logged.identity.conversation_id or ""
         owner = tuple(map(pack, logged.identity.owner))
         if isinstance(event, ExperimentRecordedEvent):
-            self._experiments.append(
-                (logged.originator_id, *owner, logged.at, logged.position, stored(event.experiment))
-            )
+            body = stored(event.experiment)
+            self._experiments.append((logged.originator_id, *owner, logged.at, logged.position, utf8_size(body), body))
             return
         if isinstance(event, ConversationOpenedEvent):
             heading = Heading(site_id=site_or_none(event.site_id))
@@ -102,25 +109,25 @@ class _Page:
             checkpoint = stored(entry.state) if logged.originator_version % _CHECKPOINT_EVERY == 1 else None
             self._history.append((key, logged.position, event.type, None if checkpoint else stored(event), checkpoint))
 
-    def write(self) -> None:
-        upsert(self._sql, "strategies", _OPENED, self._opened)
-        touched: list[Row] = []
-        changed: list[Row] = []
-        for key, entry in self._entries.items():
-            if entry.latest is None:
-                continue
-            row = (key, entry.latest.at, entry.latest.position)
-            if state := entry.state:
-                site = pack(state.heading.site_id or LOCAL_SITE)
-                changed.append(
-                    (*row, site, int(state.dismissed), len(state.steps), state.wdk_strategy_id, stored(state))
-                )
-            else:
-                touched.append(row)
-        upsert(self._sql, "strategies", _ACTIVITY, touched)
-        upsert(self._sql, "strategies", _STATE, changed)
-        self._sql.insert("strategy_history", _HISTORY, self._history)
-        self._sql.insert("experiments", _EXPERIMENT, self._experiments)
+    def _add_row(self, key: str, entry: _Entry) -> None:
+        if entry.latest is None:
+            return
+        row = (key, entry.latest.at, entry.latest.position)
+        if state := entry.state:
+            site, summary = pack(state.heading.site_id or LOCAL_SITE), to_json(summary_fields(state))
+            filters = site, int(state.dismissed), len(state.steps), state.wdk_strategy_id
+            self._changed.append((*row, *filters, utf8_size(summary), summary, stored(state)))
+        else:
+            self._touched.append(row)
+
+    def write(self, sql: Sql) -> None:
+        upsert(sql, "strategies", _OPENED, self._opened)
+        upsert(sql, "strategies", _ACTIVITY, self._touched)
+        upsert(sql, "strategies", _STATE, self._changed)
+        sql.insert("strategy_history", _HISTORY, self._history)
+        sql.insert("experiments", _EXPERIMENT, self._experiments)
+        if self._erased:
+            _erase(sql, self._erased)
 
 
 def _read(sql: Sql, events: Sequence[Logged]) -> dict[str, _Entry]:

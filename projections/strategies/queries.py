@@ -1,7 +1,10 @@
 """Queries on the `strategies` read model. Each reads one owner's rows."""
 
 import json
+from bisect import bisect_right
 from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from turnlog.domain.errors import NotFoundError
@@ -9,14 +12,35 @@ from turnlog.domain.events.base import events_in, to_datetime
 from turnlog.domain.owner import Owner
 from turnlog.domain.strategy import events as strategy_events
 from turnlog.domain.strategy.events import Heading
-from turnlog.domain.strategy.state import StrategyState
+from turnlog.domain.strategy.state import LOCAL_SITE, StrategyState, site_or_none
 from turnlog.projections.columns import parameter
 from turnlog.projections.ports import Row, Sql
-from turnlog.projections.strategies.views import ExperimentView, StrategyView
+from turnlog.projections.strategies.views import ExperimentView, StrategySummary, StrategyView
 
+MOST_PAGE_BYTES = 8 * 2**20
+_SUMMARY = "SELECT summary, created_at, updated_at, position FROM {strategies}"
 _STRATEGY = "SELECT state, created_at, updated_at, position FROM {strategies}"
 _EXPERIMENT = "SELECT body, created_at, position FROM {experiments}"
 _CLASSES = {event.type: event for event in events_in(strategy_events)}
+
+
+@dataclass(frozen=True)
+class StrategyFilter:
+    """None stands for any. The site `local` is the catalog."""
+
+    site_id: str | None = None
+    dismissed: bool | None = None
+    has_steps: bool = False
+    wdk_strategy_id: int | None = None
+
+    def conditions(self, before: int | None) -> dict[str, Any]:
+        return {
+            "site_id = ?": parameter(site_or_none(self.site_id) or LOCAL_SITE) if self.site_id else None,
+            "dismissed = ?": None if self.dismissed is None else int(self.dismissed),
+            "step_count >= ?": int(self.has_steps),
+            "wdk_strategy_id = ?": self.wdk_strategy_id,
+            "position < ?": before,
+        }
 
 
 def strategy(sql: Sql, owner: Owner, conversation_id: str) -> StrategyView | None:
@@ -50,24 +74,23 @@ def strategy_as_of(sql: Sql, owner: Owner, conversation_id: str, holder: str, po
 
 
 def strategies(
-    sql: Sql,
-    owner: Owner,
-    *,
-    site_id: str | None = None,
-    dismissed: bool | None = None,
-    fewest_steps: int | None = None,
-    wdk_strategy_id: int | None = None,
-    limit: int | None = None,
-    before: int | None = None,
+    sql: Sql, owner: Owner, chosen: StrategyFilter, *, limit: int | None = None, before: int | None = None
 ) -> list[StrategyView]:
-    conditions = {
-        "site_id = ?": site_id and parameter(site_id),
-        "dismissed = ?": None if dismissed is None else int(dismissed),
-        "step_count >= ?": fewest_steps,
-        "wdk_strategy_id = ?": wdk_strategy_id,
-        "position < ?": before,
-    }
-    return [_strategy(row) for row in _select(sql, _STRATEGY, owner, conditions, limit)]
+    return [_strategy(row) for row in _select(sql, _STRATEGY, owner, chosen.conditions(before), limit)]
+
+
+def summary_page(
+    sql: Sql, owner: Owner, chosen: StrategyFilter, *, limit: int, before: int | None
+) -> tuple[list[StrategySummary], bool]:
+    """With whether more follow."""
+    conditions = chosen.conditions(before)
+    count, has_more = _page_length(sql, "{strategies}", owner, conditions, limit)
+    return [
+        StrategySummary(
+            **json.loads(summary), created_at=to_datetime(created), updated_at=to_datetime(updated), cursor=position
+        )
+        for summary, created, updated, position in _select(sql, _SUMMARY, owner, conditions, count)
+    ], has_more
 
 
 def experiments(
@@ -78,6 +101,19 @@ def experiments(
         ExperimentView.model_validate({**json.loads(body), "created_at": to_datetime(at), "cursor": position})
         for body, at, position in _select(sql, _EXPERIMENT, owner, conditions, limit)
     ]
+
+
+def experiment_page(sql: Sql, owner: Owner, *, limit: int, before: int | None) -> tuple[list[ExperimentView], bool]:
+    """With whether more follow."""
+    count, has_more = _page_length(sql, "{experiments}", owner, {"position < ?": before}, limit)
+    return experiments(sql, owner, limit=count, before=before), has_more
+
+
+def _page_length(sql: Sql, table: str, owner: Owner, conditions: Mapping[str, Any], limit: int) -> tuple[int, bool]:
+    """How many rows fit in a page, and whether more follow. The first always fits."""
+    sizes = [size for (size,) in _select(sql, f"SELECT listed_bytes FROM {table}", owner, conditions, limit + 1)]
+    count = max(bisect_right(list(accumulate(sizes[:limit])), MOST_PAGE_BYTES), 1)
+    return count, len(sizes) > count
 
 
 def _select(sql: Sql, select: str, owner: Owner, conditions: Mapping[str, Any], limit: int | None = None) -> list[Row]:

@@ -10,7 +10,9 @@ from turnlog.domain.strategy.views import plan_view, snapshot_view
 
 
 @dataclass(frozen=True, kw_only=True)
-class StrategyView:
+class StrategySummary:
+    """What a list shows of a strategy, which is read without its steps."""
+
     id: str
     """Its conversation's stream id."""
     name: str
@@ -20,8 +22,6 @@ class StrategyView:
     root_step_id: str | None
     step_count: int
     result_count: int | None
-    counts: dict[str, int]
-    """By step id. A step is left out until it has been counted."""
     wdk_strategy_id: int | None
     wdk_url: str | None
     is_saved: bool
@@ -30,27 +30,41 @@ class StrategyView:
     updated_at: datetime
     cursor: int
     """Pass it as `before` for the next page."""
+
+
+def summary_fields(state: StrategyState) -> dict[str, Any]:
+    """Those of `StrategySummary` that follow from the state."""
+    graph = state.graph
+    return {
+        "id": state.stream_id,
+        "name": state.name,
+        "description": state.heading.description,
+        "site_id": state.heading.site_id,
+        "record_type": graph.record_type,
+        "root_step_id": graph.root,
+        "step_count": len(graph),
+        "result_count": state.result_count,
+        "wdk_strategy_id": state.wdk_strategy_id,
+        "wdk_url": state.link.url if state.link else None,
+        "is_saved": state.is_saved,
+        "dismissed": state.dismissed,
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class StrategyView(StrategySummary):
+    counts: dict[str, int]
+    """By step id. A step is left out until it has been counted."""
     notes: tuple[str, ...] = field(default=(), compare=False)
     """What the call that counted it has to tell, such as that a file holds no ids. `get` and `list` give none."""
     _state: StrategyState = field(repr=False)
 
     @classmethod
     def of(cls, state: StrategyState, created_at: datetime, updated_at: datetime, cursor: int) -> "StrategyView":
-        graph = state.graph
+        fields = summary_fields(state)
         return cls(
-            id=state.stream_id,
-            name=state.name,
-            description=state.heading.description,
-            site_id=state.heading.site_id,
-            record_type=graph.record_type,
-            root_step_id=graph.root,
-            step_count=len(graph),
-            result_count=state.result_count,
+            **fields,
             counts=dict(state.counts),
-            wdk_strategy_id=state.wdk_strategy_id,
-            wdk_url=state.link.url if state.link else None,
-            is_saved=state.is_saved,
-            dismissed=state.dismissed,
             created_at=created_at,
             updated_at=updated_at,
             cursor=cursor,

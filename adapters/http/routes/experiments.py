@@ -8,10 +8,15 @@ from pydantic import Field
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.wire import Before, PageSize, Wire
+from turnlog.commands.strategy.listings import Listings
 from turnlog.domain.errors import InvalidInputError
+from turnlog.domain.owner import check_owner
 from turnlog.projections.strategies.views import ExperimentView
 
-Ids = Annotated[list[str] | str, Field(description="The ids, or the text of a saved list such as a CSV export.")]
+Ids = Annotated[
+    Annotated[list[str], Field(fail_fast=True)] | str,
+    Field(description="The ids, or the text of a saved list such as a CSV export."),
+]
 
 _RECORD_ONLY_FIELDS = ("result_ids", "metrics", "status", "site_id", "search_name", "record_type", "parameters")
 
@@ -25,7 +30,7 @@ class NewExperiment(Wire):
     positive_controls: Ids | None = None
     negative_controls: Ids | None = None
     cross_validation: dict[str, Any] | None = None
-    enrichment: list[dict[str, Any]] | None = None
+    enrichment: Annotated[list[dict[str, Any]], Field(fail_fast=True)] | None = None
     optimization: dict[str, Any] | None = None
     result_ids: Ids | None = None
     metrics: dict[str, Any] | None = None
@@ -57,9 +62,10 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
 
     @router.get("/experiments", response_model_exclude_none=True)
     async def list_experiments(caller: CurrentCaller, limit: PageSize = 50, before: Before = None) -> ExperimentPage:
-        """Newest first."""
-        found = await gateway.client(caller).experiments.list(limit=limit + 1, before=before)
-        return ExperimentPage(items=found[:limit], next_cursor=found[limit - 1].cursor if len(found) > limit else None)
+        """Newest first. A page of large ones holds fewer than `limit`."""
+        listings = Listings(gateway.use_cases.strategies, gateway.use_cases.read_models, check_owner(*caller.owner))
+        found, next_cursor = await listings.experiments(limit=limit, before=before)
+        return ExperimentPage(items=found, next_cursor=next_cursor)
 
     @router.get("/experiments/{experiment_id}", response_model_exclude_none=True)
     async def get_experiment(experiment_id: str, caller: CurrentCaller) -> ExperimentView:

@@ -1,5 +1,6 @@
 """The caller's strategies. Each edit is an event."""
 
+import asyncio
 import json
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -13,14 +14,17 @@ from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes import strategy_shapes as shapes
 from turnlog.adapters.http.routes.strategy_shapes import Strategy
 from turnlog.adapters.http.wire import Before
+from turnlog.commands.strategy.listings import Listings
 from turnlog.commands.strategy.site_sync import SiteSync, Skipped
 from turnlog.domain.errors import NotFoundError
 from turnlog.domain.owner import check_owner
 from turnlog.domain.strategy.errors import StrategyNotFoundError
+from turnlog.projections.strategies.queries import StrategyFilter
 from turnlog.projections.strategies.views import StrategyView
 from turnlog.projections.streams.views import MessageView
 
 SiteId = Annotated[str | None, Query(alias="siteId", description="A WDK site, or `local`.")]
+Limit = Annotated[int | None, Query(ge=1, lt=2**31, description="Without it, all are given or none.")]
 AsOf = Annotated[str | None, Query(alias="asOf", description="An operation: as it was at the end of that turn.")]
 Version = Annotated[int | None, Query(ge=0, lt=2**53, description="With `asOf`: at that event of the turn.")]
 
@@ -29,26 +33,29 @@ _LONGEST_HEADER = 2048
 
 
 def add_routes(router: APIRouter, gateway: Gateway) -> None:
+    async def listed(caller: Caller, chosen: StrategyFilter, limit: int | None, before: int | None) -> Response:
+        listings = Listings(gateway.use_cases.strategies, gateway.use_cases.read_models, check_owner(*caller.owner))
+        found = await listings.strategies(chosen, limit=limit, before=before, most=gateway.config.max_listed_strategies)
+        return Response(await asyncio.to_thread(shapes.summaries_json, found), media_type="application/json")
+
     # The fixed paths come first, or `dismissed` would be taken for a strategy's id.
-    @router.get("/strategies")
+    @router.get("/strategies", response_model=list[Strategy])
     async def list_strategies(
         caller: CurrentCaller,
         site_id: SiteId = None,
         has_steps: Annotated[bool, Query(alias="hasSteps")] = False,
-        limit: Annotated[int | None, Query(ge=1, lt=2**31)] = None,
+        limit: Limit = None,
         before: Before = None,
-    ) -> list[Strategy]:
+    ) -> Response:
         """One for each of your conversations, the latest changed first."""
-        found = await gateway.client(caller).strategies.list(
-            site_id=site_id, has_steps=has_steps, limit=limit, before=before
-        )
-        return [shapes.summary(view) for view in found]
+        return await listed(caller, StrategyFilter(site_id, dismissed=False, has_steps=has_steps), limit, before)
 
-    @router.get("/strategies/dismissed")
-    async def list_dismissed_strategies(caller: CurrentCaller, site_id: SiteId = None) -> list[Strategy]:
+    @router.get("/strategies/dismissed", response_model=list[Strategy])
+    async def list_dismissed_strategies(
+        caller: CurrentCaller, site_id: SiteId = None, limit: Limit = None, before: Before = None
+    ) -> Response:
         """Those that were deleted here but kept on their site."""
-        found = await gateway.client(caller).strategies.list(site_id=site_id, dismissed=True)
-        return [shapes.summary(view) for view in found]
+        return await listed(caller, StrategyFilter(site_id, dismissed=True), limit, before)
 
     @router.post("/strategies", status_code=201)
     async def create_strategy(body: shapes.NewStrategy, caller: CurrentCaller) -> Strategy:
@@ -65,16 +72,16 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
             strategy_id = (await gateway.client(caller).strategies.create(site_id=body.site_id)).id
         return shapes.OpenedStrategy(strategy_id=strategy_id)
 
-    @router.post("/strategies/sync-wdk")
-    async def import_wdk_strategies(
-        caller: CurrentCaller, response: Response, site_id: SiteId = None
-    ) -> list[Strategy]:
+    @router.post("/strategies/sync-wdk", response_model=list[Strategy])
+    async def import_wdk_strategies(caller: CurrentCaller, site_id: SiteId = None) -> Response:
         """Import those of your strategies on a site that are not here yet, and list all of that site.
 
         The headers `X-Skipped-Count` and `X-Skipped-Strategies` tell of those that were left out.
         """
-        response.headers.update(_skipped_headers(await _site_sync(gateway, caller).adopt_all(site_id)))
-        return await list_strategies(caller, site_id)
+        skipped = await _site_sync(gateway, caller).adopt_all(site_id)
+        response = await list_strategies(caller, site_id)
+        response.headers.update(_skipped_headers(skipped))
+        return response
 
     @router.post("/strategies/step-counts", response_model_exclude_defaults=True)
     async def count_plan(body: shapes.TrialPlan, caller: CurrentCaller) -> shapes.StepCounts:

@@ -9,7 +9,7 @@ from pydantic import Field
 from turnlog.adapters.http.wire import Wire, camel
 from turnlog.domain.strategy.state import LOCAL_SITE
 from turnlog.domain.strategy.views import present
-from turnlog.projections.strategies.views import StrategyView
+from turnlog.projections.strategies.views import StrategySummary, StrategyView
 from turnlog.projections.streams.views import MessageView, ToolCallView
 
 Plan = Annotated[dict[str, Any], Field(description="A plan, with a `root`; or a graph, with `steps` and `edges`.")]
@@ -105,19 +105,23 @@ class Strategy(Wire):
     notes: Notes = None
 
 
-def summary(view: StrategyView, **more: Any) -> Strategy:
+def summary(view: StrategySummary, **more: Any) -> Strategy:
     derived = {
         "title": view.name,
         "site_id": view.site_id or LOCAL_SITE,
         "dismissed_at": view.updated_at if view.dismissed else None,
-        "notes": view.notes or None,
     }
     return Strategy.model_validate({**vars(view), **derived, **more})
+
+
+def summaries_json(views: Sequence[StrategySummary]) -> str:
+    return f"[{','.join(summary(view).model_dump_json() for view in views)}]"
 
 
 def detail(view: StrategyView, messages: Sequence[MessageView], open_calls: Sequence[ToolCallView]) -> Strategy:
     return summary(
         view,
+        notes=view.notes or None,
         steps=[step_shape(step) for step in view.graph["steps"]],
         messages=[_message(message) for message in messages] or None,
         thinking={"toolCalls": [_call(call) for call in open_calls]} if open_calls else None,

@@ -140,7 +140,7 @@ async def ensure_single_output(
     try:
         if len(editor.state.graph.roots) > 1:
             editor.backend.check(Step(id="", operator=parsed))
-        root = editor.strategy.join_roots(parsed, display_name or "", most_steps=editor.most_steps)
+        root = editor.strategy.join_roots(parsed, display_name or "")
     except InvalidStrategyError as error:
         return Reply({"ok": False, "code": "ENSURE_SINGLE_OUTPUT_FAILED", "message": str(error)})
     reply = await _edited(editor, rootStepId=root)

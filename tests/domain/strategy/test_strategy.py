@@ -161,3 +161,13 @@ def test_any_json_is_a_graph_or_is_refused(node, rest, as_plan):
     except InvalidInputError:
         return
     assert json.loads(json.dumps(snapshot_view(strategy.state)))["steps"]
+
+
+def test_undo_keeps_the_newest_edits_that_fit_in_its_bytes():
+    strategy = opened({"root": search("A", text="")})
+    for letter in "abcdefghijkl":
+        strategy.update_step(strategy.state.steps["a"].model_copy(update={"parameters": {"text": letter * 1_900_000}}))
+    restored = Strategy.from_snapshot(strategy.id, strategy.version, strategy.snapshot())
+    for one in (strategy, restored):
+        one.rename_step("a", "Newest")
+        assert [change.put[0].parameters["text"][0] for change in one.undos] == list("hijkl")
