@@ -7,6 +7,8 @@ import pytest
 from benchmarks import cpu_time, large_log, trials
 from benchmarks.systems import Stores
 from benchmarks.workload import Turn
+from tests.support.service import SECRET
+from tools.noisy_tenant import NoisyTenant
 
 
 async def test_a_subscriber_that_misses_a_delta_fails_its_turn():
@@ -26,6 +28,15 @@ async def test_the_workload_runs_through_turnlog(dsn):
 async def test_the_trial_against_the_last_release_runs(dsn):
     async with aclosing(cpu_time.slices(dsn, paced=False, at_once=3, turns_each=1)) as costs:
         assert [await anext(costs) > 0 for _ in range(3)] == [False, True, True]
+
+
+@pytest.mark.slow
+async def test_the_server_takes_every_kind_of_the_noisy_tenants_requests(make_service):
+    noise = NoisyTenant([(await make_service()).port], SECRET)
+    await noise.stock(1)
+    kinds = (noise.message, noise.memory, noise.attachment, noise.body, noise.strategy)
+    statuses = [(await kind(0)).status for kind in (*kinds, noise.search, noise.history, noise.replay)]
+    assert statuses == [202, 201, 202, 202, 201, 200, 200, 200]
 
 
 @pytest.mark.slow

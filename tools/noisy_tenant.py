@@ -60,7 +60,7 @@ class NoisyTenant:
         # Each Han character and pair is a term, and normalising turns U+FDFA into 18 characters.
         self._entries = (han, "\ufdfa" * _MESSAGE_CHARS)
         self._picture = base64.b64encode(random.randbytes(_ATTACHMENT_BYTES - 18))
-        self._parameter_chars = _BODY_BYTES // 260
+        self._sizes: dict[str, int] = {}
 
     async def run(self) -> None:
         """Until cancelled."""
@@ -73,7 +73,9 @@ class NoisyTenant:
                 group.create_task(self._repeat(self.subscribers, _USERS + user))
 
     async def stock(self, messages: int) -> None:
-        """Store some messages first, so that there is something to search and to read."""
+        """Store some messages first, so that there is something to search and to read, and find the limits."""
+        await self.body(0)
+        await self.strategy(0)
         for number in range(messages):
             await self.message(number % _USERS)
 
@@ -92,21 +94,13 @@ class NoisyTenant:
         return await self._request(user, "POST chat", body)
 
     async def body(self, user: int) -> Reply:
-        """As many JSON values as fit, in a field that is ignored."""
-        return await self._request(
-            user, "POST chat", b'{"message":"Hi","x":[%b[]]}' % (b"[]," * (_BODY_BYTES // 3 - 9))
+        """The most JSON arrays, in a field that is ignored."""
+        return await self._largest(
+            user, "POST chat", lambda size: b'{"message":"Hi","x":[%b0]}' % (b"[]," * (size // 3))
         )
 
     async def strategy(self, user: int) -> Reply:
-        """The most steps, with parameters that shrink until the server takes them."""
-        size = self._parameter_chars
-        level: list[dict[str, Any]] = [{"searchName": "kinases", "parameters": {"p": "a" * size}}] * (_STEPS // 2 + 1)
-        while len(level) > 1:
-            level = [*level[2:], {"operator": "UNION", "primaryInput": level[0], "secondaryInput": level[1]}]
-        reply = await self._request(user, "POST strategies", _json({"plan": {"root": level[0]}}))
-        if b"limit_exceeded" in reply.body.lower():
-            self._parameter_chars = min(self._parameter_chars, size * 3 // 4)
-        return reply
+        return await self._largest(user, "POST strategies", _plan)
 
     async def search(self, user: int) -> Reply:
         return await self._request(user, f"GET streams?search={quote(random.choice(_SEARCHES))}")
@@ -132,6 +126,15 @@ class NoisyTenant:
                 held.append(group.create_task(self._request(user, line)))
                 await asyncio.sleep(_PAUSE_SECONDS)
         return max(task.result() for task in held)
+
+    async def _largest(self, user: int, line: str, body: Callable[[int], bytes]) -> Reply:
+        """Send a body of about the size that was last taken, and smaller ones while a limit refuses it."""
+        while True:
+            size = self._sizes.setdefault(line, _BODY_BYTES - 2**16)
+            reply = await self._request(user, line, body(size))
+            if b"limit_exceeded" not in reply.body[:200].lower():
+                return reply
+            self._sizes[line] = min(self._sizes[line], size * 9 // 10)
 
     async def _latest_turn(self, user: int) -> dict[str, str]:
         while user not in self._turns:
@@ -161,6 +164,15 @@ class NoisyTenant:
                 writer.transport.abort()
         except (OSError, EOFError):
             return Reply(BROKEN, b"")
+
+
+def _plan(size: int) -> bytes:
+    """A strategy with the most steps, whose parameters have `size` characters in all."""
+    searches = _STEPS // 2 + 1
+    steps: list[dict[str, Any]] = [{"searchName": "kinases", "parameters": {"p": "a" * (size // searches)}}] * searches
+    while len(steps) > 1:
+        steps = [*steps[2:], {"operator": "UNION", "primaryInput": steps[0], "secondaryInput": steps[1]}]
+    return _json({"plan": {"root": steps[0]}})
 
 
 def _unique(text: str) -> str:

@@ -18,11 +18,11 @@ _MOST_BYTES_PARSED_ON_LOOP = 64 * 2**10
 
 
 class LimitedRequest(Request):
-    """A request whose body is limited in size and in JSON depth, however it is read."""
+    """A request whose body is limited in size, JSON depth and JSON values, however it is read."""
 
-    def __init__(self, request: Request, *, max_bytes: int, max_depth: int) -> None:
+    def __init__(self, request: Request, *, max_bytes: int, max_depth: int, max_values: int) -> None:
         super().__init__(request.scope, request.receive)
-        self._max_bytes, self._max_depth = max_bytes, max_depth
+        self._max_bytes, self._max_depth, self._max_values = max_bytes, max_depth, max_values
 
     def check_declared_size(self) -> None:
         declared = self.headers.get("content-length", "")
@@ -47,6 +47,8 @@ class LimitedRequest(Request):
         return self._json
 
     def _parse(self, body: bytes) -> Any:
+        if _has_more_values(body, self._max_values):
+            raise LimitError(f"The body's JSON has more than {self._max_values:,} values (max_json_values).")
         too_deep = f"The body's JSON nests more than {self._max_depth} deep (max_json_depth)."
         try:
             text = body.decode("utf-8-sig")
@@ -62,6 +64,18 @@ class LimitedRequest(Request):
 
     def _too_large(self) -> BodyTooLargeError:
         return BodyTooLargeError(f"The request's body has more than {self._max_bytes:,} bytes (max_body_bytes).")
+
+
+def _has_more_values(body: bytes, most: int) -> bool:
+    """Counted before parsing, which holds the interpreter's lock for seconds if there are millions."""
+    if len(body) <= most:
+        return False
+    if b"\\" in body:
+        body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    pieces = body.split(b'"', 4 * most)  # A value has at most four quotes, with its key.
+    marks = b"0".join(pieces[::2]).translate(None, b" \t\r\n")
+    filled = marks.count(b"[") - marks.count(b"[]") + marks.count(b"{") - marks.count(b"{}")
+    return len(pieces) > 4 * most or 1 + filled + marks.count(b",") > most
 
 
 def _refuse_constant(name: str) -> None:

@@ -64,7 +64,12 @@ class GuardedRoute(APIRoute):
         handle, config = super().get_route_handler(), self.gateway.config
 
         async def guarded(given: Request) -> Response:
-            request = LimitedRequest(given, max_bytes=config.max_body_bytes, max_depth=self.gateway.max_json_depth)
+            request = LimitedRequest(
+                given,
+                max_bytes=config.max_body_bytes,
+                max_depth=self.gateway.max_json_depth,
+                max_values=config.max_json_values,
+            )
             sent = request.headers.get("x-request-id", "")
             request_id = sent if _REQUEST_ID.fullmatch(sent) else secrets.token_hex(8)
             log = get_logger().bind(request_id=request_id)
