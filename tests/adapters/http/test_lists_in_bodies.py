@@ -37,7 +37,7 @@ LISTS = [
 
 
 async def statuses(dsn):
-    async with Turnlog(dsn, auth_secret=SECRET) as app, served(app) as api:
+    async with Turnlog(dsn, auth_secret=SECRET, max_json_values=10**7) as app, served(app) as api:
         found = []
         for path, item, around in LISTS:
             count = min(8_000_000 // len(f"{json.dumps(item)}, "), 1_000_000)
