@@ -6,9 +6,10 @@ from importlib.metadata import version
 
 from benchmarks import parts
 from benchmarks.bench import Bench
+from benchmarks.growth import growth
 
 NAMES = ("burst", "paced", "size", "long", "subscribers", "noisy", "workers", "large", "release")
-PARTS = {name: getattr(parts, name) for name in NAMES}
+PARTS = {name: getattr(parts, name) for name in NAMES} | {"growth": growth}
 
 parser = argparse.ArgumentParser(
     prog="make bench ARGS=",
