@@ -11,6 +11,9 @@ M = TypeVar("M", bound=BaseModel)
 
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 _BYTES_PER_TOKEN = 4
+_LONG_LIST = 100
+"""A longer one, such as a list of ids, is looked at as a whole and not item by item."""
+_CONTAINERS = (dict, list, tuple)
 _ATOMS = frozenset({int, float, bool, type(None)})
 
 
@@ -49,7 +52,9 @@ def _all_valid(values: Iterable[Any]) -> bool:
 def _members(value: Any) -> Iterable[Any]:
     if isinstance(value, dict):
         return [*value, *value.values()]
-    return value if isinstance(value, (list, tuple)) else vars(value).values() if isinstance(value, BaseModel) else ()
+    if isinstance(value, (list, tuple)):
+        return ["".join(value)] if len(value) > _LONG_LIST and set(map(type, value)) == {str} else value
+    return vars(value).values() if isinstance(value, BaseModel) else ()
 
 
 def _valid(text: str) -> str:
@@ -77,10 +82,12 @@ def canonical_pieces(value: Any) -> Iterator[bytes]:
 def nests_deeper_than(value: Any, limit: int) -> bool:
     level = [value]
     for _ in range(limit + 1):
-        containers = [item for item in level if isinstance(item, dict | list | tuple)]
+        containers = [item for item in level if isinstance(item, _CONTAINERS)]
         if not containers:
             return False
-        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+        level = [
+            child for item in containers for child in (item.values() if isinstance(item, dict) else _members(item))
+        ]
     return True
 
 

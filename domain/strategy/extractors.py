@@ -107,7 +107,8 @@ def parse_result(result: Any) -> Result | None:
     if not isinstance(result, str) or not opens_an_object(result):
         return None
     try:
-        parsed = json.loads(result, parse_constant=lambda _: None)
+        # The hook lets other threads, and so the event loop, run while a large result is read.
+        parsed = json.loads(result, parse_constant=lambda _: None, object_hook=lambda found: found)
     except (ValueError, RecursionError):
         parsed = _python_literal(result)
     return parsed if isinstance(parsed, dict) else None

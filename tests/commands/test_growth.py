@@ -4,7 +4,9 @@ import pytest
 
 from benchmarks import growth_steps
 from tests.support.inside import owner_of, parts
+from tests.support.strategy import obedient_model
 from tests.support.work import Reads
+from turnlog import ToolError, tool
 
 
 async def test_an_edit_of_a_strategy_reads_no_more_after_ten_times_as_many(make_app):
@@ -36,3 +38,15 @@ async def test_ten_times_the_approvals_of_one_reply(dsn, work):
     await work(dsn, 20, few := Reads())
     await work(dsn, 200, many := Reads())
     assert 0 < many.rows <= 20 * few.rows
+
+
+async def test_a_tools_error_is_under_the_limit_on_a_result(make_app):
+    @tool
+    def complain() -> str:
+        """Fail at length."""
+        raise ToolError("x" * 1_001)
+
+    model = obedient_model()
+    app = await make_app(model=model, tools=[complain], max_tool_result_bytes=1_000)
+    await app.as_user("lab", "ada").ask('[["complain", {}]]')
+    assert "1,001 bytes, and the limit is 1,000" in model.requests[-1].messages[-1].text

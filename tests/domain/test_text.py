@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turnlog.domain.events.turn import ExtensionEvent
-from turnlog.domain.text import scrub
+from turnlog.domain.text import nests_deeper_than, scrub
 
 texts = st.lists(st.sampled_from(["a", "é", "😀", "\ud83d", "\ude00"]), max_size=4).map("".join)
 values = st.recursive(
@@ -21,3 +21,10 @@ def test_any_event_can_be_stored_after_one_pass(name, payload):
     clean = scrub(ExtensionEvent(name=name, payload=payload))
     assert ExtensionEvent.model_validate_json(clean.model_dump_json()) == clean
     assert scrub(clean) is clean
+
+
+@given(st.lists(values, max_size=3))
+def test_a_long_list_is_judged_as_a_short_one_is(items):
+    short, long = (ExtensionEvent(name="ids", payload=[*items, *["id"] * count]) for count in (1, 200))
+    assert scrub(long).payload[: len(items)] == scrub(short).payload[:-1]
+    assert all(nests_deeper_than(long.payload, depth) == nests_deeper_than(short.payload, depth) for depth in range(4))

@@ -194,7 +194,8 @@ async def _detail(gateway: Gateway, caller: Caller, view: StrategyView) -> Strat
     ]
     shown = await gateway.shown_messages(caller, unfinished)
     running = [call for message in shown for call in message.tool_calls if call.outcome is None]
-    return shapes.detail(view, await gateway.shown_messages(caller, await client.messages(view.id)), running)
+    messages = await gateway.shown_messages(caller, await client.messages(view.id))
+    return await asyncio.to_thread(shapes.detail, view, messages, running)
 
 
 def _skipped_headers(skipped: Sequence[Skipped]) -> dict[str, str]:
