@@ -1,7 +1,8 @@
 """Commands on conversations, which many processes may give at once."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Hashable
+from contextlib import asynccontextmanager
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -17,6 +18,8 @@ from turnlog.domain.owner import Owner
 T = TypeVar("T")
 Command = Callable[[Conversation], Awaitable[T]]
 """Changes a conversation and commits it, perhaps with other aggregates. It may be run more than once."""
+
+_LOOK_SECONDS = 0.5
 
 
 class ConversationGoneError(NotFoundError):
@@ -135,9 +138,34 @@ class Conversations:
             self._seen[conversation.id] = conversation.copy()
         return True
 
-    def _lock(self, key: Hashable) -> asyncio.Lock:
+    @asynccontextmanager
+    async def _lock(self, key: Hashable) -> AsyncIterator[None]:
         """This process's own commands take turns, rather than conflict with one another."""
-        lock = self._locks.get(key)
-        if lock is None:
-            lock = self._locks[key] = asyncio.Lock()
-        return lock
+        is_contended = key in self._locks
+        lock = self._locks.setdefault(key, asyncio.Lock())
+        held = await (self._acquire_unless_stuck(lock) if is_contended else lock.acquire())
+        try:
+            yield
+        finally:
+            if held:
+                lock.release()
+
+    async def _acquire_unless_stuck(self, lock: asyncio.Lock) -> bool:
+        """A running turn holds the lock through a whole outage. Others then go ahead, to be refused in time."""
+        loop = asyncio.get_running_loop()
+
+        def look() -> None:  # Waiting afresh each time would lose this command's place in the queue.
+            nonlocal timer
+            if self._repository.writer.trouble():
+                patience.reschedule(0)
+            else:
+                timer = loop.call_later(_LOOK_SECONDS, look)
+
+        timer = loop.call_later(_LOOK_SECONDS, look)
+        try:
+            async with asyncio.timeout(None) as patience:
+                return await lock.acquire()
+        except TimeoutError:
+            return False
+        finally:
+            timer.cancel()
