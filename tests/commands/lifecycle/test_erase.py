@@ -43,6 +43,7 @@ async def test_an_erased_user_is_in_no_table_no_redis_key_and_no_byte(make_app, 
     [totals] = await app.usage(by=())
     assert len(tables_holding(app, MARK)) >= 12
     server = redis.Redis.from_url(redis_server.url)
+    server.xadd(*server.keys(), {"events": MARK})  # As an earlier release would.
     assert MARK in repr([server.xrange(key) for key in server.scan_iter()])
 
     # Another process erases, and has no worker.
