@@ -1,25 +1,30 @@
 import argparse
 import asyncio
 import sys
+from pathlib import Path
 
 from tools import chaos
 from tools.chaos.cluster import Cluster
-from tools.chaos.run import run
+from tools.chaos.run import FAULTS, run
+from tools.release import ReleaseMissing
 from tools.servers import ProgramMissing
 
 parser = argparse.ArgumentParser(prog="make chaos ARGS=", description=chaos.__doc__)
-parser.add_argument("--turns", type=int, default=1_000)
+parser.add_argument("--turns", type=int, default=1_000, help="at least so many, and until each fault has struck")
+parser.add_argument("--users", type=int, default=40)
 parser.add_argument("--seed", type=int, default=1)
+parser.add_argument("--faults", nargs="+", choices=FAULTS, default=FAULTS, metavar="FAULT", help=", ".join(FAULTS))
+parser.add_argument("--log", type=Path, metavar="FILE", help="keep what the servers and workers print")
+parser.add_argument("--release", action="store_true", help="run the last release, to see the checks that it fails")
 parser.add_argument("--no-fencing", action="store_true", help="let stale workers write, to see the checker fail")
 options = parser.parse_args()
 
 try:
-    with Cluster(fencing=not options.no_fencing) as cluster:
-        result = asyncio.run(run(cluster, turns=options.turns, seed=options.seed))
-except ProgramMissing as error:
+    with Cluster(fencing=not options.no_fencing, of_release=options.release, log=options.log) as cluster:
+        running = run(cluster, turns=options.turns, seed=options.seed, users=options.users, faults=options.faults)
+        result = asyncio.run(running)
+except (ProgramMissing, ReleaseMissing) as error:
     sys.exit(f"{error}.")
-print(f"{len(result.turns):,} turns: {dict(result.statuses)}")
-print(f"{sum(len(seen.frames) for seen in result.seen):,} frames, {result.count('attempt_superseded'):,} calls redone")
-print(f"{result.faults.total()} faults: {dict(result.faults)}")
+print(*result.summary(), sep="\n")
 print(f"{len(result.problems)} problems", *result.problems[:20], sep="\n  ")
 sys.exit(bool(result.problems))

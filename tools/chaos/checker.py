@@ -1,36 +1,101 @@
-"""Compares what clients saw, and what tools did, with the log."""
+"""Compares what clients saw, and what tools did, with the log. Each problem is a line."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from tools.chaos.application import expected_text
-from turnlog.domain.events.base import TimestampedEvent
+from tools.chaos.application import MESSAGE, expected_text
+from tools.chaos.journal import Journal, Seen, Turns
+from turnlog import NotFoundError, Turnlog
+
+Events = Sequence[Any]
+"""A turn's `Recorded` events, whose fields are read by their `type`."""
+Runs = Mapping[tuple[str, str], Sequence[float]]
+"""When an unsafe tool ran, by the operation id and the tool's name."""
 
 
-async def read_turns(app):
-    turns = defaultdict(list)
+class Log(NamedTuple):
+    turns: Turns
+    messages: set[str]
+    """Those that stand anywhere in any event."""
+    listed: dict[str, list[str]]
+    """The messages that each of the users' conversations shows, if it exists."""
+
+
+async def read_log(app: Turnlog, journal: Journal) -> Log:
+    log = Log(defaultdict(list), set(), {})
     async for item in app.events():
         if item.identity.kind == "turn":
-            turns[item.originator_id].append(item)
-    return turns
+            log.turns[item.originator_id].append(item)
+        log.messages.update(MESSAGE.findall(item.event.model_dump_json()))
+    for stream in journal.streams:
+        client = app.as_user(stream.tenant_id, stream.user_id)
+        try:
+            await client.conversation(stream.id)
+        except NotFoundError:
+            continue
+        log.listed[stream.id] = [said.text for said in await client.messages(stream.id) if said.role == "user"]
+    return log
 
 
-def check(turns, seen_turns, charges):
-    """A line for each problem."""
-    problems = []
-    accepted = Counter(events[0].event.text for events in turns.values())
-    for seen in seen_turns:
+def read_runs(path: Path) -> Runs:
+    runs = defaultdict(list)
+    for operation_id, name, at in map(str.split, path.read_text().splitlines()):
+        runs[operation_id, name].append(float(at))
+    return runs
+
+
+def as_written(log: Log, journal: Journal) -> Turns:
+    """The log's turns, with those that have been erased as they were before."""
+    earlier = {seen.operation_id: seen.before_delete for seen in journal.seen if seen.before_delete}
+    return log.turns | {key: events for key, events in earlier.items() if _is_erased(log.turns.get(key, ()))}
+
+
+def check(log: Log, journal: Journal, runs: Runs) -> list[str]:
+    problems = [*journal.problems, *_of_conversations(log, journal)]
+    turns: Mapping[str, Events] = as_written(log, journal)
+    accepted = Counter(events[0].event.text for events in turns.values() if events[0].event.type == "user_message")
+    for seen in journal.seen:
         if accepted[seen.message] != 1:
-            problems.append(f"{seen.message}: is {accepted[seen.message]} turns in the log")
+            problems.append(f"{seen.message} is {accepted[seen.message]} turns in the log")
         if events := turns.get(seen.operation_id):
-            found = [*_of_log(events, seen), *_of_frames(events, seen), *_of_tool(events, charges[seen.operation_id])]
+            found = [
+                *_of_log(events, seen),
+                *_of_frames(events, seen),
+                *_of_history(events, seen),
+                *_of_approval(events, seen, runs.get((seen.operation_id, "refund"), ())),
+                *_of_tool(events, "charge", len(runs.get((seen.operation_id, "charge"), ()))),
+                *_of_tool(events, "refund", len(runs.get((seen.operation_id, "refund"), ()))),
+            ]
             problems += [f"{seen.operation_id}: {problem}" for problem in found]
         else:
-            problems.append(f"{seen.message}: its turn {seen.operation_id} is not in the log")
-    return problems
+            problems.append(f"{seen.message} Its turn {seen.operation_id} is not in the log")
+    others = turns.keys() - {seen.operation_id for seen in journal.seen}
+    return problems + [f"{key}: was left unfinished" for key in others if turns[key][-1].event.type != "message_end"]
 
 
-def _of_log(events, seen):
+def _of_conversations(log: Log, journal: Journal) -> Iterator[str]:
+    """A turn is erased exactly when every conversation that has ever shown it is deleted."""
+    for stream in journal.streams:
+        expected = None if stream.deleted else [seen.message for seen in stream.shown]
+        if log.listed.get(stream.id) != expected:
+            yield f"{stream.id}: lists {log.listed.get(stream.id)}, and not {expected}"
+    kept = {seen for stream in journal.streams if not stream.deleted for seen in stream.held}
+    for seen in journal.seen:
+        events = log.turns.get(seen.operation_id, ())
+        if seen in kept and any(item.event.type == "tombstone" for item in events):
+            yield f"{seen.operation_id}: is erased, though a conversation has it"
+        elif seen not in kept and (seen.message in log.messages or not _is_erased(events)):
+            yield f"{seen.operation_id}: was deleted, and the log still has some of it"
+
+
+def _is_erased(events: Events) -> bool:
+    return all(item.event.type in ("tombstone", "usage") for item in events)
+
+
+def _of_log(events: Events, seen: Seen) -> Iterator[str]:
     types = [item.event.type for item in events]
     if types.count("message_end") != 1 or types[-1] != "message_end":
         yield f"has {types.count('message_end')} message_end, and ends with {types[-1]}"
@@ -39,17 +104,19 @@ def _of_log(events, seen):
         yield "its versions are out of order or have a gap"
     status, errors = events[-1].event.status, [item.event.code for item in events if item.event.type == "error"]
     if status == "completed":
+        if seen.cancel_confirmed:
+            yield "completed, though a cancel was confirmed"
         answer = next(item.event.text for item in events if item.event.type == "assistant_message")
         if answer != expected_text(seen.message):
             yield "its answer is not what the model said"
         if _kept_text(events) != answer.replace("\n\n", ""):
             yield "its deltas do not add up to its answer"
-    elif not (seen.cancelled if status == "cancelled" else errors == ["worker_lost"]):
+    elif not (seen.cancel_sent if status == "cancelled" else errors == ["worker_lost"]):
         yield f"ended {status} with {errors}"
 
 
-def _kept_text(events):
-    kept = []
+def _kept_text(events: Events) -> str:
+    kept: list[Any] = []
     for item in events:
         if item.event.type == "assistant_delta":
             kept.append(item)
@@ -58,11 +125,11 @@ def _kept_text(events):
     return "".join(delta.event.text for delta in kept)
 
 
-def _of_frames(events, seen):
+def _of_frames(events: Events, seen: Seen) -> Iterator[str]:
     """Each frame must be all the public events since the frame before: one, or deltas that were merged."""
-    if not seen.ended:
+    if not seen.status:
         yield "the client never saw its end"
-    ids = [0, *(frame[0] for frame in seen.frames)]
+    ids = [0, *(frame.version for frame in seen.frames)]
     for (before, version), (_, name, data) in zip(pairwise(ids), seen.frames, strict=True):
         covered = [i.event for i in events if before < i.originator_version <= version and not i.event.internal]
         if version <= before:
@@ -72,16 +139,43 @@ def _of_frames(events, seen):
         elif name == "TextDeltaEvent":
             if data["text"] != "".join(event.text for event in covered):
                 yield f"the text of frame {version} is not the log's"
-        elif [TimestampedEvent(event, 0, version).to_dict()["data"] for event in covered] != [data]:
+        elif covered != [type(covered[0]).model_validate(data)]:  # Not as JSON, where another release has other fields.
             yield f"frame {version} is not the log's {name}"
 
 
-def _of_tool(events, runs):
-    calls = {
-        i.event.tool_call_id for i in events if i.event.type == "tool_call_start" and i.event.tool_name == "charge"
-    }
-    outcomes = [i.event.outcome for i in events if i.event.type == "tool_call_end" and i.event.tool_call_id in calls]
+def _of_history(events: Events, seen: Seen) -> Iterator[str]:
+    """A turn that did not complete may have been left out of the model's history."""
+    optional = {earlier.message for earlier in seen.history if earlier.status != "completed"}
+    for call in _calls(events, "look_up"):
+        shown = call.arguments["history"]
+        expected = [turn.message for turn in seen.history if turn.message in shown or turn.message not in optional]
+        if shown != expected:
+            yield f"the model was shown {shown}, and not {expected}"
+
+
+def _of_approval(events: Events, seen: Seen, runs: Sequence[float]) -> Iterator[str]:
+    if runs and (seen.decision != "approve" or min(runs) < seen.decided_at):
+        yield f"the tool that needs approval ran without it (its user's choice: {seen.decision})"
+    if seen.decision and seen.status == "completed":
+        logged = [item.event.approved for item in events if item.event.type == "approval_decided"]
+        outcomes = _outcomes(events, "refund")
+        right = {"approve": ([True], (["ok"], ["unknown"])), "deny": ([False], (["denied"],))}.get(seen.decision)
+        if right is None or logged != right[0] or outcomes not in right[1]:
+            yield f"its user chose to {seen.decision}, and the log has the decisions {logged} and outcomes {outcomes}"
+
+
+def _of_tool(events: Events, name: str, runs: int) -> Iterator[str]:
+    outcomes = _outcomes(events, name)
     if runs > 1:
-        yield f"the unsafe tool ran {runs} times"
+        yield f"the unsafe tool {name} ran {runs} times"
     elif not outcomes.count("ok") <= runs <= outcomes.count("ok") + outcomes.count("unknown"):
-        yield f"the unsafe tool ran {runs} times, and the log says {outcomes}"
+        yield f"the unsafe tool {name} ran {runs} times, and the log says {outcomes}"
+
+
+def _calls(events: Events, name: str) -> list[Any]:
+    return [item.event for item in events if item.event.type == "tool_call_start" and item.event.tool_name == name]
+
+
+def _outcomes(events: Events, name: str) -> list[str]:
+    calls = {call.tool_call_id for call in _calls(events, name)}
+    return [i.event.outcome for i in events if i.event.type == "tool_call_end" and i.event.tool_call_id in calls]

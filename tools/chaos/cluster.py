@@ -1,4 +1,4 @@
-"""Two servers and two workers on their own PostgreSQL and Redis, and the ways in which each can fail."""
+"""Two servers and two workers on their own PostgreSQL and Redis."""
 
 import os
 import secrets
@@ -6,119 +6,120 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any, Self
 
+import psycopg
+
+from tools import release
+from tools.chaos.application import RUNS
+from tools.chaos.journal import Turns
+from tools.proxy import Proxy
 from tools.servers import Postgres, Redis, accepts, free_port, wait_until
+from turnlog.adapters.store import mapper
+from turnlog.domain.events.base import Recorded
 
 LEASE_SECONDS = 2
-ROOT = Path(__file__).resolve().parents[2]
 
 
 class Program:
-    def __init__(self, arguments, environment, log):
-        self.command = [sys.executable, "-m", "turnlog", *arguments, "--app", "tools.chaos.application:app"]
-        self.environment, self.log = environment, log
-        self.process = None
+    def __init__(self, arguments: Sequence[str], environment: Mapping[str, str], log: Path) -> None:
+        self._command = [sys.executable, "-m", "turnlog", *arguments, "--app", "tools.chaos.application:app"]
+        self._environment, self._log = environment, log
+        self.process = self._start()
 
-    def revive(self):
-        if self.process is None or self.process.poll() is not None:
-            with open(self.log, "ab") as log:
-                self.process = subprocess.Popen(self.command, env=self.environment, cwd=ROOT, stdout=log, stderr=log)
+    def revive(self) -> None:
+        if self.process.poll() is not None:
+            self.process = self._start()
 
-    def end(self, how=signal.SIGKILL):
-        if self.process:
-            self.process.send_signal(how)
-            self.process.wait(60)
+    def end(self, how: signal.Signals = signal.SIGKILL) -> None:
+        self.process.send_signal(how)
+        self.process.wait(60)
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        with open(self._log, "ab") as log:
+            return subprocess.Popen(self._command, env=self._environment, cwd=release.ROOT, stdout=log, stderr=log)
 
 
 class Cluster:
-    def __init__(self, *, fencing=True):
-        self.fencing = fencing
+    """The first server and the first worker reach PostgreSQL and Redis through proxies, and the others directly."""
+
+    def __init__(self, *, fencing: bool = True, of_release: bool = False, log: Path | None = None) -> None:
+        """`of_release` runs the last release in place of the working tree. `log` keeps what the programs print."""
+        self._fencing, self._of_release, self._log = fencing, of_release, log
         self.secret = secrets.token_hex(32)
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         with ExitStack() as stack:
             self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="turnlog-chaos-")))
             self.postgres, self.redis = stack.enter_context(Postgres()), stack.enter_context(Redis())
-            self.dsn, self.charges = self.postgres.new_database(), self.folder / "charges"
-            self.charges.touch()
-            self.ports = [free_port(), free_port()]
-            self.servers = [self._program("serve", "--no-worker", "--port", str(port)) for port in self.ports]
-            self.workers = [self._program("worker"), self._program("worker")]
-            for program in (*self.servers, *self.workers):
+            self.postgres_proxy = stack.enter_context(Proxy(self.postgres.port))
+            self.redis_proxy = stack.enter_context(Proxy(self.redis.port))
+            self.dsn = self.postgres.new_database()
+            self.database = self.dsn.rpartition("/")[2]
+            (self.folder / RUNS).touch()
+            if self._of_release:
+                release.lay_out(self.folder)
+
+            def start(*arguments: str, proxied: bool) -> Program:
+                program = Program(arguments, self._environment(proxied), self._log or self.folder / "programs.log")
                 stack.callback(program.end)
-            self.revive()
+                return program
+
+            self.ports = [free_port(), free_port()]
+            self.servers = [
+                start("serve", "--no-worker", "--port", str(port), proxied=port == self.ports[0]) for port in self.ports
+            ]
+            self.workers = [start("worker", proxied=True), start("worker", proxied=False)]
             wait_until(lambda: all(map(accepts, self.ports)), 120, "the servers")
             self._stack = stack.pop_all()
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def _program(self, *arguments):
-        environment = {
+    def _environment(self, proxied: bool) -> dict[str, str]:
+        return {
             **{name: value for name, value in os.environ.items() if not name.startswith("TURNLOG_")},
-            "TURNLOG_DSN": self.dsn,
-            "TURNLOG_REDIS_URL": self.redis.url,
+            **release.environment(self.folder if self._of_release else None),
+            "TURNLOG_DSN": self.postgres_proxy.through(self.dsn) if proxied else self.dsn,
+            "TURNLOG_REDIS_URL": self.redis_proxy.through(self.redis.url) if proxied else self.redis.url,
             "TURNLOG_AUTH_SECRET": self.secret,
             "TURNLOG_LEASE_SECONDS": str(LEASE_SECONDS),
             "TURNLOG_DRAIN_SECONDS": "0.2",
             "TURNLOG_TURNS_PER_MINUTE": "0",
-            "CHAOS_CHARGES": str(self.charges),
-            "CHAOS_NO_FENCING": "" if self.fencing else "1",
+            "CHAOS_FOLDER": str(self.folder),
+            "CHAOS_NO_FENCING": "" if self._fencing else "1",
         }
-        return Program(arguments, environment, self.folder / "programs.log")
 
-    def revive(self):
+    def revive(self) -> None:
         """What a supervisor does. A program that starts while PostgreSQL is down exits, and is started again."""
         for program in (*self.servers, *self.workers):
             program.revive()
 
-    def busy_worker(self, chance):
-        """One that holds a lease, so that its failure strikes running turns."""
-        import psycopg
+    def rows(self, statement: str, *parameters: object) -> list[tuple[Any, ...]]:
+        """Waits until PostgreSQL answers."""
 
-        with psycopg.connect(self.dsn) as connection:
-            rows = connection.execute("SELECT worker FROM turnlog_leases WHERE worker IS NOT NULL").fetchall()
-        holders = {worker.partition("_")[0] for (worker,) in rows}
-        return chance.choice([item for item in self.workers if f"w{item.process.pid}" in holders] or self.workers)
+        def attempt() -> list[list[tuple[Any, ...]]]:
+            try:
+                with psycopg.connect(self.dsn) as connection:
+                    return [connection.execute(statement.encode(), parameters).fetchall()]
+            except psycopg.OperationalError:
+                return []
 
-    def kill_a_worker(self, chance):
-        self.busy_worker(chance).end()
+        return list(wait_until(attempt, 120, "PostgreSQL")[0])
 
-    def redeploy_a_worker(self, chance):
-        self.busy_worker(chance).end(signal.SIGTERM)
+    def turns_held_by(self, pid: int) -> list[str]:
+        return [key for (key,) in self.rows("SELECT operation_id FROM turnlog_leases WHERE worker ^@ %s", f"w{pid}_")]
 
-    def suspend_a_worker(self, chance):
-        process = self.busy_worker(chance).process
-        process.send_signal(signal.SIGSTOP)
-        time.sleep(LEASE_SECONDS * chance.uniform(1.2, 2))
-        process.send_signal(signal.SIGCONT)
-
-    def kill_a_server(self, chance):
-        chance.choice(self.servers).end()
-
-    def restart_postgres(self, chance):
-        self.postgres.restart(chance.choice([signal.SIGQUIT, signal.SIGINT]))
-
-    def flush_redis(self, chance):
-        with self.redis.client() as client:
-            client.flushall()
-
-    def restart_redis(self, chance):
-        self.redis.stop(signal.SIGKILL)
-        time.sleep(chance.uniform(0, 1))
-        self.redis.start()
-
-
-FAULTS = (
-    "suspend_a_worker",
-    "kill_a_worker",
-    "restart_postgres",
-    "flush_redis",
-    "kill_a_server",
-    "redeploy_a_worker",
-    "restart_redis",
-)
+    def events_of(self, operation_ids: list[str]) -> Turns:
+        """Read with plain SQL, since opening an application would add a process of the working tree to the cluster."""
+        statement = """SELECT originator_id, originator_version, topic, state FROM turnlog_events
+            WHERE originator_id = ANY(%s) ORDER BY originator_version"""
+        turns: Turns = defaultdict(list)
+        for row in self.rows(statement, operation_ids):
+            turns[row[0]].append(Recorded(row[0], row[1], *mapper.decode(*row)))
+        return turns

@@ -1,63 +1,105 @@
 """One seeded run."""
 
 import asyncio
+import contextlib
 import itertools
-import random
-import threading
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from random import Random
 
 import httpx
 
-from tools.chaos.checker import check, read_turns
-from tools.chaos.clients import User
-from tools.chaos.cluster import FAULTS
+from tools.chaos.application import RUNS
+from tools.chaos.checker import as_written, check, read_log, read_runs
+from tools.chaos.clients import Crowd, User
+from tools.chaos.cluster import Cluster
+from tools.chaos.crashes import CRASHES
+from tools.chaos.journal import Journal, Turns
+from tools.chaos.spell_checks import RECOVERY_SECONDS, takeovers, unknown_outcomes
+from tools.chaos.spells import SPELLS
+from tools.chaos.stage import Stage
+from tools.servers import wait_until
 from turnlog import Turnlog
+
+FAULTS = (*CRASHES, *SPELLS)
 
 
 @dataclass
 class Result:
-    turns: dict
-    seen: list
-    faults: Counter
-    problems: list
+    turns: Turns
+    journal: Journal
+    faults: Counter[str]
+    actions: Counter[str]
+    problems: list[str]
 
-    def count(self, event_type):
+    def count(self, event_type: str) -> int:
         return sum(item.event.type == event_type for events in self.turns.values() for item in events)
 
-    @property
-    def statuses(self):
-        return Counter(getattr(events[-1].event, "status", "unfinished") for events in self.turns.values())
+    def summary(self) -> list[str]:
+        seen, turns = self.journal.seen, self.turns.values()
+        decisions = Counter(str(turn.decision) for turn in seen if turn.decision)
+        counts = {
+            "frames": sum(len(turn.frames) for turn in seen),
+            "model calls redone": self.count("attempt_superseded"),
+            "takeovers": sum(len(list(takeovers(events))) for events in turns),
+            "unknown outcomes": sum(len(unknown_outcomes(events)) for events in turns),
+            "turns of the noisy tenant": len(self.turns.keys() - {turn.operation_id for turn in seen}),
+        }
+        return [
+            f"{len(seen):,} turns: {_listed(Counter(turn.status or 'unfinished' for turn in seen))}",
+            f"{self.faults.total():,} faults: {_listed(self.faults)}",
+            f"{decisions.total():,} approvals asked: {_listed(decisions)}",
+            _listed(self.actions),
+            _listed(counts),
+        ]
 
 
-async def run(cluster, *, turns, seed, users=40, faults=FAULTS):
-    """Goes on until `turns` have been sent and each kind of fault has struck."""
-    struck, enough = Counter(), threading.Event()
-    numbers, seen = itertools.count(1), []
-    striking = asyncio.create_task(asyncio.to_thread(_strike, cluster, random.Random(seed), faults, struck, enough))
+async def run(cluster: Cluster, *, turns: int, seed: int, users: int = 40, faults: Sequence[str] = FAULTS) -> Result:
+    """Goes on until `turns` have been sent and each of the faults has struck."""
+    journal, struck = Journal(), Counter[str]()
+    messages = (f"message {seed}-{number}." for number in itertools.count(1))
 
-    async def chat(user):
-        while not striking.done() and ((number := next(numbers)) <= turns or len(struck) < len(set(faults))):
-            seen.append(await user.chat(f"message {seed}-{number}"))
+    async def strike(stage: Stage, chance: Random) -> None:
+        while True:
+            for fault in chance.sample(faults, len(faults)):
+                await asyncio.sleep(chance.uniform(1, 2.5))
+                if len(journal.seen) >= turns and struck.keys() == set(faults):
+                    return
+                if fault in CRASHES:
+                    await asyncio.to_thread(CRASHES[fault], cluster, chance)
+                else:
+                    await stage.play(fault, SPELLS[fault].strike(stage, chance))
+                struck[fault] += 1
+                cluster.revive()
 
-    try:
-        async with httpx.AsyncClient(timeout=30, trust_env=False, limits=httpx.Limits(max_connections=None)) as http:
-            await asyncio.gather(*(chat(User(http, cluster, n, random.Random(f"{seed} {n}"))) for n in range(users)))
-    finally:
-        enough.set()
-        await striking
+    async def chat(user: User) -> None:
+        while not striking.done():
+            await user.take_a_turn()
+
+    # Idle connections are dropped before the servers drop them, or a request could meet one that is being closed.
+    limits = httpx.Limits(max_connections=None, keepalive_expiry=1)
+    async with httpx.AsyncClient(timeout=90, trust_env=False, limits=limits) as http, asyncio.TaskGroup() as group:
+        crowd = Crowd(http, cluster, journal, messages)
+        striking = group.create_task(strike(Stage(crowd, Random(f"{seed} stage")), Random(seed)))
+        for number in range(users):
+            group.create_task(chat(User(crowd, number, Random(f"{seed} {number}"))))
+    with contextlib.suppress(TimeoutError):  # Nobody follows the noisy tenant's turns. The checker names those left.
+        await asyncio.to_thread(wait_until, lambda: not cluster.rows("SELECT 1 FROM turnlog_leases"), RECOVERY_SECONDS)
     async with Turnlog(cluster.dsn, worker=False) as app:
-        logged = await read_turns(app)
-        problems = check(logged, seen, Counter(cluster.charges.read_text().split()))
-        problems += [f"verify: {problem}" for problem in (await app.verify()).problems]
-    return Result(logged, seen, struck, problems)
+        report = await app.verify()
+        log = await read_log(app, journal)
+    written = as_written(log, journal)
+    problems = [
+        f"{spell.fault}: {problem}"
+        for spell in journal.spells
+        for spell_check in SPELLS[spell.fault].checks
+        for problem in spell_check(spell, journal, written)
+    ]
+    problems += check(log, journal, read_runs(cluster.folder / RUNS))
+    problems += [f"verify: {problem}" for problem in report.problems]
+    return Result(written, journal, struck, crowd.actions, problems)
 
 
-def _strike(cluster, chance, faults, struck, enough):
-    while True:
-        for fault in chance.sample(faults, len(faults)):
-            if enough.wait(chance.uniform(1, 2.5)):
-                return
-            getattr(cluster, fault)(chance)
-            struck[fault] += 1
-            cluster.revive()
+def _listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in sorted(counts.items()))
