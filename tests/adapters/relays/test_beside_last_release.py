@@ -103,7 +103,7 @@ async def test_we_wake_its_worker_a_copy_does_not_stop_it_and_an_erasure_clears_
     assert (outcome.status, outcome.text) == ("completed", "old zebra ended")
 
     with redis_server.client() as redis:
-        assert "zebra" in repr([redis.xrange(key) for key in redis.keys()])
+        assert "zebra" in repr([redis.xrange(key) for key in redis.scan_iter()])
         assert (await client.delete("chat")).pending == ()
-        assert "zebra" not in repr([redis.xrange(key) for key in redis.keys()])
+        assert "zebra" not in repr([redis.xrange(key) for key in redis.scan_iter()])
     await assert_sound(app)
