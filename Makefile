@@ -40,7 +40,7 @@ bench: $(BIN)/python | $(UV)  ## Compare with LangGraph, DBOS and Redis-per-even
 	@$(INSTALL) '.[server,anthropic,postgres,redis]' --group bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-chaos: everything  ## Drive 1,000 turns while workers, PostgreSQL and Redis fail, then check the log
+chaos: everything  ## Drive 1,000 turns while workers, PostgreSQL and Redis fail or stall, then check the log
 	$(BIN)/python -m tools.chaos $(ARGS)
 
 fuzz: everything  ## Fuzz each of our parsers for 30 seconds (ARGS="--seconds 300 id_list")
