@@ -7,9 +7,10 @@ from importlib.metadata import version
 from benchmarks import parts
 from benchmarks.bench import Bench
 from benchmarks.growth import growth
+from benchmarks.maintenance import maintenance
 
 NAMES = ("burst", "paced", "size", "long", "subscribers", "noisy", "workers", "large", "release")
-PARTS = {name: getattr(parts, name) for name in NAMES} | {"growth": growth}
+PARTS = {name: getattr(parts, name) for name in NAMES} | {"growth": growth, "maintenance": maintenance}
 
 parser = argparse.ArgumentParser(
     prog="make bench ARGS=",

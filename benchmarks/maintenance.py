@@ -1,14 +1,11 @@
-"""How long a message waits to be accepted while another process imports a large log, and then erases a tenant of it.
-
-python -m benchmarks.maintenance [EVENTS] [ROUNDS]
-"""
+"""How long a message waits to be accepted while another process imports a large log, and then erases a tenant of it."""
 
 import asyncio
 import sys
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.bench import Bench, apart, spread, table
@@ -44,27 +41,22 @@ async def _export(dsn: str, to: Path) -> int:
         return await app.export(to=to)
 
 
-def main(events: int = 300_000, rounds: int = 3) -> None:
-    with ExitStack() as stack:
-        bench = Bench(stack, rounds=rounds, quick=False)
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        release.lay_out(folder)
-        apart("benchmarks.large_log", "fill", source := str(folder / "source.db"), str(events))
+def maintenance(bench: Bench) -> None:
+    """The longest that a message waits beside an import and an erasure, now and with the last release."""
+    with tempfile.TemporaryDirectory() as name:
+        release.lay_out(folder := Path(name))
+        apart("benchmarks.large_log", "fill", source := str(folder / "source.db"), "1" if bench.quick else "100000")
         events = asyncio.run(_export(source, file := folder / "all.jsonl"))
         jobs = {
             "import": ("import", str(file)),
-            "import again": ("import", str(file)),
-            "erase a tenant": ("erase", "--tenant-id", "tenant0", "--yes", "--no-vacuum"),
+            "the same import again": ("import", str(file)),
+            "erase a tenth of it": ("erase", "--tenant-id", "tenant0", "--yes", "--no-vacuum"),
         }
         for store in bench.stores:
             waits: defaultdict[tuple[str, Path | None], list[float]] = defaultdict(list)
-            for side in (folder, None) * rounds:
+            for side in (folder, None) * bench.rounds:
                 with bench.database(store) as dsn:
                     for job, command in jobs.items():
                         waits[job, side].append(asyncio.run(longest_wait(dsn, release.environment(side), *command)))
             rows = [[job, spread(waits[job, None]), spread(waits[job, folder])] for job in jobs]
             table(f"{store}, {events:,} events: longest wait, s", ["Now", "Last release"], rows)
-
-
-if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))

@@ -14,7 +14,7 @@ from turnlog.domain.events.base import Identity
 from turnlog.domain.events.conversation import ConversationOpenedEvent, TurnQueuedEvent
 from turnlog.domain.events.turn import MessageEndEvent, UserMessageEvent
 
-_BATCH = 5_000
+_BATCH = 1_000
 _BATCH_BYTES = 2 * 2**20
 
 
