@@ -16,10 +16,14 @@ def in_conversation(
     conversation_id: str, derived_ids: Mapping[str, Callable[[str], str]], scope: Scope, rows: Rows
 ) -> list[Misindexed]:
     """Among the parts that the conversation's own events and id lead to."""
-    queued = (item.event for item in rows.readable([conversation_id], [TurnQueuedEvent.type]))
-    parts = [event.operation_id for event in queued if isinstance(event, TurnQueuedEvent)]
-    parts += [derive(conversation_id) for derive in derived_ids.values()]
+    parts = [*queued_turns(rows, conversation_id), *(derive(conversation_id) for derive in derived_ids.values())]
     return [found for found in rows.misindexed(parts) if _is_the_index_wrong(found, scope, rows)]
+
+
+def queued_turns(rows: Rows, conversation_id: str) -> list[str]:
+    """By the conversation's own events, and not by the index."""
+    queued = (item.event for item in rows.readable([conversation_id], [TurnQueuedEvent.type]))
+    return [event.operation_id for event in queued if isinstance(event, TurnQueuedEvent)]
 
 
 def _is_the_index_wrong(found: Misindexed, scope: Scope, rows: Rows) -> bool:

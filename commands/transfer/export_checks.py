@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from turnlog.commands.erasure.index import queued_turns
 from turnlog.commands.ports.admin import LaterReleaseError, Rows, StoredRow
 from turnlog.domain.errors import StoreError
 from turnlog.domain.events.base import UnknownEvent
@@ -23,11 +24,8 @@ def importable(
         for row in page:
             key, version = row.aggregate_id, row.version
             try:
-                if (
-                    version > 1
-                    and versions.get(key) != version - 1
-                    and (key in versions or not rows.position(key, version - 1))
-                ):
+                previous = versions.get(key, 0 if version == 1 else None)
+                if previous != version - 1 and not (previous is None and rows.position(key, version - 1)):
                     raise StoreError(f"Event {version - 1} of {key} is missing.")
                 versions[key] = version
                 _check_event(rows, row)
@@ -40,11 +38,23 @@ def importable(
         yield page
 
 
-def check_index(rows: Rows, tenant_id: str, user_id: str | None) -> None:
-    """The index says what is theirs, so a wrong row would leave something out, or bring in another's."""
+def check_index(rows: Rows, tenant_id: str | None, user_id: str | None) -> None:
+    """A wrong row would leave out what is theirs or bring in another's, or has let them use one name twice."""
     for key, indexed, logged in rows.misindexed():
-        if logged.matches(tenant_id, user_id) != bool(indexed and indexed.matches(tenant_id, user_id)):
-            raise StoreError(f"The index has {key} wrong or not at all. {_ADVICE}")
+        is_theirs = logged.matches(tenant_id, user_id)
+        is_chosen = tenant_id is None or bool(indexed and indexed.matches(tenant_id, user_id))
+        namesake = logged.key and rows.find(logged.kind, logged.owner, logged.key)
+        if is_theirs != is_chosen or (is_theirs and namesake not in (None, key)):
+            raise _misindexed(key)
+
+
+def check_turns_indexed(rows: Rows, conversation_id: str) -> None:
+    for found in rows.misindexed(queued_turns(rows, conversation_id)):
+        raise _misindexed(found.aggregate_id)
+
+
+def _misindexed(aggregate_id: str) -> StoreError:
+    return StoreError(f"The index has {aggregate_id} wrong or not at all. {_ADVICE}")
 
 
 def _check_event(rows: Rows, row: StoredRow) -> None:

@@ -95,8 +95,9 @@ async def test_a_conversation_that_the_index_lost_goes_with_its_user_though_its_
     await converse(ada, "main", MARK)
     change(app, "DELETE FROM {aggregates} WHERE kind = 'conversation'")
     await converse((await make_app()).as_user("north", "ada"), "main", MARK)
-    with pytest.raises(StoreError, match="index"):
-        await exported(app, tenant_id="north", user_id="ada")
+    for scope in ({"tenant_id": "north", "user_id": "ada"}, {}):
+        with pytest.raises(StoreError, match="index"):
+            await exported(app, **scope)
     assert (await app.erase(tenant_id="north", user_id="ada")).conversations == 2
     assert tables_holding(app, MARK) == []
     await assert_sound(app)
@@ -166,3 +167,11 @@ async def test_an_export_with_a_gap_is_refused_and_replaces_no_file(app, ada, op
     await copy.import_(io.BytesIO(await exported(app)))
     assert await copy.usage() == await app.usage()
     await assert_sound(copy)
+
+
+async def test_a_conversations_export_does_not_leave_out_a_turn_that_the_index_has_lost(app, ada):
+    turn, _ = await converse(ada, "main", "one", "two")
+    change(app, "DELETE FROM {aggregates} WHERE aggregate_id = ?", turn)
+    with pytest.raises(StoreError, match=f"The index has {turn} wrong"):
+        await exported(app, "main")
+    assert turn.encode() in await exported(app)
