@@ -97,13 +97,8 @@ class Eraser:
             await self._in_commits(idle, erase_those_idle, wiper)
 
     async def _mend_index(self, find: Callable[[Rows], list[Misindexed]], wiper: Wiper) -> None:
-        def mend(aggregate_ids: Sequence[str], rows: Rows) -> None:
-            for key, _, identity in list(rows.misindexed(aggregate_ids)):  # Again, now that nobody can write.
-                rows.reindex(key, identity)
-                wiper.damage.append(f"The index had {key} wrong or not at all, and was mended from the log.")
-
         for batch in batches((found.aggregate_id for found in await self.admin.read(find)), _MOST_A_COMMIT):
-            await self.admin.write(partial(mend, batch))
+            await self.admin.write(partial(wiper.reindex, batch))
 
     async def _prepare(self, conversation_ids: Sequence[str], wiper: Wiper) -> None:
         """Let the features store what must outlast these. They use read models, which must not hold up an erasure."""

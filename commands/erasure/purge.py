@@ -4,7 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from turnlog.commands.erasure.watch import ErasureWatch
-from turnlog.commands.erasure.wipe import Wiper
+from turnlog.commands.erasure.wipe import REINDEXED, Wiper
+from turnlog.commands.operating.rebuild import rebuild
 from turnlog.commands.ports.admin import Admin
 from turnlog.commands.ports.relay import Relay
 from turnlog.domain.errors import TurnlogError
@@ -26,10 +27,17 @@ class Purger:
         marked: dict[str, str] = {}
         with suppress(TurnlogError):  # A mark that stays costs only another purge.
             marked = await self.admin.read(lambda rows: rows.unpurged())
+        own = {wiper.request, REINDEXED if wiper.reindexed else None}
+        done = {key: request for key, request in marked.items() if vacuum or request in own}
         failures: list[str] = []
+        if wiper.reindexed or REINDEXED in done.values():
+            try:
+                await rebuild(self.read_models)
+            except TurnlogError as error:
+                failures.append(f"The read models could not be rebuilt from the mended index. {error}")
         overwritten = await self._clear(failures, vacuum)
         wiper.pending += failures
-        if not failures and (done := [key for key, request in marked.items() if vacuum or request == wiper.request]):
+        if done and not failures:
             with suppress(TurnlogError):
                 await self.admin.write(lambda rows: rows.mark_purged(done))
         return overwritten

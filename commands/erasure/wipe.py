@@ -12,6 +12,9 @@ from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.erasure import ErasedEvent, TombstoneEvent
 from turnlog.domain.events.turn import UsageEvent
 
+REINDEXED = "index"
+"""Stands for the request in the mark of a mended index, from whose wrong row the read models may have been folded."""
+
 _DAY = 86_400 * 10**6
 _AGGREGATES_AN_EVENT = 1_000
 _MOST_FILLED = 1_000
@@ -45,12 +48,21 @@ class Wiper:
     """A sentence for each thing that had to be left."""
     damage: list[str] = field(default_factory=list)
     """A sentence for each damaged row that made a difference."""
+    reindexed: bool = False
     appended: list[Recorded] = field(default_factory=list)
     """What the writer's listeners have yet to hear of."""
 
     def unpurged(self, rows: Rows) -> list[str]:
         """The erasures of this same request whose purge is not done."""
         return [key for key, request in rows.unpurged().items() if request == self.request]
+
+    def reindex(self, aggregate_ids: Collection[str], rows: Rows) -> None:
+        """Those whose row is right by now are passed over."""
+        for key, _, identity in list(rows.misindexed(aggregate_ids)):
+            rows.reindex(key, identity)
+            rows.mark_unpurged(new_id("ix"), REINDEXED)
+            self.reindexed = True
+            self.damage.append(f"The index had {key} wrong or not at all, and was mended from the log.")
 
     def wipe(self, rows: Rows, aggregate_ids: Collection[str]) -> None:
         """Erased ones are passed over."""

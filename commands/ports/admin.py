@@ -158,7 +158,7 @@ class Rows(Protocol):
         """For erasure alone. Renumber the events of each that lacks some, and give how many those have."""
 
     def mark_unpurged(self, erasure_id: str, request: str) -> None:
-        """Note that other places may still hold what this erasure took from the log."""
+        """Note that other places may still hold what this erasure, or mending of the index, took from the log."""
 
     def unpurged(self) -> dict[str, str]:
         """The request of each erasure that is so marked."""

@@ -237,6 +237,7 @@ def told(*facts):
 
 
 def cases():
+    yield pytest.param("sqlite", "conversation", 4, marks=pytest.mark.slow)  # Read models fold a wrong row.
     for place, target in enumerate(TARGETS):
         quick = () if target in CRUCIAL else pytest.mark.slow
         yield pytest.param("sqlite", target, 0, marks=quick)

@@ -103,6 +103,16 @@ async def test_a_conversation_that_the_index_lost_goes_with_its_user_though_its_
     await assert_sound(app)
 
 
+async def test_read_models_that_were_folded_from_a_wrong_index_keep_nothing(app, ada):
+    await converse(ada, MARK, "hello")
+    change(app, "UPDATE {aggregates} SET conversation_id = 'garbage' WHERE kind = 'conversation'")
+    await app.rebuild()
+    await app.erase(tenant_id="north", user_id="ada", vacuum=False)
+    assert tables_holding(app, MARK) == tables_holding(app, "unpurged") == []
+    await converse(ada, MARK, "afresh")
+    await assert_sound(app)
+
+
 async def test_a_garbled_name_in_a_first_event_does_not_hide_it_from_its_owners_erasure(app, ada):
     await converse(ada, "main", MARK)
     with sql_store(app).reading() as sql:
