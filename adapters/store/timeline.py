@@ -12,10 +12,10 @@ from turnlog.domain.batches import batches
 from turnlog.domain.events.base import Recorded
 
 STORED_AT = {
-    "sqlite": "CAST(substr(state, 2, 20) AS INTEGER)",
-    "postgresql": "coalesce(substring(encode(substr(state, 2, 20), 'escape') FROM '-{0,1}[0-9]{1,18}')::bigint, 0)",
+    "sqlite": "coalesce(CAST(substr(state, 2, 18) AS INTEGER), 0)",
+    "postgresql": "coalesce(substring(encode(substr(state, 2, 18), 'escape') FROM '^-{0,1}[0-9]+')::bigint, 0)",
 }
-"""An event's time, which is the first item of its stored state."""
+"""An event's time, which is the first item of its stored state, or zero if that can't be read."""
 _MARKS_A_STATEMENT = 1_000
 
 
@@ -27,7 +27,7 @@ def mark_tables(marks: Collection[Mark]) -> Iterator[Statement]:
 
 def select_missing(dialect: str, marks: Collection[Mark]) -> Iterator[Statement]:
     # A scalar subquery is always a look-up in the index, where a join might be planned as a scan.
-    held = f"""SELECT column3 IN (0, {STORED_AT[dialect]}) FROM {{events}}
+    held = f"""SELECT column3 = 0 OR {STORED_AT[dialect]} IN (0, column3) FROM {{events}}
         WHERE originator_id = column1 AND originator_version = column2"""
     for table, parameters in mark_tables(marks):
         yield Statement(f"SELECT column1, column2, column3 FROM {table} WHERE ({held}) IS NOT TRUE", parameters)

@@ -153,6 +153,7 @@ class Conversations:
     async def _acquire_unless_stuck(self, lock: asyncio.Lock) -> bool:
         """A running turn holds the lock through a whole outage. Others then go ahead, to be refused in time."""
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def look() -> None:  # Waiting afresh each time would lose this command's place in the queue.
             nonlocal timer

@@ -35,6 +35,18 @@ def test_an_event_is_refused_after_another_than_the_one_that_it_was_decided_on(s
     assert store.last("a") == third
 
 
+@pytest.mark.parametrize("state", [b"[\n  7,\n  1,\n  {}\n]", b"\xff" * 9 + b"9" * 30, b""])
+def test_a_row_whose_time_cannot_be_read_stops_no_commit(store, state):
+    store.append([Recorded("a", 1, 7, opening("a").event)])
+    with store.writing() as sql:
+        sql.execute("UPDATE {events} SET state = ?", [state])
+    second = delta("a", 2)
+    second.follows = 7
+    assert store.head() == 1
+    store.append([second])
+    assert (store.last("a"), store.losses) == (second, 0)
+
+
 def test_a_commit_of_thousands_of_aggregates_is_checked_whole(store):
     names = [f"a{number}" for number in range(1_500)]
     store.append([delta(name, 1) for name in names])
