@@ -12,7 +12,7 @@ from tools.chaos.journal import Frame, Journal, Request, Seen, Spell, Stream
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.erasure import TombstoneEvent
 from turnlog.domain.events.internal import TurnClaimedEvent, TurnReleasedEvent
-from turnlog.domain.events.turn import ToolResultEvent, TurnWaitingEvent
+from turnlog.domain.events.turn import TextDeltaEvent, ToolResultEvent, TurnWaitingEvent
 from turnlog.testing import ScriptedModel
 
 
@@ -121,7 +121,7 @@ CLAIM, UNKNOWN = (
     TurnClaimedEvent(worker="w", lease_ms=1),
     ToolResultEvent(tool_call_id="c", result="", outcome="unknown"),
 )
-WAITING = TurnWaitingEvent(tool_call_ids=("c",))
+SAID, WAITING = TextDeltaEvent(text="a"), TurnWaitingEvent(tool_call_ids=("c",))
 
 
 @pytest.mark.parametrize(
@@ -141,8 +141,9 @@ WAITING = TurnWaitingEvent(tool_call_ids=("c",))
         ("said_not_ready", {}, None),
         ("accepts_soon_after", {"seen": replace(SERVED, accepted_at=130)}, "still refused"),
         ("accepts_soon_after", {"seen": replace(SERVED, accepted_at=110)}, None),
-        ("no_turn_is_taken", {"events": [(99, CLAIM), (106, CLAIM)]}, "taken from live workers"),
-        ("no_turn_is_taken", {"events": [(90, CLAIM), (95, CLAIM), (96, UNKNOWN)]}, None),
+        ("no_turn_is_taken", {"events": [(99, CLAIM), (99, SAID), (106, CLAIM)]}, "taken from live workers"),
+        ("no_turn_is_taken", {"events": [(99, CLAIM), (106, CLAIM)]}, None),
+        ("no_turn_is_taken", {"events": [(90, SAID), (95, CLAIM), (96, UNKNOWN)]}, None),
         ("no_turn_is_taken", {"events": [(99, CLAIM), (99, WAITING), (106, CLAIM)]}, None),
         ("no_turn_is_taken", {"events": [(99, CLAIM), (99, TurnReleasedEvent()), (106, CLAIM)]}, None),
         ("no_turn_is_taken", {"events": [(106, UNKNOWN)]}, "became unknown"),

@@ -3,6 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
 from tools.chaos.journal import Journal, Spell, Turns
 from turnlog.domain.events.base import Recorded
@@ -13,6 +14,8 @@ ACCEPTANCE_SECONDS = 20
 ANSWER_SECONDS = 10
 _SLOWDOWN = 20
 """On a machine so crowded that this many usual requests take longer than `ANSWER_SECONDS`, that is the bound."""
+
+_NOT_RUNNING = ("user_message", "turn_claimed", "turn_waiting", "turn_released")
 
 Check = Callable[[Spell, Journal, Turns], Iterator[str]]
 
@@ -70,15 +73,13 @@ def no_turn_is_taken(spell: Spell, journal: Journal, turns: Turns) -> Iterator[s
 
 
 def takeovers(events: Sequence[Recorded]) -> Iterator[Recorded]:
-    """The claims of a turn that its worker had neither parked nor handed over."""
-    is_held = False
-    for item in events:
-        if item.event.type == "turn_claimed":
-            if is_held:
-                yield item
-            is_held = True
-        elif item.event.type in ("turn_waiting", "turn_released"):
-            is_held = False
+    """The claims of a turn that a worker was running, and had neither parked nor handed over.
+
+    A claim with nothing after it does not count as running. Its reply may have been lost, so its worker never began.
+    """
+    for before, item in pairwise(events):
+        if item.event.type == "turn_claimed" and before.event.type not in _NOT_RUNNING:
+            yield item
 
 
 def unknown_outcomes(events: Sequence[Recorded]) -> list[Recorded]:
