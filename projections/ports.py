@@ -124,8 +124,8 @@ class Database(Protocol):
     def writing(self, *, durable: bool = True) -> AbstractContextManager[Sql]:
         """A transaction that may write. What can be rebuilt from the log need not be `durable`, which saves a sync."""
 
-    def head(self) -> int:
-        """The position of the newest event."""
+    def head(self, sql: Sql | None = None) -> int:
+        """The position of the newest event, read inside `sql` if that is given."""
 
     def page(
         self, after: int, until: int, *, limit: int, types: Collection[str] | None = None, sql: Sql | None = None

@@ -47,8 +47,8 @@ class SqlStore(SqlReader):
     def losses(self) -> int:
         return self.timeline.losses
 
-    def head(self) -> int:
-        return self.timeline.head()
+    def head(self, sql: Sql | None = None) -> int:
+        return self.timeline.head(sql)
 
     def append(self, events: Sequence[Recorded]) -> None:
         due, referred = wake_ups(events), referred_to(events)

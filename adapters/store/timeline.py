@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext
 
 from turnlog.adapters.store.schema import EVENT_COLUMNS
 from turnlog.adapters.store.sql import Backend, Statement
@@ -10,6 +11,7 @@ from turnlog.commands.ports.store import Mark
 from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.batches import batches
 from turnlog.domain.events.base import Recorded
+from turnlog.projections.ports import Sql
 
 STORED_AT = {
     "sqlite": "coalesce(CAST(substr(state, 2, 18) AS INTEGER), 0)",
@@ -47,14 +49,14 @@ class Timeline:
         """Each holds one mark or none, and is replaced rather than changed, since several threads read it."""
         self._head = 0
 
-    def head(self) -> int:
+    def head(self, sql: Sql | None = None) -> int:
         """The newest position. The same statement looks for a loss."""
         seen = self.written | self._newest
         missing, parameters = next(select_missing(self._dialect, seen), Statement("SELECT 1 WHERE FALSE"))
         statement = f"""SELECT EXISTS ({missing}), notification_id, originator_id, originator_version,
             {STORED_AT[self._dialect]} FROM {{events}} ORDER BY notification_id DESC LIMIT 1"""
-        with self._backend.single() as sql:
-            rows = sql.rows(statement, parameters)
+        with nullcontext(sql) if sql else self._backend.single() as reader:
+            rows = reader.rows(statement, parameters)
         if not rows or rows[0][0]:
             self.lost(self.missing(seen))
         if not rows:

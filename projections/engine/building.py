@@ -38,7 +38,8 @@ class Builder:
 
     def begin(self, projectors: Sequence[Projector]) -> None:
         for projector in projectors:
-            self.folds.append(Fold(self._database, projector, generations.begin(self._database, projector)))
+            generation = generations.begin(self._database, projector)
+            self.folds.append(Fold(self._database, projector, generation, self._database.losses))
 
     def recover(self, fold: Fold) -> None:
         """Resume from the stored position after a lost commit, or start again if a sweep dropped the generation."""

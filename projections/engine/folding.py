@@ -51,8 +51,10 @@ class SkipMark(NamedTuple):
 class Fold:
     """One projector's progress in applying the log to one generation."""
 
-    def __init__(self, database: Database, projector: Projector, generation: Generation) -> None:
+    def __init__(self, database: Database, projector: Projector, generation: Generation, losses: int) -> None:
+        """`losses` is the database's count from before anything was read for this fold."""
         self.database = database
+        self._losses = losses
         self.projector = projector
         self.generation = generation
         """Its catalog row, as last read or written."""
@@ -143,6 +145,9 @@ class Fold:
         )
         with self.database.writing(durable=False) as sql:
             began, cpu = time.monotonic(), time.thread_time()
+            self.database.head(sql)
+            if self.database.losses != self._losses:
+                raise UnavailableError("The database lost recent events while they were being read. Try again.")
             # Update the catalog row first: its lock keeps other processes from writing to these tables.
             if not sql.execute(
                 "UPDATE {projections} SET position = ?, worker = ?, beat = ?, error = ?, failed_at = ?"

@@ -21,10 +21,12 @@ _RETRY_SECONDS = 10.0
 
 
 class Follower:
-    def __init__(self, database: Database, projector: Projector) -> None:
+    def __init__(self, database: Database, projector: Projector, losses: int = 0) -> None:
         self.database = database
         self.projector = projector
         self.shape = generations.shape_of(projector)
+        self.losses = losses
+        """It serves only while the database's count is this."""
         self.fold: Fold | None = None
         self._skip_mark = SkipMark()
         self._saved = time.monotonic()
@@ -96,6 +98,6 @@ class Follower:
             with suppress(StoreError), self.database.reading() as sql:  # Someone may have dropped the catalog.
                 stored = generations.live(sql, self.projector.name, self.shape)
         stored = stored or generations.ensure_live(self.database, self.projector)
-        self.fold = self.fold or Fold(self.database, self.projector, stored)
+        self.fold = self.fold or Fold(self.database, self.projector, stored, self.losses)
         self.fold.resume(stored)
         return self.fold

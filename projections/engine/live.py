@@ -46,7 +46,6 @@ class ProjectionEngine:
         self._log = log
         self._worker = secrets.token_hex(6)
         self._followers: dict[str, Follower] = {}
-        self._losses = 0
         self._advances: dict[str, asyncio.Task[Exception | None]] = {}
         self._reported: dict[str, object] = {}
         self._threads: dict[str, ThreadPoolExecutor] = {}
@@ -63,13 +62,13 @@ class ProjectionEngine:
 
     async def query(self, name: str, read: Callable[[Sql], T], *, asker: Asker | None = None) -> T:
         """Call `read` on tables that have caught up with the log, advancing them first if they are behind."""
+        self._follower(name)  # It refuses an unknown name.
 
-        def first_try(seconds: float | None) -> tuple[int, tuple[T] | None]:
-            head = self._head()
-            return head, self._follower(name).read(head, read, seconds)
+        def first_try(seconds: float | None) -> tuple[int, Follower, tuple[T] | None]:
+            head, followers = self._head()
+            return head, followers[name], followers[name].read(head, read, seconds)
 
-        head, found = await self._read_for(asker, first_try)
-        follower = self._follower(name)
+        head, follower, found = await self._read_for(asker, first_try)
         deadline = time.monotonic() + self._lag_seconds
         while found is None:
             already_running = name in self._advances
@@ -89,14 +88,14 @@ class ProjectionEngine:
 
     async def catch_up(self, *names: str) -> None:
         """Fold all that the log now holds, with no timeout. If one fails, finish the others and then raise."""
-        head = await self.call(self._head)
+        head, followers = await self.call(self._head)
 
         async def one(follower: Follower) -> Exception | None:
             while earlier := self._advances.get(follower.projector.name):
                 await asyncio.shield(earlier)
             return await asyncio.shield(self._advance(follower, head))
 
-        for error in await asyncio.gather(*(one(self._followers[found.name]) for found in self.projectors(names))):
+        for error in await asyncio.gather(*(one(followers[found.name]) for found in self.projectors(names))):
             if error is not None:
                 raise error
 
@@ -155,13 +154,15 @@ class ProjectionEngine:
             limit = f"{self._query_seconds:g} seconds (query_seconds)"
             raise LimitError(f"The query was stopped after {limit}. Ask for less at a time.") from None
 
-    def _head(self) -> int:
-        """After lost commits, positions that a follower has skipped may come to hold events that it needs."""
-        head = self.database.head()
-        if self._losses != (losses := self.database.losses):
-            self._followers = {name: Follower(self.database, old.projector) for name, old in self._followers.items()}
-            self._losses = losses
-        return head
+    def _head(self) -> tuple[int, dict[str, Follower]]:
+        """The log's end, and followers to take there. After lost commits they are new, as positions are used again."""
+        while True:
+            followers = self._followers
+            head = self.database.head()
+            losses = self.database.losses
+            if all(follower.losses == losses for follower in followers.values()):
+                return head, followers
+            self._followers = {name: Follower(self.database, old.projector, losses) for name, old in followers.items()}
 
     def _follower(self, name: str) -> Follower:
         if name not in self._followers:
@@ -203,10 +204,10 @@ class ProjectionEngine:
         return stopped
 
     async def _tick(self) -> None:
-        head, stored = await self.call(lambda: (self._head(), generations.survey(self.database)))
+        head, current, stored = await self.call(lambda: (*self._head(), generations.survey(self.database)))
         live = {(found.name, found.shape): found for found in stored if found.state == "live"}
         by_position: dict[int, list[Follower]] = {}
-        for name, follower in self._followers.items():
+        for name, follower in current.items():
             generation = live.get((name, follower.shape))
             if name not in self._advances and follower.is_due(generation, head, self._worker):
                 by_position.setdefault(follower.position(generation), []).append(follower)

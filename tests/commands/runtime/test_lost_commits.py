@@ -4,16 +4,17 @@
 
 import asyncio
 import io
+from contextlib import suppress
 from typing import ClassVar
 
 import pytest
 from structlog.testing import capture_logs
 
 from tests.support.failover import database  # noqa: F401
-from tests.support.inside import parts
+from tests.support.inside import parts, sql_store
 from tests.support.lifecycle import Parrot
 from tests.support.turns import assert_sound, collect, eventually, said, scripted, stall, until
-from turnlog import ConflictError, NotFoundError, tool
+from turnlog import ConflictError, NotFoundError, UnavailableError, tool
 from turnlog.projections.ports import Projector, Table
 from turnlog.testing import ToolCall
 
@@ -221,6 +222,29 @@ async def test_a_read_model_does_not_skip_positions_that_are_used_again(database
         await client.ask("lost", "chat")
     assert await app.query("titles", "SELECT title FROM {titles}") == []
     database.fail_over()
+    await client.rename("chat", "Kept")
+    assert await app.query("titles", "SELECT title FROM {titles}") == [("Kept",)]
+    assert (await client.ask("Next", "chat")).status == "completed"
+    await assert_sound(app)
+
+
+async def test_a_page_that_was_read_before_the_failover_is_not_folded_after_it(database, start, unwatched, monkeypatch):
+    app, client = await start(projectors=[Titles()])
+    await client.ask("one", "chat")
+    assert await app.query("titles", "SELECT title FROM {titles}") == []
+    database.lag()
+    await client.rename("chat", "Lost")
+    page = sql_store(app).page
+
+    def page_and_fail_over(*arguments, **options):
+        found = page(*arguments, **options)
+        monkeypatch.setattr(sql_store(app), "page", page)
+        database.fail_over()
+        return found
+
+    monkeypatch.setattr(sql_store(app), "page", page_and_fail_over)
+    with suppress(UnavailableError):
+        await app.query("titles", "SELECT title FROM {titles}")
     await client.rename("chat", "Kept")
     assert await app.query("titles", "SELECT title FROM {titles}") == [("Kept",)]
     assert (await client.ask("Next", "chat")).status == "completed"
