@@ -39,8 +39,7 @@ def check(data: bytes) -> None:
 
 def _read(file: io.BytesIO) -> list[StoredRow] | None:
     try:
-        with files.checked(file, lambda: None) as found:
-            return [line.row for line in found]
+        return [line.row for line in files.read(file, lambda: None)]
     except (InvalidExportError, InvalidInputError):
         return None
 
