@@ -2,7 +2,7 @@
 
 import sys
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -124,17 +124,16 @@ def subscribers(bench: Bench) -> None:
 
 def noisy(bench: Bench) -> None:
     """The time to have a small message accepted, alone and beside a tenant that sends the largest things allowed."""
-    rows, done = [], {}
+    rows, done = [], {store: Counter[str]() for store in bench.stores}
     for store in bench.stores:
-        found = bench.trial("noisy_tenant", store, spells=bench.rounds, seconds=1 if bench.quick else 10)
-        times = [found.pop(f"{side}_{name}") for name in ("p50_ms", "p99_ms") for side in ("alone", "beside")]
-        samples = found.pop("samples")
-        rows.append([store, f"{samples:,}", *(f"{ms:,.1f}" for ms in times), f"{times[3] / times[2]:.1f}×"])
-        done[store] = found
-    columns = ["Messages each way", "p50 ms alone", "Beside", "p99 ms alone", "Beside", "Ratio of p99"]
-    table("A quiet tenant", columns, rows)
-    outcomes = sorted({outcome for found in done.values() for outcome in found})
-    lines = [[outcome, *(f"{found.get(outcome, 0):,}" for found in done.values())] for outcome in outcomes]
+        found = [bench.trial("noisy_tenant", store, seconds=1 if bench.quick else 40) for _ in range(bench.rounds)]
+        for figure in ("p50", "p99", "longest"):
+            alone, beside = ([item.pop(f"{side}_{figure}_ms") for item in found] for side in ("alone", "beside"))
+            rows.append([f"{store}, {figure}", spread(alone), spread(beside), ratio(beside, alone)])
+        for outcomes in found:
+            done[store].update(outcomes)
+    table("A quiet tenant's message is accepted", ["Alone, ms", "Beside the noisy one, ms", "Ratio"], rows)
+    lines = [[name, *(f"{counts[name]:,}" for counts in done.values())] for name in sorted(set().union(*done.values()))]
     table("The noisy tenant's requests, by status", list(done), lines)
 
 

@@ -120,10 +120,10 @@ async def idle_subscribers(stores: Stores, count: int) -> Figures:
         return {"bytes_each": (await subscribe(turns[100 : count + 100]) - before) / count}
 
 
-async def noisy_tenant(stores: Stores, spells: int, seconds: float) -> Figures:
+async def noisy_tenant(stores: Stores, seconds: float) -> Figures:
     from benchmarks.two_tenants import measure
 
-    return await measure(stores.dsn, spells, seconds)
+    return await measure(stores.dsn, seconds)
 
 
 async def database_ceiling(stores: Stores, writers: int, rows: int, seconds: float) -> Figures:

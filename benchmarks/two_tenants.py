@@ -1,4 +1,4 @@
-"""A quiet tenant of `turnlog serve`, alone and beside the noisy one, in alternating spells."""
+"""A quiet tenant of `turnlog serve`, alone, beside the noisy one, and alone again."""
 
 import asyncio
 import itertools
@@ -23,23 +23,26 @@ _QUIET_USERS = 10
 _IDLE_CPU_SHARE = 0.1
 
 
-async def measure(dsn: str, spells: int, seconds: float) -> dict[str, float]:
+async def measure(dsn: str, seconds: float) -> dict[str, float]:
     """The quiet tenant's percentiles, and how often each kind of the noisy tenant's requests got each status."""
     times: dict[str, list[float]] = {"alone": [], "beside": []}
     async with serving(dsn, app="mock") as service, _noise(service) as noise:
         users = [replace(service, tenant="quiet", user=f"user{number}") for number in range(_QUIET_USERS)]
         await _spell(users, 1)
-        for _ in range(spells):
-            await _until_idle(service)
-            times["alone"] += await _spell(users, seconds)
-            noise.toggle()
-            times["beside"] += await _spell(users, seconds)
-            noise.toggle()
-            outcomes = await noise.outcomes()
-    figures: dict[str, float] = {"samples": len(times["beside"]), **outcomes}
+        await _until_idle(service)
+        times["alone"] += await _spell(users, seconds / 3)
+        # One long spell, since the noisy tenant's budget takes half a minute to pay for one attachment.
+        noise.toggle()
+        times["beside"] += await _spell(users, seconds)
+        noise.toggle()
+        outcomes = await noise.outcomes()
+        await _until_idle(service)
+        times["alone"] += await _spell(users, seconds / 3)
+    figures: dict[str, float] = {**outcomes}
     for side, found in times.items():
         percentiles = statistics.quantiles(found, n=100, method="inclusive")
         figures |= {f"{side}_p50_ms": percentiles[49] * 1000, f"{side}_p99_ms": percentiles[98] * 1000}
+        figures[f"{side}_longest_ms"] = max(found) * 1000
     return figures
 
 

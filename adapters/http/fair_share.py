@@ -63,8 +63,11 @@ class FairShare:
         if not self._rate or (declared <= FREE_BYTES and (owner, route) not in self._costly):
             return
         tenant, budget = owner.tenant_id, self._budget(owner.tenant_id)
-        # Those that had to wait go one by one, since what an answer costs is only known afterwards.
-        least = FREE_BYTES if budget.owed_seconds > 0 else 0
+        least = 0
+        if budget.owed_seconds > 0:
+            least = FREE_BYTES  # Those that wait go one by one, since what an answer costs is only known afterwards.
+            if declared <= FREE_BYTES:
+                self._costly[owner, route] = True  # Or waiting long enough would pass for being cheap.
         try:
             async with asyncio.timeout(_LONGEST_WAIT_SECONDS), budget.queue:
                 while (seconds := budget.owed_seconds) > 0 and self._has_company(tenant):

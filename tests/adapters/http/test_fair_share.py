@@ -9,6 +9,7 @@ from fastapi import FastAPI, Request
 from tests.support.turns import assert_sound
 from turnlog import Caller
 from turnlog.adapters.http import fair_share
+from turnlog.adapters.http.errors import RateLimitedError
 from turnlog.adapters.http.fair_share import FREE_BYTES, FairShare
 from turnlog.application import internals
 from turnlog.domain.owner import Owner
@@ -138,6 +139,17 @@ async def test_a_slow_search_is_counted_and_a_quick_one_is_not(share, clock):
     await share.admit(Owner("noisy", "another"), "search", 0)
     clock.now += 30
     await again
+
+
+async def test_a_user_who_keeps_being_refused_is_not_taken_for_a_cheap_one(share, clock, monkeypatch):
+    monkeypatch.setattr(fair_share, "_LONGEST_WAIT_SECONDS", 0.01)
+    share.count(NOISY, "history", 2**23)
+    for _ in range(4):
+        await share.admit(QUIET, "chat", 0)
+        share.count(Owner("noisy", "another"), "history", 2**23)
+        with pytest.raises(RateLimitedError):
+            await share.admit(NOISY, "history", 0)
+        clock.now += 40
 
 
 async def test_a_rate_of_zero_is_no_limit(clock):
