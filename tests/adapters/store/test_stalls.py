@@ -138,7 +138,7 @@ async def test_while_everything_stalls_all_callers_are_refused_and_the_applicati
 async def test_a_stalled_listener_is_replaced(proxy, postgres_dsn, open_app, app):
     woken = asyncio.Event()
     relay = parts(app).relay
-    listening = asyncio.create_task(relay.listen(lambda *_: None, lambda *_: woken.set()))
+    listening = asyncio.create_task(relay.listen(lambda *_: woken.set()))
 
     async def hears():
         with psycopg.connect(postgres_dsn, autocommit=True) as connection:
