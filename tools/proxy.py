@@ -21,7 +21,7 @@ class Proxy:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = self._listener.getsockname()[1]
         self.traps: list[tuple[bytes, Callable[[_Link], None]]] = []
-        """What `stall_after` and `cut_after` still wait for. They spring once each, in order."""
+        """What `stall_after`, `cut_after` and `delay` still wait for. They spring once each, in order."""
         self._links: set[_Link] = set()
         self._stalls_new = False
         self._lock = threading.Lock()
@@ -59,6 +59,10 @@ class Proxy:
     def cut_after(self, marker: bytes) -> None:
         """Pass on the next request that holds `marker`. Once PostgreSQL has committed it, hang up without the reply."""
         self.traps.append((marker, _Link.cut_once_idle))
+
+    def delay(self, marker: bytes, until: threading.Event) -> None:
+        """Hold back the next request that holds `marker`, and pass it on at `until`, even if its sender has gone."""
+        self.traps.append((marker, lambda link: link.hold(until)))
 
     def cut(self) -> None:
         """Hang up on both ends of every connection, stalled or not."""
@@ -105,12 +109,16 @@ class _Link:
         self._client, self._server = client, server
         self._passes_requests = self._passes_replies = True
         self._cuts_once_idle = False
+        self._held_until: threading.Event | None = None
         for end in (client, server):
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def stall(self, direction: Direction) -> None:
         self._passes_requests &= direction == "replies"
         self._passes_replies &= direction == "requests"
+
+    def hold(self, until: threading.Event) -> None:
+        self._held_until = until
 
     def cut_once_idle(self) -> None:
         self._cuts_once_idle = True
@@ -124,6 +132,8 @@ class _Link:
             while data := self._client.recv(2**20):
                 if self._passes_requests:
                     inspect(self, data)
+                    if self._held_until:
+                        self._held_until.wait()
                     self._server.sendall(data)
         if self._passes_requests:
             self.cut()

@@ -1,6 +1,7 @@
 """One connection to PostgreSQL: its options, and a deadline on every wait for the server."""
 
 import secrets
+import select
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ import psycopg
 from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import PGconn
+from psycopg.waiting import Wait
 
 from turnlog.adapters.store.deadline import Deadline
 from turnlog.commands.runtime.logger import get_logger
@@ -27,6 +29,8 @@ _DEFAULTS = {
 }
 _GRACE_SECONDS = 1.0
 """Lets the server's own timeouts come first, since they name the cause and keep the connection."""
+_QUICK_SECONDS = 0.05
+"""A wait this short is spared the look at the socket."""
 _SESSION = "FROM pg_stat_activity WHERE backend_type = 'client backend' AND state <> 'idle' AND starts_with(query, $1)"
 _WAITS = "wait_event_type IN ('Client', 'Lock')"
 _IS_AT_WORK = f"SELECT ({_WAITS}) IS NOT TRUE {_SESSION}"
@@ -82,6 +86,15 @@ class Connection(psycopg.Connection[Any]):
     def run(self, text: str, parameters: Sequence[Any] | None = None) -> psycopg.Cursor[Any]:
         return psycopg.RawCursor(self).execute((self._tag + text).encode(), parameters)
 
+    def is_ready(self, wanted: int = Wait.R) -> bool:
+        """Whether its socket can be read or written now, as wanted."""
+        socket, reads, writes = self.fileno(), bool(wanted & Wait.R), bool(wanted & Wait.W)
+        if not hasattr(select, "poll"):
+            return any(select.select([socket] * reads, [socket] * writes, [], 0))
+        poller = select.poll()  # `select` fails on a descriptor past 1,023, which a busy server has.
+        poller.register(socket, select.POLLIN * reads | select.POLLOUT * writes)
+        return bool(poller.poll(0))
+
     def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
         """psycopg does all its waiting for the server here."""
         try:
@@ -93,7 +106,10 @@ class Connection(psycopg.Connection[Any]):
             raise
 
     def _timed(self, steps: PQGen[T]) -> PQGen[T]:
-        """psycopg resumes `steps` when the socket is ready, and otherwise ten times a second."""
+        """psycopg resumes `steps` when the socket is ready, and otherwise ten times a second.
+
+        Its version 3.2 says "ready" either way, so the socket itself is asked.
+        """
         seconds, timeout = max(self.deadline.left(), 0), self.deadline.timeout
         patience = min(seconds, timeout) + _GRACE_SECONDS
         began = heard = asked = time.monotonic()
@@ -102,7 +118,9 @@ class Connection(psycopg.Connection[Any]):
             while True:
                 ready = yield wanted
                 now = time.monotonic()
-                if ready:
+                if now - heard < _QUICK_SECONDS:
+                    pass
+                elif self.is_ready(wanted):
                     heard = asked = now
                 elif now - heard > patience:
                     raise Stalled

@@ -1,6 +1,5 @@
 """A pool of PostgreSQL connections that replaces them after a restart, a stall or a read-only spell."""
 
-import select
 import time
 from typing import Any
 
@@ -46,7 +45,7 @@ class Pool:
                 self._probe()
                 continue
             # An idle connection has nothing to read unless the server has hung up on it.
-            if not _readable(connection):
+            if not connection.is_ready():
                 return connection
             connection.close()
             self._pool.putconn(connection)
@@ -92,11 +91,3 @@ class Pool:
                 raise errors.ReadOnlySqlTransaction
         self._pool.drain()
         self._read_only = False
-
-
-def _readable(connection: Connection) -> bool:
-    if not hasattr(select, "poll"):
-        return bool(select.select([connection.fileno()], [], [], 0)[0])
-    poller = select.poll()  # `select` fails on a descriptor past 1,023, which a busy server has.
-    poller.register(connection.fileno(), select.POLLIN)
-    return bool(poller.poll(0))

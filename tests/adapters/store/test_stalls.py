@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+import threading
+import time
 from contextlib import ExitStack, closing
 
 import psycopg
@@ -63,6 +65,30 @@ async def test_a_commit_whose_reply_is_swallowed_is_settled_on_a_new_connection(
     await assert_sound(app)
 
 
+@pytest.mark.parametrize("marker", [b"'user_message'", b"'message_end'"])
+@pytest.mark.parametrize("erased", [False, True], ids=["kept", "erased meanwhile"])
+async def test_a_commit_that_arrives_after_its_retry_changes_nothing(proxy, postgres_dsn, app, marker, erased):
+    def positions():
+        """The newest that is stored, and the newest that an insert has drawn."""
+        with psycopg.connect(postgres_dsn) as connection:
+            drawn = "SELECT last_value FROM turnlog_events_notification_id_seq"
+            return connection.execute(f"SELECT max(notification_id), ({drawn}) FROM turnlog_events").fetchone()
+
+    client = app.as_user("t", "u")
+    proxy.delay(marker, arrives := threading.Event())
+    assert (await asyncio.wait_for(client.ask("30", "main"), 30)).text == counted(30)
+    if erased:
+        await client.delete("main")
+    stored, drawn = positions()
+    arrives.set()
+    await eventually(lambda: positions()[1] > drawn)
+    assert (await app.status()).unfinished == ()  # Its probe queues behind the late commit.
+    assert positions()[0] == stored
+    assert (await client.ask("2", "main")).status == "completed"
+    assert len(await client.messages("main")) == (2 if erased else 4)
+    await assert_sound(app)
+
+
 async def test_a_running_turn_outlives_a_stall_of_every_open_connection(proxy, app, tmp_path):
     async def stall_and_go_on():
         proxy.stall()
@@ -82,6 +108,27 @@ def test_one_stall_replaces_every_idle_connection_and_a_swallowed_commit_can_be_
         store.append(DELTA)
     store.append(DELTA)
     assert [store.read("a") for _ in range(3)] == [DELTA] * 3
+
+
+def test_a_stall_is_found_though_psycopg_says_that_the_socket_is_ready(proxy, store, monkeypatch):
+    """As its version 3.2 does each time that it has waited in vain."""
+
+    def always_ready(steps):
+        try:
+            wanted, give_up_at = next(steps), time.monotonic() + 30
+            while time.monotonic() < give_up_at:
+                wanted = steps.send((yield wanted) or wanted)
+        except StopIteration as done:
+            return done.value
+        pytest.fail("The stall was not found.")
+
+    wait = psycopg.waiting.wait
+    monkeypatch.setattr(
+        psycopg.waiting, "wait", lambda steps, *rest, **named: wait(always_ready(steps), *rest, **named)
+    )
+    proxy.stall()
+    with pytest.raises(StoreUnavailableError, match="did not answer"):
+        store.append(DELTA)
 
 
 @pytest.mark.parametrize("step", [b"BEGIN", b"SELECT 42", b"COMMIT", b"ROLLBACK"])
