@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 from eventsourcing.application import AggregateNotFoundError, Repository
 from eventsourcing.persistence import IntegrityError
 
+from turnlog.adapters.store.deadline import LONG_WORK
 from turnlog.adapters.store.leases import SqlLeases, lease_statements
 from turnlog.adapters.store.reader import SqlReader
 from turnlog.adapters.store.recorder import SELECT_EVENTS
@@ -41,7 +42,8 @@ class SqlStore(SqlReader):
         return self.backend.reading(seconds)
 
     def writing(self, *, durable: bool = True) -> AbstractContextManager[Sql]:
-        return self.backend.writing(durable=durable)
+        """For read models. A projector whose slow statement was stopped each time would never get past it."""
+        return self.backend.writing(durable=durable, seconds=LONG_WORK)
 
     @property
     def losses(self) -> int:

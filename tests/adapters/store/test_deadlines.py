@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from typing import ClassVar
 
 import pytest
 
@@ -17,6 +18,7 @@ from turnlog.adapters.store.opening import open_store
 from turnlog.domain.errors import StoreTimeoutError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.turn import TextDeltaEvent
+from turnlog.projections.ports import Projector, Table
 
 TIMEOUT = 0.5
 COUNTING = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n {}) SELECT max(i) FROM n"
@@ -42,7 +44,8 @@ def store(dsn):
         yield store
 
 
-async def test_a_runaway_query_is_stopped_and_names_the_setting(make_app):
+async def test_a_runaway_query_is_stopped_and_names_the_setting(make_app, monkeypatch):
+    monkeypatch.setattr("turnlog.adapters.store.deadline._LONGEST_STATEMENT", 1)
     app = await make_app(store_timeout_seconds=2)
     await app.as_user("t", "u").ask("hello", "main")
     with pytest.raises(StoreUnavailableError, match="store_timeout_seconds"):
@@ -52,7 +55,7 @@ async def test_a_runaway_query_is_stopped_and_names_the_setting(make_app):
 
 
 def test_a_runaway_write_is_rolled_back_and_frees_the_lock(store):
-    with pytest.raises(StoreTimeoutError), store.writing() as sql:
+    with pytest.raises(StoreTimeoutError), store.backend.writing() as sql:
         store.backend.lock_log(sql)
         sql.execute("DELETE FROM {meta}")
         sql.rows(ENDLESS)
@@ -77,6 +80,22 @@ async def test_an_operators_statement_may_take_several_times_the_timeout(make_ap
     admin = parts(await make_app(worker=False, store_timeout_seconds=TIMEOUT)).store.admin
     works = [transaction(lambda rows: sleep_in(rows._sql, 2.5)) for transaction in (admin.read, admin.write)]
     assert await asyncio.gather(*works) == [[(1,)]] * 2
+
+
+class Slow(Projector):
+    name = "slow"
+    types = frozenset({"user_message"})
+    tables: ClassVar = {"slept": Table("times BIGINT")}
+
+    def apply(self, sql, events):
+        sql.insert("slept", ["times"], sleep_in(sql, 2 * TIMEOUT))
+
+
+async def test_a_hosts_projector_may_take_longer_than_the_timeout(make_app):
+    await (await make_app()).as_user("t", "u").ask("hello")
+    app = await make_app(worker=False, projectors=[Slow()], store_timeout_seconds=TIMEOUT)
+    await parts(app).read_models.catch_up("slow")
+    assert await app.query("slow", "SELECT times FROM {slept}") == [(1,)]
 
 
 def test_a_large_commit_finishes(dsn):
