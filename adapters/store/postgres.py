@@ -41,14 +41,17 @@ CHANNEL = "turnlog"
 FOR_WORKERS = "!"
 _COMMIT_LOCK_SECONDS = 2
 _IDLE_SECONDS = 4
+_MOST_PARSED, _LONGEST_PARSED = 500, 2_000
 _SLOWEST_BYTES_A_SECOND = 2**20
 # It leaves a stricter limit of the operator's in force.
 _LIMIT_STATEMENTS = """SELECT set_config('statement_timeout', '{0}', true)
     WHERE current_setting('statement_timeout')::interval NOT BETWEEN '1 ms' AND '{0} ms'"""
-# SQL can't ask for the free space, and a row may fit in a page that exists. So this spills 140 kB to a temporary file.
+# SQL can't ask for the free space, and a row may fit in a page that exists. So this spills 140 kB to a temporary file,
+# unless the operator's limit on such files forbids that.
 _NEED_ROOM = Statement(
     """SET LOCAL work_mem = '64kB'; SET LOCAL temp_tablespaces = '';
-    SELECT count(*) FROM generate_series(1, 10000) WHERE current_setting('temp_file_limit') <> '0'"""
+    SELECT count(*) FROM generate_series(1, 10000)
+    WHERE pg_size_bytes(current_setting('temp_file_limit')) NOT BETWEEN 0 AND 200000"""
 )
 # Also E'…' with its backslashes, and $tag$…$tag$.
 _QUOTED = rf"\bE'(?:\\.|[^'\\])*'|(?<![\w$])(\$(?:[^\W\d]\w*)?\$).*?\1|{QUOTED}"
@@ -59,8 +62,10 @@ class PostgresTransaction(Transaction):
     now = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
     quoted = re.compile(_QUOTED, re.DOTALL | re.IGNORECASE)
 
-    def __init__(self, connection: Connection, schema: str) -> None:
+    def __init__(self, connection: Connection, schema: str, parsed: dict[str, list[str]]) -> None:
+        """`parsed` outlasts the transaction, since finding a statement's marks is a third of a commit's work."""
         self.connection = connection
+        self._parsed = parsed
         self._schema = '"' + schema.replace('"', '""') + '"'
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> int:
@@ -98,9 +103,11 @@ class PostgresTransaction(Transaction):
         quote, known = Transformer(self.connection).as_literal, dict[Any, str]()
 
         def literal(value: Any) -> str:
+            if type(value) is int and value >= 0:
+                return str(value)
             if type(value) is bytes:
                 return f"E'\\\\x{value.hex()}'"
-            if (text := known.get(value)) is None:  # Ids, topics and versions repeat.
+            if (text := known.get(value)) is None:  # Ids and topics repeat.
                 text = known[value] = quote(*without_nul([value])).decode()
             return text
 
@@ -124,17 +131,22 @@ class PostgresTransaction(Transaction):
 
     def _filled(self, statement: str, fillings: Sequence[str]) -> str:
         """Put these in place of the marks. psycopg's own parsing of placeholders costs several times all the rest."""
-        text = self._named(statement)
-        if has_quotes(statement) or "?" in self._schema:
-            marked = (
-                piece if is_quoted else piece.replace("?", "\0") for piece, is_quoted in split_at(self.quoted, text)
-            )
-            pieces = "".join(marked).split("\0")
-        else:
-            pieces = text.split("?")
+        if self._tables or self._keeps_literals or len(statement) > _LONGEST_PARSED:
+            pieces = self._between_marks(statement)
+        elif not (pieces := self._parsed.get(statement, [])):
+            if len(self._parsed) >= _MOST_PARSED:
+                self._parsed.clear()
+            pieces = self._parsed[statement] = self._between_marks(statement)
         if len(pieces) != len(fillings) + 1:
             raise StoreError(f"A statement with {len(pieces) - 1} marks was given {len(fillings)} parameters.")
         return "".join(chain.from_iterable(zip(pieces, (*fillings, ""), strict=True)))
+
+    def _between_marks(self, statement: str) -> list[str]:
+        text = self._named(statement)
+        if not has_quotes(statement) and "?" not in self._schema:
+            return text.split("?")
+        marked = (piece if is_quoted else piece.replace("?", "\0") for piece, is_quoted in split_at(self.quoted, text))
+        return "".join(marked).split("\0")
 
     def _placed(self, name: str, followed_by: str) -> str:
         # `{events}_by_time` names an index, which takes its table's schema and may not state one.
@@ -151,6 +163,7 @@ class PostgresBackend(Backend):
         self.signature = secrets.token_hex(4)
         """Marks this process's own notifications."""
         self.location = "PostgreSQL"
+        self._parsed: dict[str, list[str]] = {}
         self._first_contact()
         self._pool = Pool(self.options, pool_size, timeout)
 
@@ -238,7 +251,7 @@ class PostgresBackend(Backend):
                 connection.deadline = deadline = Deadline(self.timeout, seconds)
                 if begin:
                     connection.run(f"{begin}; {_LIMIT_STATEMENTS.format(_milliseconds(deadline.statement_seconds))}")
-                yield PostgresTransaction(connection, self.schema)
+                yield PostgresTransaction(connection, self.schema, self._parsed)
                 if begin:
                     connection.run("COMMIT")
             except psycopg.Error as error:

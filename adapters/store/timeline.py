@@ -73,9 +73,9 @@ class Timeline:
 
     def guards(self, events: Sequence[Recorded], marks: Collection[Mark]) -> list[Statement]:
         """Make the commit of `events` conflict if a mark is missing, by inserting its first event again."""
-        again = f"INSERT INTO {{events}} ({', '.join(EVENT_COLUMNS)}) SELECT ?, ?, '', ''"
+        again = f"INSERT INTO {{events}} ({', '.join(EVENT_COLUMNS)}) SELECT ?, ?, ?, ?"
         return [
-            Statement(f"{again} WHERE EXISTS ({missing})", [*Mark.of(events[0])[:2], *parameters])
+            Statement(f"{again} WHERE EXISTS ({missing})", [*Mark.of(events[0])[:2], "", b"", *parameters])
             for missing, parameters in select_missing(self._dialect, marks)
         ]
 

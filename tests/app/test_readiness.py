@@ -5,6 +5,8 @@ import sqlite3
 import threading
 from contextlib import closing
 
+import pytest
+
 from tests.support.cli import turnlog
 from tests.support.inside import parts, sql_store
 from tests.support.needs import running
@@ -33,16 +35,29 @@ async def assert_recovers(app):
     await assert_sound(app)
 
 
-async def test_a_full_disk_shows_before_any_write_has_failed(small_disk, open_app, tmp_path):  # noqa: F811
+async def test_a_full_disk_shows_before_any_write_has_failed(small_disk, open_app):  # noqa: F811
     app = await open_app(small_disk.dsn)
     await app.as_user("t", "u").ask("before", "main")
     small_disk.fill()
     assert (await assert_not_ready(app, "is full")).turns is not None
-    shown = await asyncio.to_thread(turnlog, "status", "--dsn", small_disk.dsn, cwd=tmp_path)
-    assert "is full" in shown.error()
-    assert "database ok" not in shown.out
     small_disk.free()
     await assert_recovers(app)
+
+
+@pytest.mark.parametrize("small_disk", ["sqlite", "postgres", "postgres-staged"], indirect=True)
+def test_the_status_command_names_a_full_disk(small_disk, tmp_path):  # noqa: F811
+    open_store(small_disk.dsn).close()
+    with closing(open_store(small_disk.dsn)):  # SQLite needs room to open a file that nobody has open.
+        small_disk.fill()
+        shown = turnlog("status", "--dsn", small_disk.dsn, cwd=tmp_path)
+    assert "is full" in shown.error()
+    assert "database ok" not in shown.out
+
+
+@pytest.mark.parametrize("limit", ["0", "64kB", "1MB"])
+async def test_a_small_limit_on_temporary_files_is_no_full_disk(postgres, postgres_dsn, open_app, limit):
+    postgres.execute(f"ALTER DATABASE {postgres_dsn.rpartition('/')[2]} SET temp_file_limit = '{limit}'")
+    assert (await (await open_app(postgres_dsn)).status()).error is None
 
 
 async def test_a_held_lock(dsn, make_app):
