@@ -7,6 +7,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Literal, Protocol
 
+from turnlog.commands.ports.store import LostCommitsError
 from turnlog.commands.runtime.claim import Claim
 from turnlog.commands.runtime.feed import Feed
 from turnlog.commands.runtime.logger import bind_turn, describe, diagnostic, get_logger
@@ -191,7 +192,9 @@ class TurnRunner:
 
     def _lost(self, error: Exception) -> None:
         self.stop("lost")
-        if isinstance(error, VersionConflictError):
+        if isinstance(error, LostCommitsError):
+            get_logger().warning("turn_lost_events", operation_id=self.buffer.turn.id)
+        elif isinstance(error, VersionConflictError):
             get_logger().warning("turn_taken_over", operation_id=self.buffer.turn.id)
         elif isinstance(error, TurnlogError):
             self._feed.fail(error)

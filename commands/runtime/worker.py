@@ -219,6 +219,9 @@ class Worker:
             turn = await self._repository.load(Turn, operation_id)
             if turn is None or turn.status:
                 return
+            # A failover during an earlier claim may have put it back behind another turn. It then waits a lease.
+            if turn.worker and not (await self._conversation_of(turn)).may_run(turn.id):
+                return
             passing_on = await self._should_pass_on(turn)
             self._claim(turn)
             if passing_on:
@@ -227,8 +230,8 @@ class Worker:
             await self._repository.save(turn)
             if passing_on:
                 get_logger().warning("turn_passed_on", operation_id=operation_id, needs=str(turn.needs))
-            else:
-                self._launch(turn, await self._conversations.load(turn.opening.conversation_id))
+            elif (conversation := await self._conversation_of(turn)).may_run(turn.id):
+                self._launch(turn, conversation)
         except TurnlogError as error:
             get_logger().info("claim_failed", operation_id=operation_id, code=error.code)
 
@@ -236,7 +239,10 @@ class Worker:
         """Not twice in a row: the store gives us such a turn again only once it has waited in vain."""
         if turn.needs in self._answerer.needs_met() or turn.passed_on or not self._config.pass_on_seconds:
             return False
-        return turn.id not in (await self._conversations.load(turn.opening.conversation_id)).cancels
+        return turn.id not in (await self._conversation_of(turn)).cancels
+
+    async def _conversation_of(self, turn: Turn) -> Conversation:
+        return await self._conversations.load(turn.opening.conversation_id)
 
     def _fence(self, operation_id: str, stored_version: int) -> None:
         """Stop a turn that another worker has written to, even if ours is silent and would not meet the conflict."""

@@ -82,9 +82,14 @@ class Conversation(Aggregate):
         for call_id in self.undecided:
             self._answer(call_id, False, SYSTEM, _MOVED_ON)
         if on_busy == "interrupt":
-            for earlier in list(self.queue):
+            cancelled = set(self.cancels)
+            for earlier in [turn for turn in self.queue if turn not in cancelled]:
                 self.cancel(earlier)
         self.emit(events.TurnQueuedEvent(operation_id=operation_id, first=not self.queue, detached=detached))
+
+    def may_run(self, operation_id: str) -> bool:
+        """Unless it waits behind another turn. A cancelled one only has to be ended, which need not wait."""
+        return operation_id not in self.queue[1:] or operation_id in self.cancels
 
     def cancel(self, operation_id: str) -> bool:
         if operation_id not in self.queue:

@@ -143,17 +143,40 @@ async def test_a_running_turn_that_lost_events_starts_again_from_the_log(databas
     database.lag()
     lagging.set()
     await read_up_to(streams, "b")
-    database.fail_over()
-    failed_over.set()
-    async with asyncio.timeout(60):
-        for stream in streams:
-            with pytest.raises(ConflictError, match="from its start"):
-                await anext(stream)
-        assert [outcome.text for outcome in await asyncio.gather(*waits)] == ["Again."] * 2
+    with capture_logs() as logged:
+        database.fail_over()
+        failed_over.set()
+        async with asyncio.timeout(60):
+            for stream in streams:
+                with pytest.raises(ConflictError, match="from its start"):
+                    await anext(stream)
+            assert [outcome.text for outcome in await asyncio.gather(*waits)] == ["Again."] * 2
+    assert {line["event"] for line in logged} & {"turn_lost_events", "turn_taken_over"} == {"turn_lost_events"}
     assert [event.text for event in await collect(elsewhere, turn) if event.type == "assistant_delta"] == [
         "a",
         "Again.",
     ]
+    await assert_goes_on(app)
+
+
+async def test_a_claim_that_is_under_way_starts_no_turn_ahead_of_its_queue(database, start, assert_goes_on):
+    _, sender = await start(worker=False)
+    _, second = [(await sender.start_chat_stream(text, "chat")).operation_id for text in ("one", "two")]
+    database.lag()
+    app, client = await start(model=(model := scripted(["Lost."], ["Kept."], ["Fine."])), lease_seconds=1)
+    repository = parts(app).repository
+    save = repository.save
+
+    async def save_after_a_failover(turn):
+        if turn.id == second:
+            repository.save = save
+            database.fail_over()
+        await save(turn)
+
+    repository.save = save_after_a_failover
+    await eventually(lambda: repository.save == save)
+    assert (await asyncio.wait_for(client.wait(second), 60)).text == "Fine."
+    assert said(model.requests[2]) == [("user", "one"), ("assistant", "Kept."), ("user", "two")]
     await assert_goes_on(app)
 
 
