@@ -53,10 +53,9 @@ async def import_(parts: Components, source: File) -> Imported:
     began, wiper = time.perf_counter(), Wiper(parts.hooks.derived_ids, "import")
     imported, news = await _import(parts.store.admin, source, wiper)
     parts.writer.announce(news, time.perf_counter() - began)
-    if await parts.store.admin.read(wiper.unpurged):  # This import's erasures, or those of one that was cut off.
+    # This import's erasures, or those of one that was cut off.
+    if wiper.damage or await parts.store.admin.read(wiper.unpurged):
         await parts.purger.purge(wiper, vacuum=True)
-    if wiper.damage:
-        get_logger().warning("erasure_met_damage", reasons=wiper.damage)
     if wiper.pending:
         get_logger().warning("erasure_pending", reasons=wiper.pending)
     if imported.altered:

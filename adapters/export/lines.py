@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from turnlog.adapters.store import mapper
 from turnlog.commands.ports.admin import StoredRow
-from turnlog.commands.transfer.importing import Line
+from turnlog.commands.transfer.staging import Line
 from turnlog.domain.errors import InvalidExportError, InvalidInputError, StoreError
 from turnlog.domain.events.base import to_datetime, to_microseconds
 from turnlog.domain.events.catalog import EVENT_CLASSES

@@ -17,7 +17,7 @@ from turnlog.commands.erasure.purge import Purger
 from turnlog.commands.erasure.receipt import Receipt, Scope, receipt
 from turnlog.commands.erasure.shared_turns import erase_conversations
 from turnlog.commands.erasure.wipe import Wiper
-from turnlog.commands.ports.admin import Admin, AggregateRow, Misindexed, Rows
+from turnlog.commands.ports.admin import Admin, AggregateRow, Rows
 from turnlog.commands.runtime.concurrency import shielded
 from turnlog.commands.runtime.writer import GroupWriter
 from turnlog.domain.batches import batches
@@ -55,7 +55,7 @@ class Eraser:
         return await (work() if scope.user_id is None else shielded(work()))
 
     async def delete(self, scope: Scope) -> Receipt:
-        """A user's own erasure of a conversation, which does no work that grows with the whole log."""
+        """A user's own erasure of a conversation, whose work grows with the whole log only if the index is wrong."""
         return await shielded(self._erase(scope, Wiper(self.derived_ids, scope.request), vacuum=False))
 
     async def _erase(self, scope: Scope, wiper: Wiper, vacuum: bool) -> Receipt:
@@ -71,13 +71,21 @@ class Eraser:
 
     async def _one_conversation(self, scope: Scope, stream_id: str, wiper: Wiper) -> None:
         owner = Owner(str(scope.tenant_id), str(scope.user_id))
-        found = await self.admin.read(lambda rows: rows.find(Conversation.kind, owner, stream_id))
+
+        def find(rows: Rows) -> str | None:
+            return rows.find(Conversation.kind, owner, stream_id)
+
+        if found := await self.admin.read(find):
+            await self._mend_index(partial(index.in_conversations, [found], self.derived_ids, owner, stream_id), wiper)
+        if wiper.reindexed:
+            found = await self.admin.read(find)
         if found is None:
+            if wiper.reindexed:
+                await self.purger.purge(wiper, vacuum=False)
             wiper.erasure_ids += await self.admin.read(wiper.unpurged)
             if wiper.erasure_ids:
                 return
             raise NotFoundError(f"No conversation {stream_id!r}.")
-        await self._mend_index(partial(index.in_conversation, found, self.derived_ids, scope), wiper)
         await self._stop_turns(scope, found, wiper)
         await self._prepare([found], wiper)
         await self._in_commits([found], lambda batch, rows: erase_conversations(rows, owner, batch, wiper), wiper)
@@ -96,8 +104,8 @@ class Eraser:
             await self._prepare(idle, wiper)
             await self._in_commits(idle, erase_those_idle, wiper)
 
-    async def _mend_index(self, find: Callable[[Rows], list[Misindexed]], wiper: Wiper) -> None:
-        for batch in batches((found.aggregate_id for found in await self.admin.read(find)), _MOST_A_COMMIT):
+    async def _mend_index(self, find: Callable[[Rows], list[str]], wiper: Wiper) -> None:
+        for batch in batches(await self.admin.read(find), _MOST_A_COMMIT):
             await self.admin.write(partial(wiper.reindex, batch))
 
     async def _prepare(self, conversation_ids: Sequence[str], wiper: Wiper) -> None:

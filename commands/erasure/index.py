@@ -1,35 +1,63 @@
 """An erasure finds what to take through the index, so it first mends that from the log."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from turnlog.commands.erasure.receipt import Scope
 from turnlog.commands.ports.admin import Misindexed, Rows
 from turnlog.domain.events.conversation import TurnQueuedEvent
+from turnlog.domain.owner import Owner
 
 
-def in_whole_log(scope: Scope, rows: Rows) -> list[Misindexed]:
-    """This reads the first event of every aggregate, whoever owns it."""
-    return [found for found in rows.misindexed() if _is_the_index_wrong(found, scope, rows)]
+def in_whole_log(scope: Scope, rows: Rows) -> list[str]:
+    """The aggregates whose row is wrong. This reads the first event of every aggregate, whoever owns it."""
+    return _wrong_among(None, scope.tenant_id, scope.user_id, scope.stream_id, rows)
 
 
-def in_conversation(
-    conversation_id: str, derived_ids: Mapping[str, Callable[[str], str]], scope: Scope, rows: Rows
-) -> list[Misindexed]:
-    """Among the parts that the conversation's own events and id lead to."""
-    parts = [*queued_turns(rows, conversation_id), *(derive(conversation_id) for derive in derived_ids.values())]
-    return [found for found in rows.misindexed(parts) if _is_the_index_wrong(found, scope, rows)]
+def in_conversations(
+    conversation_ids: Collection[str],
+    derived_ids: Mapping[str, Callable[[str], str]],
+    owner: Owner,
+    stream_id: str | None,
+    rows: Rows,
+) -> list[str]:
+    """Among all that would go with these conversations of one user, by the log or by the index."""
+    suspects = {part for key in conversation_ids for part in parts_of(rows, key)}
+    suspects.update(derive(key) for key in conversation_ids for derive in derived_ids.values())
+    # A turn looks like a leftover of an earlier erasure if its own row is wrong, or its conversation's.
+    for key, row in rows.aggregates(rows.orphans(*owner)).items():
+        suspects |= {key, row.identity.conversation_id or key}
+    return _wrong_among(suspects, *owner, stream_id, rows)
 
 
-def queued_turns(rows: Rows, conversation_id: str) -> list[str]:
-    """By the conversation's own events, and not by the index."""
-    queued = (item.event for item in rows.readable([conversation_id], [TurnQueuedEvent.type]))
-    return [event.operation_id for event in queued if isinstance(event, TurnQueuedEvent)]
+def parts_of(rows: Rows, conversation_id: str) -> set[str]:
+    """The conversation, what the index puts in it, and the turns that its own events name."""
+    events = (item.event for item in rows.readable([conversation_id], [TurnQueuedEvent.type]))
+    turns = (event.operation_id for event in events if isinstance(event, TurnQueuedEvent))
+    return {conversation_id, *rows.belonging_to([conversation_id]), *turns}
 
 
-def _is_the_index_wrong(found: Misindexed, scope: Scope, rows: Rows) -> bool:
-    """An event that names an owner of nothing else may itself be the damaged row, and must not escape by that."""
-    logged = found.logged
-    if found.indexed is None or logged.owner == found.indexed.owner:
-        return True
-    is_wanted = scope.tenant_id is not None and logged.matches(scope.tenant_id, scope.user_id)
-    return is_wanted or bool(rows.select(*logged.owner))
+def owner_of(found: Misindexed, tenant_id: str | None, user_id: str | None, rows: Rows) -> Owner:
+    """Whose it is to one who asks about this tenant or user. The first event may itself be the damaged row."""
+    aggregate_id, indexed, logged = found
+    if indexed is None or logged.owner == indexed.owner:
+        return logged.owner
+    if logged.conversation_id:
+        others = rows.live({*rows.belonging_to([logged.conversation_id])} - {aggregate_id}).values()
+        if len(agreed := {row.identity.owner for row in others} & {logged.owner, indexed.owner}) == 1:
+            return agreed.pop()
+    # With no witness, only a question about one of the two settles it. An owner of nothing else is a garbled name.
+    if tenant_id is not None and logged.matches(tenant_id, user_id):
+        return logged.owner
+    return logged.owner if indexed.matches(tenant_id, user_id) and rows.select(*logged.owner) else indexed.owner
+
+
+def _wrong_among(
+    only: Collection[str] | None, tenant_id: str | None, user_id: str | None, stream_id: str | None, rows: Rows
+) -> list[str]:
+    return [
+        found.aggregate_id
+        for found in rows.misindexed(only)
+        if owner_of(found, tenant_id, user_id, rows) == found.logged.owner
+        # If they differ only in the stream id, the conversation goes by the name that its user knows.
+        and not (stream_id and found.indexed == found.logged._replace(key=stream_id))
+    ]

@@ -8,6 +8,7 @@ from turnlog.commands.erasure.wipe import REINDEXED, Wiper
 from turnlog.commands.operating.rebuild import rebuild
 from turnlog.commands.ports.admin import Admin
 from turnlog.commands.ports.relay import Relay
+from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.errors import TurnlogError
 from turnlog.projections.engine.live import ProjectionEngine
 
@@ -24,6 +25,8 @@ class Purger:
 
         With `vacuum` it leaves nothing of any earlier erasure either, so those that were cut off count as finished.
         """
+        if wiper.damage:  # An HTTP `DELETE` and an import give no receipt.
+            get_logger().warning("erasure_met_damage", reasons=list(dict.fromkeys(wiper.damage)))
         marked: dict[str, str] = {}
         with suppress(TurnlogError):  # A mark that stays costs only another purge.
             marked = await self.admin.read(lambda rows: rows.unpurged())
@@ -40,6 +43,8 @@ class Purger:
         if done and not failures:
             with suppress(TurnlogError):
                 await self.admin.write(lambda rows: rows.mark_purged(done))
+                if overwritten:  # The marks would confirm a guess at the erased names.
+                    await self.admin.scrub_files(rewrite=False)
         return overwritten
 
     async def _clear(self, pending: list[str], vacuum: bool) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from turnlog.commands.erasure.index import queued_turns
+from turnlog.commands.erasure.index import parts_of
 from turnlog.commands.ports.admin import LaterReleaseError, Rows, StoredRow
 from turnlog.domain.errors import StoreError
 from turnlog.domain.events.base import UnknownEvent
@@ -48,8 +48,8 @@ def check_index(rows: Rows, tenant_id: str | None, user_id: str | None) -> None:
             raise _misindexed(key)
 
 
-def check_turns_indexed(rows: Rows, conversation_id: str) -> None:
-    for found in rows.misindexed(queued_turns(rows, conversation_id)):
+def check_parts_indexed(rows: Rows, conversation_id: str) -> None:
+    for found in rows.misindexed(parts_of(rows, conversation_id)):
         raise _misindexed(found.aggregate_id)
 
 

@@ -5,7 +5,7 @@ from typing import cast
 
 from turnlog.commands.erasure.shared_turns import attachments_of
 from turnlog.commands.ports.admin import Rows, StoredRow
-from turnlog.commands.transfer.export_checks import check_index, check_turns_indexed, importable
+from turnlog.commands.transfer.export_checks import check_index, check_parts_indexed, importable
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 from turnlog.domain.events.base import is_reference, parse_reference, reference
 from turnlog.domain.events.conversation import ConversationOpenedEvent
@@ -59,7 +59,7 @@ def _parts(rows: Rows, subject: str, background_kinds: Collection[str]) -> Itera
         if reached.get(conversation_id, 0) >= until:
             continue
         reached[conversation_id] = until
-        check_turns_indexed(rows, conversation_id)
+        check_parts_indexed(rows, conversation_id)
         parts = {key: row for key, row in rows.live(rows.belonging_to([conversation_id])).items() if row.began <= until}
         turns = [key for key, row in parts.items() if row.identity.kind == "turn"]
         yield parts, until

@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from turnlog.commands.agent.request_log import checked_json, follow_chain
+from turnlog.commands.erasure import index
 from turnlog.commands.erasure.shared_turns import erase_conversations, erase_unused
 from turnlog.commands.erasure.wipe import Wiper, anonymous
 from turnlog.commands.ports.admin import REQUEST, TOMBSTONE, Admin, AggregateRow, Rows, StoredRow
 from turnlog.commands.runtime.concurrency import Checkpoint
-from turnlog.commands.transfer.staging import Batch, Staging, the_log_has
-from turnlog.commands.transfer.staging import Line as Line
+from turnlog.commands.transfer.staging import Batch, Line, Staging, the_log_has
 from turnlog.domain.content import Value
 from turnlog.domain.errors import ConflictError, InvalidExportError, StoreError
 from turnlog.domain.events.base import Identity, Recorded, reference
@@ -182,7 +182,10 @@ class _Merge:
                 named[known.identity.owner][known.identity.kind].add(key)
         for owner, kinds in named.items():
             kinds.pop("turn", None)  # They go with their conversation, unless a fork here shows them.
-            erase_conversations(self._rows, owner, kinds.pop("conversation", set()), self._wiper)
+            conversations = kinds.pop("conversation", set())
+            wrong = index.in_conversations(conversations, self._wiper.derived_ids, owner, None, self._rows)
+            self._wiper.reindex(wrong, self._rows)
+            erase_conversations(self._rows, owner, conversations, self._wiper)
             erase_unused(self._rows, owner, kinds.pop("attachment", set()), self._wiper)
             self._wiper.wipe(self._rows, set().union(*kinds.values()))
 

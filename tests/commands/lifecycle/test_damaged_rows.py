@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from tests.support.damage import change, damage
 from tests.support.inside import sql_store
 from tests.support.lifecycle import asked, converse, exported, picture, tables_holding
 from tests.support.turns import assert_sound, said, until
@@ -12,20 +13,6 @@ from turnlog import StoreError
 
 MARK = "zanzibar"
 REQUEST = "internal:model_request"
-
-
-def change(app, statement, *parameters):
-    with sql_store(app).writing() as sql:
-        assert sql.execute(statement, parameters)
-
-
-def damage(app, aggregate_id, topic, state=b"\xff["):
-    """The aggregate's first event of this topic. With no state, its row goes."""
-    row = "notification_id = (SELECT min(notification_id) FROM {events} WHERE originator_id = ? AND topic = ?)"
-    if state is None:
-        change(app, f"DELETE FROM {{events}} WHERE {row}", aggregate_id, topic)
-    else:
-        change(app, f"UPDATE {{events}} SET state = ? WHERE {row}", state, aggregate_id, topic)
 
 
 async def requests_of(app, operation_id):
