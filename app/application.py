@@ -504,7 +504,13 @@ class Turnlog:
         return await verify(self._inside.parts.store, self._inside.parts.read_models, progress)
 
     async def export(
-        self, id: str | None = None, *, to: File, tenant_id: str | None = None, user_id: str | None = None
+        self,
+        id: str | None = None,
+        *,
+        to: File,
+        tenant_id: str | None = None,
+        user_id: str | None = None,
+        salvage: bool = False,
     ) -> int:
         """Write events as JSON Lines, all from one moment of the log.
 
@@ -514,6 +520,7 @@ class Turnlog:
             to: A path, or a binary file.
             tenant_id: Only this tenant's.
             user_id: Only this user's.
+            salvage: Log each piece of damage, and write all that can be read. It takes no `id`.
 
         Returns:
             The number of events.
@@ -521,9 +528,9 @@ class Turnlog:
         Raises:
             NotFoundError: There is no such turn or conversation.
             InvalidInputError: Several users have the stream id, or a user is named without a tenant.
-            StoreError: An event of the export is damaged or missing. The message names it.
+            StoreError: Without `salvage`, an event of the export is damaged or missing. The message names it.
         """
-        return await exports.export(self._inside.parts, to, id, tenant_id, user_id)
+        return await exports.export(self._inside.parts, to, id, tenant_id, user_id, salvage)
 
     async def import_(self, source: File) -> Imported:
         """Add the events of an export, all or none. Other writers wait only while the new ones go in.

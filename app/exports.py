@@ -18,6 +18,7 @@ from turnlog.commands.ports.admin import Admin
 from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.concurrency import Checkpoint, interruptible
 from turnlog.commands.runtime.logger import get_logger
+from turnlog.commands.transfer.export_checks import ExportCheck
 from turnlog.commands.transfer.exporting import exported_pages
 from turnlog.commands.transfer.importing import Imported, import_batches
 from turnlog.commands.transfer.staging import Staging
@@ -39,11 +40,13 @@ async def export(
     subject: str | None,
     tenant_id: str | None,
     user_id: str | None,
-    report: Callable[[str], None] = lambda advice: get_logger().warning("export_needs_later_release", advice=advice),
+    salvage: bool,
+    report: Callable[[str], None] = lambda reason: get_logger().warning("export_met_damage", reason=reason),
 ) -> int:
     def write(checkpoint: Checkpoint) -> int:
         with parts.store.admin.reading() as rows:
-            pages = exported_pages(rows, subject, tenant_id, user_id, parts.hooks.background_kinds, report)
+            check = ExportCheck(rows, report, salvage)
+            pages = exported_pages(rows, subject, tenant_id, user_id, parts.hooks.background_kinds, check)
             return files.write(to, pages, checkpoint)
 
     return await interruptible(write)

@@ -63,7 +63,6 @@ def _event_line(row: StoredRow) -> bytes:
 
 
 def _loosely(row: StoredRow) -> tuple[int, int, bytes]:
-    mapper.decode(*row)  # Raises for a damaged one.
     at, schema_version, fields = json.loads(row.state)[:3]
     return at, schema_version, _dump(fields)
 

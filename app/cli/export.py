@@ -21,18 +21,21 @@ def export(
     ] = "-",
     dsn: DsnOption = None,
     as_json: Annotated[bool, typer.Option("--json", hidden=True, help="An export is always JSON.")] = False,
+    salvage: Annotated[
+        bool, typer.Option("--salvage", help="Name the damage, and write all that can be read.")
+    ] = False,
 ) -> None:
     """Write events as JSON Lines.
 
     One conversation, a user's, a tenant's, or with no argument everyone's. It holds prompts and tracebacks too.
-    A damaged event is named, and no file is written.
+    A damaged event is named, and without --salvage no file is written.
     """
     from turnlog import exports
 
     async def work() -> int:
         async with reading_app(dsn) as app:
             to = sys.stdout.buffer if output == "-" else output
-            return await exports.export(inside(app).parts, to, subject, tenant_id, user_id, note)
+            return await exports.export(inside(app).parts, to, subject, tenant_id, user_id, salvage, note)
 
     events = run(work())
     if output != "-":

@@ -1,66 +1,97 @@
-"""An export of a damaged log is refused, so that nobody learns of the damage only when they import it."""
+"""Finding the damage in what is exported, so that nobody learns of it only when they import the file."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
-from turnlog.commands.erasure.index import parts_of
+from turnlog.commands.erasure.index import owner_of, parts_of
 from turnlog.commands.ports.admin import LaterReleaseError, Rows, StoredRow
 from turnlog.domain.errors import StoreError
-from turnlog.domain.events.base import UnknownEvent
+from turnlog.domain.events.base import Recorded, UnknownEvent
+from turnlog.domain.events.erasure import TombstoneEvent
 from turnlog.domain.events.turn import ExtensionEvent
 
 _AGGREGATES_REMEMBERED = 50_000
-_ADVICE = "The export was not finished. Export what is sound by tenant or user, or see the damage with: turnlog verify"
+_ADVICE = (
+    "The export was not finished. See the damage with: turnlog verify. "
+    "Write all that can be read of a user, a tenant or the log with: turnlog export --salvage"
+)
 
 
-def importable(
-    rows: Rows, pages: Iterable[list[StoredRow]], report: Callable[[str], None]
-) -> Iterator[list[StoredRow]]:
-    """The same pages, if an import would take them. One that only a later release would take is reported."""
-    versions: dict[str, int] = {}
-    reported = False
-    for page in pages:
-        if len(versions) > _AGGREGATES_REMEMBERED:
-            versions.clear()
-        for row in page:
-            key, version = row.aggregate_id, row.version
-            try:
+@dataclass(frozen=True)
+class ExportCheck:
+    rows: Rows
+    report: Callable[[str], None]
+    salvage: bool
+    """Report damage and go on. Otherwise it raises `StoreError`."""
+
+    def events(self, pages: Iterable[list[StoredRow]]) -> Iterator[list[StoredRow]]:
+        """What can be read of these pages. An event that only a later release would take is kept, and reported."""
+        versions: dict[str, int] = {}
+        reported = False
+        for page in pages:
+            if len(versions) > _AGGREGATES_REMEMBERED:
+                versions.clear()
+            kept: list[StoredRow] = []
+            for row in page:
+                key, version = row.aggregate_id, row.version
                 previous = versions.get(key, 0 if version == 1 else None)
-                if previous != version - 1 and not (previous is None and rows.position(key, version - 1)):
-                    raise StoreError(f"Event {version - 1} of {key} is missing.")
+                if previous != version - 1 and not (previous is None and self.rows.position(key, version - 1)):
+                    kept += self._instead_of(key, version - 1, f"Event {version - 1} of {key} is missing.")
                 versions[key] = version
-                _check_event(rows, row)
-            except LaterReleaseError as error:
-                if not reported:
-                    report(f"Only a later release can import this export. {error}")
-                reported = True
-            except StoreError as error:
-                raise StoreError(f"{error} {_ADVICE}") from error
-        yield page
+                try:
+                    self._check_event(row)
+                except LaterReleaseError as error:
+                    if not reported:
+                        self.report(f"Only a later release can import this export. {error}")
+                    reported = True
+                except StoreError as error:
+                    kept += self._instead_of(key, version, str(error))
+                    continue
+                kept.append(row)
+            yield kept
+
+    def index(self, tenant_id: str | None, user_id: str | None) -> tuple[set[str], set[str]]:
+        """The aggregates of theirs that the index hides, and the others' that it gives them."""
+        hidden, foreign = set[str](), set[str]()
+        for found in self.rows.misindexed():
+            key, indexed, logged = found
+            is_theirs = logged.matches(tenant_id, user_id)
+            is_chosen = tenant_id is None or bool(indexed and indexed.matches(tenant_id, user_id))
+            # A wrong row may also have let them use one name twice.
+            namesake = logged.key and self.rows.find(logged.kind, logged.owner, logged.key)
+            if is_theirs != is_chosen or (is_theirs and namesake not in (None, key)):
+                self._damage(_misindexed(key))
+            if is_theirs != is_chosen and owner_of(found, tenant_id, user_id, self.rows) == logged.owner:
+                (hidden if is_theirs else foreign).add(key)
+        return hidden, foreign
+
+    def conversation(self, conversation_id: str) -> None:
+        for found in self.rows.misindexed(parts_of(self.rows, conversation_id)):
+            self._damage(_misindexed(found.aggregate_id))
+
+    def _damage(self, sentence: str) -> None:
+        if not self.salvage:
+            raise StoreError(f"{sentence} {_ADVICE}")
+        self.report(sentence)
+
+    def _instead_of(self, key: str, version: int, fault: str) -> list[StoredRow]:
+        """No erasure would take away the damage to what is already erased, but a new tombstone is as good."""
+        self._damage(fault)
+        known = self.rows.aggregates([key]).get(key)
+        if not (known and known.erased):
+            return []
+        kind, tenant_id, _, conversation_id, _ = known.identity
+        first = TombstoneEvent(kind=kind, tenant_id=tenant_id, conversation_id=conversation_id)
+        return [self.rows.encode(Recorded(key, version, 0, first if version == 1 else TombstoneEvent()))]
+
+    def _check_event(self, row: StoredRow) -> None:
+        event = self.rows.decode(row).event
+        if (event.identity(row.aggregate_id) is None) == (row.version == 1):
+            name = f"Event {row.version} of {row.aggregate_id} ({row.topic!r})"
+            if isinstance(event, UnknownEvent | ExtensionEvent):
+                raise LaterReleaseError(f"{name} begins a kind of aggregate that this release does not know.")
+            raise StoreError(f"{name} is damaged: it can't stand in that place.")
 
 
-def check_index(rows: Rows, tenant_id: str | None, user_id: str | None) -> None:
-    """A wrong row would leave out what is theirs or bring in another's, or has let them use one name twice."""
-    for key, indexed, logged in rows.misindexed():
-        is_theirs = logged.matches(tenant_id, user_id)
-        is_chosen = tenant_id is None or bool(indexed and indexed.matches(tenant_id, user_id))
-        namesake = logged.key and rows.find(logged.kind, logged.owner, logged.key)
-        if is_theirs != is_chosen or (is_theirs and namesake not in (None, key)):
-            raise _misindexed(key)
-
-
-def check_parts_indexed(rows: Rows, conversation_id: str) -> None:
-    for found in rows.misindexed(parts_of(rows, conversation_id)):
-        raise _misindexed(found.aggregate_id)
-
-
-def _misindexed(aggregate_id: str) -> StoreError:
-    return StoreError(f"The index has {aggregate_id} wrong or not at all. {_ADVICE}")
-
-
-def _check_event(rows: Rows, row: StoredRow) -> None:
-    event = rows.decode(row).event
-    if (event.identity(row.aggregate_id) is None) == (row.version == 1):
-        name = f"Event {row.version} of {row.aggregate_id} ({row.topic!r})"
-        if isinstance(event, UnknownEvent | ExtensionEvent):
-            raise LaterReleaseError(f"{name} begins a kind of aggregate that this release does not know.")
-        raise StoreError(f"{name} is damaged: it can't stand in that place.")
+def _misindexed(aggregate_id: str) -> str:
+    return f"The index has {aggregate_id} wrong or not at all."

@@ -1,11 +1,12 @@
 """Which events an export holds, read in the log's order at one moment. Every call blocks."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 from typing import cast
 
 from turnlog.commands.erasure.shared_turns import attachments_of
 from turnlog.commands.ports.admin import Rows, StoredRow
-from turnlog.commands.transfer.export_checks import check_index, check_parts_indexed, importable
+from turnlog.commands.transfer.export_checks import ExportCheck
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 from turnlog.domain.events.base import is_reference, parse_reference, reference
 from turnlog.domain.events.conversation import ConversationOpenedEvent
@@ -22,15 +23,18 @@ def exported_pages(
     tenant_id: str | None,
     user_id: str | None,
     background_kinds: Collection[str],
-    report: Callable[[str], None],
+    check: ExportCheck,
 ) -> Iterator[list[StoredRow]]:
     """A wrong call is refused by this one, before any page is read or written. A damaged event raises at its page."""
     check_whose(tenant_id, user_id)
     if subject is not None:
+        if check.salvage:
+            raise InvalidInputError("Damage can hide what a conversation is made of. Salvage its user, with no id.")
         found = _find(rows, check_name("The id", subject), tenant_id, user_id)
-        return importable(rows, rows.pages_of(_parts(rows, found, background_kinds)), report)
-    check_index(rows, tenant_id, user_id)
-    return importable(rows, rows.pages_owned_by(tenant_id, user_id), report)
+        return check.events(rows.pages_of(_parts(rows, found, background_kinds, check)))
+    hidden, foreign = check.index(tenant_id, user_id)
+    pages = chain(rows.pages_owned_by(tenant_id, user_id), rows.pages_of([(hidden, None)]))
+    return check.events([row for row in page if row.aggregate_id not in foreign] for page in pages)
 
 
 def _find(rows: Rows, subject: str, tenant_id: str | None, user_id: str | None) -> str:
@@ -46,7 +50,9 @@ def _find(rows: Rows, subject: str, tenant_id: str | None, user_id: str | None) 
     return found[0]
 
 
-def _parts(rows: Rows, subject: str, background_kinds: Collection[str]) -> Iterator[tuple[Iterable[str], int | None]]:
+def _parts(
+    rows: Rows, subject: str, background_kinds: Collection[str], check: ExportCheck
+) -> Iterator[tuple[Iterable[str], int | None]]:
     """A conversation, up to the end of a turn if one is named, and each ancestor as far as it is shared.
 
     Each is cut at a position of the log, so a fuller export can later be imported on top.
@@ -59,7 +65,7 @@ def _parts(rows: Rows, subject: str, background_kinds: Collection[str]) -> Itera
         if reached.get(conversation_id, 0) >= until:
             continue
         reached[conversation_id] = until
-        check_parts_indexed(rows, conversation_id)
+        check.conversation(conversation_id)
         parts = {key: row for key, row in rows.live(rows.belonging_to([conversation_id])).items() if row.began <= until}
         turns = [key for key, row in parts.items() if row.identity.kind == "turn"]
         yield parts, until

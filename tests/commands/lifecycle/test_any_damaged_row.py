@@ -15,7 +15,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from tests.support.inside import parts, sql_store
-from tests.support.lifecycle import Parrot, exported
+from tests.support.lifecycle import Parrot, events_in, exported
 from tests.support.turns import assert_sound
 from turnlog import StoreError, Turnlog, TurnlogError
 from turnlog.adapters.store import mapper
@@ -184,6 +184,12 @@ async def check_export(app, damage, open_app, **scope):
         assert scope or (damage.how, damage.is_last) == ("missing", True)
 
 
+async def check_salvage(app, damage):
+    found = {(line["aggregate"], line["version"]) for line in events_in(await exported(app, salvage=True))}
+    stored = {(key, version) for key, rows in log_of(app).items() for version, *_ in rows}
+    assert found ^ stored <= {(damage.aggregate_id, damage.version)}
+
+
 async def check_erasure(app, damage, twin, scope):
     """`twin` has the same log without the damage, and shows what is to go."""
     sound, known, before = log_of(twin), words_in(twin), log_of(app)
@@ -258,6 +264,7 @@ async def test_a_damaged_row_is_named_and_blocks_no_erasure(app, target, seed, s
         await check_verify(app, damage)
         await check_export(app, damage, open_app)
         await check_export(app, damage, open_app, tenant_id=scope["tenant_id"])
+        await check_salvage(app, damage)
         if await check_erasure(app, damage, twin, scope):
             await app.rebuild()
             await assert_sound(app)
