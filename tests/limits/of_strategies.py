@@ -40,7 +40,7 @@ async def strategy_size(bench, size):
     await bench.client.strategies.create(steps(*[MIB] * (size // MIB), size % MIB))
 
 
-@trials.of("An experiment", sizes=(4 * MIB - FRAME, 4 * MIB, 50 * MIB))
+@trials.of("An experiment", sizes=(4 * MIB - FRAME, 4 * MIB, 50 * MIB), megabytes=700)
 async def experiment(bench, size):
     await bench.client.experiments.record("Large", ["A"], result_ids=["A"], parameters={"note": "x" * size})
 
