@@ -213,7 +213,8 @@ async def queue(bench, size):
 @trials.of("Unfinished turns in a conversation", number=1, far=2)
 async def cancelled_queue(bench, size):
     async def with_no_worker():
-        idle = Turnlog(bench.dsn, name="idle", worker=False)
+        """On a database of its own, since any worker would end the cancelled turns."""
+        idle = Turnlog(f"{bench.dsn}-idle", worker=False)
         return (await bench.stack.enter_async_context(idle)).as_user("t1", "u1")
 
     client = await bench.once(with_no_worker)
