@@ -12,7 +12,7 @@ from tools.chaos.journal import Frame, Journal, Request, Seen, Spell, Stream
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.erasure import TombstoneEvent
 from turnlog.domain.events.internal import TurnClaimedEvent, TurnReleasedEvent
-from turnlog.domain.events.turn import TextDeltaEvent, ToolResultEvent, TurnWaitingEvent
+from turnlog.domain.events.turn import ErrorEvent, ToolResultEvent, TurnWaitingEvent
 from turnlog.testing import ScriptedModel
 
 
@@ -85,6 +85,9 @@ async def test_it_notices_harm_to_frames_and_turns(run, monkeypatch):
         assert noticed(run, monkeypatch, "a cancel was confirmed", seen, "cancel_confirmed", True)
     turns, key = run.log.turns, run.turns["edit"].operation_id
     assert noticed(run, monkeypatch, "has 2 message_end", turns, key, [*turns[key], turns[key][-1]])
+    ends = ErrorEvent(code="worker_lost", message="Lost."), turns[key][-1].event.model_copy(update={"status": "failed"})
+    given_up = [*turns[key][:-2], *(replace(item, event=end) for item, end in zip(turns[key][-2:], ends, strict=True))]
+    assert noticed(run, monkeypatch, "given up after 0 takeovers", turns, key, given_up)
     assert noticed(run, monkeypatch, "is 2 turns", turns, "op_again", turns[key])
     assert noticed(run, monkeypatch, "op_other: was left unfinished", turns, "op_other", turns[key][1:-1])
 
@@ -121,7 +124,7 @@ CLAIM, UNKNOWN = (
     TurnClaimedEvent(worker="w", lease_ms=1),
     ToolResultEvent(tool_call_id="c", result="", outcome="unknown"),
 )
-SAID, WAITING = TextDeltaEvent(text="a"), TurnWaitingEvent(tool_call_ids=("c",))
+WAITING = TurnWaitingEvent(tool_call_ids=("c",))
 
 
 @pytest.mark.parametrize(
@@ -139,11 +142,14 @@ SAID, WAITING = TextDeltaEvent(text="a"), TurnWaitingEvent(tool_call_ids=("c",))
         ("all_are_served", {"seen": replace(SERVED, accepted_at=106)}, "no message was accepted"),
         ("said_not_ready", {"spell": replace(SPELL, ready_during=[False, True])}, "said yes"),
         ("said_not_ready", {}, None),
+        ("said_not_ready", {"spell": replace(SPELL, ready_during=[])}, "was not asked"),
+        ("noise_was_made", {"spell": replace(SPELL, noise={401: 200})}, "was never served"),
+        ("noise_was_made", {"spell": replace(SPELL, noise={202: 9, 500: 1})}, "got 1 answers 500"),
+        ("noise_was_made", {"spell": replace(SPELL, noise={202: 9, 429: 200})}, None),
         ("accepts_soon_after", {"seen": replace(SERVED, accepted_at=130)}, "still refused"),
         ("accepts_soon_after", {"seen": replace(SERVED, accepted_at=110)}, None),
-        ("no_turn_is_taken", {"events": [(99, CLAIM), (99, SAID), (106, CLAIM)]}, "taken from live workers"),
-        ("no_turn_is_taken", {"events": [(99, CLAIM), (106, CLAIM)]}, None),
-        ("no_turn_is_taken", {"events": [(90, SAID), (95, CLAIM), (96, UNKNOWN)]}, None),
+        ("no_turn_is_taken", {"events": [(99, CLAIM), (106, CLAIM)]}, "taken from live workers"),
+        ("no_turn_is_taken", {"events": [(90, CLAIM), (95, CLAIM), (96, UNKNOWN)]}, None),
         ("no_turn_is_taken", {"events": [(99, CLAIM), (99, WAITING), (106, CLAIM)]}, None),
         ("no_turn_is_taken", {"events": [(99, CLAIM), (99, TurnReleasedEvent()), (106, CLAIM)]}, None),
         ("no_turn_is_taken", {"events": [(106, UNKNOWN)]}, "became unknown"),

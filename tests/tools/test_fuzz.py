@@ -47,8 +47,9 @@ def test_quadratic_work_is_told_from_linear(monkeypatch):
     spent = []
     monkeypatch.setattr(time, "process_time", lambda: sum(spent))
     check_growth(lambda data: spent.append(len(data) / 1e4), b"seed")
-    with pytest.raises(AssertionError, match="faster than the input"):
-        check_growth(lambda data: spent.append((len(data) / 1e4) ** 2), b"seed")
+    for seconds in (1, 0.01):  # Even the second would take 100 s over a megabyte.
+        with pytest.raises(AssertionError, match="faster than the input"):
+            check_growth(lambda data, seconds=seconds: spent.append(seconds * (len(data) / 1e4) ** 2), b"seed")
 
 
 def test_pieces_add_up_and_mutated_lines_stay_json():

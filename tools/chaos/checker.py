@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from tools.chaos.application import MESSAGE, expected_text
 from tools.chaos.journal import Journal, Seen, Turns
+from tools.chaos.spell_checks import takeovers
 from turnlog import NotFoundError, Turnlog
+from turnlog.domain.turn.aggregate import MOST_LOST_WORKERS
 
 Events = Sequence[Any]
 """A turn's `Recorded` events, whose fields are read by their `type`."""
@@ -113,6 +115,8 @@ def _of_log(events: Events, seen: Seen) -> Iterator[str]:
             yield "its deltas do not add up to its answer"
     elif not (seen.cancel_sent if status == "cancelled" else errors == ["worker_lost"]):
         yield f"ended {status} with {errors}"
+    elif status != "cancelled" and (lost := len(list(takeovers(events)))) < MOST_LOST_WORKERS:
+        yield f"was given up after {lost} takeovers"
 
 
 def _kept_text(events: Events) -> str:

@@ -30,7 +30,7 @@ class Crowd:
     journal: Journal
     messages: Iterator[str]
     actions: Counter[str] = field(default_factory=Counter)
-    """The edits, forks and deletes that were done."""
+    """How many edits, forks, deletes and the like were done."""
     authors: dict[str, tuple["User", Seen]] = field(default_factory=dict)
     """Of the turns that have not ended, by operation id."""
 

@@ -75,6 +75,8 @@ class Spell:
     ready_during: list[bool] = field(default_factory=list)
     """Whether each server's `/readyz` said yes, just before it ended."""
     ready_after: list[bool] = field(default_factory=list)
+    noise: dict[int, int] = field(default_factory=dict)
+    """How often the noisy tenant got each status."""
 
 
 @dataclass

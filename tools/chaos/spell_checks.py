@@ -3,7 +3,6 @@
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
 
 from tools.chaos.journal import Journal, Spell, Turns
 from turnlog.domain.events.base import Recorded
@@ -14,8 +13,6 @@ ACCEPTANCE_SECONDS = 20
 ANSWER_SECONDS = 10
 _SLOWDOWN = 20
 """On a machine so crowded that this many usual requests take longer than `ANSWER_SECONDS`, that is the bound."""
-
-_NOT_RUNNING = ("user_message", "turn_claimed", "turn_waiting", "turn_released")
 
 Check = Callable[[Spell, Journal, Turns], Iterator[str]]
 
@@ -46,8 +43,18 @@ def all_are_served(spell: Spell, journal: Journal, turns: Turns) -> Iterator[str
 
 
 def said_not_ready(spell: Spell, journal: Journal, turns: Turns) -> Iterator[str]:
-    if any(spell.ready_during):
+    if not spell.ready_during:
+        yield "/readyz was not asked"
+    elif any(spell.ready_during):
         yield "/readyz said yes while no write could succeed"
+
+
+def noise_was_made(spell: Spell, journal: Journal, turns: Turns) -> Iterator[str]:
+    """The noisy tenant may be refused, but one that is always refused tries nothing."""
+    if not any(200 <= status < 300 for status in spell.noise):
+        yield f"the noisy tenant was never served: {spell.noise}"
+    if failed := spell.noise.get(500):
+        yield f"the noisy tenant got {failed} answers 500"
 
 
 def accepts_soon_after(spell: Spell, journal: Journal, turns: Turns) -> Iterator[str]:
@@ -73,13 +80,15 @@ def no_turn_is_taken(spell: Spell, journal: Journal, turns: Turns) -> Iterator[s
 
 
 def takeovers(events: Sequence[Recorded]) -> Iterator[Recorded]:
-    """The claims of a turn that a worker was running, and had neither parked nor handed over.
-
-    A claim with nothing after it does not count as running. Its reply may have been lost, so its worker never began.
-    """
-    for before, item in pairwise(events):
-        if item.event.type == "turn_claimed" and before.event.type not in _NOT_RUNNING:
-            yield item
+    """The claims of a turn that its worker had neither parked nor handed over."""
+    is_held = False
+    for item in events:
+        if item.event.type == "turn_claimed":
+            if is_held:
+                yield item
+            is_held = True
+        elif item.event.type in ("turn_waiting", "turn_released"):
+            is_held = False
 
 
 def unknown_outcomes(events: Sequence[Recorded]) -> list[Recorded]:

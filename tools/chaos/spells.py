@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import signal
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from random import Random
@@ -148,6 +149,7 @@ async def noisy_tenant(stage: Stage, chance: Random) -> AsyncIterator[None]:
             await asyncio.sleep(0.25)
         running.cancel()
     stage.crowd.actions["requests of the noisy tenant"] += noise.outcomes.total()
+    stage.crowd.journal.spells[-1].noise = Counter(status for _, status in noise.outcomes.elements())
     yield
 
 
@@ -168,6 +170,6 @@ SPELLS = {
         (read_only, *_AWAY),
         (vacuum, checks.all_are_served),
         (analyze, checks.all_are_served),
-        (noisy_tenant, checks.all_are_served),
+        (noisy_tenant, checks.all_are_served, checks.noise_was_made),
     )
 }

@@ -49,6 +49,7 @@ class Stage:
         held = await asyncio.to_thread(self.cluster.turns_held_by, pid)
         if authors := [self.crowd.authors[key] for key in sorted(held) if key in self.crowd.authors]:
             user, seen = self._chance.choice(authors)
+            self.crowd.actions["cancels of a struck worker's turn"] += 1
             self._errands.append(asyncio.create_task(user.cancel_unless_deleted(seen)))
 
     async def _send_visitors(self) -> None:

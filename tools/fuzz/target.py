@@ -11,7 +11,8 @@ from typing import Any, AnyStr
 _SMALL, _LARGE = 10_000, 40_000
 _WORST_RATIO = 10
 """Four times the input takes 4 times as long if the work is linear, and 16 times if it is quadratic."""
-_NOTICEABLE_SECONDS = 0.03
+_NOTICEABLE_SECONDS = 0.05
+"""For the large input. Below it, the ratio is noise."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def check_growth(check: Callable[[bytes], None], data: bytes) -> None:
         return time.process_time() - began
 
     # Three times over, since a garbage collection can slow any one run.
-    if all((small := seconds(_SMALL)) > _NOTICEABLE_SECONDS and seconds(_LARGE) > _WORST_RATIO * small for _ in "123"):
+    if all((large := seconds(_LARGE)) > _NOTICEABLE_SECONDS and large > _WORST_RATIO * seconds(_SMALL) for _ in "123"):
         raise AssertionError(f"Time grows faster than the input as {piece!r} is repeated after {data[:start]!r}")
 
 
