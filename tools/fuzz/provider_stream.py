@@ -6,7 +6,7 @@ import random
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, Self
 
-from tools.fuzz.target import cut, from_lines
+from tools.fuzz.target import chance_of, cut, from_lines
 from turnlog.adapters.store import mapper
 from turnlog.commands.ports.model import Model, ModelReply, ModelRequest, RequestSent
 from turnlog.domain.content import TextPart, ToolCallPart, text_message
@@ -44,7 +44,7 @@ class StreamCheck:
     def __call__(self, data: bytes) -> None:
         whole = asyncio.run(self._fold(from_lines(data)))
         if whole is not None:
-            pieces = list(self._in_pieces(from_lines(data), random.Random(data)))
+            pieces = list(self._in_pieces(from_lines(data), chance_of(data)))
             assert asyncio.run(self._fold(pieces)) == whole, "the size of the deltas changes the reply"
 
     def _in_pieces(self, events: list[Any], chance: random.Random) -> Iterable[Any]:

@@ -44,6 +44,11 @@ def check_growth(check: Callable[[bytes], None], data: bytes) -> None:
         raise AssertionError(f"Time grows faster than the input as {piece!r} is repeated after {data[:start]!r}")
 
 
+def chance_of(data: bytes) -> random.Random:
+    """For a check's own choices. Repeating a part of the input leaves it the same, so that times can be compared."""
+    return random.Random(bytes(sorted(set(data))))
+
+
 def cut(whole: AnyStr, chance: random.Random) -> list[AnyStr]:
     """In pieces of about one size, which is anything from 1 to all of it."""
     places = chance.sample(range(len(whole)), len(whole) // chance.choice([1, 2, 5, 20, 100]))

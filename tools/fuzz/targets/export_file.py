@@ -3,11 +3,10 @@
 import gzip
 import io
 import json
-import random
 from collections.abc import Iterator
 from pathlib import Path
 
-from tools.fuzz.target import Target
+from tools.fuzz.target import Target, chance_of
 from turnlog.adapters.export import files, lines
 from turnlog.commands.ports.admin import StoredRow
 from turnlog.domain.errors import InvalidExportError, InvalidInputError
@@ -33,8 +32,9 @@ def check(data: bytes) -> None:
     export = written.getvalue()
     assert len(export.decode().splitlines()) == len(rows) + 2, "an event is not one line to every reader"
     assert _read(io.BytesIO(export)) == rows, "what was exported does not read back"
-    packed = random.Random(data).choice([export, gzip.compress(export)])
-    assert _read(io.BytesIO(packed[: random.Random(data).randrange(len(packed) - 1)])) is None, "a cut file passes"
+    chance = chance_of(data)
+    packed = chance.choice([export, gzip.compress(export)])
+    assert _read(io.BytesIO(packed[: chance.randrange(len(packed) - 1)])) is None, "a cut file passes"
 
 
 def _read(file: io.BytesIO) -> list[StoredRow] | None:

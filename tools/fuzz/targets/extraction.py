@@ -1,10 +1,9 @@
 """The filter that takes hidden memory blocks out of a model's text."""
 
 import json
-import random
 from collections.abc import Iterable
 
-from tools.fuzz.target import Target, cut
+from tools.fuzz.target import Target, chance_of, cut
 from turnlog.domain.memory.extraction import MAX_BLOCK_BYTES, ExtractionFilter
 from turnlog.domain.memory.ops import Op
 
@@ -16,7 +15,7 @@ _BODY = json.dumps({"ops": [{"type": "upsert_node", "label": "Dog", "payload": {
 
 
 def check(data: bytes) -> None:
-    chance = random.Random(data)
+    chance = chance_of(data)
     text = data.decode(errors="replace").replace(_PRIVATE, "")
     limit = chance.choice([60, MAX_BLOCK_BYTES, MAX_BLOCK_BYTES])
     shown, ops, malformed = whole = _filtered([text], limit)

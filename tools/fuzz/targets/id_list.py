@@ -1,8 +1,6 @@
 """Id lists and tables, as users save them."""
 
-import random
-
-from tools.fuzz.target import Target
+from tools.fuzz.target import Target, chance_of
 from turnlog.domain.strategy.errors import IdListError
 from turnlog.domain.strategy.id_list import IdList, read_ids
 
@@ -10,7 +8,7 @@ _NAMES = ["list.txt"] * 5 + ["list.gmt", "list.gmx", "list.fa"]
 
 
 def check(data: bytes) -> None:
-    chance = random.Random(data)
+    chance = chance_of(data)
     name = chance.choice(_NAMES)
     if (found := _read(data, name)) is None:
         return
