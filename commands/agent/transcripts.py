@@ -9,7 +9,7 @@ from turnlog.domain.content import ToolCallPart
 from turnlog.domain.errors import StoreError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.internal import ModelRequestEvent, ModelResponseEvent, Purpose
-from turnlog.domain.events.turn import ModelSelectedEvent
+from turnlog.domain.events.turn import MessageEndEvent, ModelSelectedEvent
 from turnlog.domain.turn.state import TRANSCRIPT_TYPES
 
 
@@ -25,8 +25,9 @@ def transcripts(rows: Rows, turn_ids: Iterable[str]) -> dict[str, list[Recorded]
 
 
 def _with_stand_ins(events: list[Recorded]) -> Iterator[Recorded]:
-    """A request says whether its reply was an answer or a summary. An answer calls a tool, or is the last reply."""
+    """A request says if its reply was an answer or a summary. An answer calls a tool, pauses or ends the turn."""
     replies = [item.event for item in events if isinstance(item.event, ModelResponseEvent)]
+    completed = any(isinstance(item.event, MessageEndEvent) and item.event.status == "completed" for item in events)
     attempt, model = None, ""
     for item in events:
         if isinstance(event := item.event, ModelRequestEvent):
@@ -34,7 +35,7 @@ def _with_stand_ins(events: list[Recorded]) -> Iterator[Recorded]:
         elif isinstance(event, ModelSelectedEvent):
             model = event.model
         elif isinstance(event, ModelResponseEvent) and event.attempt != attempt:
-            answers = event is replies[-1] or any(isinstance(part, ToolCallPart) for part in event.parts)
-            purpose: Purpose = "answer" if answers else "summary"
+            goes_on = event.stop_reason == "pause_turn" or any(isinstance(part, ToolCallPart) for part in event.parts)
+            purpose: Purpose = "answer" if goes_on or (completed and event is replies[-1]) else "summary"
             yield replace(item, event=ModelRequestEvent(attempt=event.attempt, digest="", model=model, purpose=purpose))
         yield item
