@@ -21,6 +21,7 @@ _Client = TypeVar("_Client")
 _NOT_GIVEN: Any = ...
 _TRANSCRIPT_KEYS = ("system", "instructions", "messages", "input")
 _NOT_TEXT = frozenset({"type", "cache_control"})
+_HTTPX_CLIENTS = ("httpx._client", "httpx2._client")
 _SLICE_BYTES = 2**18
 _AS_THE_SDKS_WRITE = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 
@@ -43,11 +44,6 @@ class _Written:
     options: object
     body: dict[str, Any]
     content: bytes
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        """In slices, since each layer of the HTTP client copies what it is given, on the event loop."""
-        for start in range(0, len(self.content), _SLICE_BYTES):
-            yield self.content[start : start + _SLICE_BYTES]
 
 
 class RequestObserver:
@@ -175,7 +171,8 @@ def _observed_class(base: Any) -> Any:
 
     async def prepare_options(self: Any, options: Any) -> Any:
         options = await base._prepare_options(self, options)
-        if observer := _observer.get():
+        # A user's own `build_request` may sign or change the body, so it has to be given the real one.
+        if (observer := _observer.get()) and self._client.build_request.__module__ in _HTTPX_CLIENTS:
             await observer.write_ahead(options)
         return options
 
@@ -188,18 +185,30 @@ def _observed_class(base: Any) -> Any:
         short.json_data, short.extra_json = {"model": written.body.get("model")}, None
         request = base._build_request(self, short, **more)
         del request.headers["Content-Length"]
-        request_class: Any = type(request)
-        with_content = functools.partial(
-            request_class, request.method, request.url, headers=request.headers, extensions=request.extensions
+        request = type(request)(
+            request.method, request.url, headers=request.headers, extensions=request.extensions, content=written.content
         )
-        request = with_content(content=written.content)
-        request.stream = with_content(content=written).stream
+        stream_class: Any = type(request.stream)
+        request.stream = _sliced_class(stream_class)(written.content)
         return request
 
     hooks: dict[str, Any] = {"_prepare_request": prepare_sync}
     if inspect.iscoroutinefunction(base._prepare_request):
         hooks = {"_prepare_request": prepare_async, "_prepare_options": prepare_options, "_build_request": build}
     return type(base.__name__, (base,), {**hooks, "_marks_request_boundary": True})
+
+
+@functools.cache
+def _sliced_class(base: Any) -> Any:
+    class Sliced(base):  # type: ignore[misc]
+        """Each layer of the HTTP client copies what it is given, on the event loop."""
+
+        async def __aiter__(self) -> AsyncIterator[bytes]:
+            for content in self:
+                for start in range(0, len(content), _SLICE_BYTES):
+                    yield content[start : start + _SLICE_BYTES]
+
+    return Sliced
 
 
 def _mark(request: Any) -> None:

@@ -12,6 +12,7 @@ from benchmarks.growth_steps import photo
 from tests.support.inside import parts
 from tests.support.strict_provider import WIRES, StrictProvider
 from tests.support.work import counting_bytes
+from turnlog import AnthropicModel
 from turnlog.adapters.models import boundary
 
 PHOTO_BYTES = 90_000
@@ -78,3 +79,28 @@ async def test_a_body_that_is_written_ahead_leaves_as_the_sdk_would_send_it(clie
             seen.append(observer.request_sent())
     assert sent[0] == sent[1]
     assert seen[0] == seen[1]
+
+
+class Labelling(httpx2.AsyncClient):
+    def build_request(self, *arguments, content, **more):
+        labelled = json.loads(content) | {"metadata": {"user_id": "ada"}}
+        return super().build_request(*arguments, content=json.dumps(labelled), **more)
+
+
+class Auditing(httpx2.AsyncHTTPTransport):
+    async def handle_async_request(self, request):
+        self.seen = json.loads(b"".join(request.stream))
+        return await super().handle_async_request(request)
+
+
+async def test_a_users_own_http_client_is_given_a_body_with_files_as_it_is_any_other(open_app, sqlite_dsn):
+    async def sent_through(http, name):
+        with StrictProvider() as provider:
+            own = anthropic.AsyncAnthropic(api_key="key", base_url=provider.url, http_client=http)
+            app = await open_app(sqlite_dsn, model=AnthropicModel("claude-haiku-4-5", client=own), name=name)
+            async with own:
+                assert (await app.as_user("lab", "ada").ask("Look.", attachments=[photo(0, 1_000)])).text == "OK."
+            return provider.requests[-1].body
+
+    assert (await sent_through(Labelling(), "labelled")).get("metadata") == {"user_id": "ada"}
+    assert await sent_through(httpx2.AsyncClient(transport=(transport := Auditing())), "audited") == transport.seen
