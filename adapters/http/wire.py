@@ -1,7 +1,9 @@
 """The shapes of JSON that the routes share."""
 
+import asyncio
 import base64
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Header, Query
@@ -23,6 +25,8 @@ IdempotencyKey = Annotated[str | None, Header(description="A repeat gives the fi
 
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 _URL_SAFE = str.maketrans("-_", "+/", " \r\n\t=")
+_DECODED_AT_ONCE = 2**18
+"""One call keeps the interpreter's lock to its end, so even in a thread a whole file would stop the event loop."""
 _MOST_TOKENS = 2**31 - 1
 
 
@@ -72,12 +76,19 @@ class AttachmentBody(Wire):
     name: str | None = None
 
 
-def attachment_from(data: str, name: str | None = None) -> Attachment:
-    """From base64 or a `data:` URL. No other URL is fetched: a client must not steer the server's requests."""
+async def attachments_from(files: Sequence[AttachmentBody]) -> list[Attachment]:
+    """From base64 or `data:` URLs. No other URL is fetched: a client must not steer the server's requests."""
+    if not files:
+        return []
+    return await asyncio.to_thread(lambda: [Attachment(_decoded(file.data), name=file.name) for file in files])
+
+
+def _decoded(data: str) -> bytes:
     prefix = _DATA_URL.match(data)
     encoded = data[prefix.end() if prefix else 0 :].translate(_URL_SAFE)
+    pieces = (encoded[start : start + _DECODED_AT_ONCE] for start in range(0, len(encoded), _DECODED_AT_ONCE))
     try:
-        return Attachment(base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True), name=name)
+        return b"".join(base64.b64decode(piece + "=" * (-len(piece) % 4), validate=True) for piece in pieces)
     except ValueError:
         raise InvalidInputError("An attachment must be base64 or a base64 data: URL. Links are not fetched.") from None
 

@@ -66,7 +66,9 @@ class Extraction:
             if built_in and event["type"] == "strategy_update":
                 # The snapshot and the plan follow in events of their own, and the client refuses nulls.
                 event["data"]["step"] = present(**{key: result[key] for key in result if key not in _SENT_SEPARATELY})
-        events = [_logged(event) for event in _emptied_before_cleared(found, state)]
+        logged = map(_logged, _emptied_before_cleared(found, state))
+        # A user's tool may give megabytes of small values, and each is looked at.
+        events: list[Event] = await asyncio.to_thread(list, logged) if found and not built_in else list(logged)
         for extractor in self._extractors:
             try:
                 if extra := registry.checked_event(await call(registry.bound(extractor, result, get_graph))):

@@ -11,7 +11,7 @@ from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.front_ends import ApprovalAnswer, Choices, Run, answer, checked, decide, frames
 from turnlog.adapters.http.strategy_header import shown_graph
-from turnlog.adapters.http.wire import MOST_ITEMS, Wire, attachment_from
+from turnlog.adapters.http.wire import MOST_ITEMS, AttachmentBody, Wire, attachments_from
 from turnlog.commands.attachments import Attachment
 from turnlog.domain.errors import InvalidInputError, MissingExtraError
 from turnlog.domain.owner import check_name
@@ -80,7 +80,7 @@ async def _run(gateway: Gateway, caller: Caller, body: ui.RunAgentInput) -> tupl
         if unfinished := await answers.last_turn(owner, body.thread_id, unfinished=True):
             return Run(unfinished), kept
         raise InvalidInputError("A run needs a user message, or `resume`, or an unfinished answer to go on with.")
-    text, files = _content(message)
+    text, files = await _content(message)
     if earlier and earlier.opening.text == text and _rejoins(earlier, body.run_id, answered):
         return Run(earlier.id), kept
     choices.metadata = {**(choices.metadata or {}), "runId": body.run_id}
@@ -103,7 +103,7 @@ def _decision(index: int, entry: ui.ResumeEntry) -> ApprovalAnswer:
     return ApprovalAnswer(entry.interrupt_id, verdict.approved, verdict.reason)
 
 
-def _content(message: ui.UserMessage) -> tuple[str, list[Attachment]]:
+async def _content(message: ui.UserMessage) -> tuple[str, list[Attachment]]:
     if isinstance(message.content, str):
         return message.content, []
     texts, files = [], []
@@ -114,8 +114,8 @@ def _content(message: ui.UserMessage) -> tuple[str, list[Attachment]]:
             raise InvalidInputError("An attachment must be sent as data. A provider's file id can't be stored.")
         else:
             name = part.metadata.get("filename") if isinstance(part.metadata, dict) else None
-            files.append(attachment_from(part.source.value, name if isinstance(name, str) else None))
-    return "\n\n".join(texts), files
+            files.append(AttachmentBody(data=part.source.value, name=name if isinstance(name, str) else None))
+    return "\n\n".join(texts), await attachments_from(files)
 
 
 async def _strategy(gateway: Gateway, caller: Caller, stream_id: str) -> Any:

@@ -12,7 +12,7 @@ from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.ai_sdk_chunks import AiSdkEncoder
 from turnlog.adapters.http.routes.front_ends import ApprovalAnswer, Choices, Run, answer, checked, decide, frames
-from turnlog.adapters.http.wire import Items, Wire, attachment_from
+from turnlog.adapters.http.wire import AttachmentBody, Items, Wire, attachments_from
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 
 _VERSION = re.compile(r"([1-9][0-9]{0,5})(?:\.([0-9]{1,6})(?:\.([0-9]{1,6})(-[0-9A-Za-z.-]{1,100})?)?)?")
@@ -118,7 +118,8 @@ async def _run(gateway: Gateway, caller: Caller, body: AiSdkRequest) -> Run:
         if earlier and not again:
             return Run(earlier.id)
         text = "\n\n".join(part.text for part in last.parts if part.type == "text")
-        files = [attachment_from(part.url, part.filename) for part in last.parts if part.type == "file"]
+        given = [AttachmentBody(data=part.url, name=part.filename) for part in last.parts if part.type == "file"]
+        files = await attachments_from(given)
         return await answer(gateway, caller, body.submission(body.id, last.id, text, files), earlier)
     if regenerate:
         return await _regenerate(gateway, caller, body)

@@ -10,7 +10,7 @@ from turnlog.adapters.http import sse
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.subscription import subscription
-from turnlog.adapters.http.wire import AttachmentBody, IdempotencyKey, Items, TurnChoices, Wire, attachment_from
+from turnlog.adapters.http.wire import AttachmentBody, IdempotencyKey, Items, TurnChoices, Wire, attachments_from
 from turnlog.commands.send_message import Submission
 from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.options import LONGEST_MENTION_FIELD, OnBusy
@@ -77,7 +77,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
             idempotency_key=idempotency_key,
             on_busy=body.on_busy or "enqueue",
             mentions=[dict(mention) for mention in body.mentions or ()],
-            attachments=[attachment_from(file.data, file.name) for file in body.attachments or ()],
+            attachments=await attachments_from(body.attachments or ()),
             options=body.options(),
         )
         operation_id, stream_id = await gateway.submit(caller, submission)

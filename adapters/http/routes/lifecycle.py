@@ -8,7 +8,7 @@ from pydantic import AliasChoices, Field
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.chat import MentionBody
-from turnlog.adapters.http.wire import AttachmentBody, IdempotencyKey, Items, TurnChoices, Wire, attachment_from
+from turnlog.adapters.http.wire import AttachmentBody, IdempotencyKey, Items, TurnChoices, Wire, attachments_from
 from turnlog.commands.runtime.logger import get_logger
 
 
@@ -64,7 +64,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         if body.mentions is not None:
             arguments["mentions"] = [dict(mention) for mention in body.mentions]
         if body.attachments is not None:
-            arguments["attachments"] = [attachment_from(file.data, file.name) for file in body.attachments]
+            arguments["attachments"] = await attachments_from(body.attachments)
         with gateway.admitting(caller):
             client = gateway.client(caller)
             started = await client.edit(operation_id, body.message, idempotency_key=idempotency_key, **arguments)

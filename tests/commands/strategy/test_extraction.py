@@ -1,7 +1,10 @@
 """What the results of a user's own tools do to the stream and the graph."""
 
+from threading import current_thread
+
 from tests.support.strategy import LISTS, Chat
 from tests.support.turns import assert_sound, of_type
+from turnlog.commands.strategy import extraction
 
 SNAPSHOT = {
     "name": "Drawn",
@@ -71,3 +74,11 @@ async def test_a_users_extractors_follow_the_built_in_ones_and_a_faulty_one_cost
     assert [name for name, _ in chat.extracted] == ["reasoning", "graph_size"]
     internal = [item.event async for item in app.subscribe(chat.operation_id)]
     assert "oops" in of_type(internal, "diagnostic")[0].detail
+
+
+async def test_a_results_events_are_not_walked_on_the_event_loop(strategy_app, monkeypatch):
+    walked, walk = [], extraction.nests_deeper_than
+    monkeypatch.setattr(extraction, "nests_deeper_than", lambda *it: walked.append(current_thread()) or walk(*it))
+    _, chat = await chat_with(strategy_app)
+    await chat.call("echo", result={"citations": [{"title": "A paper"}]})
+    assert walked and current_thread() not in walked
