@@ -59,7 +59,8 @@ class _Block:
 class MessageFold:
     def __init__(self) -> None:
         self._container: Json = {}
-        self._blocks: list[_Block] = []
+        self._blocks: dict[_Block, None] = {}
+        """In order."""
         self._at_index: dict[int, _Block] = {}
         self._unclosed: set[_Block] = set()
         self._usage: Json = {}
@@ -109,7 +110,8 @@ class MessageFold:
         reason = self._stop_reason
         if reason == "schema_enforcement_failed":
             raise ModelError("The model's reply did not fit the required schema.", retryable=True)
-        made = (block.part(cut=reason in _OUT_OF_ROOM and block is self._blocks[-1]) for block in self._blocks)
+        last = next(reversed(self._blocks), None)
+        made = (block.part(cut=reason in _OUT_OF_ROOM and block is last) for block in self._blocks)
         parts = [part for part in made if part is not None]
         if reason == "refusal":
             yield NoticeEvent(
@@ -121,9 +123,9 @@ class MessageFold:
     def _open(self, index: int, block: _Block) -> Iterator[ModelItem]:
         # A new block at a used index follows the old one, but a call that is announced twice must not run twice.
         if (old := self._at_index.get(index)) and old.call_id and old.call_id == block.call_id:
-            self._blocks.remove(old)
+            del self._blocks[old]
             self._unclosed.discard(old)
-        self._blocks.append(block)
+        self._blocks[block] = None
         self._unclosed.add(block)
         self._at_index[index] = block
         if block.type == "text" and isinstance(text := block.start.get("text"), str) and text:

@@ -113,3 +113,14 @@ def fold_long_streams():
 def test_work_grows_in_step_with_a_stream():
     parts = capped(fold_long_streams, cpu_seconds=10)
     assert parts == {"spaces": 1, "calls": 20_000, "a repeated name": 1, "reasoning": 1, "stops": 20_000}
+
+
+def fold_a_repeated_call():
+    fold = MessageFold()
+    for event in [*block({"type": "text"}) * 60_000, *block(CALL) * 60_000, END]:
+        list(fold.feed(event))
+    return sum(part.type == "tool_call" for part in list(fold.finish())[-1].parts)
+
+
+def test_a_call_that_is_announced_again_and_again_is_not_looked_for_among_all_blocks():
+    assert capped(fold_a_repeated_call, cpu_seconds=10) == 1
