@@ -5,11 +5,14 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from turnlog.commands.follow_turn import TurnReader
 from turnlog.commands.ports.leases import Leases
 from turnlog.commands.runtime.conversations import Conversations
+from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import NotFoundError, StoreError, VersionConflictError
+from turnlog.domain.events.turn import MessageEndEvent
 from turnlog.domain.owner import OPERATOR, Principal
 
 _PATIENCE_SECONDS = 10.0
@@ -26,6 +29,9 @@ class TurnCanceller:
         """False if the turn is over or unknown."""
         try:
             opening = await self.turns.opening(principal, operation_id)
+            if await self.turns.store.read(operation_id, types=[MessageEndEvent.type]):
+                await self.conversations.update(opening.conversation_id, partial(_let_go, operation_id))
+                return False
             return await self.conversations.update(opening.conversation_id, lambda it: it.cancel(operation_id))
         except NotFoundError:
             return False
@@ -40,3 +46,9 @@ class TurnCanceller:
             if not any(lease.is_held for lease in await self.leases.unfinished(operation_ids)):
                 return
             await asyncio.sleep(_POLL_SECONDS)
+
+
+def _let_go(operation_id: str, conversation: Conversation) -> None:
+    """A conversation queues an ended turn only if the row that finished it is missing."""
+    if operation_id in conversation.queue:
+        conversation.finish(operation_id)

@@ -20,7 +20,7 @@ from turnlog.adapters.store.timeline import Timeline
 from turnlog.commands.ports.store import DamagedSnapshotError, LostCommitsError, Mark, Tail
 from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.aggregate import Aggregate
-from turnlog.domain.errors import VersionConflictError
+from turnlog.domain.errors import StoreError, VersionConflictError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.erasure import TombstoneEvent
 from turnlog.domain.wake_ups import wake_ups
@@ -143,5 +143,7 @@ def _fold(cls: type[A], aggregate_id: str, _: None, history: Iterable[Snapshot |
             identity = item.event.identity(aggregate_id)
             if identity is None or identity.kind != cls.kind:
                 return None
+        elif not aggregate.version:  # The first event names the owner, so what followed would run as nobody.
+            raise StoreError(f"Event 1 of {aggregate_id} is missing. See the damage with: turnlog verify")
         aggregate.apply(item)
     return aggregate if aggregate.version else None

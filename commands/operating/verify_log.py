@@ -151,6 +151,8 @@ class LogCheck:
                 yield "its conversation has it as finished, but it has no message_end"
             elif not self._rows.unfinished([operation_id]):
                 yield "it is unfinished and has no lease, so no worker will end it"
+        elif turn.status and self._queued.get(operation_id) is False:
+            yield f"it has ended, but still holds up its conversation. Free that with: turnlog cancel {operation_id}"
 
     def _request(
         self, reference: str, base: str | None, event: ModelRequestEvent | RequestObservedEvent, digest: str
