@@ -103,6 +103,7 @@ class _Leases:
         self.reserve = _on(threads, store.leases.reserve)
         self.pending_work = _on(threads, store.leases.pending_work)
         self.unfinished = _on(threads, store.leases.unfinished)
+        self.renew = _on(threads, store.leases.renew)
         self.renewals = _on(threads, store.leases.renewals)
         self.claimed_seconds = _on(threads, self._claimed_seconds)
         self.expire = _on(threads, store.leases.expire)

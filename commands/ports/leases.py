@@ -45,6 +45,9 @@ class Leases(Protocol):
 
     async def unfinished(self, only: Collection[str] | None = None) -> list[Lease]: ...
 
+    async def renew(self, worker: str, operation_ids: Collection[str], seconds: float) -> set[str]:
+        """Extend those of these leases that are the worker's, and give them."""
+
     def keep_alive(self, worker: str, operation_ids: Collection[str], seconds: float) -> dict[str, int]:
         """Extend leases, and give the stored version of each turn whose lease could not be extended.
 

@@ -22,12 +22,13 @@ from turnlog.commands.runtime.subscriptions import Subscriptions
 from turnlog.commands.runtime.turn_buffer import TurnBuffer
 from turnlog.commands.runtime.turn_runner import Answerer, TurnRunner
 from turnlog.domain.conversation.aggregate import Conversation
-from turnlog.domain.errors import StoreUnavailableError, TurnlogError, VersionConflictError
+from turnlog.domain.errors import StoreUnavailableError, TurnlogError, UnavailableError, VersionConflictError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.wake_ups import wake_ups
 
 _POLL_SECONDS = 0.1
+_SETTLE_SECONDS = 0.25
 _CLAIMS_AT_ONCE = 32
 _HANDOVER_SECONDS = 5
 
@@ -60,6 +61,8 @@ class Worker:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._promised = 0
         """Places set aside for turns whose claim is not durable yet."""
+        self._in_doubt: dict[str, int] = {}
+        """Turns that an outage kept from starting, each with the version of our claim, which may have been stored."""
         self._spare = config.max_running_turns // 10
         """Places that no one tenant may fill, so that another's turn need not wait for its turns to end."""
         self._backlog = False
@@ -70,9 +73,8 @@ class Worker:
     def start(self) -> None:
         self.accepting = True
         watch = LeaseWatch(self._leases, self._config.lease_seconds, self.nudge)
-        self._jobs = [
-            asyncio.create_task(job(), name="turnlog-worker") for job in (self._poll, self._keeper.run, watch.run)
-        ]
+        jobs = self._poll, self._settle_doubts, self._keeper.run, watch.run
+        self._jobs = [asyncio.create_task(job(), name="turnlog-worker") for job in jobs]
 
     @contextmanager
     def admitting(self, turn: Turn, conversation: Conversation, detached: DetachedContext | None) -> Iterator[None]:
@@ -92,8 +94,10 @@ class Worker:
                 yield
                 if mine:
                     self._launch(turn, conversation.copy())
-        except BaseException:
+        except BaseException as error:
             self._detached.pop(turn.id, None)
+            if mine and isinstance(error, UnavailableError):
+                self._in_doubt[turn.id] = turn.version
             raise
         finally:
             self._promised -= mine
@@ -127,7 +131,7 @@ class Worker:
             await (asyncio.wait(list(self._tasks.values()), timeout=left) if self._tasks else asyncio.sleep(0.01))
 
     def _room(self) -> int:
-        return self._config.max_running_turns - len(self._tasks) - self._promised
+        return self._config.max_running_turns - len(self._tasks) - self._promised - len(self._in_doubt)
 
     def _taker(self) -> Taker:
         config, needs_met = self._config, [*map(str, self._answerer.needs_met())]
@@ -212,9 +216,25 @@ class Worker:
         """Once only spare places are left, a tenant may have turns waiting that the store does not offer us."""
         self._backlog = (due or 0 < self._room() <= self._spare) and self._own is None
 
+    async def _settle_doubts(self) -> None:
+        """Once the database takes writes again, start those turns whose lease is still ours."""
+        while True:
+            await asyncio.sleep(_SETTLE_SECONDS)
+            if not (self.accepting and (doubted := set(self._in_doubt))):
+                continue
+            with contextlib.suppress(TurnlogError):
+                await self._leases.probe()
+                ours = await self._leases.renew(self.id, doubted, self._config.lease_seconds)
+                for operation_id in doubted & self._in_doubt.keys():
+                    if operation_id in ours and operation_id not in self._tasks:
+                        self._spawn(operation_id, self._take_over(operation_id, None))
+                    elif operation_id not in ours:
+                        del self._in_doubt[operation_id]
+
     async def _take_over(self, operation_id: str, previous: asyncio.Task[None] | None) -> None:
         if previous:
             await asyncio.wait([previous])
+        claimed = self._in_doubt.pop(operation_id, 0)
         try:
             turn = await self._repository.load(Turn, operation_id)
             if turn is None or turn.status:
@@ -222,18 +242,23 @@ class Worker:
             # A failover during an earlier claim may have put it back behind another turn. It then waits a lease.
             if turn.worker and not (await self._conversation_of(turn)).may_run(turn.id):
                 return
-            passing_on = await self._should_pass_on(turn)
-            self._claim(turn)
-            if passing_on:
-                turn.pass_on()
-            # A conflict means that the old owner is alive after all, or that another worker came first.
-            await self._repository.save(turn)
-            if passing_on:
-                get_logger().warning("turn_passed_on", operation_id=operation_id, needs=str(turn.needs))
-            elif (conversation := await self._conversation_of(turn)).may_run(turn.id):
+            if (turn.worker, turn.version) != (self.id, claimed):
+                passing_on = await self._should_pass_on(turn)
+                self._claim(turn)
+                claimed = turn.version
+                if passing_on:
+                    turn.pass_on()
+                # A conflict means that the old owner is alive after all, or that another worker came first.
+                await self._repository.save(turn)
+                if passing_on:
+                    get_logger().warning("turn_passed_on", operation_id=operation_id, needs=str(turn.needs))
+                    return
+            if (conversation := await self._conversation_of(turn)).may_run(turn.id):
                 self._launch(turn, conversation)
         except TurnlogError as error:
             get_logger().info("claim_failed", operation_id=operation_id, code=error.code)
+            if isinstance(error, UnavailableError):
+                self._in_doubt[operation_id] = claimed
 
     async def _should_pass_on(self, turn: Turn) -> bool:
         """Not twice in a row: the store gives us such a turn again only once it has waited in vain."""
