@@ -49,7 +49,7 @@ async def test_a_finished_tools_result_is_kept_and_a_new_message_is_refused(smal
 
 async def test_a_turn_ends_once_there_is_room_for_its_end(small_disk, open_app):
     finish = asyncio.Event()
-    app = await open_app(small_disk.dsn, model=scripted(["a", finish.wait, LARGE * 30], ["Fine."]))
+    app = await open_app(small_disk.dsn, model=scripted(["a", finish.wait, LARGE], ["Fine."]))
     client = app.as_user("t", "u")
     turn, _ = await client.start_chat_stream("One", "chat")
     queued, _ = await client.start_chat_stream("Two", "chat")
@@ -59,7 +59,7 @@ async def test_a_turn_ends_once_there_is_room_for_its_end(small_disk, open_app):
     await eventually(parts(app).writer.trouble)
     small_disk.free()
     outcome = await client.wait(turn)
-    assert (outcome.status, outcome.text == "a" + LARGE * 30) == ("completed", True)
+    assert (outcome.status, outcome.text == "a" + LARGE) == ("completed", True)
     assert (await client.wait(queued)).text == "Fine."
     await assert_sound(app)
 
