@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from turnlog.commands.memory.consolidator import Consolidator
 from turnlog.commands.memory.embeddings import Embeddings
@@ -15,15 +16,19 @@ from turnlog.commands.runtime.repository import Repository
 from turnlog.domain.errors import ProjectionLagError
 from turnlog.domain.events.base import Event
 from turnlog.domain.memory.change import MemoryChange
+from turnlog.domain.memory.events import NodeStatement
 from turnlog.domain.memory.provenance import Known
 from turnlog.domain.owner import Owner
+from turnlog.domain.text import utf8_size
 from turnlog.projections.memory.graph import Graph, pending_jobs
 from turnlog.projections.memory.tables import NAME
 from turnlog.projections.ports import ReadModels, Sql
 
 T = TypeVar("T")
 
-_WRITES_AHEAD = 512
+_BYTES_AHEAD = 64_000
+"""How far writes may outrun the index. Its work grows with their text, and this much takes it under a second."""
+_BYTES_AN_EVENT = 128
 
 
 class MemoryService:
@@ -42,8 +47,8 @@ class MemoryService:
         self.review = OpReview(store.admin, repository, self._unknown)
         self._repository, self._read_models = repository, read_models
         self._known = KnownReader(store, read_models)
-        self._pace = asyncio.Lock()
-        self._writes = 0
+        self._paces: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._bytes_ahead = 0
 
     async def read(self, owner: Owner, read: Callable[[Graph], T]) -> T:
         """Run the owner's pending jobs and then `read`, so that it sees what every finished turn added."""
@@ -71,9 +76,14 @@ class MemoryService:
 
     async def write(self, owner: Owner, events: Sequence[Event]) -> None:
         # Writes outrun the index. Wait for it now and then, or a bulk load would keep every reader waiting.
-        async with self._pace:
-            self._writes += 1
-            if self._writes % _WRITES_AHEAD == 0:
+        async with self._paces.setdefault(owner.tenant_id, asyncio.Lock()):
+            self._bytes_ahead += sum(map(_weight, events))
+            if self._bytes_ahead > _BYTES_AHEAD:
+                self._bytes_ahead = 0
                 with contextlib.suppress(ProjectionLagError):
                     await self._read_models.query(NAME, lambda sql: None)
         await self._repository.save(MemoryChange.direct(new_id("mem", 32), owner, events))
+
+
+def _weight(event: Event) -> int:
+    return _BYTES_AN_EVENT + (utf8_size(event.text) if isinstance(event, NodeStatement) else 0)

@@ -109,9 +109,10 @@ class Refresh:
         self._stale: dict[tuple[int, int], list[int]] = {}
         self._totals: defaultdict[int, Counter[str]] = defaultdict(Counter)
         for keys in batches(sorted(self._keys), _NODES_AT_ONCE):
-            before = self._take_out(sql, keys)
+            self._take_out(sql, keys)
+            before = _nodes(sql, {key for _, key in self._stale}.intersection(keys) - self._from_scratch)
             whole = self._from_scratch.intersection(keys) - forgotten
-            statements = [stated for stated in _stored(sql, whole) if stated.aggregate_id not in undone]
+            statements = list(_stored(sql, whole, undone))
             statements += (stated for key in keys for stated in new[key])
             for where, history in groupby(sorted(statements, key=_WHERE), _WHERE):
                 self._put_in(_fold(before.get(where), history, self._postings, self._former))
@@ -138,18 +139,13 @@ class Refresh:
         emptied = [scope for scope, total in self._totals.items() if total["entries"] < 0]
         sql.rows_in("DELETE FROM {memory_scopes} WHERE entries = 0 AND scope IN (...) RETURNING 1", emptied)
 
-    def _take_out(self, sql: Sql, keys: list[int]) -> dict[tuple[int, int], Node]:
-        """Note what the stored rows had put in the index, and give the live nodes to go on from."""
-        before = {}
-        for scope, key, position, length, packed, body in sql.rows_in(
-            "SELECT scope, node, position, length, terms, body FROM {memory_nodes} WHERE live = 1 AND node IN (...)",
-            keys,
+    def _take_out(self, sql: Sql, keys: list[int]) -> None:
+        """Note what the stored rows had put in the index."""
+        for scope, key, position, length, packed in sql.rows_in(
+            "SELECT scope, node, position, length, terms FROM {memory_nodes} WHERE live = 1 AND node IN (...)", keys
         ):
             self._totals[scope].update(entries=-1, length=-length, checksum=-position)
             self._stale[scope, key] = [term for (term,) in struct.iter_unpack("<q", packed)]
-            if key not in self._from_scratch:
-                before[scope, key] = load_node(body)
-        return before
 
     def _put_in(self, row: _NodeRow | None) -> None:
         if row:
@@ -163,11 +159,18 @@ def _looks_back(new: Sequence[Stated]) -> bool:
     return any(isinstance(stated.event, ev.GraphNodeRetractedEvent) for stated in new)
 
 
-def _stored(sql: Sql, keys: Collection[int]) -> Iterator[Stated]:
+def _nodes(sql: Sql, keys: Collection[int]) -> dict[tuple[int, int], Node]:
+    rows = sql.rows_in("SELECT scope, node, body FROM {memory_nodes} WHERE node IN (...)", keys)
+    return {(scope, key): load_node(body) for scope, key, body in rows}
+
+
+def _stored(sql: Sql, keys: Collection[int], undone: Set[str]) -> Iterator[Stated]:
+    """The nodes' statements that stay, in the log's order. The others' texts, which may be many, are not read."""
+    found = sql.rows_in("SELECT position, aggregate_id FROM {memory_statements} WHERE node IN (...)", keys)
     for *row, kind, body in sql.rows_in(
         """SELECT position, scope, node, aggregate_id, conversation_id, at, type, body FROM {memory_statements}
-        WHERE node IN (...) ORDER BY node, position""",
-        keys,
+        WHERE position IN (...) ORDER BY position""",
+        sorted(position for position, change in found if change not in undone),
     ):
         yield Stated._make((*row, STATEMENTS[kind].model_validate_json(body)))
 

@@ -1,12 +1,15 @@
 """The work that one entry causes is bounded, and none of it is done while other writers wait."""
 
+import asyncio
 import random
 import threading
 import unicodedata
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
+from tests.support.author import eventually
 from tests.support.inside import parts, sql_store
 from turnlog.domain.memory import terms
 from turnlog.projections.memory import nodes
@@ -101,3 +104,47 @@ async def test_no_text_is_indexed_inside_a_write_transaction(make_app, monkeypat
     await app.rebuild("memory")
     assert len(await memory.list()) == 2
     assert set(indexed) == {False}
+
+
+async def test_writes_run_ahead_of_the_index_by_little_text(make_app, monkeypatch):
+    """All tenants' deletes and reads of memory wait for the index, and a thousand Han characters are 2,000 terms."""
+    app = await make_app(worker=False)
+    memory, indexed = app.as_user("noisy", "u").memory, []
+    monkeypatch.setattr(nodes, "searchable_terms", lambda text: indexed.append(text) or [])
+    for written in range(1, 61):
+        await memory.remember(f"{written} {'漢' * 1_000}")
+        assert written - len(indexed) <= 25
+
+
+async def test_a_tenants_writes_do_not_queue_behind_anothers(make_app, monkeypatch):
+    app = await make_app(worker=False)
+    noisy, reached, release = app.as_user("noisy", "u").memory, threading.Event(), threading.Event()
+    monkeypatch.setattr(nodes, "searchable_terms", lambda _: reached.set() or (release.wait(60) and []))
+    monkeypatch.setattr(parts(app).read_models, "_lag_seconds", 60)
+    await noisy.remember("The first")
+    waiting = asyncio.create_task(noisy.remember(han(0)))
+    try:
+        await eventually(reached.is_set)
+        async with asyncio.timeout(20):
+            await app.as_user("quiet", "u").memory.remember("I live in Porto")
+    finally:
+        release.set()
+        await waiting
+
+
+async def test_an_erasure_reads_no_text_that_it_removes(make_app, monkeypatch):
+    app = await make_app(worker=False)
+    memory = app.as_user("t", "u").memory
+    for _ in range(3):
+        await memory.get(await memory.remember("A walrus"))
+    read, make = [], nodes.Refresh.__init__
+
+    def watched(self, sql, *given):
+        rows_in = sql.rows_in
+        make(self, SimpleNamespace(rows_in=lambda *asked: read.append(rows_in(*asked)) or read[-1]), *given)
+
+    monkeypatch.setattr(nodes.Refresh, "__init__", watched)
+    await app.erase(tenant_id="t", user_id="u")
+    assert any(read)
+    assert "walrus" not in str(read)
+    assert await app.query("memory", "SELECT count(*) FROM {memory_postings}") == [(0,)]
