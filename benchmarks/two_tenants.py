@@ -16,7 +16,7 @@ from subprocess import PIPE
 import psutil
 
 from benchmarks.service import Service, serving
-from turnlog.adapters.http.fair_share import COMPANY_SECONDS
+from turnlog.adapters.http.fair_share import TRAFFIC_SECONDS
 
 _MESSAGES_A_SECOND = 25
 _QUIET_USERS = 10
@@ -65,7 +65,7 @@ async def _spell(users: Sequence[Service], seconds: float) -> list[float]:
 async def _until_idle(service: Service) -> None:
     """What the noise left undone must not slow the quiet tenant's spell alone."""
     server = psutil.Process(service.pid)
-    await asyncio.sleep(COMPANY_SECONDS + 0.5)  # Then the requests that still wait for their budget run.
+    await asyncio.sleep(TRAFFIC_SECONDS + 0.5)  # Then the requests that still wait for their budget run.
     async with asyncio.timeout(300):
         while await asyncio.to_thread(server.cpu_percent, 0.6) > 100 * _IDLE_CPU_SHARE:
             pass

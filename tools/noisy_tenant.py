@@ -36,7 +36,8 @@ _STEPS = 499
 _STOCK = 40
 _SEARCHES = ("a" * 999 + "b", "b" + "a" * 999, "a" * 7 + "b", "я" * 999 + "b")
 _PAUSE_SECONDS = 0.1
-"""After a refusal. Without one, this would measure a flood of small requests, which is for a proxy to stop."""
+_RETRY_SECONDS = 1
+"""After a refusal, whatever its `Retry-After`. With no pause this would be a flood, which is for a proxy to stop."""
 
 
 class Reply(NamedTuple):
@@ -146,7 +147,7 @@ class NoisyTenant:
             status = (await kind(user)).status
             self.outcomes[kind.__name__, status] += 1
             if not 200 <= status < 300:
-                await asyncio.sleep(_PAUSE_SECONDS)
+                await asyncio.sleep(_RETRY_SECONDS)
 
     async def _request(self, user: int, line: str, body: bytes = b"") -> Reply:
         verb, path = line.split()

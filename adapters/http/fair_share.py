@@ -1,12 +1,14 @@
-"""Paces a tenant's large requests while another tenant uses the same process.
+"""Paces a tenant's large requests while other tenants keep the same process busy.
 
 Megabytes take the event loop, the interpreter's lock and the log's writer for longer than a small request should wait.
-So each tenant has a budget of bytes, which refills at a steady rate. Small requests neither spend it nor wait for it.
+So each tenant has a budget of bytes, which refills at a steady rate. A request costs its size, scaled by how many of
+the others' requests it could delay. Small requests cost nothing and never wait.
 """
 
 import asyncio
 import math
 import time
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -16,77 +18,96 @@ from turnlog.adapters.http.errors import RateLimitedError
 from turnlog.domain.owner import Owner
 
 FREE_BYTES = 64 * 2**10
-"""Of each body, and of each piece of an answer."""
-COMPANY_SECONDS = 5
-"""How long a tenant counts as using the process after a request."""
+"""Of the size of each body, search and piece of an answer."""
+_BUSY_REQUESTS_A_SECOND = 20
+"""Of other tenants. From this rate on, a request costs its whole size."""
+TRAFFIC_SECONDS = 5
+"""That rate is measured over this long."""
 _BUDGET_SECONDS = 30
-"""A full budget holds this long a refill. It is also the most that a tenant can owe."""
-_LONGEST_WAIT_SECONDS = 45
-"""Under the minute after which proxies give up on an answer."""
+"""A full budget holds this long a refill. It is also the most that one request costs."""
+_LONGEST_WAIT_SECONDS = 20
+_MODEST_SHARE = 1 / 8
+"""A user who asks for no more than this part of the tenant's budget never waits."""
+_SENT_BYTES_A_BYTE = 4
+"""Sending a file takes about a quarter of the CPU time that taking it in did."""
 _SEARCH_BYTES_A_SECOND = 2 * 2**20
-_FORGOTTEN_SECONDS = 2 * _BUDGET_SECONDS
+_FORGOTTEN_SECONDS = 4 * _BUDGET_SECONDS
+"""By then any debt is paid, and the budget is full again."""
 
 Clock = Callable[[], float]
 
 
-class _Budget:
-    def __init__(self, rate: int, clock: Clock) -> None:
-        self.queue = asyncio.Lock()
-        self._rate, self._clock = rate, clock
-        self._even_at = -math.inf
-        """When it was or will be at zero, by refilling alone."""
+class _Traffic:
+    """The requests that were lately let in."""
 
-    def spend(self, size: int, *, may_owe: bool) -> None:
-        now = self._clock()
-        even_at = max(self._even_at, now - _BUDGET_SECONDS) + size / self._rate
-        self._even_at = min(even_at, now + _BUDGET_SECONDS * may_owe)
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._requests: deque[tuple[float, str]] = deque()
+        self._counts = Counter[str]()
 
-    @property
-    def owed_seconds(self) -> float:
-        return self._even_at - self._clock()
+    def add(self, tenant: str) -> None:
+        self._requests.append((self._clock(), tenant))
+        self._counts[tenant] += 1
+
+    def beside(self, tenant: str) -> float:
+        """How busy the other tenants keep the process, from 0 to 1."""
+        while self._requests and self._requests[0][0] <= self._clock() - TRAFFIC_SECONDS:
+            _, earlier = self._requests.popleft()
+            self._counts[earlier] -= 1
+            if not self._counts[earlier]:
+                del self._counts[earlier]
+        return min((len(self._requests) - self._counts[tenant]) / TRAFFIC_SECONDS / _BUSY_REQUESTS_A_SECOND, 1)
+
+
+class _Budgets:
+    """Budgets that are counted in seconds of their refill."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._even_at: TTLCache[object, float] = TTLCache(math.inf, _FORGOTTEN_SECONDS, clock)
+
+    def owed(self, whose: object) -> float:
+        """Negative while some of it is left."""
+        return max(self._even_at.get(whose, -math.inf) - self._clock(), -_BUDGET_SECONDS)
+
+    def spend(self, whose: object, seconds: float, most_owed: float = math.inf) -> None:
+        self._even_at[whose] = self._clock() + min(self.owed(whose) + seconds, most_owed)
 
 
 class FairShare:
     def __init__(self, bytes_per_second: int, clock: Clock = time.monotonic) -> None:
         self._rate, self._clock = bytes_per_second, clock
-        self._present: TTLCache[str, bool] = TTLCache(math.inf, COMPANY_SECONDS, clock)
-        self._budgets: TTLCache[str, _Budget] = TTLCache(math.inf, _FORGOTTEN_SECONDS, clock)
-        self._costly: TTLCache[tuple[Owner, str], bool] = TTLCache(math.inf, _FORGOTTEN_SECONDS, clock)
-        """Each user and route whose request lately turned out to be large, so that the next is expected to be."""
+        self._traffic = _Traffic(clock)
+        self._tenants = _Budgets(clock)
+        self._users = _Budgets(clock)
+        """What each user has asked for, granted or not."""
+        self._unpaid: TTLCache[tuple[Owner, str], int] = TTLCache(math.inf, _FORGOTTEN_SECONDS, clock)
+        """The size of an answer is only known afterwards, so the user's next request to that route pays for it."""
 
-    async def admit(self, owner: Owner, route: str, declared: int) -> None:
-        """Wait for the budget if the request is large or likely to be, and spend what its body declares.
+    async def admit(self, owner: Owner, route: str, body_bytes: int) -> float:
+        """Wait until the tenant can afford the request, and give its cost.
 
-        Raises `RateLimitedError` if that takes too long.
+        Raises `RateLimitedError` at once if that would take too long.
         """
-        self._present[owner.tenant_id] = True
-        if not self._rate or (declared <= FREE_BYTES and (owner, route) not in self._costly):
-            return
-        tenant, budget = owner.tenant_id, self._budget(owner.tenant_id)
-        least = 0
-        if budget.owed_seconds > 0:
-            least = FREE_BYTES  # Those that wait go one by one, since what an answer costs is only known afterwards.
-            if declared <= FREE_BYTES:
-                self._costly[owner, route] = True  # Or waiting long enough would pass for being cheap.
-        try:
-            async with asyncio.timeout(_LONGEST_WAIT_SECONDS), budget.queue:
-                while (seconds := budget.owed_seconds) > 0 and self._has_company(tenant):
-                    await asyncio.sleep(min(seconds, 0.5))
-                self._spend(tenant, max(declared - FREE_BYTES, least))
-        except TimeoutError:
-            limit = f"{self._rate:,} bytes a second for a tenant's large requests (tenant_bytes_per_second)"
-            raise RateLimitedError(limit, _BUDGET_SECONDS) from None
+        if not self._rate:
+            return 0
+        tenant = owner.tenant_id
+        size = max(body_bytes - FREE_BYTES, 0) + self._unpaid.get((owner, route), 0)
+        cost = min(size * self._traffic.beside(tenant) / self._rate, _BUDGET_SECONDS)
+        start = self._clock() + (self._reserve(owner, cost) if cost else 0)
+        self._traffic.add(tenant)
+        while (seconds := start - self._clock()) > 0 and self._traffic.beside(tenant):
+            await asyncio.sleep(min(seconds, 0.5))
+        self._unpaid.pop((owner, route), None)
+        return cost
 
-    def refund(self, owner: Owner, declared: int) -> None:
+    def refund(self, owner: Owner, cost: float) -> None:
         """For a body that never came."""
-        if self._rate and declared > FREE_BYTES:
-            self._spend(owner.tenant_id, FREE_BYTES - declared)
+        self._tenants.spend(owner.tenant_id, -cost)
 
     def count(self, owner: Owner, route: str, size: int) -> None:
-        """Spend for something whose size was not declared, such as an answer."""
-        if self._rate and size > FREE_BYTES:
-            self._costly[owner, route] = True
-            self._spend(owner.tenant_id, size - FREE_BYTES)
+        """For a piece of an answer."""
+        self._charge_later(owner, route, size // _SENT_BYTES_A_BYTE)
 
     @contextmanager
     def searching(self, owner: Owner, route: str) -> Iterator[None]:
@@ -95,14 +116,21 @@ class FairShare:
         try:
             yield
         finally:
-            self.count(owner, route, int((self._clock() - began) * _SEARCH_BYTES_A_SECOND))
+            self._charge_later(owner, route, int((self._clock() - began) * _SEARCH_BYTES_A_SECOND))
 
-    def _spend(self, tenant: str, size: int) -> None:
-        self._budget(tenant).spend(size, may_owe=self._has_company(tenant))
+    def _reserve(self, owner: Owner, cost: float) -> float:
+        """Take a place behind the tenant's earlier requests, and give the seconds until it comes."""
+        # One request can leave the line too long for its own user's next, but then not for another user's first.
+        longest_line = _LONGEST_WAIT_SECONDS + _BUDGET_SECONDS
+        longest = _LONGEST_WAIT_SECONDS if self._users.owed(owner) > 0 else longest_line
+        self._users.spend(owner, cost / _MODEST_SHARE, most_owed=_BUDGET_SECONDS)
+        wait = self._tenants.owed(owner.tenant_id) if self._users.owed(owner) > 0 else 0
+        if wait > longest:
+            limit = f"{self._rate:,} bytes a second for a tenant's large requests (tenant_bytes_per_second)"
+            raise RateLimitedError(limit, math.ceil(wait - _LONGEST_WAIT_SECONDS))
+        self._tenants.spend(owner.tenant_id, cost, most_owed=longest_line + _BUDGET_SECONDS)
+        return wait
 
-    def _budget(self, tenant: str) -> _Budget:
-        budget = self._budgets[tenant] = self._budgets.get(tenant) or _Budget(self._rate, self._clock)
-        return budget
-
-    def _has_company(self, tenant: str) -> bool:
-        return len(self._present) > (tenant in self._present)
+    def _charge_later(self, owner: Owner, route: str, size: int) -> None:
+        if self._rate and size > FREE_BYTES:
+            self._unpaid[owner, route] = self._unpaid.get((owner, route), 0) + size - FREE_BYTES

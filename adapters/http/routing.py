@@ -104,14 +104,14 @@ async def _wait_for_share(request: Request) -> None:
     """Before the body is read, unless it declares no size or the host's `auth` names the caller only afterwards."""
     route: GuardedRoute = request.scope["route"]
     fair_share, owner = route.gateway.limits.fair_share, cast(Caller, caller_of(request.scope)).owner
-    declared = request.headers.get("content-length", "")
+    declared = "" if "transfer-encoding" in request.headers else request.headers.get("content-length", "")
     size = int(declared) if declared.isdecimal() else len(await request.body()) if route.body_field else 0
-    await fair_share.admit(owner, route.name, size)
+    cost = await fair_share.admit(owner, route.name, size)
     try:
         if route.body_field:
             await request.body()
     except ClientDisconnect:
-        fair_share.refund(owner, size)  # Or each client that tires of waiting would make the others wait longer.
+        fair_share.refund(owner, cost)  # Or each client that tires of waiting would make the others wait longer.
         raise
 
 

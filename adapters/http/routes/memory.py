@@ -119,8 +119,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.get("/memory/search", response_model_exclude_none=True)
     async def search_memory(caller: CurrentCaller, q: str, limit: PageSize = 10) -> MemoryMatches:
         """The entries that best fit the query, best first."""
-        with gateway.limits.fair_share.searching(caller.owner, "search_memory"):
-            return MemoryMatches.model_validate({"items": await memory_of(caller).recall(q, limit)})
+        return MemoryMatches.model_validate({"items": await memory_of(caller).recall(q, limit)})
 
     @router.get("/memory/graph", response_model_exclude_none=True)
     async def memory_graph(

@@ -1,22 +1,28 @@
-"""A tenant's large requests wait for its budget while another tenant is there, and nothing else does."""
+"""A tenant's large requests wait for its budget while other tenants keep the process busy, and nothing else does."""
 
 import asyncio
 import json
+from types import SimpleNamespace
 
+import httpx
 import pytest
 from fastapi import FastAPI, Request
 
+from tests.support.author import eventually
 from tests.support.turns import assert_sound
 from turnlog import Caller
 from turnlog.adapters.http import fair_share
 from turnlog.adapters.http.errors import RateLimitedError
 from turnlog.adapters.http.fair_share import FREE_BYTES, FairShare
 from turnlog.application import internals
+from turnlog.commands.memory.memory import Memory
 from turnlog.domain.owner import Owner
 
-RATE = 1_000
+RATE = 4_000
 LARGE = "a" * 150_000
-"""More than a full budget, so it leaves the most that can be owed."""
+"""At `RATE` it costs 21 seconds, so two fit into a budget, the third waits, and the fourth is refused."""
+PHOTO = 4 * 2**20
+"""The body that holds one of 3 MB."""
 NOISY, QUIET = Owner("noisy", "u"), Owner("quiet", "u")
 
 
@@ -27,41 +33,134 @@ class Clock:
         return self.now
 
 
+class World:
+    """A share of 256 KiB a second beside a quiet tenant's steady traffic, in simulated time."""
+
+    def __init__(self, requests_a_second):
+        self.clock, self._step, self._next = Clock(), 1 / requests_a_second, 0
+        self.share = FairShare(256 * 2**10, self.clock)
+
+    async def sleep(self, seconds):
+        end = self.clock.now + seconds + 1e-9
+        while self._next <= end:
+            self.clock.now, self._next = self._next, self._next + self._step
+            await self.share.admit(QUIET, "chat", 0)
+        self.clock.now = end
+
+    async def wait_of(self, size, user="u", route="chat"):
+        began = self.clock.now
+        await self.share.admit(Owner("noisy", user), route, size)
+        return round(self.clock.now - began)
+
+
+@pytest.fixture
+def beside(monkeypatch):
+    async def make(requests_a_second):
+        world = World(requests_a_second)
+        monkeypatch.setattr(fair_share, "asyncio", SimpleNamespace(sleep=world.sleep))
+        await world.sleep(10)
+        return world
+
+    return make
+
+
+async def test_beside_light_traffic_tens_of_photos_are_sent_and_looked_at_without_a_wait(beside):
+    world = await beside(2 / 3)
+    for _ in range(30):
+        assert await world.wait_of(PHOTO) == 0
+        assert await world.wait_of(0, route="attachment") == 0
+        world.share.count(NOISY, "attachment", 3 * 2**20)
+
+
+@pytest.mark.parametrize(("requests_a_second", "seconds"), [(5, 4), (10, 8), (20, 16), (200, 16)])
+async def test_the_pace_follows_the_others_traffic(beside, requests_a_second, seconds):
+    world = await beside(requests_a_second)
+    waits = [await world.wait_of(PHOTO) for _ in range(12)]
+    assert (waits[:2], waits[-1]) == ([0, 0], seconds)
+
+
+async def test_a_modest_user_never_waits_for_anothers_megabytes(beside):
+    world = await beside(25)
+    for user in "abcd":
+        await world.wait_of(2 * PHOTO, user)
+    world.share.count(Owner("noisy", "v"), "history", 2**20)
+    assert [await world.wait_of(size, "v") for size in (70_000, 270_000)] == [0, 0]
+    assert await world.wait_of(0, "v", "history") == 0
+    assert await world.wait_of(PHOTO, "v") > 0
+
+
+async def test_a_user_who_fills_the_line_is_refused_at_once_and_another_gets_a_place(beside):
+    world = await beside(25)
+    assert [await world.wait_of(size) for size in (PHOTO, 2 * PHOTO, 2 * PHOTO)] == [0, 0, 16]
+    began = world.clock.now
+    with pytest.raises(RateLimitedError):
+        await world.wait_of(PHOTO)
+    assert world.clock.now == began
+    assert await world.wait_of(PHOTO, "v") == 30
+
+
+@pytest.mark.parametrize("kind", ["answer", "search"])
+async def test_a_dear_read_is_paid_for_once_by_the_next_to_that_route(beside, kind):
+    world, waits = await beside(25), []
+    for _ in range(6):
+        waits.append(await world.wait_of(0, route="read"))
+        if kind == "answer":
+            world.share.count(NOISY, "read", 4 * PHOTO)
+        else:
+            with world.share.searching(NOISY, "read"):
+                await world.sleep(2)
+    assert waits[0] == 0 < waits[-1]
+    assert await world.wait_of(0, route="other") == await world.wait_of(0, "v", "read") == 0
+    assert await world.wait_of(0, route="read") > 0
+    assert await world.wait_of(0, route="read") == 0
+
+
+async def test_a_rate_of_zero_is_no_limit():
+    share = FairShare(0, Clock())
+    for owner in (QUIET, NOISY) * 200:
+        assert await share.admit(owner, "chat", 2**23) == 0
+        share.count(owner, "chat", 2**23)
+
+
 @pytest.fixture
 def clock():
     return Clock()
 
 
 @pytest.fixture
-def share(clock):
-    return FairShare(RATE, clock)
+async def share(clock):
+    """The quiet tenant keeps it busy until the clock is moved."""
+    share = FairShare(RATE, clock)
+    for _ in range(100):
+        await share.admit(QUIET, "chat", 0)
+    return share
 
 
-@pytest.fixture(params=["token", "host's auth"])
-async def tenants(request, open_app, sqlite_dsn, serve, share):
-    """The clients of a noisy tenant and of a quiet one."""
-    app = served = await open_app(sqlite_dsn)
+@pytest.fixture
+async def paced_app(open_app, sqlite_dsn, serve, share):
+    app = await open_app(sqlite_dsn)
     internals(app).user_limits.fair_share = share
-    if request.param != "token":
-
-        def auth(request: Request):
-            return Caller(*internals(app).tokens.read(request.headers["authorization"].split()[1]).owner)
-
-        served = FastAPI()
-        served.include_router(app.router(auth=auth))
-    service = await serve(served)
-    yield service.as_user("noisy", "u"), service.as_user("quiet", "u")
+    yield app
     await assert_sound(app)
 
 
-async def waiting(share, work):
-    """Start a request, and give its task once it stands at the head of the noisy tenant's queue."""
-    task = asyncio.create_task(work)
-    async with asyncio.timeout(60):
-        while not share._budget("noisy").queue.locked():
-            assert not task.done()
-            await asyncio.sleep(0.01)
-    return task
+@pytest.fixture(params=["token", "host's auth"])
+async def tenants(request, paced_app, serve):
+    """The clients of a noisy tenant and of a quiet one."""
+    served = paced_app
+    if request.param != "token":
+
+        def auth(request: Request):
+            return Caller(*internals(paced_app).tokens.read(request.headers["authorization"].split()[1]).owner)
+
+        served = FastAPI()
+        served.include_router(paced_app.router(auth=auth))
+    service = await serve(served)
+    return service.as_user("noisy", "u"), service.as_user("quiet", "u")
+
+
+def spent(share):
+    return round(share._tenants.owed("noisy") + 30)
 
 
 async def in_chunks(body):
@@ -69,93 +168,67 @@ async def in_chunks(body):
 
 
 @pytest.mark.parametrize("declared", [True, False])
-async def test_a_large_message_waits_and_small_ones_pass_it(tenants, share, clock, declared):
+async def test_a_large_message_waits_until_the_others_have_gone_and_small_ones_pass_it(tenants, share, clock, declared):
     noisy, quiet = tenants
-    await quiet.start()
-    first = await noisy.start(LARGE)
+    first, _ = await noisy.start(LARGE), await noisy.start(LARGE)
     body = {"json": {"message": LARGE}} if declared else {"content": in_chunks({"message": LARGE})}
-    second = await waiting(share, noisy.post("/chat", **body, headers={"Content-Type": "application/json"}))
+    third = asyncio.create_task(noisy.post("/chat", **body, headers={"Content-Type": "application/json"}))
+    await eventually(lambda: spent(share) == 63)
 
+    refusal = await noisy.post("/chat", json={"message": LARGE})
+    assert (refusal.status_code, refusal.headers["retry-after"]) == (429, "14")
+    assert "tenant_bytes_per_second" in refusal.json()["detail"]
     assert (await noisy.ask("Small"))[-1].data["status"] == "completed"
     assert (await noisy.post(f"/operations/{first}/cancel")).status_code == 202
     await quiet.start(LARGE)
-    assert not second.done()
-    clock.now += 30
-    await quiet.start()
-    assert (await second).status_code == 202
+    assert not third.done()
+    clock.now += fair_share.TRAFFIC_SECONDS
+    assert (await third).status_code == 202
 
 
 async def test_a_tenant_that_is_alone_never_waits(tenants):
+    _, quiet = tenants
+    for _ in range(4):
+        assert (await quiet.ask(LARGE))[-1].data["status"] == "completed"
+
+
+async def test_a_large_answer_is_counted(tenants, paced_app, share):
     noisy, _ = tenants
-    for _ in range(4):
-        assert (await noisy.ask(LARGE))[-1].data["status"] == "completed"
-
-
-async def test_a_large_answer_makes_the_next_such_request_wait_until_the_other_tenant_has_gone(tenants, share, clock):
-    noisy, quiet = tenants
-    await noisy.ask(LARGE, "s")
-    await quiet.start()
+    for _ in range(2):
+        await paced_app.as_user("noisy", "u").ask(LARGE, "s")
     await noisy.read("/streams/s/messages")
-    again = await waiting(share, noisy.read("/streams/s/messages"))
     await noisy.read("/streams")
-    clock.now += fair_share.COMPANY_SECONDS
-    assert len((await again)["items"]) == 2
+    assert spent(share) == 0
+    await noisy.read("/streams/s/messages")
+    assert spent(share) > 0
 
 
-async def test_a_request_that_waits_too_long_is_refused_with_the_setting(tenants, monkeypatch):
-    noisy, quiet = tenants
-    monkeypatch.setattr(fair_share, "_LONGEST_WAIT_SECONDS", 0.05)
-    await quiet.start()
-    await noisy.start(LARGE)
-    refusal = await noisy.post("/chat", json={"message": LARGE})
-    assert (refusal.status_code, refusal.headers["retry-after"]) == (429, "30")
-    assert "tenant_bytes_per_second" in refusal.json()["detail"]
+async def test_a_search_of_memory_does_not_pay_for_the_models_that_it_waits_for(tenants, share, clock, monkeypatch):
+    async def slow_embedding(*_):
+        clock.now += 1
+        return []
+
+    monkeypatch.setattr(Memory, "recall", slow_embedding)
+    for _ in range(2):
+        await tenants[0].read("/memory/search", q="Porto")
+    assert spent(share) == 0
 
 
-async def test_a_body_that_never_comes_costs_nothing(open_app, sqlite_dsn, serve, share):
-    app = await open_app(sqlite_dsn)
-    internals(app).user_limits.fair_share = share
-    service = await serve(app)
-    noisy, budget = service.as_user("noisy", "u"), share._budget("noisy")
-    await service.api.start()
+async def test_a_body_that_never_comes_costs_nothing(paced_app, serve, share):
+    noisy = (await serve(paced_app)).as_user("noisy", "u")
     _, writer = await asyncio.open_connection("127.0.0.1", noisy.base_url.port)
-    head = f"Host: x\r\nAuthorization: {noisy.headers['authorization']}\r\nContent-Length: {FREE_BYTES + 50 * RATE}"
+    head = f"Host: x\r\nAuthorization: {noisy.headers['authorization']}\r\nContent-Length: {FREE_BYTES + 20 * RATE}"
     writer.write(f"POST /api/v1/chat HTTP/1.1\r\n{head}\r\n\r\n".encode())
-    async with asyncio.timeout(60):
-        while budget.owed_seconds != 20:
-            await asyncio.sleep(0.01)
-        writer.close()
-        while budget.owed_seconds != -30:
-            await asyncio.sleep(0.01)
+    await eventually(lambda: spent(share) == 20)
+    writer.close()
+    await eventually(lambda: spent(share) == 0)
 
 
-async def test_a_slow_search_is_counted_and_a_quick_one_is_not(share, clock):
-    await share.admit(QUIET, "chat", 0)
-    for seconds in [0.02] * 10 + [1]:
-        await share.admit(NOISY, "search", 0)
-        with share.searching(NOISY, "search"):
-            clock.now += seconds
-    again = await waiting(share, share.admit(NOISY, "search", 0))
-    await share.admit(Owner("noisy", "another"), "search", 0)
-    clock.now += 30
-    await again
-
-
-async def test_a_user_who_keeps_being_refused_is_not_taken_for_a_cheap_one(share, clock, monkeypatch):
-    monkeypatch.setattr(fair_share, "_LONGEST_WAIT_SECONDS", 0.01)
-    share.count(NOISY, "history", 2**23)
-    for _ in range(4):
-        await share.admit(QUIET, "chat", 0)
-        share.count(Owner("noisy", "another"), "history", 2**23)
-        with pytest.raises(RateLimitedError):
-            await share.admit(NOISY, "history", 0)
-        clock.now += 40
-
-
-async def test_a_rate_of_zero_is_no_limit(clock):
-    share = FairShare(0, clock)
-    async with asyncio.timeout(60):
-        for owner in (QUIET, NOISY, NOISY):
-            await share.admit(owner, "chat", 2**23)
-            share.count(owner, "chat", 2**23)
-    assert not share._budgets
+async def test_a_length_that_chunks_override_is_not_believed(paced_app, serve, share):
+    headers = {**(await serve(paced_app)).as_user("noisy", "u").headers, "content-type": "application/json"}
+    headers |= {"content-length": "2", "transfer-encoding": "chunked"}
+    host = FastAPI()
+    host.include_router(paced_app.router())  # Called directly, since only some servers pass on such a request.
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(host), base_url="http://127.0.0.1") as client:
+        answer = await client.post("/api/v1/chat", content=in_chunks({"message": LARGE}), headers=headers)
+    assert (answer.status_code, spent(share)) == (202, 21)
