@@ -39,7 +39,7 @@ class HttpConfig(BaseModel):
     max_subscriptions: int = Field(500, ge=0)
     """Event streams that one user may have open in each server process. 0 is no limit."""
     tenant_bytes_per_second: int = Field(256 * 2**10, ge=0)
-    """How fast a tenant's large requests are taken in while another tenant uses the same process. 0 is no limit."""
+    """How fast a tenant's large requests are taken in while others keep the same process busy. 0 is no limit."""
     max_listed_strategies: int = Field(10_000, gt=0)
     """A longer list is refused unless it is asked for in pages."""
     max_body_bytes: int = Field(8 * 2**20, gt=0)
