@@ -10,6 +10,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import secrets
 import sys
 import time
@@ -36,13 +37,13 @@ _STEPS = 499
 _STOCK = 40
 _SEARCHES = ("a" * 999 + "b", "b" + "a" * 999, "a" * 7 + "b", "я" * 999 + "b")
 _PAUSE_SECONDS = 0.1
-_RETRY_SECONDS = 1
-"""After a refusal, whatever its `Retry-After`. With no pause this would be a flood, which is for a proxy to stop."""
+"""After a refusal with no `Retry-After`. Without a pause, this would measure a flood, which is for a proxy to stop."""
 
 
 class Reply(NamedTuple):
     status: int
     body: bytes
+    pause: float = _PAUSE_SECONDS
 
 
 class NoisyTenant:
@@ -144,10 +145,10 @@ class NoisyTenant:
 
     async def _repeat(self, kind: Callable[[int], Awaitable[Reply]], user: int) -> None:
         while True:
-            status = (await kind(user)).status
+            status, _, pause = await kind(user)
             self.outcomes[kind.__name__, status] += 1
             if not 200 <= status < 300:
-                await asyncio.sleep(_RETRY_SECONDS)
+                await asyncio.sleep(pause)
 
     async def _request(self, user: int, line: str, body: bytes = b"") -> Reply:
         verb, path = line.split()
@@ -159,8 +160,9 @@ class NoisyTenant:
             reader, writer = await asyncio.open_connection("127.0.0.1", random.choice(self._ports))
             try:
                 writer.write(head.encode() + body)
-                status = int((await reader.readuntil(b"\r\n\r\n")).split()[1])
-                return Reply(status, await reader.read())
+                answer = await reader.readuntil(b"\r\n\r\n")
+                retry = re.search(rb"(?im)^retry-after: (\d+)", answer)
+                return Reply(int(answer.split()[1]), await reader.read(), int(retry[1]) if retry else _PAUSE_SECONDS)
             finally:
                 writer.transport.abort()
         except (OSError, EOFError):

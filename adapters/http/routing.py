@@ -17,6 +17,7 @@ from starlette.types import Message, Receive, Scope, Send
 from turnlog.adapters.http.auth import caller_of, check_origin, sign_in, signing_in_with
 from turnlog.adapters.http.bodies import LimitedRequest
 from turnlog.adapters.http.caller import Caller
+from turnlog.adapters.http.errors import RateLimitedError
 from turnlog.adapters.http.fair_share import FREE_BYTES
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.problems import documented, for_the_log, problem
@@ -106,7 +107,12 @@ async def _wait_for_share(request: Request) -> None:
     fair_share, owner = route.gateway.limits.fair_share, cast(Caller, caller_of(request.scope)).owner
     declared = "" if "transfer-encoding" in request.headers else request.headers.get("content-length", "")
     size = int(declared) if declared.isdecimal() else len(await request.body()) if route.body_field else 0
-    cost = await fair_share.admit(owner, route.name, size)
+    try:
+        cost = await fair_share.admit(owner, route.name, size)
+    except RateLimitedError:
+        async for _ in request.stream():  # A client that is still sending would get a reset in place of the refusal.
+            pass
+        raise
     try:
         if route.body_field:
             await request.body()

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+from contextlib import closing
+from http.client import HTTPConnection
 from types import SimpleNamespace
 
 import httpx
@@ -222,6 +224,18 @@ async def test_a_body_that_never_comes_costs_nothing(paced_app, serve, share):
     await eventually(lambda: spent(share) == 20)
     writer.close()
     await eventually(lambda: spent(share) == 0)
+
+
+async def test_a_client_that_sends_its_whole_body_before_it_reads_gets_the_refusal(paced_app, serve):
+    noisy = (await serve(paced_app)).as_user("noisy", "u")
+
+    def send():
+        headers = {**noisy.headers, "content-type": "application/json", "connection": "close"}
+        with closing(HTTPConnection("127.0.0.1", noisy.base_url.port)) as connection:
+            connection.request("POST", "/api/v1/chat", b" " * 2**23, headers)
+            return connection.getresponse().status
+
+    assert [await asyncio.to_thread(send) for _ in range(3)] == [422, 422, 429]
 
 
 async def test_a_length_that_chunks_override_is_not_believed(paced_app, serve, share):
