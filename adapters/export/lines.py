@@ -45,7 +45,7 @@ def trailer(events: int) -> bytes:
 
 
 def _event_line(row: StoredRow) -> bytes:
-    state = _STATE.fullmatch(row.state)
+    state = _STATE.fullmatch(row.state) if isinstance(row.state, bytes) else None  # SQLite also takes text.
     if state is None or b"\n" in row.state:
         at, schema_version, fields = _loosely(row)
     else:

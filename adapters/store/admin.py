@@ -7,7 +7,7 @@ from typing import Any
 from turnlog.adapters.store import bulk, export_pages, index
 from turnlog.adapters.store.leases import lease_statements, select_leases
 from turnlog.adapters.store.reader import SqlReader
-from turnlog.adapters.store.recorder import SELECT_EVENTS
+from turnlog.adapters.store.recorder import END, SELECT_EVENTS
 from turnlog.adapters.store.schema import EVENT_COLUMNS, NO_USER_SQL, index_inserts
 from turnlog.adapters.store.sql import Backend, Transaction, inserts
 from turnlog.commands.ports.admin import TOMBSTONE, AggregateRow, Lease, Misindexed, StoredRow
@@ -70,8 +70,8 @@ class SqlRows(SqlReader):
 
     def aggregates(self, aggregate_ids: Collection[str]) -> dict[str, AggregateRow]:
         found = self._sql.rows_in(
-            f"""SELECT a.aggregate_id, {index.identity_columns(self._sql)}, e.topic, {_BEGAN},
-                coalesce((SELECT max(originator_version) {_OF_AGGREGATE}), 0)
+            f"""SELECT a.aggregate_id, {index.IDENTITY}, e.topic, {_BEGAN},
+                coalesce((SELECT max(originator_version) {_OF_AGGREGATE} AND originator_version <= {END}), 0)
             FROM {{aggregates}} a {_OPENING} WHERE a.aggregate_id IN (...)""",
             aggregate_ids,
         )
@@ -199,7 +199,7 @@ class SqlRows(SqlReader):
         self._sql.rows_in("DELETE FROM {meta} WHERE name IN (...)", [_UNPURGED + key for key in erasure_ids])
 
     def _index(self, rest: str, *parameters: Any) -> dict[str, Identity]:
-        statement = f"SELECT a.aggregate_id, {index.identity_columns(self._sql)} FROM {{aggregates}} a {rest}"
+        statement = f"SELECT a.aggregate_id, {index.IDENTITY} FROM {{aggregates}} a {rest}"
         return {row[0]: index.identity_of(row[1:]) for row in self._rows(statement, *parameters)}
 
     def _owned(self, tenant_id: str | None, user_id: str | None) -> Iterator[list[str]]:

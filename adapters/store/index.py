@@ -15,15 +15,12 @@ from turnlog.projections.ports import Row
 
 _PAGE = 1_000
 _START_BYTES = 4_096
-
-
-def identity_columns(sql: Transaction) -> str:
-    """Of the index row `a`, for `identity_of`. SQLite would refuse to read a damaged one as text."""
-    form = "CAST(a.{} AS BLOB)" if sql.dialect == "sqlite" else "a.{}"
-    return ", ".join(map(form.format, IDENTITY_COLUMNS[1:]))
+IDENTITY = ", ".join(f"a.{column}" for column in IDENTITY_COLUMNS[1:])
+"""Of the index row `a`, for `identity_of`."""
 
 
 def identity_of(values: Sequence[str | bytes | None]) -> Identity:
+    """SQLite takes bytes into a column of text."""
     return Identity._make(value.decode(errors="replace") if isinstance(value, bytes) else value for value in values)
 
 
@@ -56,7 +53,7 @@ def replace(sql: Transaction, aggregate_id: str, identity: Identity) -> None:
 def _first_events(sql: Transaction, only: Collection[str] | None) -> Iterator[Row]:
     start = f"substr(e.state, 1, {_START_BYTES})"
     start = f"CAST({start} AS BLOB)" if sql.dialect == "sqlite" else start
-    statement = f"""SELECT e.originator_id, e.topic, coalesce({start}, ''), {identity_columns(sql)}
+    statement = f"""SELECT e.originator_id, e.topic, coalesce({start}, ''), {IDENTITY}
         FROM {{events}} e LEFT JOIN {{aggregates}} a ON a.aggregate_id = e.originator_id
         WHERE e.originator_version = 1"""
     if only is not None:

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -254,6 +255,8 @@ class SqliteBackend(Backend):
             uri=True,
         )
         try:
+            # By default, one damaged cell that is not UTF-8 fails the whole statement.
+            connection.text_factory = partial(str, encoding="utf-8", errors="replace")
             connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             connection.execute("PRAGMA secure_delete = ON")
             connection.create_function(matching.FUNCTION, 4, matching.finds, deterministic=True)

@@ -17,7 +17,7 @@ from turnlog.commands.erasure.purge import Purger
 from turnlog.commands.erasure.receipt import Receipt, Scope, receipt
 from turnlog.commands.erasure.shared_turns import erase_conversations
 from turnlog.commands.erasure.wipe import Wiper
-from turnlog.commands.ports.admin import Admin, AggregateRow, Rows
+from turnlog.commands.ports.admin import Admin, AggregateRow, Misindexed, Rows
 from turnlog.commands.runtime.concurrency import shielded
 from turnlog.commands.runtime.writer import GroupWriter
 from turnlog.domain.batches import batches
@@ -104,7 +104,7 @@ class Eraser:
             await self._prepare(idle, wiper)
             await self._in_commits(idle, erase_those_idle, wiper)
 
-    async def _mend_index(self, find: Callable[[Rows], list[str]], wiper: Wiper) -> None:
+    async def _mend_index(self, find: Callable[[Rows], list[Misindexed]], wiper: Wiper) -> None:
         for batch in batches(await self.admin.read(find), _MOST_A_COMMIT):
             await self.admin.write(partial(wiper.reindex, batch))
 

@@ -1,16 +1,21 @@
 """An erasure finds what to take through the index, so it first mends that from the log."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from turnlog.commands.erasure.receipt import Scope
 from turnlog.commands.ports.admin import Misindexed, Rows
+from turnlog.domain.events.base import Identity
 from turnlog.domain.events.conversation import TurnQueuedEvent
 from turnlog.domain.owner import Owner
 
 
-def in_whole_log(scope: Scope, rows: Rows) -> list[str]:
+def in_whole_log(scope: Scope, rows: Rows) -> list[Misindexed]:
     """The aggregates whose row is wrong. This reads the first event of every aggregate, whoever owns it."""
-    return _wrong_among(None, scope.tenant_id, scope.user_id, scope.stream_id, rows)
+    wrong = _wrong_among(None, scope.tenant_id, scope.user_id, scope.stream_id, rows)
+    if strays := set(rows.unindexed()).difference(found.aggregate_id for found in wrong):
+        conversation_ids = rows.select(scope.tenant_id, scope.user_id, "conversation")
+        wrong += (found for found in _unindexed_turns(rows, conversation_ids) if found.aggregate_id in strays)
+    return wrong
 
 
 def in_conversations(
@@ -19,21 +24,21 @@ def in_conversations(
     owner: Owner,
     stream_id: str | None,
     rows: Rows,
-) -> list[str]:
+) -> list[Misindexed]:
     """Among all that would go with these conversations of one user, by the log or by the index."""
     suspects = {part for key in conversation_ids for part in parts_of(rows, key)}
     suspects.update(derive(key) for key in conversation_ids for derive in derived_ids.values())
     # A turn looks like a leftover of an earlier erasure if its own row is wrong, or its conversation's.
     for key, row in rows.aggregates(rows.orphans(*owner)).items():
         suspects |= {key, row.identity.conversation_id or key}
-    return _wrong_among(suspects, *owner, stream_id, rows)
+    wrong = _wrong_among(suspects, *owner, stream_id, rows)
+    known = {found.aggregate_id for found in wrong}
+    return wrong + [found for found in _unindexed_turns(rows, conversation_ids) if found.aggregate_id not in known]
 
 
 def parts_of(rows: Rows, conversation_id: str) -> set[str]:
     """The conversation, what the index puts in it, and the turns that its own events name."""
-    events = (item.event for item in rows.readable([conversation_id], [TurnQueuedEvent.type]))
-    turns = (event.operation_id for event in events if isinstance(event, TurnQueuedEvent))
-    return {conversation_id, *rows.belonging_to([conversation_id]), *turns}
+    return {conversation_id, *rows.belonging_to([conversation_id]), *_queued_turns(rows, conversation_id)}
 
 
 def owner_of(found: Misindexed, tenant_id: str | None, user_id: str | None, rows: Rows) -> Owner:
@@ -53,11 +58,24 @@ def owner_of(found: Misindexed, tenant_id: str | None, user_id: str | None, rows
 
 def _wrong_among(
     only: Collection[str] | None, tenant_id: str | None, user_id: str | None, stream_id: str | None, rows: Rows
-) -> list[str]:
+) -> list[Misindexed]:
     return [
-        found.aggregate_id
+        found
         for found in rows.misindexed(only)
         if owner_of(found, tenant_id, user_id, rows) == found.logged.owner
         # If they differ only in the stream id, the conversation goes by the name that its user knows.
         and not (stream_id and found.indexed == found.logged._replace(key=stream_id))
     ]
+
+
+def _unindexed_turns(rows: Rows, conversation_ids: Collection[str]) -> Iterator[Misindexed]:
+    """If a turn's first event is lost too, only its conversation still says whose it is."""
+    for key, row in rows.live(conversation_ids).items():
+        turns = _queued_turns(rows, key)
+        for turn in turns.difference(rows.aggregates(turns)):
+            yield Misindexed(turn, None, Identity("turn", *row.identity.owner, key))
+
+
+def _queued_turns(rows: Rows, conversation_id: str) -> set[str]:
+    events = (item.event for item in rows.readable([conversation_id], [TurnQueuedEvent.type]))
+    return {event.operation_id for event in events if isinstance(event, TurnQueuedEvent)}

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from turnlog.commands.ports.admin import AggregateRow, Rows, StoredRow
+from turnlog.commands.ports.admin import AggregateRow, Misindexed, Rows, StoredRow
 from turnlog.commands.runtime.clock import new_id, now
 from turnlog.domain.batches import batches
 from turnlog.domain.errors import StoreError
@@ -56,9 +56,10 @@ class Wiper:
         """The erasures of this same request whose purge is not done."""
         return [key for key, request in rows.unpurged().items() if request == self.request]
 
-    def reindex(self, aggregate_ids: Collection[str], rows: Rows) -> None:
-        """Those whose row is right by now are passed over."""
-        for key, _, identity in list(rows.misindexed(aggregate_ids)):
+    def reindex(self, wrong: Collection[Misindexed], rows: Rows) -> None:
+        """Those whose row has changed meanwhile are passed over."""
+        current = {key: row.identity for key, row in rows.aggregates([found.aggregate_id for found in wrong]).items()}
+        for key, _, identity in (found for found in wrong if current.get(found.aggregate_id) == found.indexed):
             rows.reindex(key, identity)
             rows.mark_unpurged(new_id("ix"), REINDEXED)
             self.reindexed = True

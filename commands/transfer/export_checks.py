@@ -34,6 +34,9 @@ class ExportCheck:
             kept: list[StoredRow] = []
             for row in page:
                 key, version = row.aggregate_id, row.version
+                if type(version) is not int:  # SQLite takes any value into any column.
+                    self._damage(f"An event of {key} is damaged: it has no version.")
+                    continue
                 previous = versions.get(key, 0 if version == 1 else None)
                 if previous != version - 1 and not (previous is None and self.rows.position(key, version - 1)):
                     kept += self._instead_of(key, version - 1, f"Event {version - 1} of {key} is missing.")

@@ -105,13 +105,10 @@ def words_in(app):
     """Of every table, but for the one in which a stopped projector says why."""
     with sql_store(app).reading() as sql:
         if sql.dialect == "sqlite":
-            sql.connection.text_factory = lambda text: text.decode(errors="replace")
             tables = sql.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
         else:
             tables = sql.rows("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
         dump = repr([sql.rows(f"SELECT * FROM {name}") for (name,) in tables if name != "turnlog_projections"])
-        if sql.dialect == "sqlite":
-            sql.connection.text_factory = str
     return set(re.findall(r"\b[A-Za-z]{3,}\b", dump))
 
 

@@ -172,3 +172,40 @@ async def test_a_conversations_export_does_not_leave_out_a_turn_that_the_index_h
     with pytest.raises(StoreError, match=f"The index has {turn} wrong"):
         await exported(app, "main")
     assert turn.encode() in await exported(app)
+
+
+@pytest.mark.parametrize("way", ["erase", "delete"])
+async def test_a_turn_with_no_row_in_the_index_and_no_first_event_goes_with_its_conversation(way, app, ada):
+    turn, _ = await converse(ada, "main", MARK, "two")
+    change(app, "DELETE FROM {aggregates} WHERE aggregate_id = ?", turn)
+    damage(app, turn, "user_message")
+    receipt = await (app.erase(tenant_id="north", user_id="ada") if way == "erase" else ada.delete("main"))
+    assert (receipt.turns, receipt.pending, tables_holding(app, MARK)) == (2, (), [])
+    assert turn in receipt.damage[0]
+    await converse(ada, "main", "afresh")
+    await assert_sound(app)
+
+
+@pytest.mark.parametrize("dsn", ["sqlite"], indirect=True)
+@pytest.mark.parametrize(
+    "cell", ["originator_version = 'x'", "state = CAST(x'ff41' AS TEXT)", "topic = CAST(x'ff41' AS TEXT)"]
+)
+async def test_a_cell_that_only_sqlite_would_take_is_damage_like_any_other(cell, app, ada):
+    turn, _ = await converse(ada, "main", MARK, "two")
+    change(app, f"UPDATE {{events}} SET {cell} WHERE originator_id = ? AND originator_version = 3", turn)
+    assert any(turn in problem for problem in (await app.verify()).problems)
+    with pytest.raises(StoreError, match=turn):
+        await exported(app)
+    assert MARK.encode() in await exported(app, salvage=True)
+    receipt = await app.erase(tenant_id="north", user_id="ada")
+    assert (receipt.pending, receipt.files_overwritten, tables_holding(app, MARK)) == ((), True, [])
+    await converse(ada, "main", "afresh")
+    await assert_sound(app)
+
+
+@pytest.mark.parametrize("dsn", ["sqlite"], indirect=True)
+async def test_a_row_that_was_restored_by_hand_as_text_is_exported(app, ada):
+    await converse(ada, "main", "one")
+    sound = await exported(app)
+    change(app, "UPDATE {events} SET state = CAST(state AS TEXT) WHERE topic = 'user_message'")
+    assert await exported(app) == sound
