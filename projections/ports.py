@@ -184,5 +184,5 @@ class ReadModels(Protocol):
         """Call `read` off the event loop, on tables that hold every write that finished before now.
 
         For a tenant or a user it has a share of the threads, and raises `LimitError` past a deadline. For all tenants
-        it may take any time. Background work names no `asker`.
+        it may take far longer. Background work names no `asker`.
         """
