@@ -120,7 +120,7 @@ async def test_a_tenants_shared_entries_reach_its_users_who_cannot_change_them(a
 
 
 async def test_a_turn_goes_on_when_memory_lags(app, ada, chat, monkeypatch):
-    async def lagging(name, read):
+    async def lagging(name, read, *, asker=None):
         raise ProjectionLagError("behind")
 
     with monkeypatch.context() as patch:
