@@ -90,6 +90,7 @@ _TROUBLE_OF_STATUS = {
     529: "the provider is overloaded",
 }
 _LONGEST_DETAIL = 600
+_DEEPEST_BODY = 32
 
 
 @dataclass
@@ -101,6 +102,9 @@ class ProviderFault(Exception):
     headers: Mapping[str, str] = field(default_factory=dict)
     own_words: str | None = None
     """`detail` without what it quotes of the request, once that is known."""
+
+    def __post_init__(self) -> None:
+        self.body = _pruned(self.body, _DEEPEST_BODY)
 
     @property
     def error(self) -> Mapping[str, Any]:
@@ -212,6 +216,15 @@ def one_line(text: str, secrets: Sequence[str] = ()) -> str:
     text = _KEY_LIKE.sub("[key]", text[: _LONGEST_DETAIL * 4])
     text = " ".join("".join(char if char.isprintable() else " " for char in text).split())
     return text if len(text) <= _LONGEST_DETAIL else f"{text[:_LONGEST_DETAIL]}..."
+
+
+def _pruned(value: Any, depth: int) -> Any:
+    """Python can parse JSON that nests too deep for it to walk or print."""
+    if isinstance(value, list):
+        return [_pruned(item, depth - 1) for item in value] if depth else "..."
+    if isinstance(value, Mapping):
+        return {key: _pruned(item, depth - 1) for key, item in value.items()} if depth else "..."
+    return value
 
 
 def _without_input(value: Any) -> Any:

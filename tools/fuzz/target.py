@@ -51,7 +51,8 @@ def chance_of(data: bytes) -> random.Random:
 
 def cut(whole: AnyStr, chance: random.Random) -> list[AnyStr]:
     """In pieces of about one size, which is anything from 1 to all of it."""
-    places = chance.sample(range(len(whole)), len(whole) // chance.choice([1, 2, 5, 20, 100]))
+    own = random.Random(chance.random())  # A longer input must not change the check's later choices.
+    places = own.sample(range(len(whole)), len(whole) // own.choice([1, 2, 5, 20, 100]))
     return [whole[start:stop] for start, stop in pairwise([0, *sorted(places), len(whole)]) if start < stop]
 
 

@@ -73,3 +73,13 @@ def test_the_providers_advice_on_retrying_is_passed_on():
 def test_any_body_becomes_one_short_line_without_a_key(body):
     line = str(model_error("m", ProviderFault(body, 401), ["hunter2-key"]))
     assert "Bad key" in line and "hunter2" not in line and line.isprintable() and len(line) < 800
+
+
+@pytest.mark.parametrize("field", ["message", "type", "code"])
+def test_a_body_that_nests_without_end_keeps_its_other_words(field):
+    deep = []
+    for _ in range(5_000):
+        deep = [deep]
+    fault = ProviderFault({"error": {"message": "Busy", field: ["Busy", deep]}}, 529)
+    assert "Busy" in fault.detail
+    assert "Busy" in fault.codes or field == "message"

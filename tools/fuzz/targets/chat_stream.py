@@ -29,6 +29,7 @@ def seeds() -> list[bytes]:
     blocks = [{"type": "thinking", "thinking": [{"text": "Hm"}]}, {"type": "text", "text": "a"}, {"type": "image"}]
     return [
         _stream("stop", {"content": " <think>a < b</think>\n"}, {"content": "\nHé 😀 <think>"}),
+        _stream("stop", {"content": "<think>Hm</think>Hi"}),
         _stream("tool_calls", {"reasoning": "Hm"}, *({"tool_calls": [call]} for call in (first, more, unnumbered))),
         _stream(None, {"reasoning_details": [detail, detail | {"signature": "s"}]}, {"content": blocks}),
         _stream("length", {"annotations": [{"url": "u"}]}, {"tool_calls": [first]}),
