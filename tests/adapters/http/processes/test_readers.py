@@ -48,8 +48,9 @@ def memory_of(server):
 
 
 async def test_readers_that_never_read_cost_little_and_lose_nothing(start, tmp_path, goes_on):
-    server, _ = await asyncio.gather(start("--no-worker"), start(command="worker", lease_seconds=60))
     deltas, width = 1_000, 50_000
+    worker = start(command="worker", lease_seconds=60, max_reply_chars=2 * deltas * width)
+    server, _ = await asyncio.gather(start("--no-worker"), worker)
     operation_id = await server.api.start(
         plan(("wait_for", {"gate": "go"}), deltas=deltas, width=width, gate="end"), "s"
     )
@@ -70,7 +71,8 @@ async def test_readers_that_never_read_cost_little_and_lose_nothing(start, tmp_p
 
 @pytest.mark.parametrize("dsn", ["sqlite"], indirect=True)
 async def test_an_idle_subscriber_costs_under_64_kb(start):
-    server, count = await start(), 800
+    count = 800
+    server = await start(max_subscriptions=2 * count)
     operation_id = await server.api.start(plan(deltas=2, gate="never"))
     await server.api.frames(operation_id, until="assistant_delta")
     before = memory_of(server)
@@ -78,7 +80,8 @@ async def test_an_idle_subscriber_costs_under_64_kb(start):
     for reader in readers:
         received = b""
         while b"assistant_delta" not in received:
-            received += reader.recv(4_096)
+            assert (more := reader.recv(4_096)), received
+            received += more
     grown = memory_of(server) - before
     for reader in readers:
         reader.close()
