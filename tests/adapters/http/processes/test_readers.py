@@ -80,7 +80,8 @@ async def test_an_idle_subscriber_costs_under_64_kb(start):
     for reader in readers:
         received = b""
         while b"assistant_delta" not in received:
-            assert (more := reader.recv(4_096)), received
+            more = reader.recv(4_096)
+            assert more, received
             received += more
     grown = memory_of(server) - before
     for reader in readers:
