@@ -119,6 +119,7 @@ async def test_it_notices_a_wrong_history_and_a_wrong_erasure(run, monkeypatch):
 
 
 SPELL = Spell("fault", began=100, ended=105, settled=160, ready_during=[False, False], ready_after=[True, True])
+FOLLOWED = replace(SPELL, followed=160.5)
 SERVED = Seen("served", "op_1", sent_at=101, accepted_at=102, ended_at=103)
 CLAIM, UNKNOWN = (
     TurnClaimedEvent(worker="w", lease_ms=1),
@@ -136,6 +137,8 @@ WAITING = TurnWaitingEvent(tool_call_ids=("c",))
         ("recovers", {"spell": replace(SPELL, ready_after=[True, False])}, "not ready"),
         ("all_are_served", {"requests": [Request("message", 101, 102, 503)]}, "refused: {'message': 1}"),
         ("all_are_served", {"requests": [Request("fork", 101, 102, None)]}, "refused: {'fork': 1}"),
+        ("all_are_served", {"requests": [Request("fork", 159, 161, None)]}, "refused: {'fork': 1}"),
+        ("all_are_served", {"requests": [Request("fork", 159, 161, None)], "spell": FOLLOWED}, None),
         ("all_are_served", {"requests": [Request("delete", 104, 119, 204)]}, "took more"),
         ("all_are_served", {"requests": [Request("message", 90, 91, 503), Request("edit", 101, 102, 202)]}, None),
         ("all_are_served", {"requests": [Request("edit", 90, 92, 202), Request("delete", 104, 119, 204)]}, None),

@@ -1,6 +1,8 @@
 import argparse
 import asyncio
+import signal
 import sys
+import time
 from pathlib import Path
 
 from tools import chaos
@@ -18,11 +20,18 @@ parser.add_argument("--log", type=Path, metavar="FILE", help="keep what the serv
 parser.add_argument("--release", action="store_true", help="run the last release, to see the checks that it fails")
 parser.add_argument("--no-fencing", action="store_true", help="let stale workers write, to see the checker fail")
 options = parser.parse_args()
+began = time.monotonic()
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the cluster is taken down.
+
+
+def show(progress: str) -> None:
+    print(f"{time.monotonic() - began:4.0f} s  {progress}", file=sys.stderr)
+
 
 try:
     with Cluster(fencing=not options.no_fencing, of_release=options.release, log=options.log) as cluster:
-        running = run(cluster, turns=options.turns, seed=options.seed, users=options.users, faults=options.faults)
-        result = asyncio.run(running)
+        crowd = {"turns": options.turns, "seed": options.seed, "users": options.users}
+        result = asyncio.run(run(cluster, **crowd, faults=options.faults, progress=show))
 except (ProgramMissing, ReleaseMissing) as error:
     sys.exit(f"{error}.")
 print(*result.summary(), sep="\n")

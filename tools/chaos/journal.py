@@ -1,5 +1,6 @@
 """What the clients and the faults write down for the checker. Times are seconds since the epoch."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -72,6 +73,8 @@ class Spell:
     ended: float = 0
     settled: float = 0
     """When the turns that it met had ended, or the wait for that was given up."""
+    followed: float = math.inf
+    """When the next fault struck."""
     ready_during: list[bool] = field(default_factory=list)
     """Whether each server's `/readyz` said yes, just before it ended."""
     ready_after: list[bool] = field(default_factory=list)

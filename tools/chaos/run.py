@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import itertools
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
 
@@ -55,7 +56,15 @@ class Result:
         ]
 
 
-async def run(cluster: Cluster, *, turns: int, seed: int, users: int = 40, faults: Sequence[str] = FAULTS) -> Result:
+async def run(
+    cluster: Cluster,
+    *,
+    turns: int,
+    seed: int,
+    users: int = 40,
+    faults: Sequence[str] = FAULTS,
+    progress: Callable[[str], object] = lambda _: None,
+) -> Result:
     """Goes on until `turns` have been sent and each of the faults has struck."""
     journal, struck = Journal(), Counter[str]()
     messages = (f"message {seed}-{number}." for number in itertools.count(1))
@@ -66,11 +75,14 @@ async def run(cluster: Cluster, *, turns: int, seed: int, users: int = 40, fault
                 await asyncio.sleep(chance.uniform(1, 2.5))
                 if len(journal.seen) >= turns and struck.keys() == set(faults):
                     return
+                for spell in journal.spells:
+                    spell.followed = min(spell.followed, time.time())
                 if fault in CRASHES:
                     await asyncio.to_thread(CRASHES[fault], cluster, chance)
                 else:
                     await stage.play(fault, SPELLS[fault].strike(stage, chance))
                 struck[fault] += 1
+                progress(f"{len(journal.seen):,} turns, after {fault}")
                 cluster.revive()
 
     async def chat(user: User) -> None:
@@ -84,6 +96,7 @@ async def run(cluster: Cluster, *, turns: int, seed: int, users: int = 40, fault
         striking = group.create_task(strike(Stage(crowd, Random(f"{seed} stage")), Random(seed)))
         for number in range(users):
             group.create_task(chat(User(crowd, number, Random(f"{seed} {number}"))))
+    progress("checking the log")
     with contextlib.suppress(TimeoutError):  # Nobody follows the noisy tenant's turns. The checker names those left.
         await asyncio.to_thread(wait_until, lambda: not cluster.rows("SELECT 1 FROM turnlog_leases"), RECOVERY_SECONDS)
     async with Turnlog(cluster.dsn, worker=False) as app:

@@ -32,7 +32,8 @@ def recovers(spell: Spell, journal: Journal, turns: Turns) -> Iterator[str]:
 def all_are_served(spell: Spell, journal: Journal, turns: Turns) -> Iterator[str]:
     """No request is refused or held up."""
     requests = [request for request in journal.requests if spell.began <= request.began <= spell.settled]
-    if refused := Counter(request.action for request in requests if request.status in (None, 503)):
+    before_next_fault = (request for request in requests if request.ended < spell.followed)
+    if refused := Counter(request.action for request in before_next_fault if request.status in (None, 503)):
         yield f"requests were refused: {dict(refused)}"
     before = [request.ended - request.began for request in journal.requests if request.ended < spell.began]
     bound = max(ANSWER_SECONDS, _SLOWDOWN * statistics.median(before or [0]))
