@@ -76,14 +76,15 @@ def index_inserts(events: Sequence[Recorded]) -> list[Statement]:
 
 
 def referred_to(events: Sequence[Recorded]) -> set[str]:
-    """The attachments of new messages and the parents of new forks, which were looked up before the commit."""
+    """The attachments of new messages and the parents of new forks, unless they are among the events."""
     found: set[str] = set()
-    for event in (recorded.event for recorded in events if recorded.originator_version == 1):
+    new = {recorded.originator_id: recorded.event for recorded in events if recorded.originator_version == 1}
+    for event in new.values():
         if type(event) is UserMessageEvent:
             found.update(part.attachment_id for part in event.attachments)
         elif type(event) is ConversationOpenedEvent and event.fork:
             found.update((event.fork.conversation_id, event.fork.operation_id))
-    return found
+    return found - new.keys()
 
 
 def erasure_guards(aggregate_ids: Collection[str]) -> list[Statement]:

@@ -63,6 +63,20 @@ def test_a_message_whose_attachment_is_not_there_is_refused(store):
         store.append([message])
 
 
+@pytest.mark.parametrize("kind", ["attachment", "fork"])
+def test_a_conflict_beside_a_reference_within_the_commit_is_no_loss(store, kind):
+    store.append([opening("taken")])
+    if kind == "fork":
+        point = ForkPoint.model_construct(conversation_id="new", operation_id="taken")
+        [referring] = Conversation.open("fork", ADA, "two", fork=point).collect_events()
+    else:
+        referring, part = opening("a"), AttachmentPart(attachment_id="new", media_type="image/png", size=1)
+        referring.event = referring.event.model_copy(update={"attachments": (part,)})
+    with pytest.raises(VersionConflictError) as conflict:
+        store.append([opening("new"), referring, opening("taken")])
+    assert (type(conflict.value), conflict.value.stale, store.losses) == (VersionConflictError, {"taken"}, 0)
+
+
 def test_a_fork_at_a_turn_that_is_not_there_is_refused(store):
     store.append(Conversation.open("parent", ADA, "one").collect_events())
     point = ForkPoint.model_construct(conversation_id="parent", operation_id="op_lost")
