@@ -8,6 +8,8 @@ from turnlog.domain.errors import ModelError
 from turnlog.domain.events.internal import ModelRequestEvent
 from turnlog.domain.events.turn import UsageEvent
 
+_MOST_DOLLARS = 999_999_999
+
 
 @dataclass(frozen=True, slots=True)
 class TokenCounts:
@@ -65,12 +67,19 @@ class Meter:
             output_tokens=max(counts.output_tokens, 0),
             cache_read_tokens=max(counts.cache_read_tokens, 0),
             cache_write_tokens=max(counts.cache_write_tokens, 0),
-            cost_usd=f"{round(cost, 12).normalize():f}" if cost is not None and 0 <= cost < 10**9 else None,
+            cost_usd=_dollars(cost),
             model=request.model,
             attempt=request.attempt,
             estimated=not counts.final,
             tools_offered=self.tools_offered,
         )
+
+
+def _dollars(cost: Decimal | None) -> str | None:
+    """As the log holds it: with no sign, which a zero can have, and with nine digits before the point at most."""
+    if cost is None or not (cost.is_finite() and 0 <= cost <= _MOST_DOLLARS):
+        return None
+    return f"{abs(round(cost, 12)).normalize():f}"
 
 
 def total_cost(usage: Sequence[UsageEvent]) -> Decimal | None:
