@@ -47,6 +47,8 @@ def test_quadratic_work_is_told_from_linear(monkeypatch):
     spent = []
     monkeypatch.setattr(time, "process_time", lambda: sum(spent))
     check_growth(lambda data: spent.append(len(data) / 1e4), b"seed")
+    for seed in range(20):
+        check_growth(lambda data: spent.append(len(data) / 1e4 * (1, 9)[len(data) % 2]), b"seed %03d\n" % seed)
     for seconds in (1, 0.01):  # Even the second would take 100 s over a megabyte.
         with pytest.raises(AssertionError, match="faster than the input"):
             check_growth(lambda data, seconds=seconds: spent.append(seconds * (len(data) / 1e4) ** 2), b"seed")

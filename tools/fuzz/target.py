@@ -33,10 +33,12 @@ def check_growth(check: Callable[[bytes], None], data: bytes) -> None:
     if chance.random() < 0.3:
         start, stop = data.rfind(b"\n", 0, start) + 1, data.find(b"\n", start) + 1 or len(data)
     piece = data[start:stop]
+    # Whole fours, or the two inputs might differ in kind: only one of an even length can be UTF-16.
+    count = 4 * max(_SMALL // len(piece) // 4, 1)
 
     def seconds(size: int) -> float:
         began = time.process_time()
-        check(data[:start] + piece * (size // len(piece)) + data[start:])
+        check(data[:start] + piece * (count * size // _SMALL) + data[start:])
         return time.process_time() - began
 
     # Three times over, since a garbage collection can slow any one run.
