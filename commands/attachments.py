@@ -19,6 +19,7 @@ from turnlog.domain.events.attachment import AttachmentStoredEvent
 from turnlog.domain.events.base import reference
 from turnlog.domain.files import files_in
 from turnlog.domain.owner import Owner, Principal, may_see
+from turnlog.domain.right_of_way import give_way, in_slices
 
 _SIGNATURES = {
     b"\x89PNG\r\n\x1a\n": "image/png",
@@ -104,6 +105,7 @@ def _with_data(rows: Rows, message: Message, loaded: dict[str, str]) -> Message:
                 if not isinstance(stored, AttachmentStoredEvent):
                     continue
                 loaded[part.attachment_id] = stored.data
+                give_way(len(stored.data))
             part = part.model_copy(update={"data": loaded[part.attachment_id]})
         parts.append(part)
     return message.model_copy(update={"parts": tuple(parts)})
@@ -117,7 +119,7 @@ def _stage(rows: Rows, owner: Owner, files: Sequence[Attachment]) -> tuple[tuple
         attachment_id = new[sha256].id if sha256 in new else rows.find("attachment", owner, sha256)
         if attachment_id is None:
             stored = new[sha256] = Aggregate(attachment_id := new_id("at"))  # One event is its whole life.
-            data = base64.b64encode(file.data).decode()
+            data = "".join(base64.b64encode(piece).decode() for piece in in_slices(file.data))
             stored.emit(AttachmentStoredEvent(**owner._asdict(), sha256=sha256, media_type=media_type, data=data))
         name = file.name[:255] if file.name else None
         parts.append(AttachmentPart(attachment_id=attachment_id, media_type=media_type, name=name, size=len(file.data)))

@@ -2,9 +2,12 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import chain, compress, repeat
 from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
+
+from turnlog.domain.right_of_way import LARGE, give_way
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -15,6 +18,8 @@ _LONG_LIST = 100
 """A longer one, such as a list of ids, is looked at as a whole and not item by item."""
 _CONTAINERS = (dict, list, tuple)
 _ATOMS = frozenset({int, float, bool, type(None)})
+_ITEM_SIZE = 32
+"""An item of a container takes about as long to handle as so many characters."""
 
 
 def scrub(value: T) -> T:
@@ -76,19 +81,38 @@ def canonical_pieces(value: Any) -> Iterator[bytes]:
 
     One call of the encoder keeps the interpreter's lock to its end, so even in a thread it would stop the event loop.
     """
-    return (scrub(piece).encode() for piece in _CANONICAL.iterencode(value))
+    for piece in _CANONICAL.iterencode(value):
+        give_way(len(piece))
+        yield scrub(piece).encode()
 
 
 def nests_deeper_than(value: Any, limit: int) -> bool:
     level = [value]
     for _ in range(limit + 1):
-        containers = [item for item in level if isinstance(item, _CONTAINERS)]
+        containers = list(compress(level, map(isinstance, level, repeat(_CONTAINERS))))
         if not containers:
             return False
-        level = [
-            child for item in containers for child in (item.values() if isinstance(item, dict) else _members(item))
-        ]
+        give_way(len(level) * _ITEM_SIZE)
+        level = list(chain.from_iterable(item.values() if isinstance(item, dict) else item for item in containers))
+        give_way(len(level) * _ITEM_SIZE)
     return True
+
+
+def is_large(value: Any) -> bool:
+    """Whether its text, bytes and items come to `LARGE`. It looks no further than that."""
+    size, unseen = 0, [value]
+    while unseen:
+        item = unseen.pop()
+        if isinstance(item, str | bytes):
+            size += len(item)
+        elif type(item) not in _ATOMS:
+            members = item.__dict__ if isinstance(item, BaseModel) else item
+            members = members.values() if isinstance(members, dict) else members if type(item) in _CONTAINERS else ()
+            size += len(members) * _ITEM_SIZE
+            unseen += members if size < LARGE else ()
+        if size >= LARGE:
+            return True
+    return False
 
 
 def utf8_size(text: str) -> int:

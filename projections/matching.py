@@ -3,6 +3,8 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from turnlog.domain.right_of_way import give_way
+
 FUNCTION = "turnlog_finds"
 """The name of `finds` on SQLite's connections."""
 WINDOW = 2**15
@@ -36,7 +38,11 @@ def match(dialect: str, wanted: str) -> Match:
 def finds(text: str | None, wanted: str, others: str, plains: str) -> bool:
     """Whether the text holds `wanted`, once each of `others` has become its counterpart in `plains`."""
     text, table = text or "", str.maketrans(others, plains)
-    return any(wanted in text[at : at + WINDOW + len(wanted)].translate(table) for at in range(0, len(text), WINDOW))
+    for at in range(0, len(text), WINDOW):
+        if wanted in text[at : at + WINDOW + len(wanted)].translate(table):
+            return True
+        give_way(len(text))
+    return False
 
 
 def cases(letter: str) -> list[str]:

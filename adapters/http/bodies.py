@@ -1,6 +1,5 @@
 """Reading a request's body within the limits."""
 
-import asyncio
 import json
 import re
 from collections.abc import AsyncGenerator
@@ -9,12 +8,13 @@ from typing import Any
 from fastapi import Request
 
 from turnlog.adapters.http.errors import BodyTooLargeError, UnsupportedMediaTypeError
+from turnlog.commands.runtime.large_work import compute
 from turnlog.domain.errors import InvalidInputError, LimitError
+from turnlog.domain.right_of_way import LARGE, give_way
 from turnlog.domain.text import nests_deeper_than, scrub
 
 _JSON_TYPE = re.compile(r"\s*application/(\S+\+)?json\s*(;|$)", re.IGNORECASE)
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_MOST_BYTES_PARSED_ON_LOOP = 64 * 2**10
 
 
 class LimitedRequest(Request):
@@ -23,6 +23,12 @@ class LimitedRequest(Request):
     def __init__(self, request: Request, *, max_bytes: int, max_depth: int, max_values: int) -> None:
         super().__init__(request.scope, request.receive)
         self._max_bytes, self._max_depth, self._max_values = max_bytes, max_depth, max_values
+
+    @property
+    def is_small(self) -> bool:
+        """By what it declares."""
+        declared = self.headers.get("content-length", "0")
+        return declared.isdecimal() and len(declared) < 10 and int(declared) < LARGE
 
     def check_declared_size(self) -> None:
         declared = self.headers.get("content-length", "")
@@ -42,8 +48,7 @@ class LimitedRequest(Request):
             if not _JSON_TYPE.match(self.headers.get("content-type", "")):
                 raise UnsupportedMediaTypeError("Send the body as JSON, with `Content-Type: application/json`.")
             body = await self.body()
-            small = len(body) <= _MOST_BYTES_PARSED_ON_LOOP
-            self._json = self._parse(body) if small else await asyncio.to_thread(self._parse, body)
+            self._json = self._parse(body) if len(body) < LARGE else await compute(lambda: self._parse(body), on=body)
         return self._json
 
     def _parse(self, body: bytes) -> Any:
@@ -52,7 +57,9 @@ class LimitedRequest(Request):
         too_deep = f"The body's JSON nests more than {self._max_depth} deep (max_json_depth)."
         try:
             text = body.decode("utf-8-sig")
+            give_way(len(body))
             value = json.loads(text, parse_constant=_refuse_constant)
+            give_way(len(body))
         except RecursionError:
             raise LimitError(too_deep) from None
         except ValueError as error:

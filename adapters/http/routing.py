@@ -3,6 +3,7 @@
 import re
 import secrets
 from collections.abc import Awaitable, Callable, Collection, Coroutine
+from contextlib import nullcontext
 from importlib import import_module
 from typing import Any, ClassVar, cast
 from urllib.parse import unquote
@@ -24,6 +25,7 @@ from turnlog.adapters.http.problems import documented, for_the_log, problem
 from turnlog.adapters.http.tokens import Tokens
 from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.errors import ConfigurationError, MissingExtraError
+from turnlog.domain.right_of_way import right_of_way
 
 PREFIX = "/api/v1"
 GROUPS = (
@@ -64,6 +66,17 @@ class GuardedRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, config = super().get_route_handler(), self.gateway.config
 
+        async def checked(request: LimitedRequest) -> Response:
+            if self.tokens:
+                sign_in(request, self.tokens, config)
+            check_origin(request, config)
+            request.check_declared_size()
+            if self.tokens:
+                await _wait_for_share(request)
+            if self.body_field and await request.body():
+                await request.json()  # FastAPI would turn our errors into its own 400.
+            return await handle(request)
+
         async def guarded(given: Request) -> Response:
             request = LimitedRequest(
                 given,
@@ -75,15 +88,8 @@ class GuardedRoute(APIRoute):
             request_id = sent if _REQUEST_ID.fullmatch(sent) else secrets.token_hex(8)
             log = get_logger().bind(request_id=request_id)
             try:
-                if self.tokens:
-                    sign_in(request, self.tokens, config)
-                check_origin(request, config)
-                request.check_declared_size()
-                if self.tokens:
-                    await _wait_for_share(request)
-                if self.body_field and await request.body():
-                    await request.json()  # FastAPI would turn our errors into its own 400.
-                response = await handle(request)
+                with right_of_way() if request.is_small else nullcontext():
+                    response = await checked(request)
             except ClientDisconnect:
                 response = Response(status_code=400)
             except Exception as error:

@@ -1,6 +1,5 @@
 """The shapes of JSON that the routes share."""
 
-import asyncio
 import base64
 import re
 from collections.abc import Sequence
@@ -11,8 +10,10 @@ from pydantic import AliasChoices, AliasGenerator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from turnlog.commands.attachments import Attachment
+from turnlog.commands.runtime.large_work import compute
 from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.options import LONGEST_TOOL_NAME, MOST_DISABLED_TOOLS, ReasoningEffort
+from turnlog.domain.right_of_way import in_slices
 
 T = TypeVar("T")
 
@@ -25,8 +26,6 @@ IdempotencyKey = Annotated[str | None, Header(description="A repeat gives the fi
 
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
 _URL_SAFE = str.maketrans("-_", "+/", " \r\n\t=")
-_DECODED_AT_ONCE = 2**18
-"""One call keeps the interpreter's lock to its end, so even in a thread a whole file would stop the event loop."""
 _MOST_TOKENS = 2**31 - 1
 
 
@@ -80,13 +79,14 @@ async def attachments_from(files: Sequence[AttachmentBody]) -> list[Attachment]:
     """From base64 or `data:` URLs. No other URL is fetched: a client must not steer the server's requests."""
     if not files:
         return []
-    return await asyncio.to_thread(lambda: [Attachment(_decoded(file.data), name=file.name) for file in files])
+    return await compute(lambda: [Attachment(_decoded(file.data), name=file.name) for file in files], on=files)
 
 
 def _decoded(data: str) -> bytes:
     prefix = _DATA_URL.match(data)
-    encoded = data[prefix.end() if prefix else 0 :].translate(_URL_SAFE)
-    pieces = (encoded[start : start + _DECODED_AT_ONCE] for start in range(0, len(encoded), _DECODED_AT_ONCE))
+    pieces = in_slices(
+        "".join(piece.translate(_URL_SAFE) for piece in in_slices(data[prefix.end() if prefix else 0 :]))
+    )
     try:
         return b"".join(base64.b64decode(piece + "=" * (-len(piece) % 4), validate=True) for piece in pieces)
     except ValueError:

@@ -16,6 +16,7 @@ from psycopg_pool import PoolClosed, PoolTimeout
 from turnlog.adapters.store.deadline import LONG_WORK, Deadline, gave_up
 from turnlog.adapters.store.postgres_connection import Connection, Stalled, connection_options
 from turnlog.adapters.store.postgres_pool import Pool
+from turnlog.adapters.store.postgres_uploads import appending
 from turnlog.adapters.store.sql import (
     INSERT_NOTHING,
     ONLY_READS,
@@ -173,11 +174,7 @@ class PostgresBackend(Backend):
     def writing(
         self, *, durable: bool = True, seconds: float | None = None
     ) -> AbstractContextManager[PostgresTransaction]:
-        # The limit on idling keeps a process that is suspended or cut off from holding its locks for good.
-        idle = max(3 * self.timeout, _IDLE_SECONDS) if durable else _IDLE_SECONDS
-        begin = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {_milliseconds(self.timeout)};
-            SET LOCAL idle_in_transaction_session_timeout = {_milliseconds(idle)}"""
-        return self._transaction(begin + ("" if durable else "; SET LOCAL synchronous_commit = off"), seconds)
+        return self._transaction(self._begin_writing(durable=durable), seconds)
 
     def single(self, *, writes: bool = False) -> AbstractContextManager[PostgresTransaction]:
         # What writes is a lease's renewal, which must fail in time to be repeated before the lease is up.
@@ -192,9 +189,10 @@ class PostgresBackend(Backend):
                 sql.connection.execute(psycopg.sql.SQL("CREATE SCHEMA {}").format(psycopg.sql.Identifier(self.schema)))
             yield sql
 
-    def commit(self, statements: Sequence[Statement], *, wakes_workers: bool) -> None:
+    def commit(self, events: Sequence[Row], beside: Sequence[Statement], *, wakes_workers: bool) -> None:
         notify = Statement(f"NOTIFY {CHANNEL}, ?", [self.signature + (FOR_WORKERS if wakes_workers else "")])
-        self._under_lock([*statements, notify])
+        uploads, appends = appending(events)
+        self._under_lock([*appends, *beside, notify], uploads=uploads)
 
     def lock_log(self, sql: Transaction) -> None:
         plain = cast(PostgresTransaction, sql).renamed({})
@@ -232,13 +230,28 @@ class PostgresBackend(Backend):
         if encoding not in ("UTF8", "SQL_ASCII"):
             raise StoreError(f"The PostgreSQL database has the encoding {encoding}, and turnlog needs UTF8.")
 
-    def _under_lock(self, statements: Sequence[Statement], first: Sequence[Statement] = ()) -> None:
+    def _under_lock(
+        self, statements: Sequence[Statement], first: Sequence[Statement] = (), uploads: Sequence[Statement] = ()
+    ) -> None:
+        """`first` and `uploads` come before the lock. Each upload is sent by itself, with its bytes as they are."""
         # At a stricter level the snapshot would date from before the wait for the lock.
         wait = _milliseconds(min(_COMMIT_LOCK_SECONDS, self.timeout))
         begin = Statement(f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {wait}")
-        size = sum(len(value) for statement in statements for value in statement.parameters if type(value) is bytes)
+        size = sum(len(value) for _, values in (*uploads, *statements) for value in values if type(value) is bytes)
         with self._transaction(None, self.timeout + size // _SLOWEST_BYTES_A_SECOND) as sql:
-            sql.execute_together([begin, *first, sql.log_lock(), *statements])
+            if not uploads:
+                return sql.execute_together([begin, *first, sql.log_lock(), *statements])
+            sql.execute_together([Statement(self._begin_writing(durable=True)), begin])
+            for upload in uploads:
+                sql.execute(*upload)
+            return sql.execute_together([*first, sql.log_lock(), *statements, Statement("COMMIT")])
+
+    def _begin_writing(self, *, durable: bool) -> str:
+        # The limit on idling keeps a process that is suspended or cut off from holding its locks for good.
+        idle = max(3 * self.timeout, _IDLE_SECONDS) if durable else _IDLE_SECONDS
+        begin = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {_milliseconds(self.timeout)};
+            SET LOCAL idle_in_transaction_session_timeout = {_milliseconds(idle)}"""
+        return begin + ("" if durable else "; SET LOCAL synchronous_commit = off")
 
     @contextmanager
     def _transaction(

@@ -14,6 +14,7 @@ from turnlog.adapters.store.sql import Backend, Transaction
 from turnlog.commands.ports.admin import StoredRow
 from turnlog.domain.events.base import Event, Identity, Logged, Recorded, parse_reference
 from turnlog.domain.owner import NO_USER, Owner
+from turnlog.domain.right_of_way import give_way
 from turnlog.projections.ports import Row, Sql
 
 _NO_IDENTITY = Identity("unknown", "", NO_USER)
@@ -83,6 +84,8 @@ class SqlReader:
             key, version = str(item.originator_id), item.originator_version
             at, event = mapper.decode(key, version, item.topic, item.state)
             page.append(Logged(key, version, at, event, item.id, identities.get(key, _NO_IDENTITY)))
+            if sql is None:
+                give_way(len(item.state))
         return page
 
     def changes(self, after: int) -> tuple[int, dict[str, int]]:

@@ -15,7 +15,7 @@ from eventsourcing.persistence import (
 )
 
 from turnlog.adapters.store.schema import EVENT_COLUMNS
-from turnlog.adapters.store.sql import Backend, Statement, Transaction, inserts
+from turnlog.adapters.store.sql import Backend, Statement, Transaction
 from turnlog.domain.errors import VersionConflictError
 from turnlog.projections.ports import Row
 
@@ -50,7 +50,7 @@ class EventRecorder(SqlRecorder, ApplicationRecorder):
             (str(event.originator_id), event.originator_version, event.topic, event.state) for event in stored_events
         ]
         try:
-            self._backend.commit([*inserts("events", EVENT_COLUMNS, rows), *beside], wakes_workers=wakes_workers)
+            self._backend.commit(rows, beside, wakes_workers=wakes_workers)
         except VersionConflictError as error:
             raise IntegrityError from error
 

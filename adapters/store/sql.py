@@ -146,8 +146,8 @@ class Backend(Protocol):
     def single(self, *, writes: bool = False) -> AbstractContextManager[Transaction]:
         """For one statement, which needs no BEGIN or COMMIT. What it writes need not survive a power cut."""
 
-    def commit(self, statements: Sequence[Statement], *, wakes_workers: bool) -> None:
-        """Run statements that append events, as one durable transaction under the log's lock."""
+    def commit(self, events: Sequence[Row], beside: Sequence[Statement], *, wakes_workers: bool) -> None:
+        """Append rows of `EVENT_COLUMNS` and run the statements, as one durable transaction under the log's lock."""
 
     def lock_log(self, sql: Transaction) -> None: ...
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from turnlog.adapters.store.deadline import LONG_WORK, Deadline, gave_up
+from turnlog.adapters.store.schema import EVENT_COLUMNS
 from turnlog.adapters.store.sql import (
     INSERT_NOTHING,
     ONLY_READS,
@@ -21,6 +22,7 @@ from turnlog.adapters.store.sql import (
     Backend,
     Statement,
     Transaction,
+    inserts,
     without_nul,
 )
 from turnlog.adapters.store.sqlite_watchdog import Watchdog
@@ -136,9 +138,9 @@ class SqliteBackend(Backend):
     def creating(self) -> AbstractContextManager[SqliteTransaction]:
         return self.writing()
 
-    def commit(self, statements: Sequence[Statement], *, wakes_workers: bool) -> None:
+    def commit(self, events: Sequence[Row], beside: Sequence[Statement], *, wakes_workers: bool) -> None:
         with self.writing(seconds=LONG_WORK) as sql:
-            for statement in statements:
+            for statement in (*inserts("events", EVENT_COLUMNS, events), *beside):
                 sql.execute(*statement)
 
     def lock_log(self, sql: Transaction) -> None:

@@ -68,7 +68,7 @@ class SqlStore(SqlReader):
                     continue
                 refusal = LostCommitsError if lost else VersionConflictError
                 raise refusal(self._stale(events, missing & needed)) from None
-            return self.timeline.wrote(events[-1])
+            return self.timeline.wrote(events[-1], marks)
 
     def tails(self, marks: Collection[Mark], limit: int) -> dict[str, Tail]:
         with self.backend.single() as sql:

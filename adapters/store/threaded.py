@@ -64,9 +64,11 @@ class ThreadedStore:
         self.forget = self._recent.forget
         # Commits have a thread of their own, so that slow reads can't hold them up.
         self._commit_thread = _Threads(1, "turnlog-writer", store.backend.timeout)
+        self._large_commit_thread = _Threads(1, "turnlog-large-writer", store.backend.timeout)
         self.leases = _Leases(store, threads)
         self.admin = _Admin(store.backend, threads)
         self.append = _on(self._commit_thread, store.append)
+        self.append_large = _on(self._large_commit_thread, store.append)
         self.holds = _on(self._commit_thread, store.holds)
         self.probe = _on(self._commit_thread, store.backend.probe)
         self.read = _on(threads, store.read)
@@ -93,8 +95,9 @@ class ThreadedStore:
             self._threads.submit(self.blocking.save_snapshot, aggregate_id, version, state, at)
 
     async def aclose(self) -> None:
-        for close in (self._commit_thread.shutdown, self._threads.shutdown, self.blocking.close):
-            await asyncio.to_thread(close)
+        for threads in (self._commit_thread, self._large_commit_thread, self._threads):
+            await asyncio.to_thread(threads.shutdown)
+        await asyncio.to_thread(self.blocking.close)
 
 
 class _Leases:

@@ -46,7 +46,7 @@ class Timeline:
         self._lock = threading.Lock()
         self.written: set[Mark] = set()
         self._newest: set[Mark] = set()
-        """Each holds one mark or none, and is replaced rather than changed, since several threads read it."""
+        """Each is replaced rather than changed, since several threads read it."""
         self._head = 0
 
     def head(self, sql: Sql | None = None) -> int:
@@ -67,9 +67,10 @@ class Timeline:
                 self._head, self._newest = head, {Mark(*rows[0][2:])}
         return head
 
-    def wrote(self, last: Recorded) -> None:
+    def wrote(self, last: Recorded, after: set[Mark]) -> None:
+        """Another thread's commit that is not among `after` may be the later one, so its mark is kept."""
         with self._lock:
-            self.written = {Mark.of(last)}
+            self.written = self.written - after | {Mark.of(last)}
 
     def guards(self, events: Sequence[Recorded], marks: Collection[Mark]) -> list[Statement]:
         """Make the commit of `events` conflict if a mark is missing, by inserting its first event again."""

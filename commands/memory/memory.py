@@ -9,6 +9,7 @@ from functools import partial
 from turnlog.commands.memory.due_times import read_due
 from turnlog.commands.memory.service import MemoryService
 from turnlog.commands.runtime.clock import now
+from turnlog.commands.runtime.large_work import compute
 from turnlog.commands.runtime.logger import get_logger
 from turnlog.commands.time_zones import check_zone
 from turnlog.domain.errors import ForbiddenError, InvalidInputError, LimitError, NotFoundError
@@ -86,10 +87,11 @@ class Memory:
         if follows is not None:
             follows = (await self._changeable(follows)).id
         embeddings = self._service.embeddings
+        text = await compute(partial(redact, text), on=text) if len(text) > _LONG_TEXT else redact(text)
 
         def state() -> GraphNodeCreatedEvent:
             said = from_text(
-                redact(text),
+                text,
                 layer,
                 today,
                 partial(read_due, now=today, time_zone=time_zone),

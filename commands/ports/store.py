@@ -73,6 +73,9 @@ class EventStore(Protocol):
         message has been erased. Raises `LostCommitsError` if an event does not follow its aggregate's last.
         """
 
+    async def append_large(self, events: Sequence[Recorded]) -> None:
+        """`append`, on a thread of its own, so that other commits wait only while it holds the log's lock."""
+
     async def holds(self, events: Sequence[Recorded]) -> bool:
         """Whether a commit of just these events went through, though its reply was lost."""
 

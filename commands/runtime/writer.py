@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from turnlog.commands.ports.store import EventStore
+from turnlog.commands.runtime.concurrency import shielded
 from turnlog.commands.runtime.logger import describe, get_logger
 from turnlog.domain.errors import StoreFullError, StoreUnavailableError, VersionConflictError
 from turnlog.domain.events.base import Recorded
+from turnlog.domain.text import is_large
 
 _CALLER_PATIENCE_SECONDS = 1.5
 _SOON_SECONDS = 0.005
@@ -63,8 +65,28 @@ class GroupWriter:
         self._task = self._loop.create_task(self._run(), name="turnlog-writer")
 
     async def write(self, events: list[Recorded]) -> None:
+        if is_large([recorded.event for recorded in events]) and not self._trouble:
+            await shielded(self._write_apart(events))
+        else:
+            await self._write_in_group(events)
+
+    async def _write_apart(self, events: list[Recorded]) -> None:
+        """One try, which holds up no group. After an outage or a full disk it joins the others, who wait that out."""
+        self._check_open()
+        began = time.perf_counter()
+        try:
+            await self._store.append_large(events)
+        except (StoreUnavailableError, StoreFullError):
+            await self._write_in_group(events, in_doubt=True)
+        else:
+            self.announce(events, time.perf_counter() - began)
+
+    def _check_open(self) -> None:
         if self._closing:
             raise StoreUnavailableError("The application is closing.")
+
+    async def _write_in_group(self, events: list[Recorded], *, in_doubt: bool = False) -> None:
+        self._check_open()
         result: asyncio.Future[None] = self._loop.create_future()
 
         def done(error: Exception | None) -> None:
@@ -73,7 +95,7 @@ class GroupWriter:
 
         # Counted from the outage's start. Otherwise callers queued on one conversation would each wait in full.
         since = self._failing_since if self._failures else self._loop.time()
-        self._units.append(Unit(events, done, give_up_at=since + _CALLER_PATIENCE_SECONDS))
+        self._units.append(Unit(events, done, since + _CALLER_PATIENCE_SECONDS, in_doubt))
         self._wake.set()
         await result
 

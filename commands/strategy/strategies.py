@@ -1,6 +1,5 @@
 """A user's strategies, outside a turn. Each edit is an event, which the model can undo as it can its own."""
 
-import asyncio
 import builtins
 import uuid
 from collections.abc import Mapping, Sequence
@@ -8,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from turnlog.commands.runtime.clock import new_id
+from turnlog.commands.runtime.large_work import compute
 from turnlog.commands.strategy.editor import StrategyEditor
 from turnlog.commands.strategy.repository import OwnerScoped, StrategyRepository
 from turnlog.domain.conversation.aggregate import Conversation
@@ -270,8 +270,8 @@ async def _apply(
     if plan is None:
         editor.strategy.rename(name, description)
         return ()
-    draft = await asyncio.to_thread(read_graph, plan, editor.most_steps)
     given = {key: text for key, text in (("name", name), ("description", description)) if text is not None}
-    editor.replace(draft._replace(**given))  # type: ignore[arg-type]
+    draft = await compute(lambda: read_graph(plan, editor.most_steps), on=plan)
+    await compute(lambda: editor.replace(draft._replace(**given)), on=plan)  # type: ignore[arg-type]
     await editor.recount()
     return await editor.notes()

@@ -8,6 +8,7 @@ from turnlog.domain.content import Value
 from turnlog.domain.events.base import Logged, events_in
 from turnlog.domain.events.conversation import ConversationOpenedEvent, ConversationRenamedEvent, TurnQueuedEvent
 from turnlog.domain.events.erasure import ErasedEvent
+from turnlog.domain.right_of_way import give_way
 from turnlog.domain.strategy import events as strategy_events
 from turnlog.domain.strategy.events import ExperimentRecordedEvent, Heading
 from turnlog.domain.strategy.state import LOCAL_SITE, StrategyState, site_or_none
@@ -27,7 +28,9 @@ _EXPERIMENT = ("aggregate_id", "tenant_id", "user_id", "created_at", "position",
 
 
 def stored(value: Value) -> str:
-    return value.model_dump_json(exclude_defaults=True)
+    text = value.model_dump_json(exclude_defaults=True)
+    give_way(len(text))
+    return text
 
 
 class StrategiesProjector(StagedProjector):

@@ -19,8 +19,9 @@ class FakeStore:
         """A commit that has one of these aggregates finds the disk full."""
         self.read_faults = []
         self.tries = 0
-        self.open = asyncio.Event()
+        self.open, self.open_for_large = asyncio.Event(), asyncio.Event()
         self.open.set()
+        self.open_for_large.set()
 
     def put(self, *events):
         """As another process would: no listener here is told."""
@@ -32,6 +33,14 @@ class FakeStore:
     async def append(self, events):
         self.tries += 1
         await self.open.wait()
+        self._store(events)
+
+    async def append_large(self, events):
+        self.tries += 1
+        await self.open_for_large.wait()
+        self._store(events)
+
+    def _store(self, events):
         if self.faults:
             raise self.faults.pop(0)
         if any(item.originator_id in self.no_room_for for item in events):

@@ -75,7 +75,7 @@ def test_a_commit_sees_what_the_locks_last_holder_wrote_at_any_default_isolation
     with closing(open_store(postgres_dsn)) as store, ThreadPoolExecutor() as threads:
         with locked(store) as sql:
             sql.execute("INSERT INTO {meta} VALUES ('written', 'meanwhile')")
-            commit = threads.submit(store.backend.commit, [copy], wakes_workers=False)
+            commit = threads.submit(store.backend.commit, [], [copy], wakes_workers=False)
             wait_until(lambda: someone_waits(postgres_dsn))
         commit.result()
         with store.reading() as sql:

@@ -102,3 +102,40 @@ async def test_a_listener_that_raises_harms_neither_the_write_nor_other_listener
     await asyncio.wait_for(writer.write([delta("a", 1)]), 10)
     await writer.aclose()
     assert announced == [[delta("a", 1)]]
+
+
+LARGE = [delta("large", 1, "x" * 100_000)]
+
+
+async def test_small_writes_pass_a_large_one_which_is_announced_even_if_its_caller_has_gone(writer, store, announced):
+    store.open_for_large.clear()
+    large = asyncio.create_task(writer.write(LARGE))
+    await until(lambda: store.tries)
+    assert await write_all(writer, "a") == [None]
+    large.cancel()
+    await asyncio.wait([large])
+    store.open_for_large.set()
+    await until(lambda: len(announced) == 2)
+    assert store.commits == announced == [[delta("a", 1)], LARGE]
+
+
+@pytest.mark.parametrize("trouble", ["faults", "lost_replies"])
+@pytest.mark.parametrize("error", [StoreUnavailableError("Down."), StoreFullError("Full.")])
+async def test_a_large_write_that_meets_trouble_counts_once(writer, store, announced, trouble, error):
+    setattr(store, trouble, [error])
+    await writer.write(LARGE)
+    assert store.commits == announced == [LARGE]
+
+
+async def test_a_large_write_is_refused_like_any_other(writer, store, announced):
+    store.no_room_for = {"large"}
+    with pytest.raises(StoreFullError):
+        await writer.write(LARGE)
+    store.no_room_for = set()
+    store.put(delta("large", 1, "another's"))
+    with pytest.raises(VersionConflictError):
+        await writer.write(LARGE)
+    await writer.aclose()
+    with pytest.raises(StoreUnavailableError, match="closing"):
+        await writer.write(LARGE)
+    assert announced == []

@@ -1,0 +1,72 @@
+"""Lets small requests pass large work in the same process.
+
+A small request gives up the interpreter's lock dozens of times, and each time a busy thread takes it for a whole step
+of its work. So a thread alone protects nobody. Large work pauses between its steps instead.
+"""
+
+import asyncio
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import AnyStr
+
+LARGE = 2**16
+"""Work on fewer characters or bytes never pauses."""
+_SLICE = 3 * 2**15
+"""Whole groups of base64, before it is encoded and after."""
+_URGENT_SECONDS = 0.1
+"""A request that takes longer was not small, or waits for something else."""
+_EXPECTED_SECONDS = 5
+"""For this long after a small request, another may be on its way."""
+_STEP_SECONDS = 0.005
+_LOOK_SECONDS = 0.002
+"""In this time the event loop reads a request that has arrived."""
+_PAUSE_A_STEP = 3
+"""A pause lasts at most this many times the step before it, so that large work ends however busy the process is."""
+
+_urgent_until: dict[object, float] = {}
+_latest = -math.inf
+_thread = threading.local()
+
+
+@contextmanager
+def right_of_way() -> Iterator[None]:
+    """Goes around a small request."""
+    global _latest
+    _latest, request = time.monotonic(), object()
+    _urgent_until[request] = _latest + _URGENT_SECONDS
+    try:
+        yield
+    finally:
+        del _urgent_until[request]
+
+
+def give_way(size: int) -> None:
+    """Call this between steps of work on so many characters or bytes, with no lock held that a request may need.
+
+    It does nothing on an event loop's thread.
+    """
+    if size < LARGE or (worked := time.thread_time() - getattr(_thread, "paused_at", 0)) < _STEP_SECONDS:
+        return
+    _thread.paused_at, now = time.thread_time(), time.monotonic()
+    if now > _latest + _EXPECTED_SECONDS or _is_on_loop():
+        return
+    end = now + min(_PAUSE_A_STEP * worked, _URGENT_SECONDS)
+    time.sleep(_LOOK_SECONDS)
+    while time.monotonic() < min(end, max(_urgent_until.copy().values(), default=0)):
+        time.sleep(_LOOK_SECONDS)
+
+
+def in_slices(data: AnyStr) -> Iterator[AnyStr]:
+    """Gives way between them."""
+    for start in range(0, len(data), _SLICE):
+        yield data[start : start + _SLICE]
+        give_way(len(data))
+
+
+def _is_on_loop() -> bool:
+    with suppress(RuntimeError):
+        return bool(asyncio.get_running_loop())
+    return False
