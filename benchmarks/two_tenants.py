@@ -90,6 +90,7 @@ async def _noise(service: Service) -> AsyncIterator[_Noise]:
     command = (sys.executable, "-m", "tools.noisy_tenant", str(service.port))
     variables = os.environ | {"TURNLOG_AUTH_SECRET": service.secret}
     process = await asyncio.create_subprocess_exec(*command, env=variables, stdin=PIPE, stdout=PIPE)
+    os.setpriority(os.PRIO_PROCESS, process.pid, 19)  # A real client would not use the server's cores.
     try:
         noise = _Noise(process)
         await noise.outcomes()

@@ -6,9 +6,10 @@ of its work. So a thread alone protects nobody. Large work pauses between its st
 
 import asyncio
 import math
+import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import AnyStr
 
@@ -16,6 +17,7 @@ LARGE = 2**16
 """Work on fewer characters or bytes never pauses."""
 _SLICE = 3 * 2**15
 """Whole groups of base64, before it is encoded and after."""
+_STARTS_A_STEP = 10_000
 _URGENT_SECONDS = 0.1
 """A request that takes longer was not small, or waits for something else."""
 _EXPECTED_SECONDS = 5
@@ -64,6 +66,23 @@ def in_slices(data: AnyStr) -> Iterator[AnyStr]:
     for start in range(0, len(data), _SLICE):
         yield data[start : start + _SLICE]
         give_way(len(data))
+
+
+def substitute(pattern: re.Pattern[str], replace: Callable[[re.Match[str]], str], text: str) -> str:
+    """`pattern.sub`, for one that matches no empty text. It gives way as it searches."""
+    if len(text) < LARGE:
+        return pattern.sub(replace, text)
+    # Cutting the text would hide a match that spans the cut. This only limits where a match may start.
+    skip = re.compile(f"(?s:.){{0,{_STARTS_A_STEP}}}?(?={pattern.pattern})", pattern.flags)
+    pieces, copied, at = [], 0, 0
+    while at < len(text):
+        if (skipped := skip.match(text, at)) and (found := pattern.match(text, skipped.end())):
+            pieces += text[copied : found.start()], replace(found)
+            copied = at = found.end()
+        else:
+            at += _STARTS_A_STEP
+        give_way(len(text))
+    return "".join(pieces) + text[copied:]
 
 
 def _is_on_loop() -> bool:

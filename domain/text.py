@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from itertools import chain, compress, repeat
+from itertools import compress, repeat
 from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
 
-from turnlog.domain.right_of_way import LARGE, give_way
+from turnlog.domain.right_of_way import LARGE, give_way, in_slices
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -18,6 +18,7 @@ _LONG_LIST = 100
 """A longer one, such as a list of ids, is looked at as a whole and not item by item."""
 _CONTAINERS = (dict, list, tuple)
 _ATOMS = frozenset({int, float, bool, type(None)})
+_ITEMS_A_STEP = 10_000
 _ITEM_SIZE = 32
 """An item of a container takes about as long to handle as so many characters."""
 
@@ -77,24 +78,41 @@ def canonical_json(value: Any) -> str:
 
 
 def canonical_pieces(value: Any) -> Iterator[bytes]:
-    """`canonical_json` as UTF-8, a string at a time, for a value that holds files.
+    """`canonical_json` as UTF-8, in small pieces, for a value that holds files.
 
     One call of the encoder keeps the interpreter's lock to its end, so even in a thread it would stop the event loop.
     """
-    for piece in _CANONICAL.iterencode(value):
-        give_way(len(piece))
-        yield scrub(piece).encode()
+    if isinstance(value, str) and len(value) >= LARGE:
+        yield b'"'
+        yield from (canonical_json(piece)[1:-1].encode() for piece in in_slices(scrub(value)))
+        yield b'"'
+    elif isinstance(value, dict) and value and all(isinstance(key, str) for key in value):
+        for number, key in enumerate(sorted(value)):
+            yield f"{',' if number else '{'}{canonical_json(key)}:".encode()
+            yield from canonical_pieces(value[key])
+        yield b"}"
+    elif isinstance(value, list | tuple) and value:
+        for number, item in enumerate(value):
+            yield b"," if number else b"["
+            yield from canonical_pieces(item)
+        yield b"]"
+    else:
+        yield canonical_json(value).encode()
 
 
 def nests_deeper_than(value: Any, limit: int) -> bool:
     level = [value]
     for _ in range(limit + 1):
-        containers = list(compress(level, map(isinstance, level, repeat(_CONTAINERS))))
-        if not containers:
+        has_containers, below = False, list[Any]()
+        for start in range(0, len(level), _ITEMS_A_STEP):
+            items = level[start : start + _ITEMS_A_STEP]
+            for container in compress(items, map(isinstance, items, repeat(_CONTAINERS))):
+                has_containers = True
+                below += container.values() if isinstance(container, dict) else container
+            give_way(len(level) * _ITEM_SIZE)
+        if not has_containers:
             return False
-        give_way(len(level) * _ITEM_SIZE)
-        level = list(chain.from_iterable(item.values() if isinstance(item, dict) else item for item in containers))
-        give_way(len(level) * _ITEM_SIZE)
+        level = below
     return True
 
 

@@ -7,6 +7,7 @@ from turnlog.domain.events.base import Logged, events_in
 from turnlog.domain.events.conversation import ConversationRenamedEvent
 from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.owner import Owner
+from turnlog.domain.right_of_way import give_way
 from turnlog.domain.strategy import events as strategy_events
 from turnlog.domain.strategy.events import ExperimentRecordedEvent, StrategyOpenedEvent
 from turnlog.domain.strategy.mention_text import experiment_block, strategy_block
@@ -73,6 +74,7 @@ def _row(logged: Logged, states: dict[str, StrategyState]) -> Row:
         return (*start, "experiment", event.experiment.id, experiment_block(event.experiment), None)
     state = states[_key(logged)]
     stored = state.model_dump_json(exclude_defaults=True)
+    give_way(len(stored))
     return (*start, "strategy", pack(state.stream_id), strategy_block(state), stored)
 
 

@@ -66,8 +66,7 @@ class NoisyTenant:
 
     async def run(self) -> None:
         """Until cancelled."""
-        writes = (self.message, self.memory, self.attachment, self.body, self.strategy)
-        kinds = (*writes, self.search, self.history, self.replay)
+        kinds = self._kinds()
         async with asyncio.TaskGroup() as group:
             for user in range(_USERS):
                 for kind in random.sample(kinds, len(kinds)):
@@ -75,11 +74,17 @@ class NoisyTenant:
                 group.create_task(self._repeat(self.subscribers, _USERS + user))
 
     async def stock(self, messages: int) -> None:
-        """Store some messages first, so that there is something to search and to read, and find the limits."""
-        await self.body(0)
-        await self.strategy(0)
+        """Store something to search and to read, find the limits, and have the server load what each route needs."""
         for number in range(messages):
             await self.message(number % _USERS)
+        for kind in self._kinds():
+            await kind(0)
+        for path in await self._pages(0):
+            await self._request(0, f"GET {path}?limit=1")
+
+    def _kinds(self) -> list[Callable[[int], Awaitable[Reply]]]:
+        writes = (self.message, self.memory, self.attachment, self.body, self.strategy)
+        return [*writes, self.search, self.history, self.replay]
 
     async def message(self, user: int) -> Reply:
         reply = await self._request(user, "POST chat", _json({"message": _unique(random.choice(self._texts))}))
@@ -109,9 +114,10 @@ class NoisyTenant:
 
     async def history(self, user: int) -> Reply:
         """The longest pages of what it has stored."""
-        stream_id = (await self._latest_turn(user))["strategyId"]
-        path = random.choice((f"streams/{stream_id}/messages", "streams", "memory"))
-        return await self._request(user, f"GET {path}?limit=500")
+        return await self._request(user, f"GET {random.choice(await self._pages(user))}?limit=500")
+
+    async def _pages(self, user: int) -> list[str]:
+        return [f"streams/{(await self._latest_turn(user))['strategyId']}/messages", "streams", "memory"]
 
     async def replay(self, user: int) -> Reply:
         operation_id = (await self._latest_turn(user))["operationId"]

@@ -1,5 +1,6 @@
 """Reading a request's body within the limits."""
 
+import gc
 import json
 import re
 from collections.abc import AsyncGenerator
@@ -8,13 +9,14 @@ from typing import Any
 from fastapi import Request
 
 from turnlog.adapters.http.errors import BodyTooLargeError, UnsupportedMediaTypeError
-from turnlog.commands.runtime.large_work import compute
+from turnlog.commands.runtime.large_work import compute, yield_the_loop
 from turnlog.domain.errors import InvalidInputError, LimitError
 from turnlog.domain.right_of_way import LARGE, give_way
 from turnlog.domain.text import nests_deeper_than, scrub
 
 _JSON_TYPE = re.compile(r"\s*application/(\S+\+)?json\s*(;|$)", re.IGNORECASE)
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_READ_AT_ONCE = 2**18
 
 
 class LimitedRequest(Request):
@@ -42,6 +44,8 @@ class LimitedRequest(Request):
             if size > self._max_bytes:
                 raise self._too_large()
             yield chunk
+            if size // _READ_AT_ONCE > (size - len(chunk)) // _READ_AT_ONCE:
+                await yield_the_loop()
 
     async def json(self) -> Any:
         if not hasattr(self, "_json"):
@@ -58,7 +62,7 @@ class LimitedRequest(Request):
         try:
             text = body.decode("utf-8-sig")
             give_way(len(body))
-            value = json.loads(text, parse_constant=_refuse_constant)
+            value = _loads(text)
             give_way(len(body))
         except RecursionError:
             raise LimitError(too_deep) from None
@@ -83,6 +87,18 @@ def _has_more_values(body: bytes, most: int) -> bool:
     marks = b"0".join(pieces[::2]).translate(None, b" \t\r\n")
     filled = marks.count(b"[") - marks.count(b"[]") + marks.count(b"{") - marks.count(b"{}")
     return len(pieces) > 4 * most or 1 + filled + marks.count(b",") > most
+
+
+def _loads(text: str) -> Any:
+    """Parsed JSON has no cycles, and the collector's search for some would take five times as long as the parsing."""
+    pauses_collector = len(text) >= LARGE and gc.isenabled()
+    if pauses_collector:
+        gc.disable()
+    try:
+        return json.loads(text, parse_constant=_refuse_constant)
+    finally:
+        if pauses_collector:
+            gc.enable()
 
 
 def _refuse_constant(name: str) -> None:

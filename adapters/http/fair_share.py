@@ -9,8 +9,9 @@ import asyncio
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
+from weakref import WeakValueDictionary
 
 from cachetools import TTLCache
 
@@ -26,6 +27,9 @@ TRAFFIC_SECONDS = 5
 _BUDGET_SECONDS = 30
 """A full budget holds this long a refill. It is also the most that one request costs."""
 _LONGEST_WAIT_SECONDS = 20
+_LONGEST_TURN_SECONDS = 1
+"""A request that takes longer waits for something else, such as a site, so the next need not wait for it."""
+_REST_A_TURN = 3
 _MODEST_SHARE = 1 / 8
 """A user who asks for no more than this part of the tenant's budget never waits."""
 _SENT_BYTES_A_BYTE = 4
@@ -83,6 +87,7 @@ class FairShare:
         """What each user has asked for, granted or not."""
         self._unpaid: TTLCache[tuple[Owner, str], int] = TTLCache(math.inf, _FORGOTTEN_SECONDS, clock)
         """The size of an answer is only known afterwards, so the user's next request to that route pays for it."""
+        self._lines: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     async def admit(self, owner: Owner, route: str, body_bytes: int) -> float:
         """Wait until the tenant can afford the request, and give its cost.
@@ -101,6 +106,19 @@ class FairShare:
         self._unpaid.pop((owner, route), None)
         return cost
 
+    async def take_turn(self, tenant: str, line: str = "") -> Callable[[], None]:
+        """Those in a tenant's line run one at a time, with a rest after each. Gives what ends this one's turn."""
+        lock, loop = self._lines.setdefault((tenant, line), asyncio.Lock()), asyncio.get_running_loop()
+        await lock.acquire()
+        began, overdue = loop.time(), loop.call_later(_LONGEST_TURN_SECONDS, lock.release)
+
+        def end() -> None:
+            if (took := loop.time() - began) < _LONGEST_TURN_SECONDS:
+                overdue.cancel()
+                loop.call_later(_REST_A_TURN * took * self._traffic.beside(tenant), lock.release)
+
+        return end
+
     def refund(self, owner: Owner, cost: float) -> None:
         """For a body that never came."""
         self._tenants.spend(owner.tenant_id, -cost)
@@ -109,14 +127,17 @@ class FairShare:
         """For a piece of an answer."""
         self._charge_later(owner, route, size // _SENT_BYTES_A_BYTE)
 
-    @contextmanager
-    def searching(self, owner: Owner, route: str) -> Iterator[None]:
-        """A search reads much and answers little, so it is counted by its time."""
-        began = self._clock()
-        try:
-            yield
-        finally:
-            self._charge_later(owner, route, int((self._clock() - began) * _SEARCH_BYTES_A_SECOND))
+    @asynccontextmanager
+    async def searching(self, owner: Owner, route: str) -> AsyncIterator[None]:
+        """A search reads much and answers little, so it is counted by its time, and even the first takes its turn."""
+        with ExitStack() as after:
+            if self._rate and self._traffic.beside(owner.tenant_id):
+                after.callback(await self.take_turn(owner.tenant_id, "searches"))
+            began = self._clock()
+            try:
+                yield
+            finally:
+                self._charge_later(owner, route, int((self._clock() - began) * _SEARCH_BYTES_A_SECOND))
 
     def _reserve(self, owner: Owner, cost: float) -> float:
         """Take a place behind the tenant's earlier requests, and give the seconds until it comes."""

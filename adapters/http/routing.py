@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Awaitable, Callable, Collection, Coroutine
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from importlib import import_module
 from typing import Any, ClassVar, cast
 from urllib.parse import unquote
@@ -35,6 +35,7 @@ GROUPS = (
 _TURN_GROUPS = ("chat", "approvals", "lifecycle", "ag-ui", "ai-sdk")
 """Their writes start a turn, under `turns_per_minute`, or act on one. A cancel must never wait for a rate limit."""
 
+_UNTIL_ANSWERED = "turnlog.until_answered"
 _REQUEST_ID = re.compile(r"[!-~]{1,200}")
 _SLASH = "\ud800"
 """Stands for an escaped slash while a path is matched. No decoded path can hold it."""
@@ -59,9 +60,13 @@ class GuardedRoute(APIRoute):
         def counted(message: Message) -> Awaitable[None]:
             if (size := len(message.get("body", b""))) > FREE_BYTES and (caller := caller_of(scope)):
                 self.gateway.limits.fair_share.count(caller.owner, self.name, size)
+            if message["type"] == "http.response.body":  # A stream's first piece, since the rest may take hours.
+                until_answered.close()
             return send(message)
 
-        await super().handle(scope, receive, counted)
+        with ExitStack() as until_answered:
+            scope[_UNTIL_ANSWERED] = until_answered
+            await super().handle(scope, receive, counted)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, config = super().get_route_handler(), self.gateway.config
@@ -125,6 +130,8 @@ async def _wait_for_share(request: Request) -> None:
     except ClientDisconnect:
         fair_share.refund(owner, cost)  # Or each client that tires of waiting would make the others wait longer.
         raise
+    if cost:
+        request.scope[_UNTIL_ANSWERED].callback(await fair_share.take_turn(owner.tenant_id))
 
 
 def guarded_router(gateway: Gateway, auth: Tokens | Callable[..., Any], prefix: str, **more: Any) -> APIRouter:

@@ -17,6 +17,7 @@ from eventsourcing.persistence import (
 from turnlog.adapters.store.schema import EVENT_COLUMNS
 from turnlog.adapters.store.sql import Backend, Statement, Transaction
 from turnlog.domain.errors import VersionConflictError
+from turnlog.domain.right_of_way import give_way
 from turnlog.projections.ports import Row
 
 SELECT_EVENTS = f"SELECT {', '.join(EVENT_COLUMNS)} FROM {{events}}"
@@ -43,12 +44,15 @@ class EventRecorder(SqlRecorder, ApplicationRecorder):
         *,
         beside: Sequence[Statement] = (),
         wakes_workers: bool = False,
+        gives_way: bool = False,
         **_: Any,
     ) -> None:
-        """`beside` runs in the same transaction."""
+        """`beside` runs in the same transaction. With `gives_way`, small requests may first pass, and commit."""
         rows = [
             (str(event.originator_id), event.originator_version, event.topic, event.state) for event in stored_events
         ]
+        if gives_way:
+            give_way(sum(len(event.state) for event in stored_events))
         try:
             self._backend.commit(rows, beside, wakes_workers=wakes_workers)
         except VersionConflictError as error:

@@ -33,6 +33,7 @@ from turnlog.projections.ports import Row
 MEMORY = ":memory:"
 _PROBE_LOCK_SECONDS = 2.0
 _PROBE_BYTES = 2**17
+_LARGE_WRITE = 2**20
 _OLDEST_VERSION = (3, 35)  # For RETURNING.
 
 
@@ -44,8 +45,11 @@ class SqliteTransaction(Transaction):
     def __init__(self, connection: sqlite3.Connection, deadline: Deadline, watchdog: Watchdog) -> None:
         self.connection = connection
         self._deadline, self._watchdog = deadline, watchdog
+        self.sizes: list[int] = []
+        """Of the text and bytes of each statement that changes rows. Its copies share the list."""
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> int:
+        self.sizes.append(sum([len(value) for value in parameters if type(value) in (str, bytes)]))
         return self._cursor(statement, parameters).rowcount
 
     def rows(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
@@ -190,6 +194,7 @@ class SqliteBackend(Backend):
     def _transaction(
         self, begin: str | None, seconds: float | None, *, writes: bool, durable: bool
     ) -> Iterator[SqliteTransaction]:
+        is_large = False
         try:
             with self._locked(self.timeout) if writes or self._in_memory else nullcontext():
                 connection = self._take(durable)
@@ -199,17 +204,25 @@ class SqliteBackend(Backend):
                     if begins and begin:
                         connection.execute(begin)
                     try:
-                        yield SqliteTransaction(connection, Deadline(self.timeout, seconds), self._watchdog)
+                        yield (sql := SqliteTransaction(connection, Deadline(self.timeout, seconds), self._watchdog))
                     finally:
                         self._watchdog.release(connection)
                     if begins:
-                        connection.execute("COMMIT")
+                        is_large = sum(sql.sizes) > _LARGE_WRITE and not self._in_memory
+                        _commit_without_checkpoint(connection) if is_large else connection.execute("COMMIT")
                 finally:
                     if begins and connection.in_transaction:
                         connection.rollback()
                     self._give_back(connection, durable)
         except sqlite3.Error as error:
             raise self._translate(error) from error
+        if is_large:
+            self._checkpoint()
+
+    def _checkpoint(self) -> None:
+        """Copying a large commit from the WAL takes as long as writing it did, but other writers need not wait."""
+        with suppress(TurnlogError), self.single() as sql:  # The commit holds, and a later one will try again.
+            sql.rows("PRAGMA wal_checkpoint(PASSIVE)")
 
     @contextmanager
     def _locked(self, wait: float) -> Iterator[None]:
@@ -290,6 +303,15 @@ class SqliteBackend(Backend):
 
     def _full(self) -> StoreFullError:
         return StoreFullError(f"The disk that holds {self.location} is full. Free some space and try again.")
+
+
+def _commit_without_checkpoint(connection: sqlite3.Connection) -> None:
+    [(pages,)] = connection.execute("PRAGMA wal_autocheckpoint")
+    connection.execute("PRAGMA wal_autocheckpoint = 0")
+    try:
+        connection.execute("COMMIT")
+    finally:
+        connection.execute(f"PRAGMA wal_autocheckpoint = {pages}")
 
 
 def _leaves_connection_alone(action: int, name: str | None, value: str | None, *_: object) -> int:

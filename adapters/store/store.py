@@ -52,7 +52,7 @@ class SqlStore(SqlReader):
     def head(self, sql: Sql | None = None) -> int:
         return self.timeline.head(sql)
 
-    def append(self, events: Sequence[Recorded]) -> None:
+    def append(self, events: Sequence[Recorded], *, gives_way: bool = False) -> None:
         due, referred = wake_ups(events), referred_to(events)
         needed = _predecessors(events) | {Mark(aggregate_id, 1) for aggregate_id in referred}
         beside = index_inserts(events) + erasure_guards(referred) + lease_statements(events, due)
@@ -60,7 +60,8 @@ class SqlStore(SqlReader):
             # The previous commit is checked too, so that a loss is known before a new turn reads from any cache.
             marks = needed | self.timeline.written
             try:
-                self.events.put(events, beside=self.timeline.guards(events, marks) + beside, wakes_workers=bool(due))
+                statements = self.timeline.guards(events, marks) + beside
+                self.events.put(events, beside=statements, wakes_workers=bool(due), gives_way=gives_way)
             except IntegrityError:
                 missing = self.timeline.missing(marks)
                 lost = self.timeline.lost(missing) & needed

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from typing import Any, ParamSpec, TypeVar, cast
 
 from turnlog.adapters.store.admin import SqlRows
@@ -68,7 +69,7 @@ class ThreadedStore:
         self.leases = _Leases(store, threads)
         self.admin = _Admin(store.backend, threads)
         self.append = _on(self._commit_thread, store.append)
-        self.append_large = _on(self._large_commit_thread, store.append)
+        self.append_large = _on(self._large_commit_thread, partial(store.append, gives_way=True))
         self.holds = _on(self._commit_thread, store.holds)
         self.probe = _on(self._commit_thread, store.backend.probe)
         self.read = _on(threads, store.read)

@@ -1,5 +1,6 @@
 """`turnlog serve`: the HTTP service."""
 
+import gc
 import ipaddress
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -46,10 +47,19 @@ async def _serve(app: "Turnlog", host: str, port: int) -> None:
     url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
     stopped = catch_stop_signals()
     async with serving(service, listener, app):
+        _shorten_pauses()
         note(f"turnlog is serving on {url} (API reference: {url}/docs)")
         if inside(app).settings.inspector:
             note(inspector_line(app, url, on_loopback=ipaddress.ip_address(address).is_loopback))
         await stopped()
+
+
+def _shorten_pauses() -> None:
+    """These settings are the whole process's, so they are left to a host that embeds us."""
+    gc.collect()
+    gc.freeze()  # Or each full collection would walk all that the imports made, for about 50 ms.
+    gc.set_threshold(2_000, 10, 50)  # It still walks every open connection, so it should be rare.
+    sys.setswitchinterval(0.001)  # A request waits this long for a busy thread, each time that it needs the lock again.
 
 
 def inspector_line(app: "Turnlog", url: str, *, on_loopback: bool) -> str:

@@ -10,7 +10,9 @@ from turnlog.domain.text import is_large
 
 T = TypeVar("T")
 
-_turns: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakValueDictionary()
+_BETWEEN_STEPS_SECONDS = 0.005
+_jobs: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakValueDictionary()
+_steps: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakValueDictionary()
 
 
 async def compute(work: Callable[[], T], *, on: object) -> T:
@@ -23,5 +25,11 @@ async def compute(work: Callable[[], T], *, on: object) -> T:
         give_way(LARGE)
         return result
 
-    async with _turns.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+    async with _jobs.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
         return await asyncio.to_thread(then_give_way)
+
+
+async def yield_the_loop() -> None:
+    """Call this between steps of large work on the event loop. Otherwise each of its rounds would hold one of each."""
+    async with _steps.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+        await asyncio.sleep(_BETWEEN_STEPS_SECONDS)

@@ -5,7 +5,7 @@ from typing import Any
 
 from turnlog.domain.memory.node import spell
 from turnlog.domain.memory.ops import NODE_OPS, Op
-from turnlog.domain.right_of_way import give_way
+from turnlog.domain.right_of_way import substitute
 
 HIDDEN = "[secret]"
 
@@ -43,12 +43,10 @@ _CARD = re.compile(r"(?<![\d-])[3-6]\d{3}(?:[ -]?\d){11,12}(?![\d-])")
 
 def redact(text: str) -> str:
     """The text with `[secret]` in place of each secret."""
-    text = _SHAPED.sub(HIDDEN, text)
-    give_way(len(text))
-    text = _LONG_RUN.sub(lambda run: HIDDEN if _looks_random(run[0]) else run[0], text)
-    text = _CARD.sub(lambda number: HIDDEN if _passes_luhn(number[0]) else number[0], text)
-    give_way(len(text))
-    return _STATED.sub(rf"\g<name>{HIDDEN}", text)
+    text = substitute(_SHAPED, lambda _: HIDDEN, text)
+    text = substitute(_LONG_RUN, lambda run: HIDDEN if _looks_random(run[0]) else run[0], text)
+    text = substitute(_CARD, lambda number: HIDDEN if _passes_luhn(number[0]) else number[0], text)
+    return substitute(_STATED, lambda stated: stated["name"] + HIDDEN, text)
 
 
 def speaks_of_secrets(text: str) -> bool:

@@ -109,7 +109,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     ) -> StreamPage:
         """Your conversations, the most recently active first."""
         views, site_id = gateway.filtered_views(caller), site_id or None
-        with gateway.limits.fair_share.searching(caller.owner, "list_streams") if search else nullcontext():
+        async with gateway.limits.fair_share.searching(caller.owner, "list_streams") if search else nullcontext():
             if views and search:
                 found = await views.search(search, site_id=site_id, limit=limit + 1, before=before)
             else:
