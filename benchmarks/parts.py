@@ -126,7 +126,7 @@ def noisy(bench: Bench) -> None:
     """The time to have a small message accepted, alone and beside a tenant that sends the largest things allowed."""
     rows, done = [], {store: Counter[str]() for store in bench.stores}
     for store in bench.stores:
-        found = [bench.trial("noisy_tenant", store, seconds=1 if bench.quick else 40) for _ in range(bench.rounds)]
+        found = [bench.trial("noisy_tenant", store, seconds=1 if bench.quick else 120) for _ in range(bench.rounds)]
         for figure in ("p50", "p99", "longest"):
             alone, beside = ([item.pop(f"{side}_{figure}_ms") for item in found] for side in ("alone", "beside"))
             rows.append([f"{store}, {figure}", spread(alone), spread(beside), ratio(beside, alone)])

@@ -30,14 +30,14 @@ async def measure(dsn: str, seconds: float) -> dict[str, float]:
         users = [replace(service, tenant="quiet", user=f"user{number}") for number in range(_QUIET_USERS)]
         await _spell(users, 1)
         await _until_idle(service)
-        times["alone"] += await _spell(users, seconds / 3)
+        times["alone"] += await _spell(users, seconds / 4)
         # One long spell, since the noisy tenant's budget takes half a minute to pay for one attachment.
         noise.toggle()
         times["beside"] += await _spell(users, seconds)
         noise.toggle()
         outcomes = await noise.outcomes()
         await _until_idle(service)
-        times["alone"] += await _spell(users, seconds / 3)
+        times["alone"] += await _spell(users, seconds / 4)
     figures: dict[str, float] = {**outcomes}
     for side, found in times.items():
         percentiles = statistics.quantiles(found, n=100, method="inclusive")

@@ -74,7 +74,7 @@ def substitute(pattern: re.Pattern[str], replace: Callable[[re.Match[str]], str]
         return pattern.sub(replace, text)
     # Cutting the text would hide a match that spans the cut. This only limits where a match may start.
     skip = re.compile(f"(?s:.){{0,{_STARTS_A_STEP}}}?(?={pattern.pattern})", pattern.flags)
-    pieces, copied, at = [], 0, 0
+    pieces, copied, at = list[str](), 0, 0
     while at < len(text):
         if (skipped := skip.match(text, at)) and (found := pattern.match(text, skipped.end())):
             pieces += text[copied : found.start()], replace(found)

@@ -11,11 +11,11 @@ import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
-from weakref import WeakValueDictionary
 
 from cachetools import TTLCache
 
 from turnlog.adapters.http.errors import RateLimitedError
+from turnlog.adapters.http.lines import Lines
 from turnlog.domain.owner import Owner
 
 FREE_BYTES = 64 * 2**10
@@ -27,11 +27,10 @@ TRAFFIC_SECONDS = 5
 _BUDGET_SECONDS = 30
 """A full budget holds this long a refill. It is also the most that one request costs."""
 _LONGEST_WAIT_SECONDS = 20
-_LONGEST_TURN_SECONDS = 1
-"""A request that takes longer waits for something else, such as a site, so the next need not wait for it."""
-_REST_A_TURN = 3
+_LONGEST_REST_A_COST = 1 / 2
+"""So the rests alone leave a tenant twice its rate."""
 _MODEST_SHARE = 1 / 8
-"""A user who asks for no more than this part of the tenant's budget never waits."""
+"""A user who asks for no more than this part of the tenant's budget never waits for it."""
 _SENT_BYTES_A_BYTE = 4
 """Sending a file takes about a quarter of the CPU time that taking it in did."""
 _SEARCH_BYTES_A_SECOND = 2 * 2**20
@@ -87,7 +86,7 @@ class FairShare:
         """What each user has asked for, granted or not."""
         self._unpaid: TTLCache[tuple[Owner, str], int] = TTLCache(math.inf, _FORGOTTEN_SECONDS, clock)
         """The size of an answer is only known afterwards, so the user's next request to that route pays for it."""
-        self._lines: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self._lines = Lines(_LONGEST_WAIT_SECONDS)
 
     async def admit(self, owner: Owner, route: str, body_bytes: int) -> float:
         """Wait until the tenant can afford the request, and give its cost.
@@ -106,21 +105,15 @@ class FairShare:
         self._unpaid.pop((owner, route), None)
         return cost
 
-    async def take_turn(self, tenant: str, line: str = "") -> Callable[[], None]:
-        """Those in a tenant's line run one at a time, with a rest after each. Gives what ends this one's turn."""
-        lock, loop = self._lines.setdefault((tenant, line), asyncio.Lock()), asyncio.get_running_loop()
-        await lock.acquire()
-        began, overdue = loop.time(), loop.call_later(_LONGEST_TURN_SECONDS, lock.release)
-
-        def end() -> None:
-            if (took := loop.time() - began) < _LONGEST_TURN_SECONDS:
-                overdue.cancel()
-                loop.call_later(_REST_A_TURN * took * self._traffic.beside(tenant), lock.release)
-
-        return end
+    async def take_turn(self, owner: Owner, cost: float, line: str = "large") -> Callable[[], None]:
+        """What a full budget lets in at once still runs one at a time. Gives what ends this request's turn."""
+        try:
+            return await self._lines.take_turn((owner.tenant_id, line), cost * _LONGEST_REST_A_COST)
+        except TimeoutError:
+            raise self._refusal(_LONGEST_WAIT_SECONDS) from None
 
     def refund(self, owner: Owner, cost: float) -> None:
-        """For a body that never came."""
+        """For a request that never ran."""
         self._tenants.spend(owner.tenant_id, -cost)
 
     def count(self, owner: Owner, route: str, size: int) -> None:
@@ -132,7 +125,7 @@ class FairShare:
         """A search reads much and answers little, so it is counted by its time, and even the first takes its turn."""
         with ExitStack() as after:
             if self._rate and self._traffic.beside(owner.tenant_id):
-                after.callback(await self.take_turn(owner.tenant_id, "searches"))
+                after.callback(await self.take_turn(owner, 0, "searches"))
             began = self._clock()
             try:
                 yield
@@ -147,10 +140,13 @@ class FairShare:
         self._users.spend(owner, cost / _MODEST_SHARE, most_owed=_BUDGET_SECONDS)
         wait = self._tenants.owed(owner.tenant_id) if self._users.owed(owner) > 0 else 0
         if wait > longest:
-            limit = f"{self._rate:,} bytes a second for a tenant's large requests (tenant_bytes_per_second)"
-            raise RateLimitedError(limit, math.ceil(wait - _LONGEST_WAIT_SECONDS))
+            raise self._refusal(wait - _LONGEST_WAIT_SECONDS)
         self._tenants.spend(owner.tenant_id, cost, most_owed=longest_line + _BUDGET_SECONDS)
         return wait
+
+    def _refusal(self, seconds: float) -> RateLimitedError:
+        limit = f"{self._rate:,} bytes a second for a tenant's large requests (tenant_bytes_per_second)"
+        return RateLimitedError(limit, math.ceil(seconds))
 
     def _charge_later(self, owner: Owner, route: str, size: int) -> None:
         if self._rate and size > FREE_BYTES:

@@ -127,11 +127,11 @@ async def _wait_for_share(request: Request) -> None:
     try:
         if route.body_field:
             await request.body()
-    except ClientDisconnect:
+        if cost:
+            request.scope[_UNTIL_ANSWERED].callback(await fair_share.take_turn(owner, cost))
+    except (ClientDisconnect, RateLimitedError):
         fair_share.refund(owner, cost)  # Or each client that tires of waiting would make the others wait longer.
         raise
-    if cost:
-        request.scope[_UNTIL_ANSWERED].callback(await fair_share.take_turn(owner.tenant_id))
 
 
 def guarded_router(gateway: Gateway, auth: Tokens | Callable[..., Any], prefix: str, **more: Any) -> APIRouter:

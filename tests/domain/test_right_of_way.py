@@ -1,18 +1,23 @@
 """Large work pauses between its steps while a small request is under way. Time is simulated."""
 
 import base64
+import itertools
 import math
+import re
 import threading
 from contextlib import ExitStack
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from turnlog.domain import right_of_way as module
+from turnlog.domain import text as text_module
 from turnlog.domain.events.turn import ExtensionEvent
-from turnlog.domain.right_of_way import LARGE, give_way, in_slices, right_of_way
-from turnlog.domain.text import is_large
+from turnlog.domain.memory.secrets import redact
+from turnlog.domain.right_of_way import LARGE, give_way, in_slices, right_of_way, substitute
+from turnlog.domain.text import canonical_json, canonical_pieces, is_large, nests_deeper_than
+from turnlog.projections.matching import finds
 
 
 class Time:
@@ -94,6 +99,63 @@ def test_slices_can_be_encoded_and_decoded_one_by_one(size, chance):
     encoded = b"".join(map(base64.b64encode, in_slices(data)))
     assert encoded == base64.b64encode(data)
     assert b"".join(map(base64.b64decode, in_slices(encoded))) == data
+
+
+PATTERNS = [r"a+", r"(?<![ab])b\b", r"(?i)^A|c(?=a)", r"(?P<name>b.)\1", r"c[\s\S]*?(?:bb|\Z)"]
+
+
+@given(st.sampled_from(PATTERNS), st.text("abc \n", max_size=60), st.integers(1, 9))
+def test_a_substitution_in_steps_gives_what_one_call_gives(pattern, text, step):
+    pattern = re.compile(pattern.removeprefix("(?i)"), re.IGNORECASE if "(?i)" in pattern else 0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(module, "LARGE", 0)
+        patch.setattr(module, "_STARTS_A_STEP", step)
+        assert substitute(pattern, lambda found: f"<{found[0]}>", text) == pattern.sub(r"<\g<0>>", text)
+
+
+@pytest.mark.parametrize(
+    "secret", ["password is hunter2", "sk-abcdefghijklmnop", "4111 1111 1111 1111", "a1b2c3d4" * 4]
+)
+@pytest.mark.parametrize("before", [9_990, 9_999, 10_000, LARGE])
+def test_a_secret_is_hidden_wherever_it_stands_in_a_long_text(secret, before):
+    start, end = "\n" * before, "\n" * LARGE
+    assert redact(start + secret + end) == start + redact(secret) + end
+    assert redact(secret) != secret
+
+
+_VALUES = st.recursive(
+    st.none() | st.floats() | st.text(st.characters() | st.sampled_from('\ud83d\ude00"\\')),
+    lambda inner: st.lists(inner) | st.tuples(inner) | st.dictionaries(st.text(max_size=2), inner),
+    max_leaves=8,
+)
+
+
+@given(_VALUES)
+@example({1: "not a text key"})
+def test_json_in_pieces_is_the_canonical_json(value):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text_module, "LARGE", 3)
+        patch.setattr(module, "_SLICE", 2)
+        assert b"".join(canonical_pieces(value)) == canonical_json(value).encode()
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda: redact("字" * LARGE),
+        lambda: list(canonical_pieces({"data": "a" * 4 * LARGE})),
+        lambda: nests_deeper_than([[]] * LARGE, 9),
+        lambda: finds("a" * 2 * LARGE, "b", "B", "b"),
+    ],
+    ids=["redacting", "encoding", "measuring depth", "searching"],
+)
+def test_long_work_gives_way_on_its_way(time, work):
+    time.request(5_000)
+    time.thread_time = itertools.count().__next__
+    pauses = []
+    time.sleep = lambda _: (pauses.append(1), time.requests.close())
+    work()
+    assert len(pauses) >= 2
 
 
 @pytest.mark.parametrize(

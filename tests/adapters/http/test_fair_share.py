@@ -13,11 +13,12 @@ from fastapi import FastAPI, Request
 from tests.support.author import eventually
 from tests.support.turns import assert_sound
 from turnlog import Caller
-from turnlog.adapters.http import fair_share
+from turnlog.adapters.http import fair_share, lines
 from turnlog.adapters.http.errors import RateLimitedError
 from turnlog.adapters.http.fair_share import FREE_BYTES, FairShare
 from turnlog.application import internals
 from turnlog.commands.memory.memory import Memory
+from turnlog.domain import right_of_way
 from turnlog.domain.owner import Owner
 
 RATE = 4_000
@@ -109,7 +110,7 @@ async def test_a_dear_read_is_paid_for_once_by_the_next_to_that_route(beside, ki
         if kind == "answer":
             world.share.count(NOISY, "read", 4 * PHOTO)
         else:
-            with world.share.searching(NOISY, "read"):
+            async with world.share.searching(NOISY, "read"):
                 await world.sleep(2)
     assert waits[0] == 0 < waits[-1]
     assert await world.wait_of(0, route="other") == await world.wait_of(0, "v", "read") == 0
@@ -186,6 +187,92 @@ async def test_a_large_message_waits_until_the_others_have_gone_and_small_ones_p
     assert not third.done()
     clock.now += fair_share.TRAFFIC_SECONDS
     assert (await third).status_code == 202
+
+
+@pytest.fixture
+def running(monkeypatch):
+    """Requests for memory stop in their route until `go_on` is set."""
+    running = SimpleNamespace(texts=[], go_on=asyncio.Event())
+    remember = Memory.remember
+
+    async def held(memory, text, *arguments, **keywords):
+        running.texts.append(text[0])
+        await running.go_on.wait()
+        return await remember(memory, text, *arguments, **keywords)
+
+    monkeypatch.setattr(Memory, "remember", held)
+    monkeypatch.setattr(lines, "_LONGEST_TURN_SECONDS", 60)
+    monkeypatch.setattr(lines, "_REST_A_TURN", 0)
+    return running
+
+
+async def test_a_tenants_large_requests_run_one_at_a_time_and_all_others_pass_them(tenants, share, running):
+    noisy, quiet = tenants
+    sent = []
+    for client, text in ((noisy, "a" * 69_536), (noisy, "b" * 69_536), (noisy, "c"), (quiet, "d" * 69_536)):
+        sent.append(asyncio.create_task(client.post("/memory", json={"text": text})))
+        await eventually(lambda text=text: spent(share) == 2 if text[0] == "b" else text[0] in running.texts)
+    assert running.texts == ["a", "c", "d"]
+    running.go_on.set()
+    assert [answer.status_code for answer in await asyncio.gather(*sent)] == [201] * 4
+
+
+async def test_a_request_whose_turn_does_not_come_is_refused_and_costs_nothing(tenants, share, running):
+    noisy, _ = tenants
+    share._lines = lines.Lines(0.05)
+    first = asyncio.create_task(noisy.post("/memory", json={"text": "a" * 69_536}))
+    await eventually(lambda: running.texts)
+    refusal = await noisy.post("/memory", json={"text": "b" * 69_536})
+    assert (refusal.status_code, running.texts, spent(share)) == (429, ["a"], 1)
+    running.go_on.set()
+    assert (await first).status_code == 201
+
+
+async def test_a_refused_request_ends_its_turn(tenants, running):
+    for _ in range(2):
+        assert (await tenants[0].post("/memory", json={"no text": "a" * 69_536})).status_code == 422
+
+
+async def test_a_stream_ends_its_turn_with_its_first_frame(open_app, sqlite_dsn, serve, share, running):
+    async def wait(_):
+        await running.go_on.wait()
+
+    app = await open_app(sqlite_dsn, before_model_call=wait)
+    internals(app).user_limits.fair_share = share
+    noisy = (await serve(app)).as_user("noisy", "u")
+    chat = {"id": "s", "messages": [{"id": "m", "role": "user", "parts": [{"type": "text", "text": "a" * 69_536}]}]}
+    async with noisy.stream("POST", "/ai-sdk", json=chat) as stream:
+        assert (stream.status_code, spent(share)) == (200, 1)
+        await noisy.start("b" * 69_536)
+        running.go_on.set()
+
+
+@pytest.mark.parametrize(("others_are_busy", "at_once"), [(True, 1), (False, 3)])
+async def test_a_tenants_searches_run_one_at_a_time_beside_others(share, clock, others_are_busy, at_once):
+    clock.now += 0 if others_are_busy else fair_share.TRAFFIC_SECONDS
+    searching, most = set(), 0
+
+    async def search(user):
+        nonlocal most
+        async with share.searching(Owner("noisy", user), "search"):
+            searching.add(user)
+            await asyncio.sleep(0.01)
+            most = max(most, len(searching))
+            searching.remove(user)
+
+    await asyncio.gather(*map(search, "abc"))
+    assert most == at_once
+
+
+async def test_only_a_small_request_has_the_right_of_way_and_only_until_it_is_answered(tenants, running):
+    sent = []
+    for text, with_the_right in (("a" * 69_536, 0), ("b", 1)):
+        sent.append(asyncio.create_task(tenants[0].post("/memory", json={"text": text})))
+        await eventually(lambda text=text: text[0] in running.texts)
+        assert len(right_of_way._urgent_until) == with_the_right
+    running.go_on.set()
+    await asyncio.gather(*sent)
+    assert not right_of_way._urgent_until
 
 
 async def test_a_tenant_that_is_alone_never_waits(tenants):

@@ -7,6 +7,7 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -78,6 +79,22 @@ def test_others_commit_while_postgresql_stores_a_large_event(postgres, postgres_
             assert whole_log(store) == plain(small)
         assert type(storing.exception()) is (VersionConflictError if rival else type(None))
         assert whole_log(store) == plain(small if rival else small + large)
+
+
+def test_sqlite_copies_a_large_commit_from_its_wal_once_other_writers_may_go_on(sqlite_dsn, monkeypatch):
+    with closing(open_store(sqlite_dsn)) as store, ThreadPoolExecutor() as threads:
+        file, checkpoint, sizes = Path(store.location), store.backend._checkpoint, []
+
+        def observed():
+            sizes.append(file.stat().st_size)
+            assert threads.submit(store.backend.probe).exception() is None
+            checkpoint()
+
+        monkeypatch.setattr(store.backend, "_checkpoint", observed)
+        store.append([delta("a", 1, "x" * 5_000_000)])
+        assert len(sizes) == 1 and sizes[0] < 1_000_000 < 5_000_000 < file.stat().st_size
+        with store.writing() as sql:
+            assert sql.rows("PRAGMA wal_autocheckpoint") == [(1_000,)]
 
 
 def test_of_two_commits_at_once_the_next_checks_both(store, monkeypatch):
