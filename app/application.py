@@ -28,7 +28,7 @@ from turnlog.domain.owner import LONGEST_OWNER_ID, OPERATOR, Owner, check_name, 
 from turnlog.internals import Internals
 from turnlog.projections.engine.building import Progress
 from turnlog.projections.engine.status import ProjectorStatus
-from turnlog.projections.ports import Projector, Row
+from turnlog.projections.ports import EVERYONE, Projector, Row
 from turnlog.projections.streams.views import ApprovalView, ConversationView, OperationView
 from turnlog.projections.usage import GROUPS, UsageRow
 from turnlog.settings import SettingArguments
@@ -353,7 +353,7 @@ class Turnlog:
             StoreError: The statement would write, or the database refused it.
         """
         return await self._inside.parts.read_models.query(
-            name, lambda sql: sql.select(statement, parameters), asker=(None, None)
+            name, lambda sql: sql.select(statement, parameters), asker=EVERYONE
         )
 
     # Debugging

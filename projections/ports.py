@@ -12,6 +12,7 @@ T = TypeVar("T")
 Row = tuple[Any, ...]
 Asker = tuple[str | None, str | None]
 """The tenant and the user whose rows a query reads. None stands for all."""
+EVERYONE: Asker = None, None
 
 
 class Sql(Protocol):

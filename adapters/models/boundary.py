@@ -16,6 +16,7 @@ from enum import StrEnum
 from typing import Any, TypeVar
 
 from turnlog.commands.ports.model import RequestSent
+from turnlog.domain.right_of_way import give_way
 
 _Client = TypeVar("_Client")
 _NOT_GIVEN: Any = ...
@@ -56,11 +57,10 @@ class RequestObserver:
         self.body: dict[str, Any] | None = None
 
     async def write_ahead(self, options: object) -> None:
-        """Write a body with files in a thread, and a string at a time, as `canonical_pieces` does."""
+        """Write a body with files in a thread, and a string at a time."""
         if self._has_files and isinstance(body := _body_in(options), dict) and body.keys() & _TRANSCRIPT_KEYS:
             with suppress(TypeError, ValueError):  # A user's middleware may add values that only the SDK can write.
-                pieces = map(str.encode, _AS_THE_SDKS_WRITE.iterencode(body))
-                self.written = _Written(options, body, await asyncio.to_thread(b"".join, pieces))
+                self.written = _Written(options, body, await asyncio.to_thread(b"".join, _pieces(body)))
 
     def see(self, payload: object) -> None:
         self.body = self.written.body if self.written and payload is self.written.content else _as_object(payload)
@@ -217,6 +217,12 @@ def _mark(request: Any) -> None:
     except RuntimeError:  # A streamed upload can't be read twice.
         content = None
     mark_request_boundary(content)
+
+
+def _pieces(body: dict[str, Any]) -> Iterator[bytes]:
+    for piece in _AS_THE_SDKS_WRITE.iterencode(body):
+        give_way(len(piece))
+        yield piece.encode()
 
 
 def _body_in(options: object) -> object:
