@@ -124,7 +124,8 @@ class Components:
         self.conversations = conversations = Conversations(store, repository)
         poll_seconds = _POLL_BESIDE_REDIS_SECONDS if settings.redis_url else _POLL_SECONDS
         self.subscriptions = subscriptions = Subscriptions(store, poll_seconds)
-        admin, history, attachments, requests = store.admin, History(store), Attachments(store), RequestLog(store.admin)
+        admin, attachments, requests = store.admin, Attachments(store), RequestLog(store.admin)
+        history = History(store, requests.forget)
         self.history, self.attachments = history, attachments
         chooser = ModelChooser(setup, models, store)
         answerer = TurnAnswerer(settings, setup, hooks, models, chooser, repository, history, requests, attachments)

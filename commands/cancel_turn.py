@@ -6,8 +6,10 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 from turnlog.commands.follow_turn import TurnReader
+from turnlog.commands.ports.admin import Rows
 from turnlog.commands.ports.leases import Leases
 from turnlog.commands.runtime.conversations import Conversations
 from turnlog.domain.conversation.aggregate import Conversation
@@ -29,8 +31,8 @@ class TurnCanceller:
         """False if the turn is over or unknown."""
         try:
             opening = await self.turns.opening(principal, operation_id)
-            if await self.turns.store.read(operation_id, types=[MessageEndEvent.type]):
-                await self.conversations.update(opening.conversation_id, partial(_let_go, operation_id))
+            for end in await self.turns.store.admin.read(partial(_ends, operation_id)):
+                await self.conversations.update(opening.conversation_id, partial(_let_go, operation_id, end))
                 return False
             return await self.conversations.update(opening.conversation_id, lambda it: it.cancel(operation_id))
         except NotFoundError:
@@ -48,7 +50,17 @@ class TurnCanceller:
             await asyncio.sleep(_POLL_SECONDS)
 
 
-def _let_go(operation_id: str, conversation: Conversation) -> None:
+def _ends(operation_id: str, rows: Rows) -> list[MessageEndEvent]:
+    """Its one end, if it has come. One that can't be read counts as a failure."""
+    damaged: list[MessageEndEvent] = []
+    found = rows.readable(
+        [operation_id], [MessageEndEvent.type], lambda *_: damaged.append(MessageEndEvent(status="failed"))
+    )
+    return [cast(MessageEndEvent, item.event) for item in found] + damaged
+
+
+def _let_go(operation_id: str, end: MessageEndEvent, conversation: Conversation) -> None:
     """A conversation queues an ended turn only if the row that finished it is missing."""
     if operation_id in conversation.queue:
-        conversation.finish(operation_id)
+        # Only that row said whether a failed turn is fit for the history.
+        conversation.finish(operation_id, in_history=end.status != "failed" and end.stop_reason != "refusal")

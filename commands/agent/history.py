@@ -1,6 +1,6 @@
 """A conversation's entries as messages, read from the log. No read model is involved."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -24,15 +24,20 @@ def _size(exchange: Exchange) -> int:
 class History:
     """A finished turn never changes, so what was read once is cached."""
 
-    def __init__(self, store: EventStore) -> None:
-        self._store = store
+    def __init__(self, store: EventStore, on_damaged_request: Callable[[Collection[str]], None]) -> None:
+        """`on_damaged_request` gets the turns, so that no later request is logged as a patch on theirs."""
+        self._store, self._on_damaged_request = store, on_damaged_request
         self._exchanges: LRUCache[str, Exchange] = LRUCache(32 * 2**20, _size)
         self._summaries: LRUCache[str, str] = LRUCache(2 * 2**20, lambda summary: len(summary) + 200)
 
     async def exchanges(self, entries: Sequence[str]) -> list[Exchange]:
         found = {entry: self._exchanges.get(entry) for entry in entries}
         if missing := [entry for entry, exchange in found.items() if exchange is None]:
-            for exchange, final in await self._store.admin.read(lambda rows: list(_read(rows, missing))):
+            damaged: set[str] = set()
+            read = await self._store.admin.read(lambda rows: list(_read(rows, missing, damaged)))
+            if damaged:
+                self._on_damaged_request(damaged)
+            for exchange, final in read:
                 found[exchange.entry] = exchange
                 if final:
                     with suppress(ValueError):  # It is larger than the whole cache.
@@ -62,12 +67,14 @@ class History:
                 del cache[key]
 
 
-def _read(rows: Rows, entries: Sequence[str]) -> Iterator[tuple[Exchange, bool]]:
-    """Each with whether it is final."""
+def _read(rows: Rows, entries: Sequence[str], damaged: set[str]) -> Iterator[tuple[Exchange, bool]]:
+    """Each with whether it is final. Turns whose last request can't be read are added to `damaged`."""
     for events in transcripts(rows, [entry for entry in entries if not is_reference(entry)]).values():
         turn = Turn.fold(events)
         exchange = Exchange.of(turn.id, turn.messages())
         if turn.request:
+            if not turn.request.digest:
+                damaged.add(turn.id)
             exchange = replace(
                 exchange, model=turn.request.model, files_left_out=turn.files_left_out, summarised=_summarised(events)
             )

@@ -80,11 +80,11 @@ class Eraser:
         if wiper.reindexed:
             found = await self.admin.read(find)
         if found is None:
-            if wiper.reindexed:
-                await self.purger.purge(wiper, vacuum=False)
             wiper.erasure_ids += await self.admin.read(wiper.unpurged)
             if wiper.erasure_ids:
                 return
+            if wiper.reindexed:
+                await self.purger.purge(wiper, vacuum=False)
             raise NotFoundError(f"No conversation {stream_id!r}.")
         await self._stop_turns(scope, found, wiper)
         await self._prepare([found], wiper)

@@ -62,10 +62,21 @@ def _wrong_among(
     return [
         found
         for found in rows.misindexed(only)
-        if owner_of(found, tenant_id, user_id, rows) == found.logged.owner
-        # If they differ only in the stream id, the conversation goes by the name that its user knows.
-        and not (stream_id and found.indexed == found.logged._replace(key=stream_id))
+        if owner_of(found, tenant_id, user_id, rows) == found.logged.owner and not _may_be_right(found, stream_id, rows)
     ]
+
+
+def _may_be_right(found: Misindexed, stream_id: str | None, rows: Rows) -> bool:
+    """Whether the first event may as well be the damaged row."""
+    _, indexed, logged = found
+    if indexed is None:
+        return False
+    if logged.kind == "conversation" and indexed == logged._replace(key=indexed.key):
+        return stream_id != logged.key  # It goes by the name that its user knows.
+    if indexed == logged._replace(conversation_id=indexed.conversation_id):
+        known = rows.aggregates([key for key in (indexed.conversation_id, logged.conversation_id) if key])
+        return known.keys() == {indexed.conversation_id}
+    return False
 
 
 def _unindexed_turns(rows: Rows, conversation_ids: Collection[str]) -> Iterator[Misindexed]:

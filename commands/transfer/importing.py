@@ -5,6 +5,7 @@ Aggregates keep their ids, so what is here already is recognised, and what was e
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from turnlog.commands.agent.request_log import checked_json, follow_chain
 from turnlog.commands.erasure import index
@@ -89,7 +90,7 @@ class _Merge:
         conversations = {identity.conversation_id or "" for identity in identities.values()}
         self._known = self._rows.aggregates({line.row.aggregate_id for line in lines} | conversations)
         if lines[0].row.aggregate_id not in self._known:
-            self._look_back(lines[0])
+            lines = [self._look_back(lines[0]), *lines[1:]]
         versions = {key: known.version for key, known in self._known.items()}
         new: list[StoredRow] = []
         seen: list[Line] = []
@@ -164,30 +165,42 @@ class _Merge:
             self.samples.append(reference(row.aggregate_id, row.version))
         return row
 
-    def _look_back(self, line: Line) -> None:
-        event = self._rows.decode(line.row).event if line.row.version == 1 else None
-        if isinstance(event, ErasedEvent):
+    def _look_back(self, line: Line) -> Line:
+        """Gives the line as this log is to have it."""
+        if line.row.version != 1:
+            return line
+        recorded = self._rows.decode(line.row)
+        if isinstance(event := recorded.event, ErasedEvent):
             self._obey(event)
             self._known = self._rows.aggregates(self._known)
+            if kept := self._rows.live(event.aggregate_ids):  # Projectors would drop them, though a fork shows them.
+                gone = tuple(key for key in event.aggregate_ids if key not in kept)
+                recorded = replace(recorded, event=event.model_copy(update={"aggregate_ids": gone}))
+                return line._replace(row=self._rows.encode(recorded))
         elif isinstance(event, ConversationOpenedEvent) and event.fork:
             ends = {end for span in event.fork.shared for end in (span.first, span.last)}
             if any(known.erased for known in self._rows.aggregates(ends).values()):
                 raise self._clash(line, f"the fork {event.stream_id!r} shares turns that have been erased here")
+        return line
 
     def _obey(self, erasure: ErasedEvent) -> None:
         """Repeat the export's erasure here, so that the parts of a conversation that only this log has go too."""
+        for owner, kinds in self._named_by(erasure).items():
+            wrong = index.in_conversations(kinds["conversation"], self._wiper.derived_ids, owner, None, self._rows)
+            self._wiper.reindex(wrong, self._rows)
+        for owner, kinds in self._named_by(erasure).items():  # Again, since the mended index may name other owners.
+            kinds.pop("turn", None)  # They go with their conversation, unless a fork here shows them.
+            erase_conversations(self._rows, owner, kinds.pop("conversation", set()), self._wiper)
+            erase_unused(self._rows, owner, kinds.pop("attachment", set()), self._wiper)
+            self._wiper.wipe(self._rows, set().union(*kinds.values()))
+
+    def _named_by(self, erasure: ErasedEvent) -> dict[Owner, defaultdict[str, set[str]]]:
+        """Those that are still here, by their owner and kind."""
         named: defaultdict[Owner, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         for key, known in self._rows.live(erasure.aggregate_ids).items():
             if known.identity.tenant_id == erasure.tenant_id and known.identity.kind != "erasure":
                 named[known.identity.owner][known.identity.kind].add(key)
-        for owner, kinds in named.items():
-            kinds.pop("turn", None)  # They go with their conversation, unless a fork here shows them.
-            conversations = kinds.pop("conversation", set())
-            wrong = index.in_conversations(conversations, self._wiper.derived_ids, owner, None, self._rows)
-            self._wiper.reindex(wrong, self._rows)
-            erase_conversations(self._rows, owner, conversations, self._wiper)
-            erase_unused(self._rows, owner, kinds.pop("attachment", set()), self._wiper)
-            self._wiper.wipe(self._rows, set().union(*kinds.values()))
+        return named
 
     def _index(self, begun: Sequence[tuple[Line, Identity]]) -> None:
         refused = self._rows.add_to_index([(line.row.aggregate_id, identity) for line, identity in begun])

@@ -6,12 +6,12 @@ Only an erasure changes an event, so a line that the log already has needs no se
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from turnlog.commands.ports.admin import ERASED, REQUEST, Admin, Rows, StoredRow
 from turnlog.domain.errors import InvalidExportError
 from turnlog.domain.events.base import Identity
-from turnlog.domain.events.conversation import ConversationOpenedEvent, TurnQueuedEvent
+from turnlog.domain.events.conversation import ConversationOpenedEvent, TurnFinishedEvent, TurnQueuedEvent
 from turnlog.domain.events.turn import MessageEndEvent, UserMessageEvent
 
 _BATCH = 1_000
@@ -40,6 +40,8 @@ class Staging:
         self.present = 0
         self.unfinished: dict[str, str] = {}
         """The conversation of each turn that begins in these batches, and does not end there."""
+        self._finished_at: dict[str, int] = {}
+        """The line at which its conversation finishes such a turn. The turn's own end comes just after."""
         self._admin = admin
 
     def batches(self, lines: Iterable[Line]) -> Iterator[Batch]:
@@ -49,6 +51,10 @@ class Staging:
                 batches = list(self._split(rows, lacking))
             self.present += len(chunk) - len(lacking)
             yield from batches
+        for key, number in self._finished_at.items():  # No worker could ever end it.
+            raise InvalidExportError(
+                self.name, number, f"the turn {key} is finished here, but its last event is missing"
+            )
 
     def _split(self, rows: Rows, lines: list[Line]) -> Iterator[Batch]:
         batch = Batch([], {})
@@ -68,6 +74,11 @@ class Staging:
                     self.unfinished[key] = event.conversation_id
             elif topic == MessageEndEvent.type:
                 self.unfinished.pop(key, None)
+                self._finished_at.pop(key, None)
+            elif topic == TurnFinishedEvent.type:
+                turn = cast(TurnFinishedEvent, rows.decode(line.row).event).operation_id
+                if turn in self.unfinished:
+                    self._finished_at[turn] = line.number
             batch.lines.append(line)
         if batch.lines:
             yield batch
@@ -116,5 +127,6 @@ def _is_same(ours: StoredRow | None, theirs: StoredRow) -> bool:
 
 def _meaning(row: StoredRow) -> object:
     at, schema_version, fields = json.loads(row.state)[:3]
-    # An erasure may have written a request out whole, on either side.
-    return row.topic, at, schema_version, fields.get("digest") if row.topic == REQUEST else fields
+    # On either side, an erasure may have written a request out whole, and an import may have left a turn to a fork.
+    deciding = {REQUEST: "digest", ERASED: "tenant_id"}.get(row.topic)
+    return row.topic, at, schema_version, fields.get(deciding) if deciding else fields

@@ -38,6 +38,15 @@ async def test_after_a_damaged_request_the_next_is_logged_whole(state, app, ada,
     await assert_sound(app)
 
 
+@pytest.mark.parametrize("state", [b"\xff[", None], ids=["garbage", "missing"])
+async def test_the_process_that_logged_a_damaged_request_logs_the_next_whole_too(state, app, ada):
+    _, last = await converse(ada, "main", "one", "two")
+    damage(app, last, REQUEST, state)
+    [turn] = await converse(ada, "main", "three")
+    assert [request.base for request in await requests_of(app, turn)] == [None]
+    assert "re: two" in str(await app.request(turn))
+
+
 @pytest.mark.parametrize("dsn", ["sqlite"], indirect=True)
 @pytest.mark.parametrize("purpose", ["summary", "answer"])
 async def test_a_summary_is_not_taken_for_an_answer_when_a_request_is_damaged(purpose, app, ada, make_app, parrot):

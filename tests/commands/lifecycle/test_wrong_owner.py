@@ -11,6 +11,7 @@ from tests.support.inside import parts, sql_store
 from tests.support.lifecycle import asked, converse, exported, files_holding, tables_holding
 from tests.support.turns import assert_sound
 from turnlog import NotFoundError, StoreError
+from turnlog.commands.erasure.purge import Purger
 
 MARK = "zanzibar"
 
@@ -103,3 +104,52 @@ async def test_overwritten_files_do_not_keep_the_digest_of_the_names(app, ada, t
     await converse(ada, "main", "one")
     assert (await app.erase(tenant_id="north", user_id="ada", stream_id="main")).files_overwritten
     assert files_holding(tmp_path, hashlib.sha256(b'["north","ada","main"]').hexdigest()) == []
+
+
+async def test_anothers_erasure_does_not_rename_a_conversation_after_its_garbled_event(app, ada):
+    [turn] = await converse(ada, "main", MARK)
+    garble(app, conversation_of(app, turn), b'"main"', b'"mbin"')
+    await app.erase(tenant_id="south", user_id="eve")
+    await app.erase(tenant_id="north", user_id="ada", stream_id="main")
+    assert not tables_holding(app, MARK)
+
+
+async def test_a_part_whose_event_names_no_real_conversation_goes_with_the_one_that_the_index_names(make_app, parrot):
+    app = await make_app(**parrot.arguments, enable_hms=True)
+    ada = app.as_user("north", "ada")
+    [turn] = await converse(ada, "main", f"learn pet {MARK}")
+    assert await ada.memory.list()
+    conversation_id = conversation_of(app, turn)
+    with parts(app).store.admin.reading() as rows:
+        found = rows.live(rows.belonging_to([conversation_id]))
+    [memory] = [key for key, row in found.items() if row.identity.kind == "memory"]
+    garble(app, memory, conversation_id.encode(), b"cv_garbled")
+    await ada.delete("main")
+    assert not tables_holding(app, MARK)
+
+
+@pytest.mark.parametrize("indexed_as", ["ada", "bob"])
+async def test_an_imports_erasure_leaves_a_fork_its_turns(indexed_as, app, ada, bob, open_app):
+    [turn], _ = await converse(ada, "main", "one"), await converse(bob, "side", "other")
+    copy = await open_app(":memory:")
+    await copy.import_(io.BytesIO(await exported(app)))
+    await copy.as_user("north", "ada").delete("main")
+    await ada.fork(turn, new_stream_id="fork")
+    change(app, "UPDATE {aggregates} SET user_id = ? WHERE aggregate_id = ?", indexed_as, conversation_of(app, turn))
+    for _ in range(2):
+        await app.import_(io.BytesIO(await exported(copy)))
+        assert (await asked(ada, "fork"), await asked(ada, "main")) == (["one"], [])
+    await assert_sound(app)
+    await ada.delete("fork")
+    assert not tables_holding(app, "re: one")
+
+
+async def test_a_cut_off_erasure_finishes_though_the_index_had_to_be_mended_first(app, ada, bob, monkeypatch):
+    _, [other] = await converse(ada, "main", MARK), await converse(bob, "side", "other")
+    names = {"tenant_id": "north", "user_id": "ada", "stream_id": "main"}
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Purger, "purge", lambda *_, **__: 1 / 0)
+        await app.erase(**names)
+    change(app, "DELETE FROM {aggregates} WHERE aggregate_id = ?", other)
+    assert (await app.erase(**names)).erasure_ids
+    await assert_sound(app)
