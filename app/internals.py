@@ -18,7 +18,7 @@ from turnlog.commands.agent.models import Agent, Callback, Setup
 from turnlog.commands.agent.tools import Tool, as_tools
 from turnlog.commands.runtime.callbacks import check_callback
 from turnlog.commands.runtime.logger import get_logger
-from turnlog.domain.errors import ConfigurationError, MissingExtraError
+from turnlog.domain.errors import ClosedError, ConfigurationError, MissingExtraError
 from turnlog.settings import SettingArguments, literal_variables, misspelt_variables, read_settings
 from turnlog.wiring import Arguments, Components
 
@@ -48,6 +48,7 @@ class Internals:
         self.user_limits = UserLimits(self.settings)
         self._stack: AsyncExitStack | None = None
         self._open: tuple[Components, asyncio.AbstractEventLoop] | None = None
+        self._was_open = False
 
     @property
     def is_open(self) -> bool:
@@ -56,7 +57,8 @@ class Internals:
     @property
     def parts(self) -> Components:
         if self._open is None:
-            raise ConfigurationError("The application is not open. Use it inside `async with app:`.")
+            error = ClosedError if self._was_open else ConfigurationError
+            raise error("The application is not open. Use it inside `async with app:`.")
         if _current_loop() not in (None, self._open[1]):
             raise ConfigurationError(
                 "The application was opened on another event loop. Open one for each loop, "
@@ -99,7 +101,7 @@ class Internals:
         except BaseException:
             await self.__aexit__()
             raise
-        self._open = parts, asyncio.get_running_loop()
+        self._open, self._was_open = (parts, asyncio.get_running_loop()), True
         return parts
 
     async def __aexit__(self, *_: object) -> None:

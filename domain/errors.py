@@ -27,6 +27,10 @@ class ConfigurationError(TurnlogError):
     code = "configuration_error"
 
 
+class ClosedError(ConfigurationError):
+    """The application was open, and has closed."""
+
+
 class MissingExtraError(ConfigurationError):
     """A feature needs a package that is not installed."""
 

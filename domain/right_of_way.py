@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import AnyStr
 
 LARGE = 2**16
@@ -31,6 +32,7 @@ _PAUSE_A_STEP = 3
 _urgent_until: dict[object, float] = {}
 _latest = -math.inf
 _thread = threading.local()
+_request: ContextVar[object] = ContextVar("turnlog_small_request", default=None)
 
 
 @contextmanager
@@ -39,10 +41,30 @@ def right_of_way() -> Iterator[None]:
     global _latest
     _latest, request = time.monotonic(), object()
     _urgent_until[request] = _latest + _URGENT_SECONDS
+    _request.set(request)
     try:
         yield
     finally:
-        del _urgent_until[request]
+        _urgent_until.pop(request, None)
+
+
+def give_up_the_right() -> None:
+    """For a request that turns out to be large work, which would otherwise wait for itself."""
+    _urgent_until.pop(_request.get(), None)
+
+
+def small_requests_come() -> bool:
+    return time.monotonic() < _latest + _EXPECTED_SECONDS
+
+
+@contextmanager
+def without_pauses() -> Iterator[None]:
+    """Goes around a lock that a request may need."""
+    before, _thread.holds_lock = getattr(_thread, "holds_lock", False), True
+    try:
+        yield
+    finally:
+        _thread.holds_lock = before
 
 
 def give_way(size: int) -> None:
@@ -53,7 +75,7 @@ def give_way(size: int) -> None:
     if size < LARGE or (worked := time.thread_time() - getattr(_thread, "paused_at", 0)) < _STEP_SECONDS:
         return
     _thread.paused_at, now = time.thread_time(), time.monotonic()
-    if now > _latest + _EXPECTED_SECONDS or _is_on_loop():
+    if not small_requests_come() or getattr(_thread, "holds_lock", False) or _is_on_loop():
         return
     end = now + min(_PAUSE_A_STEP * worked, _URGENT_SECONDS)
     time.sleep(_LOOK_SECONDS)

@@ -29,7 +29,7 @@ class LimitedRequest(Request):
     @property
     def is_small(self) -> bool:
         """By what it declares."""
-        declared = self.headers.get("content-length", "0")
+        declared = "" if "transfer-encoding" in self.headers else self.headers.get("content-length", "0")
         return declared.isdecimal() and len(declared) < 10 and int(declared) < LARGE
 
     def check_declared_size(self) -> None:

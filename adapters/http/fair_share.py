@@ -17,6 +17,7 @@ from cachetools import TTLCache
 from turnlog.adapters.http.errors import RateLimitedError
 from turnlog.adapters.http.lines import Lines
 from turnlog.domain.owner import Owner
+from turnlog.domain.right_of_way import give_up_the_right
 
 FREE_BYTES = 64 * 2**10
 """Of the size of each body, search and piece of an answer."""
@@ -29,6 +30,8 @@ _BUDGET_SECONDS = 30
 _LONGEST_WAIT_SECONDS = 20
 _LONGEST_REST_A_COST = 1 / 2
 """So the rests alone leave a tenant twice its rate."""
+_CHEAP_SECONDS = 1
+"""Requests that cost less have a line of their own, so that a long message need not wait for a file's rest."""
 _MODEST_SHARE = 1 / 8
 """A user who asks for no more than this part of the tenant's budget never waits for it."""
 _SENT_BYTES_A_BYTE = 4
@@ -99,14 +102,15 @@ class FairShare:
         size = max(body_bytes - FREE_BYTES, 0) + self._unpaid.get((owner, route), 0)
         cost = min(size * self._traffic.beside(tenant) / self._rate, _BUDGET_SECONDS)
         start = self._clock() + (self._reserve(owner, cost) if cost else 0)
+        self._unpaid.pop((owner, route), None)
         self._traffic.add(tenant)
         while (seconds := start - self._clock()) > 0 and self._traffic.beside(tenant):
             await asyncio.sleep(min(seconds, 0.5))
-        self._unpaid.pop((owner, route), None)
         return cost
 
-    async def take_turn(self, owner: Owner, cost: float, line: str = "large") -> Callable[[], None]:
+    async def take_turn(self, owner: Owner, cost: float, line: str = "") -> Callable[[], None]:
         """What a full budget lets in at once still runs one at a time. Gives what ends this request's turn."""
+        line = line or ("cheap" if cost < _CHEAP_SECONDS else "dear")
         try:
             return await self._lines.take_turn((owner.tenant_id, line), cost * _LONGEST_REST_A_COST)
         except TimeoutError:
@@ -123,6 +127,7 @@ class FairShare:
     @asynccontextmanager
     async def searching(self, owner: Owner, route: str) -> AsyncIterator[None]:
         """A search reads much and answers little, so it is counted by its time, and even the first takes its turn."""
+        give_up_the_right()
         with ExitStack() as after:
             if self._rate and self._traffic.beside(owner.tenant_id):
                 after.callback(await self.take_turn(owner, 0, "searches"))

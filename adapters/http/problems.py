@@ -58,6 +58,8 @@ class Problem(BaseModel):
 
 
 def problem(request: Request, error: Exception) -> Response:
+    if isinstance(error, errors.ClosedError):  # The request was still arriving, or waited for its share.
+        error = errors.UnavailableError("The server is shutting down. Try again shortly.")
     if isinstance(error, RequestValidationError):
         faults = [
             {"path": ".".join(map(str, fault["loc"][1:] or fault["loc"]))[:200], "message": fault["msg"]}

@@ -119,10 +119,11 @@ class PostgresTransaction(Transaction):
         """Writers take turns, so positions are in commit order and a reader never skips an event that commits late.
 
         They queue on an advisory lock, which VACUUM and ANALYZE don't need. The table lock is the one that any insert
-        takes, and shuts out an older release, whose writers lock the table in exclusive mode.
+        takes, and shuts out an older release, whose writers lock the table in exclusive mode. It comes first, as it
+        does for an upload, or the three could wait for one another.
         """
         advisory = "SELECT pg_advisory_xact_lock(hashtext('turnlog'), ?::regclass::oid::int)"
-        return Statement(f"{advisory}; LOCK TABLE {{events}} IN ROW EXCLUSIVE MODE", [self._placed("events", "")])
+        return Statement(f"LOCK TABLE {{events}} IN ROW EXCLUSIVE MODE; {advisory}", [self._placed("events", "")])
 
     def _cursor(self, statement: str, parameters: Sequence[Any]) -> psycopg.Cursor[Any]:
         text = self._filled(statement, [f"${number}" for number in range(1, len(parameters) + 1)])

@@ -27,6 +27,7 @@ from turnlog.adapters.store.sql import (
 )
 from turnlog.adapters.store.sqlite_watchdog import Watchdog
 from turnlog.domain.errors import StoreError, StoreFullError, StoreUnavailableError, TurnlogError, VersionConflictError
+from turnlog.domain.right_of_way import without_pauses
 from turnlog.projections import matching
 from turnlog.projections.ports import Row
 
@@ -229,7 +230,8 @@ class SqliteBackend(Backend):
         if not self._write_lock.acquire(timeout=wait):
             raise gave_up(f"A long transaction of this process holds the lock of {self.location}", self.timeout)
         try:
-            yield
+            with without_pauses():
+                yield
         finally:
             self._write_lock.release()
 

@@ -41,10 +41,12 @@ class Feed:
         return events if cursor.leads_to(events[0]) else None
 
     def push(self, recorded: Recorded) -> None:
-        if not self.newest.leads_to(recorded):
-            self.recent.clear()
         if recorded.originator_version == 1:
             self.opening = recorded
+            if self.newest.version:  # A large message commits apart, so a worker's commits may be announced first.
+                return
+        if not self.newest.leads_to(recorded):
+            self.recent.clear()
         self.recent.append(recorded)
         self._move(Mark.of(recorded), recorded.event.type)
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from turnlog.commands.ports.store import EventStore
-from turnlog.commands.runtime.concurrency import shielded
 from turnlog.commands.runtime.logger import describe, get_logger
 from turnlog.domain.errors import StoreFullError, StoreUnavailableError, VersionConflictError
 from turnlog.domain.events.base import Recorded
@@ -53,6 +52,8 @@ class GroupWriter:
         self._units: list[Unit] = []
         self._without_room: list[Unit] = []
         """Turns' units that found the disk full. They are set aside, so that smaller ones can pass."""
+        self._apart: set[asyncio.Task[None]] = set()
+        """Large writes, which commit beside the groups."""
         self._urgent: dict[Producer, None] = {}
         self._soon: dict[Producer, asyncio.TimerHandle] = {}
         self._deadlines: deque[tuple[float, Producer]] = deque()
@@ -65,28 +66,28 @@ class GroupWriter:
         self._task = self._loop.create_task(self._run(), name="turnlog-writer")
 
     async def write(self, events: list[Recorded]) -> None:
-        if is_large([recorded.event for recorded in events]) and not self._trouble:
-            await shielded(self._write_apart(events))
-        else:
-            await self._write_in_group(events)
+        if self._closing:
+            raise StoreUnavailableError("The application is closing.")
+        if self._trouble or not is_large([recorded.event for recorded in events]):
+            return await self._write_in_group(events)
+        self._apart.add(task := self._loop.create_task(self._write_apart(events)))
+        task.add_done_callback(self._apart.remove)
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())  # Its caller may have gone.
+        return await asyncio.shield(task)
 
     async def _write_apart(self, events: list[Recorded]) -> None:
         """One try, which holds up no group. After an outage or a full disk it joins the others, who wait that out."""
-        self._check_open()
         began = time.perf_counter()
         try:
             await self._store.append_large(events)
-        except (StoreUnavailableError, StoreFullError):
+        except (StoreUnavailableError, StoreFullError) as error:
+            if isinstance(error, StoreUnavailableError):
+                self._count_failure(error)
             await self._write_in_group(events, in_doubt=True)
         else:
             self.announce(events, time.perf_counter() - began)
 
-    def _check_open(self) -> None:
-        if self._closing:
-            raise StoreUnavailableError("The application is closing.")
-
     async def _write_in_group(self, events: list[Recorded], *, in_doubt: bool = False) -> None:
-        self._check_open()
         result: asyncio.Future[None] = self._loop.create_future()
 
         def done(error: Exception | None) -> None:
@@ -130,6 +131,8 @@ class GroupWriter:
 
     async def aclose(self) -> None:
         """Commit what is pending, if the database is there."""
+        while self._apart:
+            await asyncio.wait(self._apart)
         self._closing = True
         for producer in list(self._soon):
             self.now(producer)
@@ -237,12 +240,7 @@ class GroupWriter:
         """Try the same events again later. Their versions make that safe even if the last try went through."""
         for unit in units:
             unit.in_doubt = True
-        if not self._failures:
-            self._failing_since = self._loop.time()
-        self._failures += 1
-        self._trouble = str(error)
-        if self._failures == 2:
-            get_logger().warning("store_unavailable", cause=str(error))
+        self._count_failure(error)
         waiting, self._units = units + self._units, []
         for unit in waiting:
             # The first failure may only be a connection that went stale while idle.
@@ -252,3 +250,11 @@ class GroupWriter:
             else:
                 self._units.append(unit)
         await asyncio.sleep(min(0.02 * self._failures**2, _RETRY_SECONDS))
+
+    def _count_failure(self, error: StoreUnavailableError) -> None:
+        if not self._failures:
+            self._failing_since = self._loop.time()
+        self._failures += 1
+        self._trouble = str(error)
+        if self._failures == 2:
+            get_logger().warning("store_unavailable", cause=str(error))

@@ -5,12 +5,13 @@ import itertools
 import math
 import re
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from turnlog.adapters.store.opening import open_store
 from turnlog.domain import right_of_way as module
 from turnlog.domain import text as text_module
 from turnlog.domain.events.turn import ExtensionEvent
@@ -85,6 +86,14 @@ def test_a_process_with_no_requests_loses_no_time(time):
     assert time.pause_after(20) > 0
     time.sleep(10)
     assert time.pause_after(20) == 0
+
+
+def test_no_pause_is_made_with_sqlites_lock_held(time):
+    time.request(50)
+    with closing(open_store(":memory:")) as store:
+        with store.reading():
+            assert time.pause_after(20) == 0
+        assert time.pause_after(20) > 0
 
 
 async def test_the_event_loop_never_pauses(time):

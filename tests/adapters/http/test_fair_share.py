@@ -12,7 +12,7 @@ from fastapi import FastAPI, Request
 
 from tests.support.author import eventually
 from tests.support.turns import assert_sound
-from turnlog import Caller
+from turnlog import Caller, Client
 from turnlog.adapters.http import fair_share, lines
 from turnlog.adapters.http.errors import RateLimitedError
 from turnlog.adapters.http.fair_share import FREE_BYTES, FairShare
@@ -116,6 +116,16 @@ async def test_a_dear_read_is_paid_for_once_by_the_next_to_that_route(beside, ki
     assert await world.wait_of(0, route="other") == await world.wait_of(0, "v", "read") == 0
     assert await world.wait_of(0, route="read") > 0
     assert await world.wait_of(0, route="read") == 0
+
+
+async def test_requests_that_wait_together_pay_for_an_earlier_answer_once(share):
+    await share.admit(NOISY, "chat", FREE_BYTES + 29 * RATE)
+    await share.admit(NOISY, "chat", FREE_BYTES + 2 * RATE)
+    share.count(NOISY, "read", 4 * (FREE_BYTES + 5 * RATE))
+    first, *others = (asyncio.create_task(share.admit(NOISY, "read", 0)) for _ in range(3))
+    await asyncio.sleep(0)
+    assert (spent(share), first.done(), await asyncio.gather(*others)) == (36, False, [0, 0])
+    first.cancel()
 
 
 async def test_a_rate_of_zero_is_no_limit():
@@ -228,6 +238,27 @@ async def test_a_request_whose_turn_does_not_come_is_refused_and_costs_nothing(t
     assert (await first).status_code == 201
 
 
+async def test_a_cheap_request_does_not_wait_behind_a_dear_one(share):
+    await share.take_turn(NOISY, 15)
+    dear, cheap = (asyncio.create_task(share.take_turn(NOISY, cost)) for cost in (15, 0.1))
+    await cheap
+    assert not dear.done()
+    dear.cancel()
+
+
+async def test_a_request_that_outlasts_the_application_is_told_to_try_again(open_app, sqlite_dsn, serve, share, clock):
+    app = await open_app(sqlite_dsn)
+    internals(app).user_limits.fair_share = share
+    noisy = (await serve(app)).as_user("noisy", "u")
+    for _ in range(2):
+        await noisy.ask(LARGE)
+    waiting = asyncio.create_task(noisy.post("/chat", json={"message": LARGE}))
+    await eventually(lambda: spent(share) >= 63)
+    await app.__aexit__()
+    clock.now += fair_share.TRAFFIC_SECONDS
+    assert ((answer := await waiting).status_code, answer.headers.get("retry-after")) == (503, "1")
+
+
 async def test_a_refused_request_ends_its_turn(tenants, running):
     for _ in range(2):
         assert (await tenants[0].post("/memory", json={"no text": "a" * 69_536})).status_code == 422
@@ -273,6 +304,24 @@ async def test_only_a_small_request_has_the_right_of_way_and_only_until_it_is_an
     running.go_on.set()
     await asyncio.gather(*sent)
     assert not right_of_way._urgent_until
+
+
+async def test_a_body_of_unknown_size_and_a_search_have_no_right_of_way(tenants, running, monkeypatch):
+    noisy, rights = tenants[0], []
+
+    async def conversations(*_, **__):
+        rights.append(sum(until > 0 for until in right_of_way._urgent_until.values()))
+        return []
+
+    monkeypatch.setattr(Client, "conversations", conversations)
+    await noisy.read("/streams")
+    await noisy.read("/streams", search="a")
+    headers = {"Content-Type": "application/json"}
+    sent = asyncio.create_task(noisy.post("/memory", content=in_chunks({"text": "a"}), headers=headers))
+    await eventually(lambda: running.texts)
+    assert (rights, right_of_way._urgent_until) == ([1, 0], {})
+    running.go_on.set()
+    await sent
 
 
 async def test_a_tenant_that_is_alone_never_waits(tenants):

@@ -12,7 +12,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from tests.adapters.store.test_log_lock import someone_waits
+from tests.adapters.store.test_log_lock import RELEASES_LOCK, someone_waits
 from tests.adapters.store.test_store_contract import delta, opening, store  # noqa: F401
 from tests.support.needs import running
 from tests.support.turns import assert_sound
@@ -79,6 +79,25 @@ def test_others_commit_while_postgresql_stores_a_large_event(postgres, postgres_
             assert whole_log(store) == plain(small)
         assert type(storing.exception()) is (VersionConflictError if rival else type(None))
         assert whole_log(store) == plain(small if rival else small + large)
+
+
+def test_an_upload_a_writer_of_the_last_release_and_a_small_commit_do_not_deadlock(postgres, postgres_dsn):
+    postgres.execute(f"ALTER DATABASE {postgres_dsn.rpartition('/')[2]} SET deadlock_timeout = '1h'")
+
+    def old():
+        with psycopg.connect(postgres_dsn) as connection:
+            connection.execute(RELEASES_LOCK)
+
+    with closing(open_store(postgres_dsn)) as store, ThreadPoolExecutor() as threads:
+        with psycopg.connect(postgres_dsn) as holder:
+            holder.execute(HOLD_LARGE_INSERTS)
+            holder.commit()
+            holder.execute("SELECT pg_advisory_xact_lock(7)")
+            writers = []
+            for write in (lambda: store.append([delta("a", 1, TEXT)]), old, lambda: store.append([delta("b", 1)])):
+                writers.append(threads.submit(write))
+                wait_until(lambda: len(someone_waits(postgres_dsn)) == len(writers))
+        assert [writer.exception() for writer in writers] == [None] * 3
 
 
 def test_sqlite_copies_a_large_commit_from_its_wal_once_other_writers_may_go_on(sqlite_dsn, monkeypatch):

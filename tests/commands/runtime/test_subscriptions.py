@@ -137,3 +137,13 @@ async def test_closing_wakes_the_subscribers(subscriptions):
     subscriptions.close()
     with pytest.raises(StoreUnavailableError, match="Subscribe again"):
         await subscriber.task
+
+
+async def test_a_message_that_is_announced_after_later_events_hides_none_of_them(subscriptions, store, commit):
+    with subscriptions.holding("op") as feed:
+        feed.local = True
+        commit(delta("op", 3), delta("op", 4))
+        subscriptions.publish(opened("op")[:1])
+        subscriber = await Subscriber(subscriptions, after=2).has(4)
+        commit(end(5))
+        assert await subscriber.task == [3, 4, 5]

@@ -139,3 +139,24 @@ async def test_a_large_write_is_refused_like_any_other(writer, store, announced)
     with pytest.raises(StoreUnavailableError, match="closing"):
         await writer.write(LARGE)
     assert announced == []
+
+
+async def test_closing_settles_a_large_write_that_is_under_way(writer, store, announced):
+    store.open_for_large.clear()
+    store.lost_replies = [StoreUnavailableError("Down.")]
+    large = asyncio.create_task(writer.write(LARGE))
+    await until(lambda: store.tries)
+    closing = asyncio.create_task(writer.aclose())
+    await asyncio.sleep(0.01)
+    store.open_for_large.set()
+    await closing
+    assert store.commits == announced == [LARGE]
+    await large
+
+
+async def test_a_large_write_is_refused_after_as_many_tries_as_a_small_one(writer, store, monkeypatch):
+    monkeypatch.setattr(module, "_CALLER_PATIENCE_SECONDS", 0)
+    store.faults = [StoreUnavailableError("Down.")] * 9
+    with pytest.raises(StoreUnavailableError):
+        await writer.write(LARGE)
+    assert store.tries == 2
