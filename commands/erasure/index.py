@@ -62,7 +62,8 @@ def _wrong_among(
     return [
         found
         for found in rows.misindexed(only)
-        if owner_of(found, tenant_id, user_id, rows) == found.logged.owner and not _may_be_right(found, stream_id, rows)
+        if owner_of(found, tenant_id, user_id, rows) == found.logged.owner
+        and not _may_be_right(found, stream_id if found.logged.matches(tenant_id, user_id) else None, rows)
     ]
 
 

@@ -13,7 +13,7 @@ _ENDS = ("message_end", "tombstone")
 
 
 class Feed:
-    """Only a cache. It starts afresh from any event that does not follow its last, even an earlier one."""
+    """Only a cache. It starts afresh from an event that does not follow its last, unless that is the turn's first."""
 
     __slots__ = ("ended", "error", "holders", "local", "newest", "opening", "reads", "recent", "waiters")
 

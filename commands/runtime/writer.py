@@ -59,14 +59,14 @@ class GroupWriter:
         self._deadlines: deque[tuple[float, Producer]] = deque()
         self._timer: asyncio.TimerHandle | None = None
         self._wake = asyncio.Event()
-        self._closing = False
+        self._refusing = self._closing = False
         self._failures = 0
         self._failing_since = 0.0
         self._trouble: str | None = None
         self._task = self._loop.create_task(self._run(), name="turnlog-writer")
 
     async def write(self, events: list[Recorded]) -> None:
-        if self._closing:
+        if self._refusing:
             raise StoreUnavailableError("The application is closing.")
         if self._trouble or not is_large([recorded.event for recorded in events]):
             return await self._write_in_group(events)
@@ -85,6 +85,7 @@ class GroupWriter:
                 self._count_failure(error)
             await self._write_in_group(events, in_doubt=True)
         else:
+            self._failures = 0
             self.announce(events, time.perf_counter() - began)
 
     async def _write_in_group(self, events: list[Recorded], *, in_doubt: bool = False) -> None:
@@ -131,7 +132,8 @@ class GroupWriter:
 
     async def aclose(self) -> None:
         """Commit what is pending, if the database is there."""
-        while self._apart:
+        self._refusing = True
+        if self._apart:
             await asyncio.wait(self._apart)
         self._closing = True
         for producer in list(self._soon):
@@ -179,6 +181,7 @@ class GroupWriter:
         except StoreFullError as error:
             await self._wait_for_room(units, error)
         except Exception as error:
+            self._failures = 0  # The database has answered.
             await self._isolate(units, error)
         else:
             self._failures = 0

@@ -41,8 +41,10 @@ class Staging:
         self.unfinished: dict[str, str] = {}
         """The conversation of each turn that begins in these batches, and does not end there."""
         self._finished_at: dict[str, int] = {}
-        """The line at which its conversation finishes such a turn. The turn's own end comes just after."""
+        """The line at which its conversation finishes an unfinished turn. The turn's own end comes just after."""
         self._admin = admin
+        with admin.reading() as rows:
+            self._leased = {lease.operation_id for lease in rows.unfinished()}
 
     def batches(self, lines: Iterable[Line]) -> Iterator[Batch]:
         for chunk in _chunks(lines):
@@ -75,9 +77,10 @@ class Staging:
             elif topic == MessageEndEvent.type:
                 self.unfinished.pop(key, None)
                 self._finished_at.pop(key, None)
+                self._leased.discard(key)
             elif topic == TurnFinishedEvent.type:
                 turn = cast(TurnFinishedEvent, rows.decode(line.row).event).operation_id
-                if turn in self.unfinished:
+                if turn in self.unfinished or turn in self._leased:
                     self._finished_at[turn] = line.number
             batch.lines.append(line)
         if batch.lines:

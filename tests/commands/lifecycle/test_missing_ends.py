@@ -49,10 +49,18 @@ async def test_a_turn_whose_end_is_damaged_is_over(app, ada):
 
 
 @pytest.mark.parametrize("state", [b"\xff[", None], ids=["damaged", "missing"])
-async def test_an_import_refuses_a_finished_turn_that_has_lost_its_end(state, app, ada, open_app):
-    turn, _ = await converse(ada, "main", "one", "two")
-    damage(app, turn, "message_end", state)
-    copy = await open_app(":memory:")
+@pytest.mark.parametrize("begun_there", [False, True], ids=["new", "imported before"])
+async def test_an_import_refuses_a_finished_turn_that_has_lost_its_end(state, begun_there, make_app, open_app, parrot):
+    idle, copy = await make_app(worker=False), await open_app(":memory:", worker=False)
+    turn, _ = await idle.as_user("north", "ada").start_chat_stream("one", "main")
+    if begun_there:
+        await copy.import_(io.BytesIO(await exported(idle)))
+    before = [item async for item in copy.events()]
+    await (await make_app(**parrot.arguments)).as_user("north", "ada").wait(turn)
+    whole = await exported(idle)
+    damage(idle, turn, "message_end", state)
     with pytest.raises(InvalidExportError, match=f"{turn} is finished here, but"):
-        await copy.import_(io.BytesIO(await exported(app, salvage=True)))
-    assert not [item async for item in copy.events()]
+        await copy.import_(io.BytesIO(await exported(idle, salvage=True)))
+    assert [item async for item in copy.events()] == before
+    await copy.import_(io.BytesIO(whole))
+    await assert_sound(copy)

@@ -106,10 +106,12 @@ async def test_overwritten_files_do_not_keep_the_digest_of_the_names(app, ada, t
     assert files_holding(tmp_path, hashlib.sha256(b'["north","ada","main"]').hexdigest()) == []
 
 
-async def test_anothers_erasure_does_not_rename_a_conversation_after_its_garbled_event(app, ada):
+@pytest.mark.parametrize("stream_id", [None, "mbin"])
+async def test_anothers_erasure_does_not_rename_a_conversation_after_its_garbled_event(stream_id, app, ada):
+    await converse(app.as_user("south", "eve"), "mbin", "hers")
     [turn] = await converse(ada, "main", MARK)
     garble(app, conversation_of(app, turn), b'"main"', b'"mbin"')
-    await app.erase(tenant_id="south", user_id="eve")
+    await app.erase(tenant_id="south", user_id="eve", stream_id=stream_id)
     await app.erase(tenant_id="north", user_id="ada", stream_id="main")
     assert not tables_holding(app, MARK)
 

@@ -148,6 +148,8 @@ async def test_closing_settles_a_large_write_that_is_under_way(writer, store, an
     await until(lambda: store.tries)
     closing = asyncio.create_task(writer.aclose())
     await asyncio.sleep(0.01)
+    with pytest.raises(StoreUnavailableError, match="closing"):
+        await writer.write([delta("late", 1)])
     store.open_for_large.set()
     await closing
     assert store.commits == announced == [LARGE]
@@ -160,3 +162,16 @@ async def test_a_large_write_is_refused_after_as_many_tries_as_a_small_one(write
     with pytest.raises(StoreUnavailableError):
         await writer.write(LARGE)
     assert store.tries == 2
+
+
+@pytest.mark.parametrize("events", [[delta("a", 1)], LARGE], ids=["small", "large"])
+async def test_an_outage_that_ended_in_a_conflict_is_not_held_against_the_next_write(
+    writer, store, events, monkeypatch
+):
+    monkeypatch.setattr(module, "_CALLER_PATIENCE_SECONDS", 0)
+    store.put(delta(events[0].originator_id, 1, "another's"))
+    store.faults = [StoreUnavailableError("Down.")]
+    with pytest.raises(VersionConflictError):
+        await writer.write(events)
+    store.faults = [StoreUnavailableError("Stale connection.")]
+    assert await write_all(writer, "b") == [None]
