@@ -51,14 +51,14 @@ class Timeline:
 
     def head(self, sql: Sql | None = None) -> int:
         """The newest position. The same statement looks for a loss."""
-        seen = self.written | self._newest
+        losses, seen = self.losses, self.written | self._newest
         missing, parameters = next(select_missing(self._dialect, seen), Statement("SELECT 1 WHERE FALSE"))
         statement = f"""SELECT EXISTS ({missing}), notification_id, originator_id, originator_version,
             {STORED_AT[self._dialect]} FROM {{events}} ORDER BY notification_id DESC LIMIT 1"""
         with nullcontext(sql) if sql else self._backend.single() as reader:
             rows = reader.rows(statement, parameters)
         if not rows or rows[0][0]:
-            self.lost(self.missing(seen))
+            self.lost(self.missing(seen), counted=losses)
         if not rows:
             return 0
         head: int = rows[0][1]
@@ -84,14 +84,19 @@ class Timeline:
         with self._backend.single() as sql:
             return {Mark(*row) for statement in select_missing(self._dialect, marks) for row in sql.rows(*statement)}
 
-    def lost(self, missing: set[Mark]) -> set[Mark]:
-        """Take note that these are missing, and give those that an erasure does not account for."""
+    def lost(self, missing: set[Mark], counted: int | None = None) -> set[Mark]:
+        """Take note that these are missing, and give those that an erasure does not account for.
+
+        `counted` is `losses` from before the marks were read. If it has risen, another thread has found this loss.
+        """
         statement = """SELECT originator_id FROM {events}
             WHERE originator_version = 1 AND topic = ? AND originator_id IN (...)"""
         with self._backend.single() as sql:
             erased = {row[0] for row in sql.rows_in(statement, {mark.aggregate_id for mark in missing}, [TOMBSTONE])}
         lost = {mark for mark in missing if mark.aggregate_id not in erased}
         with self._lock:
+            if counted not in (None, self.losses):
+                return lost
             if lost or self.written & missing:
                 self.written = set()
             if lost or self._newest & missing:

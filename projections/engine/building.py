@@ -37,6 +37,7 @@ class Builder:
                 await progress(min((fold.position for fold in folds if fold.can_continue), default=until), until)
 
     def begin(self, projectors: Sequence[Projector]) -> None:
+        self._database.head()  # It finds an earlier loss of commits, which would otherwise void these folds.
         for projector in projectors:
             generation = generations.begin(self._database, projector)
             self.folds.append(Fold(self._database, projector, generation, self._database.losses))

@@ -91,6 +91,22 @@ def test_a_snapshot_is_kept_only_of_events_that_are_there(store, version, at, ke
     assert bool(store.load_snapshot("a")) == kept
 
 
+def test_a_loss_that_two_threads_find_counts_once(store, monkeypatch):
+    store.append([opening("a"), delta("a", 2)])
+    with store.writing() as sql:
+        sql.execute("DELETE FROM {events} WHERE originator_version = 2")
+    missing = store.timeline.missing
+
+    def overtaken(marks):
+        monkeypatch.undo()
+        store.head()
+        return missing(marks)
+
+    monkeypatch.setattr(store.timeline, "missing", overtaken)
+    store.head()
+    assert store.losses == 1
+
+
 def test_erasing_what_was_written_last_is_no_loss(store):
     store.append([opening("a"), delta("a", 2)])
     store.head()

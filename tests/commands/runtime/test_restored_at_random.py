@@ -7,6 +7,8 @@ import pytest
 from tests.support.failover import RestoredSqlite
 from tests.support.lifecycle import Parrot
 from tests.support.turns import assert_sound
+from turnlog.commands.runtime import lost_commits
+from turnlog.projections.engine.building import Builder
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -34,3 +36,18 @@ async def test_the_model_and_the_queries_see_just_what_was_not_lost(open_app, tm
         history = backed_up
     for app in apps:
         await assert_sound(app)
+
+
+@pytest.mark.parametrize("verb", ["verify", "rebuild"])
+async def test_a_loss_that_nobody_has_noticed_yet_stops_no_operators_command(open_app, tmp_path, monkeypatch, verb):
+    monkeypatch.setattr(lost_commits, "_EVERY_SECONDS", 60)
+    database, parrot = RestoredSqlite(tmp_path / "chat.db"), Parrot()
+    app = await open_app(database.dsn, **parrot.arguments)
+    await app.as_user("t", "u").ask("kept", "a")
+    database.lag()
+    await app.as_user("t", "u").ask("lost", "a")
+    begin = Builder.begin
+    monkeypatch.setattr(Builder, "begin", lambda *arguments: (database.fail_over(), begin(*arguments)))
+    await getattr(app, verb)()
+    monkeypatch.setattr(Builder, "begin", begin)
+    await assert_sound(app)
