@@ -16,6 +16,7 @@ from turnlog.commands.debugging.replay import Replay, whole_log
 from turnlog.commands.erasure.preview import preview
 from turnlog.commands.erasure.receipt import Receipt, Scope
 from turnlog.commands.memory.memory import Memory
+from turnlog.commands.mentions import Resolver
 from turnlog.commands.operating.rebuild import Rebuilt, rebuild
 from turnlog.commands.operating.status import Status, status
 from turnlog.commands.operating.verify import Report, verify
@@ -23,7 +24,7 @@ from turnlog.commands.ports.model import Model
 from turnlog.commands.runtime.callbacks import check_callback
 from turnlog.commands.transfer.importing import Imported
 from turnlog.domain.errors import ConfigurationError, InvalidInputError
-from turnlog.domain.events.base import Logged, TimestampedEvent
+from turnlog.domain.events.base import Event, Logged, TimestampedEvent
 from turnlog.domain.owner import LONGEST_OWNER_ID, OPERATOR, Owner, check_name, check_owner
 from turnlog.internals import Internals
 from turnlog.projections.engine.building import Progress
@@ -59,12 +60,14 @@ class Turnlog:
         domain: The domain of a message that names none.
         domains: Your own named prompts with tools.
         projectors: Your own read models.
+        events: The classes of your own events.
+        mentions: By type, a callback that takes the turn's context and an id, and gives that entity's text or None.
         worker: With False, it accepts and streams turns but runs none.
         create: With False, a database that does not exist is refused instead of made.
         **settings: Any setting of `docs/settings.md`.
 
     Raises:
-        ConfigurationError: A setting, tool, callback or agent is wrong.
+        ConfigurationError: A setting, tool, callback, agent or event class is wrong.
     """
 
     def __init__(
@@ -80,12 +83,14 @@ class Turnlog:
         domain: str = "generic",
         domains: Sequence[Domain] = (),
         projectors: Sequence[Projector] = (),
+        events: Sequence[type[Event]] = (),
+        mentions: Mapping[str, Resolver] | None = None,
         worker: bool = True,
         create: bool = True,
         **settings: Unpack[SettingArguments],
     ) -> None:
         answering = (model, models, tools, system_prompt, before_model_call, agent, domain, domains)
-        self._inside = Internals(Arguments(dsn, *answering, projectors, worker, create, settings))
+        self._inside = Internals(Arguments(dsn, *answering, projectors, events, mentions, worker, create, settings))
 
     async def __aenter__(self) -> Self:
         """Connect, make the tables if need be, and start the worker.
@@ -221,6 +226,7 @@ class Turnlog:
         tool: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         text: str | None = None,
+        rating: str | None = None,
         limit: int | None = 50,
         before: int | None = None,
     ) -> list[OperationView]:
@@ -236,7 +242,8 @@ class Turnlog:
             model: Any part of the model's id, in any case.
             tool: Only those that called this tool.
             metadata: Only those whose metadata has these items.
-            text: Any part of the message or the answer, in any case.
+            text: Any part of the message, the answer, a tool call, one of your events or a comment, in any case.
+            rating: Only those whose latest rating is `up`, or `down`.
             limit: The most to give. None gives all.
             before: The `cursor` of the last one on the previous page.
 
@@ -247,6 +254,7 @@ class Turnlog:
             InvalidInputError: A filter or a page argument is wrong.
         """
         what: dict[str, Any] = {"status": status, "model": model, "tool": tool, "metadata": metadata, "text": text}
+        what["rating"] = rating
         return await self._inside.parts.queries.operations(
             tenant_id, user_id, since=since, until=until, stream_id=stream_id, limit=limit, before=before, **what
         )
@@ -358,20 +366,21 @@ class Turnlog:
 
     # Debugging
 
-    async def events(self, after: int = 0) -> AsyncGenerator[Logged, None]:
+    async def events(self, after: int = 0, *, types: Collection[str] | None = None) -> AsyncGenerator[Logged, None]:
         """Read the whole log, up to where it ends now.
 
         Args:
             after: The `position` of the last event that you saw, or 0 to start from the first.
+            types: Only events that are stored under these names.
 
         Yields:
             Each event in the log's order, with its position and its owner.
 
         Raises:
-            InvalidInputError: `after` is not a position.
+            InvalidInputError: `after` is not a position, or a type is unknown.
         """
-        async for logged in whole_log(self._inside.parts.store, after):
-            yield logged
+        async for logged in whole_log(self._inside.parts.store, after, types):
+            yield self._inside.setup.events.handed_out(logged, strict=False)
 
     def replay(
         self,
@@ -402,7 +411,8 @@ class Turnlog:
         """
         if not isinstance(id, str):
             raise InvalidInputError(f"A replay takes an operation id or a stream id, not {type(id).__name__}.")
-        return Replay(self._inside.parts.store, id, tenant_id, user_id, until, speed, follow)
+        store, host_events = self._inside.parts.store, self._inside.setup.events
+        return Replay(store, id, tenant_id, user_id, until, speed, follow, host_events)
 
     async def request(self, operation_id: str, attempt: int | None = None) -> dict[str, Any]:
         """Rebuild what a model was sent, and check it against its logged digest.

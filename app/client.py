@@ -11,7 +11,8 @@ from turnlog.commands.send_message import Started, TurnArguments, as_submission
 from turnlog.commands.strategy.experiments import Experiments
 from turnlog.commands.strategy.strategies import Strategies
 from turnlog.domain.errors import InvalidInputError
-from turnlog.domain.events.base import TimestampedEvent
+from turnlog.domain.events.base import Event, Logged, TimestampedEvent
+from turnlog.domain.events.record import Rating
 from turnlog.domain.options import Mention
 from turnlog.domain.owner import Owner, check_name
 from turnlog.internals import Internals
@@ -159,6 +160,58 @@ class Client:
         """
         decider = self._inside.parts.decider
         return await decider.decide(self._owner, operation_id, tool_call_id, approve, actor=self.user_id, reason=reason)
+
+    # Events outside a turn
+
+    async def record(
+        self,
+        event: Event,
+        *,
+        stream_id: str | None = None,
+        operation_id: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Logged:
+        """Add one of your own events to the log. It is exported and erased with what it names, else with this user.
+
+        Args:
+            event: An instance of a class in the application's `events`.
+            stream_id: The conversation that it is about.
+            operation_id: The turn that it is about, in place of a conversation.
+            idempotency_key: If this user has recorded or rated with it before, nothing is added.
+
+        Returns:
+            The event as it is logged, or the one that the key recorded before.
+
+        Raises:
+            NotFoundError: There is no such conversation or turn.
+            InvalidInputError: The event is not registered, is too large, or would not be read back as it is.
+        """
+        return await self._inside.parts.recorder.record(self._owner, event, stream_id, operation_id, idempotency_key)
+
+    async def rate(
+        self,
+        operation_id: str,
+        rating: Rating | None,
+        *,
+        comment: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Logged:
+        """Rate a turn. This replaces an earlier rating and its comment.
+
+        Args:
+            operation_id: The turn.
+            rating: `up` or `down`. None withdraws an earlier one.
+            comment: What the user wrote with it.
+            idempotency_key: As for `record`.
+
+        Returns:
+            The `turn_rated` event as it is logged.
+
+        Raises:
+            NotFoundError: There is no such turn.
+            InvalidInputError: The rating is wrong, or the comment is too long.
+        """
+        return await self._inside.parts.recorder.rate(self._owner, operation_id, rating, comment, idempotency_key)
 
     # Conversations
 
@@ -394,7 +447,7 @@ class Client:
         return Experiments(self._inside.parts.strategies, self._inside.parts.read_models, self._owner)
 
     async def build_mention_context(self, mentions: Iterable[Mention | Mapping[str, Any]] | None) -> str:
-        """Describe strategies and experiments as a turn that mentions them would.
+        """Describe entities as a turn that mentions them would. A resolver's context has only the owner and these.
 
         Args:
             mentions: Each with a `type` and an `id`.

@@ -1,11 +1,13 @@
-"""The events of a turn: the same classes in the log, for subscribers and in replay."""
+"""The events: the same classes in the log, for subscribers, projectors and consumers, and in replay."""
 
 from typing import TYPE_CHECKING
 
 from turnlog.domain.events.base import Event as Event
 from turnlog.domain.events.base import Logged as Logged
+from turnlog.domain.events.base import UnknownEvent as UnknownEvent
 from turnlog.domain.events.erasure import ErasedEvent as ErasedEvent
 from turnlog.domain.events.internal import ModelRequestEvent as ModelRequestEvent
+from turnlog.domain.events.record import TurnRatedEvent as TurnRatedEvent
 from turnlog.domain.events.turn import ApprovalDecidedEvent as ApprovalDecidedEvent
 from turnlog.domain.events.turn import ApprovalRequestedEvent as ApprovalRequestedEvent
 from turnlog.domain.events.turn import AttemptSupersededEvent as AttemptSupersededEvent

@@ -16,9 +16,11 @@ from turnlog import wiring
 from turnlog.adapters.http.rate_limit import UserLimits
 from turnlog.commands.agent.models import Agent, Callback, Setup
 from turnlog.commands.agent.tools import Tool, as_tools
+from turnlog.commands.mentions import check_resolvers
 from turnlog.commands.runtime.callbacks import check_callback
 from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.errors import ClosedError, ConfigurationError, MissingExtraError
+from turnlog.domain.host_events import HostEvents
 from turnlog.settings import SettingArguments, literal_variables, misspelt_variables, read_settings
 from turnlog.wiring import Arguments, Components
 
@@ -40,6 +42,8 @@ class Internals:
             domain=arguments.domain,
             before_model_call=arguments.before_model_call,
             create_agent=None if arguments.agent is None else _giving(arguments.agent),
+            events=HostEvents(arguments.events, self.settings.max_event_bytes, _warn_of_unreadable),
+            mentions=check_resolvers(arguments.mentions),
         )
         _check_callbacks(self.setup)
         if callable(self.settings.wdk_token):
@@ -116,6 +120,12 @@ class Internals:
 def needs_server_extra(feature: str, *modules: str) -> None:
     if missing := [_PACKAGES[module] for module in modules if find_spec(module) is None]:
         raise MissingExtraError(feature, *missing)
+
+
+def _warn_of_unreadable(name: str) -> None:
+    get_logger().warning(
+        "event_unreadable", type=name, advice="It is given as plain data. See why with: turnlog verify"
+    )
 
 
 def _current_loop() -> asyncio.AbstractEventLoop | None:

@@ -181,6 +181,8 @@ class SettingArguments(TypedDict, total=False):
     max_json_depth: int | None
     max_metadata_bytes: int | None
     max_mentions: int | None
+    max_mention_chars: int | None
+    max_event_bytes: int | None
     max_model_calls: int | None
     max_tool_result_bytes: int | None
     max_attachments: int | None

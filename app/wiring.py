@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from functools import partial
@@ -36,9 +36,11 @@ from turnlog.commands.memory.embeddings import Embeddings
 from turnlog.commands.memory.feature import TurnMemory
 from turnlog.commands.memory.forgetting import Forgetting
 from turnlog.commands.memory.service import MemoryService
+from turnlog.commands.mentions import Mentions, Resolver
 from turnlog.commands.ports.model import Model
 from turnlog.commands.ports.relay import Relay
 from turnlog.commands.ports.store import EventStore
+from turnlog.commands.record_event import Recorder
 from turnlog.commands.runtime.concurrency import cancel_all
 from turnlog.commands.runtime.config import Config
 from turnlog.commands.runtime.conversations import Conversations
@@ -50,12 +52,12 @@ from turnlog.commands.runtime.worker import Worker
 from turnlog.commands.runtime.writer import GroupWriter
 from turnlog.commands.send_message import MessageSender
 from turnlog.commands.strategy.feature import StrategyFeature
-from turnlog.commands.strategy.mentions import Mentions
 from turnlog.commands.strategy.repository import StrategyRepository
 from turnlog.commands.strategy.tools import STRATEGY_DOMAIN
 from turnlog.domain.errors import MissingExtraError
-from turnlog.domain.events.base import Recorded
+from turnlog.domain.events.base import Event, Recorded
 from turnlog.domain.memory.change import MemoryChange
+from turnlog.domain.record import Record
 from turnlog.domain.strategy.selection import parse_selected_nodes
 from turnlog.integrations import Backends, install_mcp, install_telemetry
 from turnlog.projections.engine.live import ProjectionEngine
@@ -90,6 +92,8 @@ class Arguments:
     domain: str
     domains: Sequence[Domain]
     projectors: Sequence[Projector]
+    events: Sequence[type[Event]]
+    mentions: Mapping[str, Resolver] | None
     worker: bool
     create: bool
     settings: SettingArguments
@@ -140,13 +144,13 @@ class Components:
 
         # The read side
         self.read_models = read_models = ProjectionEngine(
-            store.blocking, query_seconds=settings.query_seconds, log=get_logger()
+            store.blocking, query_seconds=settings.query_seconds, host_events=setup.events, log=get_logger()
         )
         stack.push_async_callback(read_models.aclose)
         self.queries = Queries(read_models, own_words=lambda message: parse_selected_nodes(message)[1])
 
         # The use cases
-        self.turns = turns = TurnReader(store, subscriptions, conversations)
+        self.turns = turns = TurnReader(store, subscriptions, conversations, setup.events)
         sender = MessageSender(
             settings, setup, models, store, repository, conversations, turns, attachments, self.worker
         )
@@ -157,6 +161,8 @@ class Components:
         waiting = WaitingCalls(store, history, prepare, settings.name, has_all_tools=runs_turns and not own_only)
         self.decider = CallDecider(turns, conversations, waiting)
         self.answers = AnswerFinder(admin, conversations)
+        self.recorder = Recorder(store, repository, setup.events)
+        hooks.background_kinds.add(Record.kind)
         self.editor = TurnEditor(
             admin, conversations, attachments, turns, sender, canceller, forker, hooks.on_rewind, hooks.before_dropping
         )
@@ -168,7 +174,8 @@ class Components:
         )
 
         # The features. Their hooks run in this order.
-        self.mentions = Mentions(read_models, settings.max_mentions)
+        self.mentions = Mentions(settings, hooks.mentions, setup.mentions)
+        hooks.context.append(self.mentions.turn_context)
         self.strategies = self._add_strategies(settings)
         self.memory = self._add_memory(settings)
         install_mcp(settings, hooks)
@@ -177,7 +184,7 @@ class Components:
     def _add_strategies(self, settings: Settings) -> StrategyRepository:
         backends = Backends(settings)
         strategies = StrategyRepository(self.store, self.repository, self.conversations, backends, settings)
-        StrategyFeature(strategies, self.mentions, settings.extractors).install(self.hooks, self.setup)
+        StrategyFeature(strategies, self.read_models, settings.extractors).install(self.hooks, self.setup)
         self.hooks.on_close.append(backends.close)
         self.hooks.caches.append(backends.forget)
         return strategies

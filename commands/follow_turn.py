@@ -17,6 +17,7 @@ from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.events import turn as public
 from turnlog.domain.events.base import Recorded, TimestampedEvent, is_reference
 from turnlog.domain.events.conversation import ConversationOpenedEvent, TurnQueuedEvent
+from turnlog.domain.host_events import HostEvents
 from turnlog.domain.owner import OPERATOR, Owner, Principal
 from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.usage import total_cost
@@ -55,6 +56,7 @@ class TurnReader:
     store: EventStore
     subscriptions: Subscriptions
     conversations: Conversations
+    host_events: HostEvents
 
     async def opening(self, principal: Principal, operation_id: str) -> public.UserMessageEvent:
         return cast(public.UserMessageEvent, (await self.subscriptions.opening(operation_id, principal)).event)
@@ -142,9 +144,10 @@ class TurnReader:
         async with aclosing(self.batches(principal, operation_id, after)) as batches:
             async for opening, batch in batches:
                 for item in batch:
-                    if principal is OPERATOR or not item.event.internal:
+                    if principal is OPERATOR or not self.host_events.is_internal(item.event):
                         elapsed_ms = max(item.at - opening.at, 0) / 1000
-                        yield TimestampedEvent(unshared(item.event), elapsed_ms, item.originator_version)
+                        event = self.host_events.shown(item.event)
+                        yield TimestampedEvent(event, elapsed_ms, item.originator_version, item.tool_call_id)
 
     async def wait(self, principal: Principal, operation_id: str) -> TurnOutcome:
         """Until the turn ends, or waits for an approval that has not been given."""

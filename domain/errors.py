@@ -2,6 +2,8 @@
 
 from typing import ClassVar, Literal
 
+from pydantic import ValidationError
+
 
 class TurnlogError(Exception):
     """The base of all turnlog's errors. Its message is safe to show: it holds no key, password or traceback."""
@@ -198,3 +200,16 @@ class FilesSuspectedError(ModelError):
     def __init__(self, message: str, kind: FileKind) -> None:
         super().__init__(message)
         self.kind = kind
+
+
+def faults(error: ValidationError) -> str:
+    """Each field that is wrong and why, without its value."""
+    return "; ".join(
+        f"{'.'.join(map(str, item['loc']))}: {item['msg']}".removeprefix(": ") for item in error.errors()[:5]
+    )
+
+
+def quoted(value: object) -> str:
+    """Someone's text, short and safe in a message."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else f"{text[:57]}...")

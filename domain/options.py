@@ -62,7 +62,7 @@ class ModelOrigin(Value):
 
 
 class Mention(Value):
-    """An @-mention of one of the user's strategies or experiments."""
+    """An @-mention of a strategy, an experiment, or one of the host's entities."""
 
     type: str
     id: str

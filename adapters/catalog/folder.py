@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from turnlog.domain.errors import ConfigurationError
-from turnlog.domain.strategy.errors import IdListError, SearchNotFoundError, quoted
+from turnlog.domain.errors import ConfigurationError, quoted
+from turnlog.domain.strategy.errors import IdListError, SearchNotFoundError
 from turnlog.domain.strategy.id_list import read_ids
 from turnlog.domain.text import scrub
 

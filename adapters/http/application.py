@@ -13,7 +13,9 @@ from turnlog.commands.erasure.receipt import Receipt
 from turnlog.commands.find_answer import AnswerFinder
 from turnlog.commands.follow_turn import TurnReader
 from turnlog.commands.memory.memory import Memory
+from turnlog.commands.mentions import Mentions
 from turnlog.commands.operating.status import Status
+from turnlog.commands.record_event import Recorder
 from turnlog.commands.send_message import MessageSender, Started
 from turnlog.commands.strategy.experiments import Experiments
 from turnlog.commands.strategy.repository import StrategyRepository
@@ -96,6 +98,8 @@ class UseCases(Protocol):
     decider: CallDecider
     answers: AnswerFinder
     editor: TurnEditor
+    mentions: Mentions
+    recorder: Recorder
     attachments: Attachments
     strategies: StrategyRepository
     read_models: ProjectionEngine

@@ -95,9 +95,10 @@ class SqlRows(SqlReader):
             WHERE {where} AND a.user_id <> {NO_USER_SQL} AND c.aggregate_id IS NULL"""
         return [row[0] for row in self._rows(statement, *values)]
 
-    def belonging_to(self, conversation_ids: Collection[str]) -> list[str]:
-        statement = "SELECT aggregate_id FROM {aggregates} WHERE conversation_id IN (...)"
-        return [row[0] for row in self._sql.rows_in(statement, conversation_ids)]
+    def belonging_to(self, conversation_ids: Collection[str], kind: str | None = None) -> list[str]:
+        where, values = _matching(kind=kind)
+        statement = f"SELECT aggregate_id FROM {{aggregates}} a WHERE {where} AND conversation_id IN (...)"
+        return [row[0] for row in self._sql.rows_in(statement, conversation_ids, values)]
 
     def turns_of(self, conversation_id: str) -> dict[str, Identity]:
         rest = f"{_OPENING} WHERE a.conversation_id = ? AND a.kind = 'turn' ORDER BY {_BEGAN}"

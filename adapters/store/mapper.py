@@ -6,12 +6,13 @@ from collections.abc import Collection
 from typing import Any
 
 from eventsourcing.persistence import Mapper, StoredEvent
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from turnlog.commands.ports.admin import LaterReleaseError
 from turnlog.domain.errors import StoreError
-from turnlog.domain.events.base import Event, Recorded, UnknownEvent
+from turnlog.domain.events.base import ENVELOPE_KEYS, Event, Identity, Logged, Recorded, UnknownEvent
 from turnlog.domain.events.catalog import EVENT_CLASSES
+from turnlog.domain.events.host import HOST_TYPES, HostEvent, InternalHostEvent, is_host_type
 from turnlog.domain.events.turn import ExtensionEvent
 from turnlog.domain.jsonable import jsonable
 
@@ -21,22 +22,49 @@ INTERNAL = "internal:"
 _TOPICS = {name: INTERNAL + name if cls.internal else name for name, cls in EVENT_CLASSES.items()}
 _CLASSES = {_TOPICS[name]: cls for name, cls in EVENT_CLASSES.items()}
 _TOPIC = re.compile(rf"({INTERNAL})?[A-Za-z0-9_.-]{{1,200}}")
+_CALL, _ABOUT = ENVELOPE_KEYS
+_TEXT_OR_NONE = (str, type(None))
 _EARLIEST, _LATEST = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6
 """The years that a `datetime` has."""
 
 
 def topics(types: Collection[str] | None) -> list[str]:
     """A recorder's filter. To a recorder an empty one means every topic, so no types give a topic that no event has."""
-    return [] if types is None else sorted(_TOPICS.get(name, name) for name in types) or [INTERNAL]
+    if types is None:
+        return []
+    hidden = (INTERNAL + name for name in types if is_host_type(name))  # A host may change an event's `internal`.
+    return sorted([*(_TOPICS.get(name, name) for name in types), *hidden]) or [INTERNAL]
 
 
 def encode(recorded: Recorded) -> tuple[str, bytes]:
     event = recorded.event
-    fields = event.__pydantic_serializer__.to_json(event, exclude_none=True, fallback=jsonable)
-    return _TOPICS[event.type], b"[%d,%d,%b]" % (recorded.at, event.schema_version, fields)
+    if event.type == HOST_TYPES and isinstance(event, HostEvent):
+        topic, schema_version = INTERNAL * event.internal + event.name, event.stored_version
+        fields = to_json(event.payload)
+    else:
+        topic, schema_version = _TOPICS[event.type], event.schema_version
+        fields = event.__pydantic_serializer__.to_json(event, exclude_none=True, fallback=jsonable)
+    for key, value in ((_CALL, recorded.tool_call_id), (_ABOUT, recorded.about)):
+        if value is not None:
+            fields = fields[:-1] + b"," * (fields != b"{}") + to_json({key: value})[1:]
+    return topic, b"[%d,%d,%b]" % (recorded.at, schema_version, fields)
 
 
 def decode(aggregate_id: str, version: int, topic: str, state: bytes) -> tuple[int, Event]:
+    return _decode(aggregate_id, version, topic, state)[:2]
+
+
+def recorded(aggregate_id: str, version: int, topic: str, state: bytes) -> Recorded:
+    at, event, call_id, about = _decode(aggregate_id, version, topic, state)
+    return Recorded(aggregate_id, version, at, event, tool_call_id=call_id, about=about)
+
+
+def logged(position: int, identity: Identity, aggregate_id: str, version: int, topic: str, state: bytes) -> Logged:
+    at, event, call_id, about = _decode(aggregate_id, version, topic, state)
+    return Logged(aggregate_id, version, at, event, position, identity, tool_call_id=call_id, about=about)
+
+
+def _decode(aggregate_id: str, version: int, topic: str, state: bytes) -> tuple[int, Event, str | None, str | None]:
     try:
         # pydantic's parser is the quicker on small events, but gives up past 200 levels, which take 400 bytes.
         at, schema_version, fields = (from_json if len(state) < 400 else json.loads)(state)[:3]
@@ -44,9 +72,12 @@ def decode(aggregate_id: str, version: int, topic: str, state: bytes) -> tuple[i
             raise TypeError
         if not _EARLIEST <= at < _LATEST:
             raise ValueError
+        call_id, about = fields.pop(_CALL, None), fields.pop(_ABOUT, None)
+        if type(call_id) not in _TEXT_OR_NONE or type(about) not in _TEXT_OR_NONE:
+            raise TypeError
         cls = _CLASSES.get(topic)
         if cls is None:
-            return at, _unknown(topic, fields)
+            return at, _unknown(topic, schema_version, fields), call_id, about
         if schema_version > cls.schema_version:
             raise LaterReleaseError(
                 f"Event {version} of {aggregate_id} ({topic!r}) has schema {schema_version}, and this release reads up "
@@ -55,15 +86,18 @@ def decode(aggregate_id: str, version: int, topic: str, state: bytes) -> tuple[i
         while schema_version < cls.schema_version:
             fields = cls.upcasters[schema_version](fields)
             schema_version += 1
-        return at, cls.__pydantic_validator__.validate_python(fields)
+        return at, cls.__pydantic_validator__.validate_python(fields), call_id, about
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         message = f"Event {version} of {aggregate_id} ({topic!r}) is damaged: it is not in the stored format."
         raise StoreError(message) from error
 
 
-def _unknown(topic: str, fields: dict[str, Any]) -> Event:
+def _unknown(topic: str, schema_version: int, fields: dict[str, Any]) -> Event:
     if not _TOPIC.fullmatch(topic):
         raise ValueError
+    if is_host_type(topic):
+        holder = InternalHostEvent if topic.startswith(INTERNAL) else HostEvent
+        return holder(name=topic.removeprefix(INTERNAL), payload=fields, stored_version=schema_version)
     if topic.startswith(INTERNAL):
         return UnknownEvent(name=topic.removeprefix(INTERNAL), payload=fields)
     return ExtensionEvent(name=topic, payload=fields)
@@ -77,4 +111,4 @@ class EventMapper(Mapper[str]):
 
     def to_domain_event(self, stored_event: StoredEvent) -> Any:
         aggregate_id, version = str(stored_event.originator_id), stored_event.originator_version
-        return Recorded(aggregate_id, version, *decode(aggregate_id, version, stored_event.topic, stored_event.state))
+        return recorded(aggregate_id, version, stored_event.topic, stored_event.state)

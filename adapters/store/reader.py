@@ -34,7 +34,7 @@ class SqlReader:
         return StoredRow(recorded.originator_id, recorded.originator_version, *mapper.encode(recorded))
 
     def decode(self, row: Row) -> Recorded:
-        return Recorded(row[0], row[1], *mapper.decode(*row))
+        return mapper.recorded(*row)
 
     def read(
         self,
@@ -82,8 +82,7 @@ class SqlReader:
         page = []
         for item in found:
             key, version = str(item.originator_id), item.originator_version
-            at, event = mapper.decode(key, version, item.topic, item.state)
-            page.append(Logged(key, version, at, event, item.id, identities.get(key, _NO_IDENTITY)))
+            page.append(mapper.logged(item.id, identities.get(key, _NO_IDENTITY), key, version, item.topic, item.state))
             if sql is None:
                 give_way(len(item.state))
         return page

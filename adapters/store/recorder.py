@@ -17,6 +17,7 @@ from eventsourcing.persistence import (
 from turnlog.adapters.store.schema import EVENT_COLUMNS
 from turnlog.adapters.store.sql import Backend, Statement, Transaction
 from turnlog.domain.errors import VersionConflictError
+from turnlog.domain.events.host import HOST_TYPES
 from turnlog.domain.right_of_way import give_way
 from turnlog.projections.ports import Row
 
@@ -117,4 +118,5 @@ class _PollingSubscription(Subscription[ApplicationRecorder]):
 
 
 def of_topics(topics: Sequence[str]) -> str:
-    return f"AND topic IN ({','.join('?' * len(topics))})" if topics else ""
+    dotted = " OR topic LIKE '%.%'" * (HOST_TYPES in topics)
+    return f"AND (topic IN ({','.join('?' * len(topics))}){dotted})" if topics else ""

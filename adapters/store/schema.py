@@ -7,6 +7,7 @@ from turnlog.adapters.store.sql import Backend, Statement, Transaction, in_batch
 from turnlog.domain.errors import StoreError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.conversation import ConversationOpenedEvent
+from turnlog.domain.events.record import RecordOpenedEvent
 from turnlog.domain.events.turn import UserMessageEvent
 from turnlog.domain.owner import NO_USER
 
@@ -76,7 +77,7 @@ def index_inserts(events: Sequence[Recorded]) -> list[Statement]:
 
 
 def referred_to(events: Sequence[Recorded]) -> set[str]:
-    """The attachments of new messages and the parents of new forks, unless they are among the events."""
+    """The attachments of new messages, the parents of new forks and the subjects of new records, but for new ones."""
     found: set[str] = set()
     new = {recorded.originator_id: recorded.event for recorded in events if recorded.originator_version == 1}
     for event in new.values():
@@ -84,6 +85,8 @@ def referred_to(events: Sequence[Recorded]) -> set[str]:
             found.update(part.attachment_id for part in event.attachments)
         elif type(event) is ConversationOpenedEvent and event.fork:
             found.update((event.fork.conversation_id, event.fork.operation_id))
+        elif type(event) is RecordOpenedEvent and event.conversation_id:
+            found.add(event.operation_id or event.conversation_id)
     return found - new.keys()
 
 

@@ -45,5 +45,5 @@ def _tail(aggregate_id: str, rows: Sequence[Row]) -> Tail:
 def _decoded(aggregate_id: str, version: int, topic: str, state: bytes | None) -> Recorded | None:
     if state is not None:
         with suppress(StoreError):  # Whoever reads this aggregate by itself is told.
-            return Recorded(aggregate_id, version, *mapper.decode(aggregate_id, version, topic, state))
+            return mapper.recorded(aggregate_id, version, topic, state)
     return None

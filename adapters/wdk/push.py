@@ -10,7 +10,8 @@ from turnlog.adapters.wdk.searches import SiteSearches
 from turnlog.adapters.wdk.sites import SiteAddress
 from turnlog.adapters.wdk.steps import SIDES, create_step, digest, site_name, wiring
 from turnlog.adapters.wdk.transport import Transport, identifier
-from turnlog.domain.strategy.errors import StrategyError, WdkError, quoted
+from turnlog.domain.errors import quoted
+from turnlog.domain.strategy.errors import StrategyError, WdkError
 from turnlog.domain.strategy.events import Link
 from turnlog.domain.strategy.state import StrategyState
 

@@ -11,7 +11,8 @@ from cachetools import Cache
 from turnlog.adapters.wdk.replies import expected_shape, read_search, suppress_status
 from turnlog.adapters.wdk.sites import SiteAddress
 from turnlog.adapters.wdk.transport import Transport
-from turnlog.domain.strategy.errors import InvalidEditError, SearchNotFoundError, WdkError, quoted
+from turnlog.domain.errors import quoted
+from turnlog.domain.strategy.errors import InvalidEditError, SearchNotFoundError, WdkError
 from turnlog.domain.strategy.parameters import Search, encode
 
 SearchLists = Cache[tuple[str, str], Sequence[Search]]

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, field
 
 from turnlog.adapters.urls import split_login
-from turnlog.domain.strategy.errors import SiteNotFoundError, quoted
+from turnlog.domain.errors import quoted
+from turnlog.domain.strategy.errors import SiteNotFoundError
 
 # A site's id is its host without ".org". Beside it: the application's path, and what the site covers.
 SITES = {

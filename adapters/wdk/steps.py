@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from turnlog.adapters.wdk.searches import SiteSearches
 from turnlog.adapters.wdk.transport import Transport, identifier
-from turnlog.domain.strategy.errors import InvalidStrategyError, quoted
+from turnlog.domain.errors import quoted
+from turnlog.domain.strategy.errors import InvalidStrategyError
 from turnlog.domain.strategy.events import RemoteStep
 from turnlog.domain.strategy.filters import COLUMN_FILTERS, is_idle_column_filter, read_filters
 from turnlog.domain.strategy.graph import Step

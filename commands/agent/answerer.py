@@ -59,7 +59,8 @@ class TurnAnswerer:
         files: dict[str, str] = {}
         context = turn_context(buffer.turn, claim.conversation, partial(self._history, claim, files))
         if create_agent:
-            return await run_own_agent(claim, context, Preparation(self.setup, self.hooks), self.chooser, self.config)
+            prepare = Preparation(self.setup, self.hooks)
+            return await run_own_agent(claim, context, prepare, self.chooser, self.repository, self.config)
         choice = await self._choose(claim, context)
         try:
             return await self._answer_with(choice, claim, context, files)
@@ -98,12 +99,16 @@ class TurnAnswerer:
 
         before = partial(prepare.before_model_call, context) if self.setup.before_model_call else None
         filters, review = partial(prepare.text_filters, context), partial(prepare.reviewed, context)
-        attempts = Attempts(claim, model, choice.origin, self.requests, files, before, filters, review, self.config)
+        attempts = Attempts(
+            claim, model, choice.origin, self.requests, files, before, filters, review, self.config, self.setup.events
+        )
         request = ModelRequest(context.system_prompt, (), [tool.spec for tool in tools.values()], context.options)
         call_model = partial(with_retries, attempts, self.config)
         window = ContextWindow(claim, self.history, model, request, call_model)
         caller = ModelCaller(request, window, call_model, partial(self.attachments.with_data, loaded=files))
-        runner = ToolRunner(claim, context, tools, self.hooks.on_result, self.repository, self.config)
+        runner = ToolRunner(
+            claim, context, tools, self.hooks.on_result, self.repository, self.config, self.setup.events
+        )
         return await agent_loop(claim, caller, runner, self.config.max_model_calls)
 
     def needs_met(self) -> list[Needs]:

@@ -21,6 +21,7 @@ from turnlog.domain.errors import ModelError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.internal import ModelRequestEvent
 from turnlog.domain.events.turn import DELTAS, ToolCallDeltaEvent
+from turnlog.domain.host_events import HostEvents
 from turnlog.domain.options import ModelOrigin
 from turnlog.domain.text import canonical_json, estimate_tokens, nests_deeper_than, scrub
 from turnlog.domain.turn.agent_output import AgentOutput, TextFilter
@@ -46,6 +47,7 @@ class Attempts:
     make_filters: Callable[[], Sequence[TextFilter]]
     review: Callable[[Findings], Awaitable[Sequence[Event]]]
     config: Config
+    host_events: HostEvents
 
     async def make(self, request: ModelRequest, tokens: int) -> ModelReply:
         """Raises `ModelError`, and then leaves the attempt open: it is superseded only if another follows.
@@ -58,7 +60,7 @@ class Attempts:
             await buffer.sync()  # So that a budget sees this turn's earlier usage.
             await self.before()
         prepared = await self._worked_out(tokens, partial(self.model.prepare, request))
-        output = AgentOutput("model", self.make_filters) if request.purpose == "answer" else None
+        output = AgentOutput("model", self.make_filters, self.host_events) if request.purpose == "answer" else None
         for message in prepared.notices if output else ():
             buffer.execute(partial(Turn.notify, code="option_ignored", message=message))
         logged = await self._log_request(prepared, request, tokens)

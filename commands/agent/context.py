@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from turnlog.commands.runtime.concurrency import Finished
 from turnlog.domain.content import AttachmentPart, Message, unshared
 from turnlog.domain.events.base import Event
 from turnlog.domain.options import Mention, TurnOptions
@@ -19,12 +20,16 @@ async def _no_history() -> list[Message]:
     return []
 
 
-async def _discard(event: Event) -> None:
+def _discard(event: Event) -> Awaitable[None]:
     """The default `emit`, for a context that has no turn behind it, as in a tool's unit test.
 
     Args:
         event: Dropped here. In a turn, `emit` logs it for subscribers.
+
+    Returns:
+        What an async tool awaits, and a sync one drops.
     """
+    return Finished()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +49,7 @@ class TurnContext:
     attachments: tuple[AttachmentPart, ...] = ()
     """References to the message's images and PDFs."""
     mentions: tuple[Mention, ...] = ()
-    """The strategies and experiments that the message refers to."""
+    """What the message refers to, each by its `type` and `id`."""
     options: TurnOptions = field(default_factory=TurnOptions)
     """The choices for this turn, such as the model or temperature."""
     site_id: str | None = None
@@ -77,7 +82,7 @@ class ToolContext(TurnContext):
     tool_call_id: str = ""
     tool_name: str = ""
     emit: Callable[[Event], Awaitable[None]] = field(default=_discard, repr=False)
-    """`await ctx.emit(ExtensionEvent(...))` tells subscribers of progress. It raises once the call has ended."""
+    """`await ctx.emit(event)` adds to the turn; a sync tool just calls it. It raises once the call has ended."""
 
     @property
     def idempotency_key(self) -> str:

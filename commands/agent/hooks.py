@@ -52,6 +52,8 @@ class Findings(NamedTuple):
 ResultHook = Callable[[ToolContext, ToolOutput], Awaitable[ToolOutput]]
 BranchHook = Callable[[BranchPoint, Conversation], Awaitable[Sequence[Aggregate]]]
 """Gives the feature's aggregates as this conversation is to have them, going by that point. They commit with it."""
+MentionHook = Callable[[TurnContext, str], Awaitable[str | None]]
+"""Gives the block for the entity with this id, already marked as data, or None if the user has none."""
 DropHook = Callable[[Owner, str, Collection[str]], Awaitable[None]]
 """Gets a conversation's id, and the entries that are about to leave its history."""
 
@@ -65,6 +67,9 @@ class Hooks:
 
     context: list[Callable[[TurnContext], Awaitable[Sequence[Event]]]] = field(default_factory=list)
     """Called once a turn. The events follow `message_start`; a `ContextAddedEvent` among them reaches the model."""
+
+    mentions: dict[str, MentionHook] = field(default_factory=dict)
+    """By the type of mention."""
 
     filters: list[Callable[[TurnContext], TextFilter | None]] = field(default_factory=list)
 

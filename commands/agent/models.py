@@ -1,6 +1,6 @@
 """Which model, prompt, tools and agent a turn gets."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -15,6 +15,7 @@ from turnlog.commands.ports.model import Model
 from turnlog.commands.runtime.callbacks import call
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.events.base import Event
+from turnlog.domain.host_events import HostEvents
 from turnlog.domain.turn.usage import TokenCounts
 
 Callback = Callable[[TurnContext], Any]
@@ -38,6 +39,8 @@ class Setup:
     before_model_call: Callback | None = None
     create_agent: Callback | None = None
     resolve_model_id: Callback | None = None
+    events: HostEvents = field(default_factory=HostEvents)
+    mentions: Mapping[str, Callable[[TurnContext, str], Any]] = field(default_factory=dict)
 
     @property
     def chooses_model(self) -> bool:

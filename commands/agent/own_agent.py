@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from turnlog.commands.agent.context import TurnContext, handed_out, with_fields
+from turnlog.commands.agent.emitting import Repeats
 from turnlog.commands.agent.hooks import Findings
 from turnlog.commands.agent.model_choice import ModelChooser
 from turnlog.commands.agent.models import Agent
@@ -18,7 +19,9 @@ from turnlog.commands.runtime.callbacks import call
 from turnlog.commands.runtime.claim import Claim
 from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.runtime.config import Config
+from turnlog.commands.runtime.repository import Repository
 from turnlog.domain.errors import ConfigurationError
+from turnlog.domain.events.host import HOST_TYPES, HostEvent
 from turnlog.domain.events.turn import ToolCallStartEvent, UsageEvent
 from turnlog.domain.turn.agent_output import AgentOutput
 from turnlog.domain.turn.aggregate import Turn
@@ -26,7 +29,12 @@ from turnlog.domain.turn.steps import End
 
 
 async def run_own_agent(
-    claim: Claim, context: TurnContext, prepare: Preparation, chooser: ModelChooser, config: Config
+    claim: Claim,
+    context: TurnContext,
+    prepare: Preparation,
+    chooser: ModelChooser,
+    repository: Repository,
+    config: Config,
 ) -> End:
     setup = prepare.setup
     assert setup.create_agent is not None
@@ -50,9 +58,10 @@ async def run_own_agent(
         await buffer.commit(lambda turn: turn.start_message(context.model_id, new_id("msg"), added))
     await buffer.sync()  # The agent may act at once, so a stale owner must be fenced first.
     await prepare.before_model_call(context)  # Its own model calls are out of sight, so this is once for them all.
+    earlier = await repository.events(buffer.turn.id, [HOST_TYPES]) if started else []
     claim.stop_if_asked()
     async with agent_items(agent, handed_out(context)) as items:
-        return await _log_items(claim, items, context, prepare, config)
+        return await _log_items(claim, items, context, prepare, Repeats(item.event for item in earlier), config)
 
 
 @asynccontextmanager
@@ -71,9 +80,14 @@ async def agent_items(agent: Agent, context: TurnContext) -> AsyncIterator[Async
 
 
 async def _log_items(
-    claim: Claim, items: AsyncIterator[object], context: TurnContext, prepare: Preparation, config: Config
+    claim: Claim,
+    items: AsyncIterator[object],
+    context: TurnContext,
+    prepare: Preparation,
+    repeats: Repeats,
+    config: Config,
 ) -> End:
-    buffer, output = claim.buffer, AgentOutput("agent", partial(prepare.text_filters, context))
+    buffer, output = claim.buffer, AgentOutput("agent", partial(prepare.text_filters, context), prepare.setup.events)
     size = ReplySize(config.max_reply_chars, "The agent's output")
     try:
         async for item in items:
@@ -83,7 +97,7 @@ async def _log_items(
                 check_call_count(len(buffer.turn.calls) - len(buffer.turn.results) + 1, config.max_tool_calls)
             if type(read) is UsageEvent:
                 buffer.execute(partial(Turn.bill_agent, usage=read))
-            else:
+            elif not (isinstance(read, HostEvent) and repeats.take(read)):
                 buffer.add(read)
             if output.end.error:
                 return replace(output.end, text=None, in_history=buffer.execute(lambda turn: turn.has_output))

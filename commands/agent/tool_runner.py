@@ -8,8 +8,8 @@ from typing import Any
 
 from turnlog.commands.agent.approval_rule import BoundRule, Verdict
 from turnlog.commands.agent.context import ToolContext, TurnContext, handed_out
+from turnlog.commands.agent.emitting import Emitter, Repeats
 from turnlog.commands.agent.hooks import ResultHook
-from turnlog.commands.agent.reply_limits import ReplySize
 from turnlog.commands.agent.tools import Tool, find_tool, read_arguments
 from turnlog.commands.runtime.claim import Claim
 from turnlog.commands.runtime.clock import now
@@ -19,11 +19,11 @@ from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.runtime.turn_buffer import BufferClosedError
 from turnlog.domain.content import ToolCallPart
 from turnlog.domain.conversation.aggregate import Conversation
-from turnlog.domain.errors import ConflictError, Refused, ToolError, VersionConflictError
-from turnlog.domain.events.base import Event, to_datetime, to_microseconds
+from turnlog.domain.errors import Refused, ToolError, VersionConflictError
+from turnlog.domain.events.base import Recorded, to_datetime, to_microseconds
+from turnlog.domain.host_events import HostEvents
 from turnlog.domain.jsonable import NotJsonError, json_text
 from turnlog.domain.text import utf8_size
-from turnlog.domain.turn.agent_output import AgentOutput
 from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.tool_calls import CheckedCall, ToolOutput
 
@@ -42,8 +42,11 @@ class ToolRunner:
     on_result: Sequence[ResultHook]
     repository: Repository
     config: Config
+    host_events: HostEvents
     _arguments: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Parsed, by call id."""
+    _ran: set[str] = field(default_factory=set)
+    """The calls that have run before, here or on another worker."""
     _abandoned: bool = False
     """One call's result could not be logged, which cancels the others."""
 
@@ -61,6 +64,7 @@ class ToolRunner:
     async def run(self, calls: Sequence[ToolCallPart]) -> None:
         """Give each call a result, or ask for its approval."""
         checked = [await self._check(call) for call in calls]
+        self._ran.update(self.claim.buffer.turn.open_calls)
         plan = await self.claim.buffer.commit(lambda turn: turn.plan_tool_calls(checked))
         if plan.ask:
             await self.claim.commit_both(
@@ -94,7 +98,7 @@ class ToolRunner:
         rule = BoundRule(tool.needs_approval, tool.name, tool.spec.parameters)
         async with asyncio.timeout(tool.timeout or self.config.tool_timeout_seconds):
             # Read afresh, so that the rule can't change what runs.
-            return await rule.verdict(self._context(call), read_arguments(tool, call.arguments))
+            return await rule.verdict(self._context(call, Repeats()), read_arguments(tool, call.arguments))
 
     async def _run_all(self, calls: list[ToolCallPart]) -> None:
         async def in_order(lane: list[ToolCallPart]) -> None:
@@ -119,7 +123,7 @@ class ToolRunner:
             raise errors.exceptions[0] from None
 
     async def _run_one(self, call: ToolCallPart, tool: Tool) -> None:
-        context = self._context(call)
+        context = await self._context_of_run(call)
         output, stale = await self._execute(call, tool, context), False
 
         async def current_output() -> ToolOutput:
@@ -128,7 +132,7 @@ class ToolRunner:
             if stale:
                 if not tool.idempotent:
                     return _NOT_SAVED
-                output = await self._execute(call, tool, context)
+                output = await self._execute(call, tool, await self._context_of_run(call))
             stale = bool(output.aggregates)
             return await self._reacted(call, context, output) if tool.extract else output
 
@@ -169,20 +173,16 @@ class ToolRunner:
                 output = ToolOutput(output.result, output.outcome, events, output.aggregates)
         return output
 
-    def _context(self, call: ToolCallPart) -> ToolContext:
-        buffer = self.claim.buffer
-        emitted = ReplySize(self.config.max_reply_chars, f"What {call.name} emitted", ToolError)
+    async def _context_of_run(self, call: ToolCallPart) -> ToolContext:
+        earlier: list[Recorded] = []
+        if call.id in self._ran:
+            await self.claim.buffer.sync()
+            earlier = await self.repository.events(self.claim.buffer.turn.id)
+        self._ran.add(call.id)
+        return self._context(call, Repeats(item.event for item in earlier if item.tool_call_id == call.id))
 
-        async def emit(event: Event) -> None:
-            if buffer.crowded:
-                await buffer.sync()
-            await buffer.settled()
-            if not buffer.turn.is_open(call.id) or buffer.error:
-                raise ConflictError(f"Nothing was emitted: the call of {call.name} is not running, or has ended.")
-            read = AgentOutput("tool").read(event)
-            emitted.add(read)
-            buffer.add(read)
-
+    def _context(self, call: ToolCallPart, repeats: Repeats) -> ToolContext:
+        emit = Emitter(self.claim.buffer, call, self.host_events, self.config.max_reply_chars, repeats)
         shared = vars(handed_out(self.turn_context))
         return ToolContext(**shared, tool_call_id=call.id, tool_name=call.name, emit=emit)
 

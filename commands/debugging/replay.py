@@ -3,16 +3,23 @@
 import asyncio
 import math
 import time
+from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from functools import partial
+from typing import Any, Self, cast
 
 from turnlog.commands.ports.admin import Rows
 from turnlog.commands.ports.store import EventStore
+from turnlog.commands.runtime.records import records_in
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 from turnlog.domain.events.base import Event, Logged, Recorded, UnknownEvent
+from turnlog.domain.events.catalog import EVENT_CLASSES
 from turnlog.domain.events.conversation import TurnQueuedEvent
+from turnlog.domain.events.host import is_host_type, stored_type
+from turnlog.domain.events.turn import ExtensionEvent
+from turnlog.domain.host_events import HostEvents
 from turnlog.domain.text import scrub
 
 _PAGE = 500
@@ -25,18 +32,32 @@ _MOST_OWNERS_NAMED = 5
 @dataclass(frozen=True, slots=True)
 class ReplayedEvent:
     aggregate_id: str
-    """The turn's operation id, or the conversation's key in the log."""
+    """The turn's operation id, or the key in the log of the conversation or the record."""
     version: int
     at: datetime
     event: Event
+    type: str
+    """The name under which it is stored, also where this process lacks its class."""
+    tool_call_id: str | None = None
+    """The call whose tool emitted it."""
+
+    @classmethod
+    def of(cls, recorded: Recorded, host_events: HostEvents) -> Self:
+        event = recorded.event
+        name = event.name if isinstance(event, UnknownEvent) else stored_type(event)
+        where = recorded.originator_id, recorded.originator_version, recorded.timestamp
+        return cls(*where, host_events.shown(event), name, recorded.tool_call_id)
 
     @property
-    def type(self) -> str:
-        return self.event.name if isinstance(self.event, UnknownEvent) else self.event.type
+    def data(self) -> Any:
+        """Its fields, as JSON values."""
+        event = self.event
+        stands_in = event.type != self.type and isinstance(event, UnknownEvent | ExtensionEvent)
+        return cast(UnknownEvent, event).payload if stands_in else event.model_dump(mode="json")
 
     def to_dict(self) -> dict[str, Any]:
-        data = self.event.payload if isinstance(self.event, UnknownEvent) else self.event.model_dump(mode="json")
-        return {"type": self.type, "version": self.version, "at": self.at.isoformat(), "data": data}
+        call = {"tool_call_id": self.tool_call_id} if self.tool_call_id else {}
+        return {"type": self.type, "version": self.version, "at": self.at.isoformat(), "data": self.data, **call}
 
 
 @dataclass(frozen=True)
@@ -44,6 +65,7 @@ class Replay:
     """Await it for a list of the events, or take them one at a time with `async for`.
 
     A conversation gives its own events, with each turn's after its `turn_queued`; `until` is then its own version.
+    What was recorded about a turn follows that turn, and what was recorded about the conversation comes at its time.
     """
 
     store: EventStore
@@ -54,6 +76,7 @@ class Replay:
     until: int | None = None
     speed: float | None = None
     follow: bool = False
+    host_events: HostEvents = field(default_factory=HostEvents)
 
     def __post_init__(self) -> None:
         if self.until is not None and self.until < 1:
@@ -79,15 +102,25 @@ class Replay:
             previous = recorded
             if recorded.event.type == "user_message":
                 turn_id = recorded.originator_id
-            yield ReplayedEvent(recorded.originator_id, recorded.originator_version, recorded.timestamp, recorded.event)
+            yield ReplayedEvent.of(recorded, self.host_events)
 
     async def _events(self) -> AsyncIterator[Recorded]:
         for aggregate_id, kind in await self.store.admin.read(self._find):
+            about: defaultdict[str | None, deque[Recorded]] = defaultdict(deque)
+            for record in await self.store.admin.read(partial(_records, aggregate_id, kind)):
+                about[record.about].append(record)
+            timed = about[None]
             async for recorded in self._read(aggregate_id, kind, self.until):
+                while timed and timed[0].at < recorded.at:
+                    yield timed.popleft()
                 yield recorded
                 if isinstance(recorded.event, TurnQueuedEvent):
                     async for inner in self._read(recorded.event.operation_id, "turn", None):
                         yield inner
+                    for record in about[recorded.event.operation_id]:
+                        yield record
+            for record in (*timed, *about[aggregate_id]) if self.until is None else ():
+                yield record
 
     async def _read(self, aggregate_id: str, kind: str, until: int | None) -> AsyncIterator[Recorded]:
         version, until = 0, min(until or 2**62, 2**62)
@@ -125,12 +158,24 @@ class Replay:
         return [(key, "conversation") for key in found]
 
 
+def _records(aggregate_id: str, kind: str, rows: Rows) -> list[Recorded]:
+    """What was recorded about a turn, or about a conversation and its turns."""
+    conversation_id = rows.aggregates([aggregate_id])[aggregate_id].identity.conversation_id
+    records = records_in(rows, [conversation_id]) if conversation_id and kind in ("turn", "conversation") else {}
+    own = (key for key, turn_id in records.items() if kind == "conversation" or turn_id == aggregate_id)
+    return [recorded for key in own for recorded in rows.history(key, after=1)]
+
+
 async def whole_log(
     store: EventStore, after: int, types: Collection[str] | None = None
 ) -> AsyncGenerator[Logged, None]:
     """From a position to where the log ends now."""
     if not isinstance(after, int) or not 0 <= after < 2**62:
         raise InvalidInputError(f"after is the position of the last event seen, or 0, and not {after!r}.")
+    if isinstance(types, str):
+        raise InvalidInputError(f"types is a set of names, such as {{{types!r}}}.")
+    if unknown := [name for name in types or () if not (name in EVENT_CLASSES or is_host_type(str(name)))]:
+        raise InvalidInputError(f"No event has the type {unknown[0]!r}. Your own types have a dot.")
     head = await store.head()
     while page := await store.page(after, head, limit=2 * _PAGE, types=types):
         for logged in page:

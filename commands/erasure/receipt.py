@@ -80,6 +80,8 @@ class Receipt(Value):
     """Whether a later erasure may clear some of `pending`. It can't clear a file kept for a damaged turn."""
     damage: tuple[str, ...] = ()
     """A sentence for each damaged row that cost something, such as a model call's place in the bill, or was mended."""
+    records: int = 0
+    """Ratings, and the host's events that were recorded outside a turn."""
 
 
 def receipt(scope: Scope, wiper: Wiper, overwritten: bool, *, can_retry: bool = False) -> Receipt:
@@ -95,6 +97,7 @@ def receipt(scope: Scope, wiper: Wiper, overwritten: bool, *, can_retry: bool = 
         strategies=wiper.kinds["strategy"],
         experiments=wiper.kinds["experiment"],
         memory_changes=wiper.kinds["memory"],
+        records=wiper.kinds["record"],
         events=wiper.events,
         stopped_turns=len(wiper.unfinished),
         kept_turns=len(wiper.kept),

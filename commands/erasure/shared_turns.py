@@ -8,6 +8,7 @@ from typing import cast
 from turnlog.commands.agent.request_log import attachments_in, follow_chain
 from turnlog.commands.erasure.wipe import Wiper
 from turnlog.commands.ports.admin import AggregateRow, Rows
+from turnlog.commands.runtime.records import records_in
 from turnlog.domain import request_patch
 from turnlog.domain.events.base import parse_reference
 from turnlog.domain.events.conversation import ConversationOpenedEvent, ForkPoint
@@ -19,7 +20,7 @@ _NAME_FILES = (UserMessageEvent.type, ModelRequestEvent.type)
 
 
 def erase_conversations(rows: Rows, owner: Owner, conversation_ids: Collection[str], wiper: Wiper) -> None:
-    """Turns that earlier erasures kept for a fork go too, once no fork shows them."""
+    """Turns that earlier erasures kept for a fork go too, once no fork shows them. A turn's records go when it does."""
     doomed = rows.live([*rows.belonging_to(conversation_ids), *rows.orphans(*owner)])
     turns = {key: row for key, row in doomed.items() if row.identity.kind == "turn"}
     kept = _shown(rows, _forks(rows, owner, conversation_ids, turns, wiper), turns)
@@ -29,7 +30,9 @@ def erase_conversations(rows: Rows, owner: Owner, conversation_ids: Collection[s
     attachments |= attachments_of(rows, owner, lost, [ModelRequestEvent.type])[0]
     if unknown:  # A damaged message may have held any of the owner's files.
         attachments = set(rows.select(*owner, "attachment"))
-    wiper.wipe(rows, doomed.keys() - kept)
+    records = records_in(rows, {*conversation_ids, *(str(row.identity.conversation_id) for row in turns.values())})
+    kept_records = {key for key, turn_id in records.items() if turn_id in kept}
+    wiper.wipe(rows, {*doomed, *records} - kept - kept_records)
     erase_unused(rows, owner, attachments, wiper)
     wiper.kept.update(key for key in kept if turns[key].identity.conversation_id in conversation_ids)
 

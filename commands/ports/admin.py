@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from turnlog.domain.errors import StoreError
-from turnlog.domain.events.base import Event, Identity, Recorded
+from turnlog.domain.events.base import Event, Identity, Logged, Recorded
 from turnlog.domain.owner import Owner
 
 T = TypeVar("T")
@@ -69,6 +69,8 @@ class Rows(Protocol):
 
     def position(self, aggregate_id: str, version: int) -> int | None: ...
 
+    def page(self, after: int, until: int, *, limit: int, types: Collection[str] | None = None) -> list[Logged]: ...
+
     def event_at(self, reference: str) -> Event | None: ...
 
     def find(self, kind: str, owner: Owner, key: str) -> str | None: ...
@@ -109,7 +111,7 @@ class Rows(Protocol):
     def orphans(self, tenant_id: str | None, user_id: str | None) -> list[str]:
         """The turns that are whole, but whose conversation is erased or absent."""
 
-    def belonging_to(self, conversation_ids: Collection[str]) -> list[str]:
+    def belonging_to(self, conversation_ids: Collection[str], kind: str | None = None) -> list[str]:
         """The conversations, with every aggregate whose identity names one of them."""
 
     def turns_of(self, conversation_id: str) -> dict[str, Identity]:

@@ -69,8 +69,9 @@ class EventStore(Protocol):
     async def append(self, events: Sequence[Recorded]) -> None:
         """Commit events with their index rows and leases, all or none. Only the writer calls this.
 
-        Raises `VersionConflictError` if a version or a key is taken, or if the parent of a fork or the attachment of a
-        message has been erased. Raises `LostCommitsError` if an event does not follow its aggregate's last.
+        Raises `VersionConflictError` if a version or a key is taken, or if the parent of a fork, the attachment of a
+        message or the subject of a record has been erased. Raises `LostCommitsError` if an event does not follow its
+        aggregate's last.
         """
 
     async def append_large(self, events: Sequence[Recorded]) -> None:

@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, Field
 
+from turnlog.domain.host_events import LARGEST_EVENT
+
 
 class Config(BaseModel):
     name: str = Field("default", min_length=1, max_length=200)
@@ -28,6 +30,10 @@ class Config(BaseModel):
     max_json_depth: int = Field(64, gt=0, le=150)
     max_metadata_bytes: int = Field(64 * 2**10, gt=0)
     max_mentions: int = Field(50, ge=0)
+    max_mention_chars: int = Field(50_000, gt=0)
+    """Of what a resolver gives for one mention."""
+    max_event_bytes: int = Field(LARGEST_EVENT, gt=0)
+    """One of the host's registered events, as JSON."""
     max_model_calls: int = Field(50, gt=0)
     max_reply_chars: int = Field(16_000_000, gt=0)
     """What one model call or one run of an own agent may give, and what one tool call may emit."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import TypeVar
 
 from turnlog.commands.ports.store import EventStore
@@ -34,6 +34,9 @@ class Repository:
     async def load(self, cls: type[A], aggregate_id: str, version: int | None = None) -> A | None:
         """The aggregate now or at a version, whoever owns it. None if it is unknown, erased or of another kind."""
         return await self._store.load(cls, aggregate_id, version)
+
+    async def events(self, aggregate_id: str, types: Collection[str] | None = None) -> list[Recorded]:
+        return await self._store.read(aggregate_id, types=types)
 
     async def save(self, *aggregates: Aggregate) -> None:
         """Commit the pending events of all, or of none. After `VersionConflictError` the aggregates are stale."""

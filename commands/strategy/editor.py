@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from turnlog.commands.agent.context import TurnContext
 from turnlog.commands.ports.search import SearchBackend, SearchBackends
 from turnlog.domain.aggregate import Aggregate
-from turnlog.domain.errors import InvalidInputError, TurnlogError
+from turnlog.domain.errors import InvalidInputError, TurnlogError, quoted
 from turnlog.domain.strategy import errors
 from turnlog.domain.strategy.events import Link
 from turnlog.domain.strategy.graph import Step, same_records
@@ -216,5 +216,5 @@ class StrategyEditor:
         given = self.state.steps[step.primary].record_type if step.primary else None
         if given and search.input_types and not any(same_records(given, taken) for taken in search.input_types):
             raise errors.IncompatibleStepsError(
-                f"{search.name} takes {' or '.join(search.input_types)}, not {errors.quoted(given)}."
+                f"{search.name} takes {' or '.join(search.input_types)}, not {quoted(given)}."
             )

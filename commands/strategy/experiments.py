@@ -16,9 +16,9 @@ from turnlog.commands.strategy.editor import StrategyEditor
 from turnlog.commands.strategy.repository import OwnerScoped
 from turnlog.commands.strategy.strategies import check_numbers
 from turnlog.domain.aggregate import Aggregate
-from turnlog.domain.errors import InvalidInputError, LimitError, NotFoundError
+from turnlog.domain.errors import InvalidInputError, LimitError, NotFoundError, faults, quoted
 from turnlog.domain.owner import check_name
-from turnlog.domain.strategy.errors import IdListError, faults, quoted
+from turnlog.domain.strategy.errors import IdListError
 from turnlog.domain.strategy.events import ExperimentRecordedEvent
 from turnlog.domain.strategy.experiment import Experiment
 from turnlog.domain.strategy.id_list import read_ids, unique

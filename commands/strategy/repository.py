@@ -14,10 +14,10 @@ from turnlog.commands.runtime.conversations import Conversations
 from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.strategy.editor import StrategyEditor
 from turnlog.domain.conversation.aggregate import Conversation
-from turnlog.domain.errors import NotFoundError, TurnlogError
+from turnlog.domain.errors import NotFoundError, TurnlogError, quoted
 from turnlog.domain.events.conversation import ConversationRenamedEvent
 from turnlog.domain.owner import Owner, check_name
-from turnlog.domain.strategy.errors import StrategyNotFoundError, quoted
+from turnlog.domain.strategy.errors import StrategyNotFoundError
 from turnlog.domain.strategy.limits import StrategyLimits
 from turnlog.domain.strategy.state import StrategyState, site_or_none
 from turnlog.domain.strategy.strategy import Strategy, strategy_id_of

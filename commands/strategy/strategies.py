@@ -11,9 +11,9 @@ from turnlog.commands.runtime.large_work import compute
 from turnlog.commands.strategy.editor import StrategyEditor
 from turnlog.commands.strategy.repository import OwnerScoped, StrategyRepository
 from turnlog.domain.conversation.aggregate import Conversation
-from turnlog.domain.errors import InvalidInputError
+from turnlog.domain.errors import InvalidInputError, quoted
 from turnlog.domain.owner import Owner, check_name
-from turnlog.domain.strategy.errors import StrategyNotFoundError, quoted
+from turnlog.domain.strategy.errors import StrategyNotFoundError
 from turnlog.domain.strategy.plans import read_graph
 from turnlog.domain.strategy.state import LOCAL_SITE, site_or_none
 from turnlog.projections.strategies import queries

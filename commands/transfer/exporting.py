@@ -6,6 +6,7 @@ from typing import cast
 
 from turnlog.commands.erasure.shared_turns import attachments_of
 from turnlog.commands.ports.admin import Rows, StoredRow
+from turnlog.commands.runtime.records import records_in
 from turnlog.commands.transfer.export_checks import ExportCheck
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 from turnlog.domain.events.base import is_reference, parse_reference, reference
@@ -71,6 +72,8 @@ def _parts(
         yield parts, until
         # A job that a turn left ends after the turn. Without its end, the importing store would run it again.
         yield [key for key, row in parts.items() if row.identity.kind in background_kinds], None
+        exported = {*turns}
+        yield [key for key, turn_id in records_in(rows, [conversation_id]).items() if turn_id in exported], None
         yield attachments_of(rows, identity.owner, turns)[0], None
         wanted += _sources(rows, conversation_id, turns)
 

@@ -23,7 +23,7 @@ from turnlog.domain.owner import NO_USER, Owner
 from turnlog.domain.wake_ups import wake_ups
 
 _SAMPLES = 50
-_KEYS = {"conversation": "stream id", "turn": "idempotency key", "attachment": "content"}
+_KEYS = {"conversation": "stream id", "turn": "idempotency key", "record": "idempotency key", "attachment": "content"}
 
 
 class Imported(Value):

@@ -14,6 +14,9 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 Upcaster = Callable[[dict[str, Any]], dict[str, Any]]
 
+ENVELOPE_KEYS = ("$tool_call_id", "$about")
+"""Where an envelope's `tool_call_id` and `about` are stored, beside the event's fields. No field has such a name."""
+
 
 class Identity(NamedTuple):
     """An aggregate's row in the index: what it is, whose it is, and the key by which its owner finds it."""
@@ -58,7 +61,7 @@ class Event(Value):
 
 
 class UnknownEvent(Event):
-    """Stands in for an internal event of a later release. A public one is read as an `ExtensionEvent`."""
+    """Stands in for an internal event whose class this process lacks. A public one is read as an `ExtensionEvent`."""
 
     type: ClassVar[str] = "unknown"
     internal: ClassVar[bool] = True
@@ -96,6 +99,10 @@ class Recorded:
     event: Event
     follows: int = field(default=0, init=False, repr=False, compare=False)
     """The `at` of the aggregate's previous event, or zero where that is not known. It is not stored."""
+    tool_call_id: str | None = field(default=None, kw_only=True)
+    """The call whose tool emitted the event."""
+    about: str | None = field(default=None, kw_only=True)
+    """For an event recorded outside a turn, the operation id that it was recorded with."""
 
     @property
     def timestamp(self) -> datetime:
@@ -116,6 +123,11 @@ class Logged(Recorded):
     """Its place in the whole log, which rises in commit order."""
     identity: Identity
     """Its aggregate's `kind`, `tenant_id`, `user_id` and `conversation_id`."""
+
+    @property
+    def operation_id(self) -> str | None:
+        """The turn that the event is part of, or that it was recorded about."""
+        return self.originator_id if self.identity.kind == "turn" else self.about
 
 
 def reference(aggregate_id: str, version: int) -> str:
@@ -142,6 +154,8 @@ class TimestampedEvent:
     """Milliseconds since the turn began."""
     version: int = 0
     """The cursor to resume after. Zero for an event that is not in a log."""
+    tool_call_id: str | None = None
+    """The call whose tool emitted the event."""
 
     def to_dict(self) -> dict[str, Any]:
         """Convert it to values that can be written as JSON.

@@ -40,7 +40,7 @@ class UserMessageEvent(Event):
     idempotency_key: str | None = None
     """Sending the same key again gives this turn, and starts no other."""
     mentions: tuple[Mention, ...] = ()
-    """The strategies and experiments that it refers to."""
+    """What it refers to, each by its `type` and `id`."""
     attachments: tuple[AttachmentPart, ...] = ()
     """References to its images and PDFs, without their data."""
     options: TurnOptions = Field(default_factory=TurnOptions)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from pydantic import ValidationError
-
 from turnlog.domain.errors import InvalidInputError, NotFoundError, TurnlogError, UnavailableError
 
 
@@ -72,16 +70,3 @@ class WdkError(StrategyError, UnavailableError):
     def status(self) -> int | None:
         """The site's HTTP status, if it gave one."""
         return self.details.get("status")
-
-
-def faults(error: ValidationError) -> str:
-    """Each field that is wrong and why, without its value."""
-    return "; ".join(
-        f"{'.'.join(map(str, item['loc']))}: {item['msg']}".removeprefix(": ") for item in error.errors()[:5]
-    )
-
-
-def quoted(value: object) -> str:
-    """Someone's text, short and safe in a message."""
-    text = str(value)
-    return repr(text if len(text) <= 60 else f"{text[:57]}...")

@@ -8,8 +8,7 @@ from pydantic import AliasChoices, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from turnlog.domain.content import Value
-from turnlog.domain.errors import InvalidInputError
-from turnlog.domain.strategy.errors import quoted
+from turnlog.domain.errors import InvalidInputError, quoted
 
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Share = Annotated[float, Field(ge=0, le=1)]

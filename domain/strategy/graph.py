@@ -7,7 +7,8 @@ from typing import Any, Literal
 from pydantic import Field
 
 from turnlog.domain.content import Value
-from turnlog.domain.strategy.errors import IncompatibleStepsError, InvalidStrategyError, StepNotFoundError, quoted
+from turnlog.domain.errors import quoted
+from turnlog.domain.strategy.errors import IncompatibleStepsError, InvalidStrategyError, StepNotFoundError
 from turnlog.domain.strategy.filters import COMBINATION_FILTER
 from turnlog.domain.strategy.operators import Colocation, Operator
 

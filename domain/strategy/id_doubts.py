@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from pathlib import PurePath
 
-from turnlog.domain.strategy.errors import quoted
+from turnlog.domain.errors import quoted
 from turnlog.domain.strategy.id_tokens import SAMPLE, Lines, has_serial, is_coded, most, shape, tokenize
 
 # What people and programs call a list. Some of these are also genes' symbols.

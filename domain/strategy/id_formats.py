@@ -4,7 +4,8 @@ import re
 from pathlib import PurePath
 from typing import NamedTuple
 
-from turnlog.domain.strategy.errors import IdListError, quoted
+from turnlog.domain.errors import quoted
+from turnlog.domain.strategy.errors import IdListError
 from turnlog.domain.strategy.id_tokens import (
     ID,
     NOT_A_RECORD,

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from turnlog.domain.decoding import decode
-from turnlog.domain.strategy.errors import IdListError, quoted
+from turnlog.domain.errors import quoted
+from turnlog.domain.strategy.errors import IdListError
 from turnlog.domain.strategy.id_checks import checked_ids
 from turnlog.domain.strategy.id_columns import id_column
 from turnlog.domain.strategy.id_doubts import doubts_about_top

@@ -2,7 +2,8 @@
 
 import re
 
-from turnlog.domain.strategy.errors import IdListError, quoted
+from turnlog.domain.errors import quoted
+from turnlog.domain.strategy.errors import IdListError
 from turnlog.domain.strategy.id_tokens import (
     DATABASE,
     DATE,

@@ -2,8 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from turnlog.domain.errors import LimitError
-from turnlog.domain.strategy.errors import quoted
+from turnlog.domain.errors import LimitError, quoted
 from turnlog.domain.strategy.experiment import Experiment
 from turnlog.domain.strategy.graph import Step
 from turnlog.domain.strategy.state import StrategyState

@@ -6,7 +6,8 @@ from typing import Literal, get_args
 from pydantic import Field
 
 from turnlog.domain.content import Value
-from turnlog.domain.strategy.errors import InvalidEditError, InvalidStrategyError, quoted
+from turnlog.domain.errors import quoted
+from turnlog.domain.strategy.errors import InvalidEditError, InvalidStrategyError
 
 Operator = Literal["INTERSECT", "UNION", "MINUS", "RMINUS", "LONLY", "RONLY", "COLOCATE"]
 OPERATORS: tuple[Operator, ...] = get_args(Operator)

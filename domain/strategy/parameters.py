@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from turnlog.domain.strategy.errors import InvalidEditError, quoted
+from turnlog.domain.errors import quoted
+from turnlog.domain.strategy.errors import InvalidEditError
 from turnlog.domain.strategy.id_list import read_ids
 
 _OPTIONS_IN_AN_ERROR = 20

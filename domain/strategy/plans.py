@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from turnlog.domain.errors import LimitError
-from turnlog.domain.strategy.errors import InvalidStrategyError, faults, quoted
+from turnlog.domain.errors import LimitError, faults, quoted
+from turnlog.domain.strategy.errors import InvalidStrategyError
 from turnlog.domain.strategy.filters import read_filters
 from turnlog.domain.strategy.graph import LONGEST_NAME, Graph, Step
 from turnlog.domain.strategy.operators import parse_operator

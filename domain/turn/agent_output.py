@@ -7,17 +7,20 @@ from typing import Protocol
 
 from pydantic import ValidationError
 
+from turnlog.domain.errors import LimitError
 from turnlog.domain.events import turn as public
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.catalog import EVENT_CLASSES
-from turnlog.domain.jsonable import NotJsonError, jsonable
+from turnlog.domain.events.internal import DiagnosticEvent
+from turnlog.domain.host_events import DEEPEST, HostEvents
+from turnlog.domain.jsonable import NotJsonError, json_text, jsonable
 from turnlog.domain.text import nests_deeper_than, scrub
 from turnlog.domain.turn.rules import Source, may_emit
 from turnlog.domain.turn.steps import End
 
 _FRAME = frozenset({"user_message", "model_selected", "message_start", "message_end"})
 """turnlog opens and closes every turn itself, so it drops these."""
-_DEEPEST = 160
+_NO_HOST_EVENTS = HostEvents()
 
 
 class TextFilter(Protocol):
@@ -34,11 +37,18 @@ class TextFilter(Protocol):
 class AgentOutput:
     """Turns one source's items into text to show and events for `Turn.accept`.
 
-    An event that the source may not emit, and anything that is no event, becomes an `ExtensionEvent`. One with no JSON
-    form becomes a notice. A tool awaits its `emit`, so it gets `NotJsonError` instead.
+    An event that is not registered or that the source may not emit, and anything that is no event, becomes an
+    `ExtensionEvent`, or a diagnostic if it is internal. One that can't be stored becomes a notice. A tool awaits its
+    `emit`, so it gets the error instead.
     """
 
-    def __init__(self, source: Source, make_filters: Callable[[], Sequence[TextFilter]] = tuple) -> None:
+    def __init__(
+        self,
+        source: Source,
+        make_filters: Callable[[], Sequence[TextFilter]] = tuple,
+        host_events: HostEvents = _NO_HOST_EVENTS,
+    ) -> None:
+        self._host_events = host_events
         self.end = End("completed", stop_reason="end_turn")
         """How an agent has asked for the turn to end. Stop reading once it has an `error`."""
         self.filters = make_filters()
@@ -54,7 +64,7 @@ class AgentOutput:
             return text
         try:
             return self._event(item)
-        except NotJsonError as error:
+        except (NotJsonError, LimitError) as error:
             if self._source == "tool":
                 raise
             name = getattr(item, "name" if type(item) is public.ExtensionEvent else "type", type(item).__name__)
@@ -65,6 +75,8 @@ class AgentOutput:
             return _extension(type(item).__name__, item)
         if may_emit(self._source, public.MessageEndEvent) and self._ends(item):
             return None
+        if stored := self._host_events.stored(item):
+            return stored
         known = EVENT_CLASSES.get(name := getattr(item, "type", type(item).__name__))
         if known and isinstance(item, known) and may_emit(self._source, known):
             return _as_stored(item, known)
@@ -92,8 +104,9 @@ class AgentOutput:
         return True
 
 
-def as_extension(event: Event) -> public.ExtensionEvent:
-    return _extension(getattr(event, "type", type(event).__name__), dict(event))
+def as_extension(event: Event) -> Event:
+    extension = _extension(getattr(event, "type", type(event).__name__), dict(event))
+    return DiagnosticEvent(source=extension.name, detail=json_text(extension.payload)) if event.internal else extension
 
 
 def _through(filters: Sequence[TextFilter], text: str) -> str:
@@ -122,12 +135,12 @@ def _extension(name: str, payload: object) -> public.ExtensionEvent:
 
 def _or_why_not(argument: object) -> object:
     try:
-        return _whole(argument, _DEEPEST - 2)
+        return _whole(argument, DEEPEST - 2)
     except NotJsonError as error:
         return f"[Left out. {error}]"
 
 
-def _whole(value: object, deepest: int = _DEEPEST) -> object:
+def _whole(value: object, deepest: int = DEEPEST) -> object:
     if nests_deeper_than(value, deepest):
         raise NotJsonError(f"It nests more than {deepest} deep.")
     return jsonable(value)

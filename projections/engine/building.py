@@ -40,7 +40,9 @@ class Builder:
         self._database.head()  # It finds an earlier loss of commits, which would otherwise void these folds.
         for projector in projectors:
             generation = generations.begin(self._database, projector)
-            self.folds.append(Fold(self._database, projector, generation, self._database.losses))
+            self.folds.append(
+                Fold(self._database, projector, generation, self._database.losses, self._engine.host_events)
+            )
 
     def recover(self, fold: Fold) -> None:
         """Resume from the stored position after a lost commit, or start again if a sweep dropped the generation."""

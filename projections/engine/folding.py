@@ -3,12 +3,12 @@
 import inspect
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from typing import NamedTuple, cast
 
-from turnlog.domain.content import unshared
 from turnlog.domain.errors import ConfigurationError, StoreError, TurnlogError, UnavailableError
 from turnlog.domain.events.base import Logged
+from turnlog.domain.events.host import is_among, stored_type
+from turnlog.domain.host_events import HostEvents
 from turnlog.domain.text import scrub
 from turnlog.projections.engine import generations
 from turnlog.projections.engine.generations import Generation
@@ -51,10 +51,13 @@ class SkipMark(NamedTuple):
 class Fold:
     """One projector's progress in applying the log to one generation."""
 
-    def __init__(self, database: Database, projector: Projector, generation: Generation, losses: int) -> None:
+    def __init__(
+        self, database: Database, projector: Projector, generation: Generation, losses: int, host_events: HostEvents
+    ) -> None:
         """`losses` is the database's count from before anything was read for this fold."""
         self.database = database
         self._losses = losses
+        self._host_events = host_events
         self.projector = projector
         self.generation = generation
         """Its catalog row, as last read or written."""
@@ -113,7 +116,7 @@ class Fold:
             except BaseException as error:  # Only the projector can raise `SystemExit` or the like in this thread.
                 most = len(page) // 2
                 if len(page) == 1:
-                    self.stop(page[0].position, f"{page[0].event.type} {page[0].reference}", error)
+                    self.stop(page[0].position, f"{stored_type(page[0].event)} {page[0].reference}", error)
 
     def save(self) -> None:
         """Store the position, if skipped events have moved it past the stored one."""
@@ -130,7 +133,7 @@ class Fold:
 
     def _stage(self, events: Sequence[Logged]) -> Write:
         if not isinstance(self.projector, StagedProjector):
-            return lambda sql: _apply(self.projector, sql, events)
+            return lambda sql: apply(self.projector, self._host_events, sql, events)
         with self.database.reading() as sql:
             return self.projector.stage(self.generation.view(sql), events)
 
@@ -168,10 +171,10 @@ class Fold:
             self.page_size = min(self.page_size * 3 // 2 + 1, _LARGEST_PAGE)
 
 
-def _apply(projector: Projector, sql: Sql, events: Sequence[Logged]) -> None:
+def apply(projector: Projector, host_events: HostEvents, sql: Sql, events: Sequence[Logged]) -> None:
     if not type(projector).__module__.startswith("turnlog."):
         # A page is shared with other projectors, and is tried again after a failure.
-        events = [replace(logged, event=unshared(logged.event)) for logged in events]
+        events = [host_events.handed_out(logged) for logged in events]
     result = cast(Callable[..., object], projector.apply)(sql, events)
     if inspect.iscoroutine(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
         if inspect.iscoroutine(result):
@@ -244,7 +247,7 @@ def _types(projectors: Collection[Projector]) -> frozenset[str] | None:
 
 def _events_for(fold: Fold, page: list[Logged]) -> list[Logged]:
     types, after = fold.projector.types, fold.position
-    return [logged for logged in page if (types is None or logged.event.type in types) and logged.position > after]
+    return [logged for logged in page if logged.position > after and is_among(logged.event, types)]
 
 
 def _step_to_unreadable(fold: Fold, until: int, limit: int) -> None:

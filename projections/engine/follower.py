@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from turnlog.domain.errors import StoreError, UnavailableError
+from turnlog.domain.host_events import HostEvents
 from turnlog.projections.engine import generations
 from turnlog.projections.engine.folding import Fold, SharedPage, SkipMark, step
 from turnlog.projections.engine.generations import Generation
@@ -21,7 +22,8 @@ _RETRY_SECONDS = 10.0
 
 
 class Follower:
-    def __init__(self, database: Database, projector: Projector, losses: int = 0) -> None:
+    def __init__(self, database: Database, projector: Projector, host_events: HostEvents, losses: int = 0) -> None:
+        self._host_events = host_events
         self.database = database
         self.projector = projector
         self.shape = generations.shape_of(projector)
@@ -98,6 +100,6 @@ class Follower:
             with suppress(StoreError), self.database.reading() as sql:  # Someone may have dropped the catalog.
                 stored = generations.live(sql, self.projector.name, self.shape)
         stored = stored or generations.ensure_live(self.database, self.projector)
-        self.fold = self.fold or Fold(self.database, self.projector, stored, self.losses)
+        self.fold = self.fold or Fold(self.database, self.projector, stored, self.losses, self._host_events)
         self.fold.resume(stored)
         return self.fold

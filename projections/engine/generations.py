@@ -15,7 +15,7 @@ from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from turnlog.domain.errors import ConfigurationError
-from turnlog.domain.events.catalog import EVENT_CLASSES
+from turnlog.domain.host_events import HostEvents
 from turnlog.projections.ports import Database, Projector, Sql, Table
 
 State = Literal["live", "building", "retired"]
@@ -68,7 +68,7 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
-def check(projector: Projector) -> None:
+def check(projector: Projector, host_events: HostEvents) -> None:
     if not isinstance(projector, Projector):
         raise ConfigurationError(f"A projector is an instance of a subclass of Projector, and {projector!r} is not.")
     label, tables = type(projector).__name__, getattr(projector, "tables", None)
@@ -76,11 +76,7 @@ def check(projector: Projector) -> None:
         raise ConfigurationError(f"The projector {label} needs a `name`.")
     if not isinstance(projector.version, int):
         raise ConfigurationError(f"The `version` of the projector {label} must be an integer.")
-    types: object = projector.types
-    if types is not None and not (isinstance(types, set | frozenset | list | tuple) and _all_text(types)):
-        raise ConfigurationError(f"The `types` of the projector {label} must be a set of event type names, or None.")
-    if unknown := sorted({*(projector.types or ())} - EVENT_CLASSES.keys()):
-        raise ConfigurationError(f"The projector {label} names an event type that does not exist: {unknown[0]!r}.")
+    host_events.check_types(f"the projector {label}", projector.types)
     if inspect.iscoroutinefunction(projector.apply):
         raise ConfigurationError(f"The projector {label} runs in a thread, so its `apply` can't be async.")
     if not hasattr(tables, "items") or not all(isinstance(table, Table) for table in projector.tables.values()):
@@ -92,10 +88,6 @@ def check(projector: Projector) -> None:
             raise ConfigurationError(
                 f"The projector {label} has a table {name!r}. Use up to 40 lower-case letters, digits and underscores."
             )
-
-
-def _all_text(items: Collection[object]) -> bool:
-    return all(isinstance(item, str) for item in items)
 
 
 def shape_of(projector: Projector) -> str:

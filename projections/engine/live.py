@@ -17,6 +17,7 @@ from turnlog.domain.errors import (
     StoreTimeoutError,
 )
 from turnlog.domain.events.erasure import ErasedEvent
+from turnlog.domain.host_events import HostEvents
 from turnlog.projections.engine import generations, sweeping
 from turnlog.projections.engine.folding import ProjectorError, SharedPage, read_shared_page
 from turnlog.projections.engine.follower import Follower
@@ -37,8 +38,15 @@ class Log(Protocol):
 
 class ProjectionEngine:
     def __init__(
-        self, database: Database, *, lag_seconds: float = 5.0, query_seconds: float = 10.0, log: Log | None = None
+        self,
+        database: Database,
+        *,
+        lag_seconds: float = 5.0,
+        query_seconds: float = 10.0,
+        host_events: HostEvents | None = None,
+        log: Log | None = None,
     ) -> None:
+        self.host_events = host_events or HostEvents()
         self.database = database
         self._lag_seconds = lag_seconds
         self._query_seconds = query_seconds
@@ -51,10 +59,10 @@ class ProjectionEngine:
         self._threads: dict[str, ThreadPoolExecutor] = {}
 
     def add(self, projector: Projector) -> None:
-        generations.check(projector)
+        generations.check(projector, self.host_events)
         if projector.name in self._followers:
             raise ConfigurationError(f"Two projectors are named {projector.name}.")
-        self._followers[projector.name] = Follower(self.database, projector)
+        self._followers[projector.name] = Follower(self.database, projector, self.host_events)
 
     def projectors(self, names: Iterable[str] = ()) -> list[Projector]:
         """The named projectors, or all if no name is given."""
@@ -162,7 +170,10 @@ class ProjectionEngine:
             losses = self.database.losses
             if all(follower.losses == losses for follower in followers.values()):
                 return head, followers
-            self._followers = {name: Follower(self.database, old.projector, losses) for name, old in followers.items()}
+            self._followers = {
+                name: Follower(self.database, old.projector, self.host_events, losses)
+                for name, old in followers.items()
+            }
 
     def _follower(self, name: str) -> Follower:
         if name not in self._followers:

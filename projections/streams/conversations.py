@@ -115,4 +115,6 @@ def _messages(row: EntryRow, turn: OperationView) -> Iterator[MessageView]:
             stop_reason=turn.stop_reason,
             error_code=turn.error_code,
             error=turn.error,
+            rating=turn.rating,
+            rating_comment=turn.rating_comment,
         )

@@ -8,6 +8,7 @@ from typing import Any, get_args
 
 from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.events.base import to_datetime, to_microseconds
+from turnlog.domain.events.record import Rating
 from turnlog.projections.columns import Tokens, unpack
 from turnlog.projections.ports import Sql
 from turnlog.projections.streams.projector import labels
@@ -21,8 +22,11 @@ _TEXTS = ("stream_id", "tenant_id", "user_id", "model", "text", "answer", "reaso
 _ENDING = ("stop_reason", "error_code", "error")
 _TEXT_SEARCH = (
     "(e.text MATCHES ? OR e.answer MATCHES ? OR e.error MATCHES ? OR EXISTS (SELECT 1 FROM {tool_calls} t"
-    " WHERE t.operation_id = e.id AND (t.arguments MATCHES ? OR t.result MATCHES ?)))"
+    " WHERE t.operation_id = e.id AND (t.arguments MATCHES ? OR t.result MATCHES ?))"
+    " OR EXISTS (SELECT 1 FROM {host_events} h WHERE h.operation_id = e.id AND h.text MATCHES ?)"
+    " OR EXISTS (SELECT 1 FROM {ratings} r WHERE r.operation_id = e.id AND r.comment MATCHES ?))"
 )
+_LATEST_RATING = "r.position = (SELECT max(position) FROM {ratings} WHERE operation_id = r.operation_id)"
 
 
 def operations(
@@ -40,6 +44,7 @@ def operations(
     tool: str | None = None,
     metadata: Mapping[str, Any] | None = None,
     text: str | None = None,
+    rating: str | None = None,
     limit: int | None = None,
     before: int | None = None,
 ) -> list[OperationView]:
@@ -47,6 +52,8 @@ def operations(
     check_page(limit, before)
     if status is not None and status not in STATUSES:
         raise InvalidInputError(f"No turn has the status {status!r}. Choose among: {', '.join(STATUSES)}.")
+    if rating not in (None, *get_args(Rating)):
+        raise InvalidInputError(f"A rating is up or down, not {rating!r}.")
     unfinished = unfinished or status in ("active", "waiting")
     where = Where(sql, "e.role IS NULL", *["e.ended_at IS NULL"] * unfinished)
     where.equal("e", id=operation_id, tenant_id=tenant_id, user_id=user_id, stream_id=stream_id, status=status)
@@ -58,6 +65,7 @@ def operations(
     for label in labels(metadata or {}):
         where.holds("e.labels", f"\n{label}\n")
     where.matches(_TEXT_SEARCH, text)
+    where.add(f"e.id IN (SELECT operation_id FROM {{ratings}} r WHERE rating = ? AND {_LATEST_RATING})", rating)
     # `+ 0` stops SQLite from ordering by the index, which would scan a user's whole history for a few unfinished turns.
     order = "e.position + 0" if unfinished else "e.position"
     statement = (
@@ -72,11 +80,19 @@ def operation_views(sql: Sql, rows: Sequence[EntryRow]) -> list[OperationView]:
     stored = sql.rows_in(statement, [row.id for row in rows])
     for call in sorted((CallRow(*row) for row in stored), key=lambda call: call.position):
         calls[call.operation_id].append(_call_view(call))
+    statement = (
+        f"SELECT operation_id, rating, comment FROM {{ratings}} r WHERE {_LATEST_RATING} AND operation_id IN (...)"
+    )
+    ratings = {
+        operation_id: {"rating": rating, "rating_comment": comment and unpack(comment)}
+        for operation_id, rating, comment in sql.rows_in(statement, [row.id for row in rows])
+    }
     return [
         OperationView.model_validate(
             {
                 **json.loads(row.details or "{}"),
                 **{name: (text := getattr(row, name)) and unpack(text) for name in (*_TEXTS, *_ENDING)},
+                **ratings.get(row.id, {}),
                 "operation_id": row.id,
                 "conversation_id": row.conversation_id,
                 "status": row.status,

@@ -10,6 +10,8 @@ from typing import Any, ClassVar
 from turnlog.domain.events import conversation, turn
 from turnlog.domain.events.base import Event, Logged, to_microseconds
 from turnlog.domain.events.erasure import ErasedEvent
+from turnlog.domain.events.host import HostEvent, InternalHostEvent
+from turnlog.domain.events.record import TurnRatedEvent
 from turnlog.domain.text import canonical_json
 from turnlog.projections.columns import call_of, one_call, pack, to_json
 from turnlog.projections.ports import Row, Sql, Table
@@ -24,6 +26,8 @@ _ERASE = (
     "DELETE FROM {entries} WHERE role IS NOT NULL AND conversation_id IN (...)",
     "DELETE FROM {tool_calls} WHERE operation_id IN (...)",
     "DELETE FROM {hidden_entries} WHERE conversation_id IN (...)",
+    "DELETE FROM {host_events} WHERE aggregate_id IN (...)",
+    "DELETE FROM {ratings} WHERE id IN (...)",
 )
 
 
@@ -50,12 +54,16 @@ class _Page:
         )
         self.conversations, self.entries, self.calls = self.buffers[0].rows, self.buffers[1].rows, self.buffers[2].rows
         self.hidden: list[Row] = []
+        self.host_events: list[Row] = []
+        self.ratings: list[Row] = []
         self.erased: set[str] = set()
 
     def write(self, sql: Sql) -> None:
         for buffer in self.buffers:
             buffer.write(sql)
         sql.insert("hidden_entries", ("conversation_id", "position", "entry"), self.hidden)
+        sql.insert("host_events", ("aggregate_id", "operation_id", "text"), self.host_events)
+        sql.insert("ratings", ("id", "operation_id", "position", "rating", "comment"), self.ratings)
         # No event follows an aggregate's erasure, so deleting its rows can wait until the end of the page.
         for statement in _ERASE:
             sql.rows_in(f"{statement} RETURNING 1", self.erased)
@@ -102,6 +110,16 @@ class _Page:
 
     def erase(self, logged: Logged, event: ErasedEvent) -> None:
         self.erased.update(event.aggregate_ids)
+
+    def hosts_own(self, logged: Logged, event: HostEvent) -> None:
+        if operation_id := logged.operation_id:
+            self.host_events.append(
+                (logged.originator_id, pack(operation_id), f"{event.name} {to_json(event.payload)}")
+            )
+
+    def rated(self, logged: Logged, event: TurnRatedEvent) -> None:
+        comment = event.comment and pack(event.comment)
+        self.ratings.append((logged.originator_id, pack(event.operation_id), logged.position, event.rating, comment))
 
     def asked(self, logged: Logged, event: turn.UserMessageEvent) -> None:
         owner = (pack(event.tenant_id), pack(event.user_id), pack(event.stream_id))
@@ -203,6 +221,9 @@ _FOLDS: dict[type[Event], Callable[[_Page, Logged, Any], None]] = {
     conversation.CancelRequestedEvent: _Page.cancel_requested,
     conversation.ApprovalAnsweredEvent: _Page.answered,
     ErasedEvent: _Page.erase,
+    HostEvent: _Page.hosts_own,
+    InternalHostEvent: _Page.hosts_own,
+    TurnRatedEvent: _Page.rated,
     turn.UserMessageEvent: _Page.asked,
 }
 _TURN_FOLDS: dict[type[Event], Callable[[_Page, Logged, Any, EntryRow], object]] = {

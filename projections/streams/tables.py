@@ -112,6 +112,16 @@ TABLES: Mapping[str, Table] = {
     "hidden_entries": Table(
         "conversation_id TEXT NOT NULL, position BIGINT NOT NULL, entry TEXT", ("(conversation_id)",)
     ),
+    # `aggregate_id` is the turn, or the record that is about it.
+    "host_events": Table(
+        "aggregate_id TEXT NOT NULL, operation_id TEXT NOT NULL, text TEXT NOT NULL",
+        ("(aggregate_id)", "(operation_id)"),
+    ),
+    # Every rating is kept, since erasing a later one brings back the one before.
+    "ratings": Table(
+        "id TEXT PRIMARY KEY, operation_id TEXT NOT NULL, position BIGINT NOT NULL, rating TEXT, comment TEXT",
+        ("(operation_id, position)",),
+    ),
 }
 
 

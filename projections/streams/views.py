@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from turnlog.domain.content import AttachmentPart, Outcome, Value
+from turnlog.domain.events.record import Rating
 from turnlog.domain.events.turn import Approver
 from turnlog.domain.options import Mention
 from turnlog.projections.columns import Tokens
@@ -67,6 +68,9 @@ class MessageView(Value):
     stop_reason: str | None = None
     error_code: str | None = None
     error: str | None = None
+    rating: Rating | None = None
+    """The user's latest rating of an answer."""
+    rating_comment: str | None = None
 
     @property
     def content(self) -> str:
@@ -101,6 +105,9 @@ class OperationView(Value):
     attachments: list[AttachmentPart] = Field(default_factory=list)
     cursor: int
     """Pass it as `before` for the next page."""
+    rating: Rating | None = None
+    """Its user's latest."""
+    rating_comment: str | None = None
 
 
 class ApprovalView(Value):

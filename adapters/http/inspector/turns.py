@@ -26,10 +26,10 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         page = await turns.events(owner, operation_id, after=after, limit=_EVENTS_A_PAGE)
         items = []
         for recorded in page:
-            event = recorded.event
-            if caller.admin or not event.internal:
-                item = ReplayedEvent(operation_id, recorded.originator_version, recorded.timestamp, event).to_dict()
-                items.append({**item, "elapsedMs": max(recorded.at - opening.at, 0) / 1000, "internal": event.internal})
+            internal = turns.host_events.is_internal(recorded.event)
+            if caller.admin or not internal:
+                item = ReplayedEvent.of(recorded, turns.host_events).to_dict()
+                items.append({**item, "elapsedMs": max(recorded.at - opening.at, 0) / 1000, "internal": internal})
         cursor = page[-1].originator_version if page else after
         return _json({"items": items, "after": cursor, "more": len(page) == _EVENTS_A_PAGE})
 

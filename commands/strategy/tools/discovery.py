@@ -9,7 +9,8 @@ from turnlog.commands.strategy.editor import StrategyEditor
 from turnlog.commands.strategy.repository import StrategyRepository
 from turnlog.commands.strategy.tools.editing import Parameters
 from turnlog.commands.strategy.tools.wrapping import Reply, ToolFunction
-from turnlog.domain.strategy.errors import InvalidEditError, quoted
+from turnlog.domain.errors import quoted
+from turnlog.domain.strategy.errors import InvalidEditError
 from turnlog.domain.strategy.parameters import Parameter, Search
 from turnlog.domain.strategy.ranking import rank_searches
 from turnlog.domain.strategy.state import LOCAL_SITE, site_or_none

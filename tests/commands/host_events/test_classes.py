@@ -1,0 +1,181 @@
+"""Which classes a host may register, and that what they hold comes back from the log as it was."""
+
+import datetime
+import decimal
+import enum
+import uuid
+from typing import Any, ClassVar
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, computed_field
+
+from tests.support.documents import Cited, CitedV2
+from turnlog import ConfigurationError, InvalidInputError, LimitError, Turnlog
+from turnlog.adapters.store import mapper
+from turnlog.domain.events.base import Recorded
+from turnlog.domain.host_events import HostEvents, UnreadableEventError
+from turnlog.events import Event, ExtensionEvent, NoticeEvent, UnknownEvent
+
+
+def defined(**attributes):
+    return type("Mine", (Event,), attributes)
+
+
+class Notice(NoticeEvent):
+    type: ClassVar[str] = "docs.notice"
+
+
+@pytest.mark.parametrize(
+    ("events", "cause"),
+    [
+        ([defined(type="cited")], "has the type 'cited'. A type of your own has a dot"),
+        ([defined()], "has no type"),
+        *(
+            ([defined(type=name)], "has a dot")
+            for name in (".a", "a.", "a..b", "a b.c", "a.b\n", "é.b", "a." * 50 + "b")
+        ),
+        ([Cited, CitedV2], "docs.cited is given twice: Cited and CitedV2"),
+        ([Cited, Cited], "given twice"),
+        ([defined(type="a.b", schema_version=2)], "no upcaster from version 1 to 2"),
+        ([defined(type="a.b", schema_version=4, upcasters={1: dict, 3: dict})], "no upcaster from version 2 to 3"),
+        ([defined(type="a.b", upcasters={1: dict})], "upcaster from version 1, but its schema_version is 1"),
+        ([defined(type="a.b", schema_version=2, upcasters=[dict])], "map each older version"),
+        ([defined(type="a.b", schema_version=0)], "whole number from 1"),
+        ([defined(type="a.b", internal="no")], "True or False"),
+        ([Notice], "inherits from one of turnlog's"),
+        ([Cited(document_id=1)], "subclass of turnlog.events.Event"),
+        (Cited, "list of classes"),
+    ],
+)
+def test_a_wrong_class_is_refused_when_the_application_is_made(events, cause):
+    with pytest.raises(ConfigurationError, match=cause):
+        Turnlog(":memory:", events=events)
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+class Page(BaseModel):
+    number: int = Field(alias="no")
+    marks: Any = None
+
+
+class Rich(Event):
+    type: ClassVar[str] = "docs.rich"
+    model_config = ConfigDict(strict=True, extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
+    text: str | None = "a default"
+    when: datetime.datetime
+    price: decimal.Decimal
+    key: uuid.UUID
+    colour: Colour
+    pages: tuple[Page, ...]
+    counts: dict[int, float]
+    blob: bytes
+    big: int
+
+    @computed_field
+    @property
+    def length(self) -> int:
+        return len(self.pages)
+
+
+def through_the_log(writer, event, reader=None):
+    stored = Recorded("a", 2, 1, writer.stored(event), tool_call_id="c1", about="op_1")
+    back = mapper.recorded("a", 2, *mapper.encode(stored))
+    assert back == stored
+    return (reader or writer).typed(back.event)
+
+
+@settings(max_examples=60)
+@given(
+    st.builds(
+        Rich,
+        text=st.none() | st.text(),
+        when=st.datetimes(timezones=st.none() | st.just(datetime.UTC)),
+        price=st.decimals(allow_nan=False, allow_infinity=False),
+        pages=st.lists(st.builds(Page, no=st.integers()), max_size=3).map(tuple),
+        counts=st.dictionaries(st.integers(), st.floats(allow_nan=False, allow_infinity=False), max_size=3),
+        key=st.uuids(),
+        colour=st.just(Colour.RED),
+        blob=st.binary(),
+        big=st.integers(-(10**30), 10**30),
+    )
+)
+def test_any_event_comes_back_as_it_was(event):
+    assert through_the_log(HostEvents([Rich]), event) == event
+
+
+def test_an_event_with_no_fields_keeps_its_envelope():
+    empty = defined(type="a.b")
+    assert through_the_log(HostEvents([empty]), empty()) == empty()
+
+
+def holding(annotation, value):
+    cls = type("Holder", (Event,), {"type": "a.b", "__annotations__": {"value": annotation}})
+    return HostEvents([cls], largest=1_000), cls(value=value)
+
+
+def test_an_untyped_value_comes_back_as_plain_json():
+    events, event = holding(dict[str, Any], {"pair": (1, 2), "day": datetime.date(2026, 1, 2), "half": "\ud800"})
+    assert through_the_log(events, event).value == {"pair": [1, 2], "day": "2026-01-02", "half": "\ufffd"}
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "error", "cause"),
+    [
+        (bytes, b"\xff\xfe", InvalidInputError, "Binary data needs model_config"),
+        (Any, object(), InvalidInputError, "no JSON form"),
+        (SecretStr, "hunter2", InvalidInputError, "field value of this Holder would not be read back"),
+        (float, float("nan"), InvalidInputError, "could not be read back"),
+        (float | None, float("inf"), InvalidInputError, "would not be read back"),
+        (str, "x" * 1_000, LimitError, r"limit is 1,000 \(max_event_bytes\)"),
+    ],
+)
+def test_what_would_be_lost_is_refused(annotation, value, error, cause):
+    events, event = holding(annotation, value)
+    with pytest.raises(error, match=cause):
+        events.stored(event)
+
+
+def test_another_class_of_a_registered_type_is_refused():
+    with pytest.raises(InvalidInputError, match=r"registered for .*CitedV2, and this is a .*Cited\."):
+        HostEvents([CitedV2]).stored(Cited(document_id=1))
+
+
+def test_upcasters_run_in_order_from_the_stored_version():
+    class Third(Event):
+        type: ClassVar[str] = "docs.cited"
+        schema_version: ClassVar[int] = 3
+        upcasters: ClassVar = {**CitedV2.upcasters, 2: lambda fields: {"keys": (fields.pop("key"),)}}
+        keys: list[str]
+
+    assert through_the_log(HostEvents([Cited]), Cited(document_id=7), HostEvents([Third])) == Third(keys=["doc-7"])
+    assert through_the_log(HostEvents([CitedV2]), CitedV2(key="k"), HostEvents([Third])) == Third(keys=["k"])
+
+
+@pytest.mark.parametrize(
+    ("upcaster", "cause"),
+    [
+        (lambda fields: fields["absent"], "its upcaster 1 raised KeyError"),
+        (lambda fields: None, "must return the new fields"),
+        (lambda fields: fields, "key: Field required"),
+    ],
+)
+def test_an_event_that_its_class_cannot_read_names_the_cause_and_is_shown_as_data(upcaster, cause):
+    broken, warned = type("Broken", (CitedV2,), {"upcasters": {1: upcaster}}), []
+    events, stored = HostEvents([broken], on_unreadable=warned.append), HostEvents([Cited]).stored(Cited(document_id=7))
+    with pytest.raises(UnreadableEventError, match=f"Version 1 of docs.cited can't be read as Broken.*{cause}"):
+        events.typed(stored)
+    assert events.shown(stored) == ExtensionEvent(name="docs.cited", payload={"document_id": 7, "quote": ""})
+    assert warned == ["docs.cited"]
+
+
+def test_a_later_version_is_never_read_as_an_earlier_one():
+    hidden = type("Hidden", (Cited,), {"internal": True})
+    stored = HostEvents([CitedV2]).stored(CitedV2(key="k"))
+    with pytest.raises(UnreadableEventError, match="whose schema_version is 1"):
+        HostEvents([Cited]).typed(stored)
+    assert HostEvents([hidden]).shown(stored) == UnknownEvent(name="docs.cited", payload={"key": "k"})
