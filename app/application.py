@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from datetime import date, datetime
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 
 from turnlog import exports, serving
 from turnlog.adapters.export.files import File
@@ -17,11 +17,14 @@ from turnlog.commands.erasure.preview import preview
 from turnlog.commands.erasure.receipt import Receipt, Scope
 from turnlog.commands.memory.memory import Memory
 from turnlog.commands.mentions import Resolver
+from turnlog.commands.operating.migrate import Migration, drop, migrate
 from turnlog.commands.operating.rebuild import Rebuilt, rebuild
+from turnlog.commands.operating.skip import Skipped, seek, skip
 from turnlog.commands.operating.status import Status, status
 from turnlog.commands.operating.verify import Report, verify
 from turnlog.commands.ports.model import Model
 from turnlog.commands.runtime.callbacks import check_callback
+from turnlog.commands.runtime.consumers import Start, checked_consumer
 from turnlog.commands.transfer.importing import Imported
 from turnlog.domain.errors import ConfigurationError, InvalidInputError
 from turnlog.domain.events.base import Event, Logged, TimestampedEvent
@@ -40,6 +43,8 @@ if TYPE_CHECKING:
 
     from turnlog.adapters.http.filtering import EventFilter
     from turnlog.commands.debugging.report import Rerun
+
+H = TypeVar("H", bound=Callable[[Logged], Any])
 
 
 class Turnlog:
@@ -125,6 +130,38 @@ class Turnlog:
         setup = self._inside.setup
         setup.create_agent = create_agent_fn or setup.create_agent
         setup.resolve_model_id = resolve_model_id_fn or setup.resolve_model_id
+
+    def consumer(
+        self,
+        name: str,
+        *,
+        types: Collection[str] | None = None,
+        start: Start = "end",
+        timeout: float | None = 600,
+    ) -> Callable[[H], H]:
+        """Decorate a function, sync or async, that gets each event at least once and in order, on one worker at a time.
+
+        If it raises, it gets the same event again after a pause. Rebuilds and imports don't feed it.
+
+        Args:
+            name: The name of its stored position, by which `status`, `skip` and `seek` know it.
+            types: The event types that it gets. None gives all, internal ones too.
+            start: Where a new consumer starts: at the log's `end`, or its `beginning`.
+            timeout: The seconds after which a call counts as failed. None sets no limit.
+
+        Returns:
+            A decorator for a function that takes a `Logged`.
+
+        Raises:
+            ConfigurationError: The application is open, the name is taken, or an argument is wrong.
+        """
+        with_handler = checked_consumer(name, types, start, timeout, self._inside.setup.events)
+
+        def register(handler: H) -> H:
+            self._inside.add_consumer(with_handler(handler))
+            return handler
+
+        return register
 
     def as_user(self, tenant_id: str, user_id: str) -> Client:
         """Act as one user. This is cheap, and works before the application opens.
@@ -344,24 +381,27 @@ class Turnlog:
         """
         return await self._inside.parts.queries.usage(tenant_id, user_id, by, model=model, since=since, until=until)
 
-    async def query(self, name: str, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
+    async def query(
+        self, name: str, statement: str, parameters: Sequence[Any] = (), *, stale_ok: bool = False
+    ) -> list[Row]:
         """Run a SELECT on your own read model, after bringing it up to the end of the log.
 
         Args:
             name: The projector's `name`.
             statement: SQL with `{table}` for each of its tables and `?` for each parameter.
             parameters: The values of the `?`s.
+            stale_ok: Answer from what it has, if it has failed or does not catch up within a second.
 
         Returns:
             The rows, as tuples.
 
         Raises:
             InvalidInputError: There is no such read model.
-            ProjectionLagError: It is far behind, or its projector has stopped.
+            ProjectionLagError: It is far behind or has stopped. With `stale_ok`, only if it has yet to obey an erasure.
             StoreError: The statement would write, or the database refused it.
         """
         return await self._inside.parts.read_models.query(
-            name, lambda sql: sql.select(statement, parameters), asker=EVERYONE
+            name, lambda sql: sql.select(statement, parameters), asker=EVERYONE, stale_ok=stale_ok
         )
 
     # Debugging
@@ -456,7 +496,7 @@ class Turnlog:
         """Look at the whole deployment. It answers within a few seconds, whatever is down.
 
         Returns:
-            Whether a write would succeed or why not, the unfinished turns, and each projector's lag.
+            Whether a write would succeed or why not, the unfinished turns, and each projector's and consumer's lag.
         """
         parts = self._inside.parts
         redis = parts.relay if self._inside.settings.redis_url else None
@@ -483,6 +523,69 @@ class Turnlog:
             raise ConfigurationError("Metrics are off. Pass metrics=True, or set TURNLOG_METRICS=1.")
         return await asyncio.to_thread(metrics.text)
 
+    async def migrate(self, *, check: bool = False, progress: Progress | None = None) -> Migration:
+        """Make every table, view and cursor that is missing, and fill new read models. Call it as the schema's owner.
+
+        Args:
+            check: Change nothing, and only say what would change.
+            progress: Called now and then with how much is filled and how much there is.
+
+        Returns:
+            The `changes`, which are none if the application can run with data rights alone.
+
+        Raises:
+            TurnlogError: A table or view can't be made, or a new projector raised.
+        """
+        parts = self._inside.parts
+        return await migrate(parts.read_models, parts.consumers, check=check, progress=progress)
+
+    async def drop(self, name: str) -> None:
+        """Remove the tables and views of a read model, or the position of a consumer, that is no longer in your code.
+
+        Args:
+            name: The projector's or the consumer's.
+
+        Raises:
+            NotFoundError: The database has nothing of that name.
+            ConflictError: This application has it, or its tables could only be emptied.
+        """
+        await drop(self._inside.parts.read_models, self._inside.parts.consumers, name)
+
+    async def skip(self, name: str, position: int, *, reason: str, undo: bool = False) -> Skipped:
+        """Make a projector or a consumer pass over one event. That is logged, and rebuilds and checks obey it.
+
+        Args:
+            name: The projector's or the consumer's.
+            position: The event's, such as a status's `failed_at`.
+            reason: Why, for the log. No erasure reaches it, so quote no user.
+            undo: Take an earlier skip back.
+
+        Returns:
+            Which event it is, and whether the reader was already past it.
+
+        Raises:
+            NotFoundError: There is no such name or position.
+            InvalidInputError: The reason is blank, the reader does not take that event, or it is an erasure.
+        """
+        parts = self._inside.parts
+        return await skip(parts.store, parts.repository, parts.read_models, name, position, reason, undo)
+
+    async def seek(self, name: str, position: int | Literal["beginning", "end"]) -> int:
+        """Start a consumer again from a position, earlier or later. It may be running.
+
+        Args:
+            name: The consumer's.
+            position: That of the first event that it is to get, or `beginning` or `end`.
+
+        Returns:
+            That position as a number.
+
+        Raises:
+            NotFoundError: There is no such consumer.
+            InvalidInputError: The position is past the log's end.
+        """
+        return await seek(self._inside.parts.read_models, name, position)
+
     async def rebuild(self, *names: str, progress: Progress | None = None) -> Rebuilt:
         """Fold the log into new tables, and swap them in. Turns and queries go on meanwhile.
 
@@ -495,7 +598,8 @@ class Turnlog:
 
         Raises:
             InvalidInputError: There is no such read model.
-            TurnlogError: A projector raised. Its old tables stay, and the others are rebuilt.
+            TurnlogError: A projector raised, or a view of yours refers to its tables. Those stay, and the others are
+                rebuilt.
         """
         return await rebuild(self._inside.parts.read_models, names, progress)
 

@@ -22,10 +22,9 @@ from turnlog.commands.transfer.export_checks import ExportCheck
 from turnlog.commands.transfer.exporting import exported_pages
 from turnlog.commands.transfer.importing import Imported, import_batches
 from turnlog.commands.transfer.staging import Staging
-from turnlog.domain.errors import NotFoundError
+from turnlog.domain.errors import NotFoundError, ProjectorError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.internal import ModelRequestEvent
-from turnlog.projections.engine.folding import ProjectorError
 from turnlog.wiring import Components
 
 ALTERED = (

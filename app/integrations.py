@@ -25,7 +25,7 @@ from turnlog.domain.errors import ConfigurationError, MissingExtraError
 from turnlog.domain.owner import Owner
 from turnlog.domain.strategy.state import LOCAL_SITE
 from turnlog.projections.engine.live import ProjectionEngine
-from turnlog.projections.engine.status import measure
+from turnlog.projections.engine.status import measure, measure_consumers
 from turnlog.settings import Settings
 
 if TYPE_CHECKING:
@@ -142,7 +142,9 @@ def _metrics(settings: Settings, hooks: Hooks, store: SqlStore, read_models: Pro
         from turnlog.adapters.telemetry.metrics import Metrics
     except ImportError as error:
         raise MissingExtraError("Keeping metrics", "prometheus-client") from error
-    metrics = Metrics(store.leases.unfinished, lambda: measure(store, read_models.projectors()))
+    metrics = Metrics(
+        store.leases.unfinished, lambda: measure(store, read_models.projectors()), lambda: measure_consumers(store)
+    )
     hooks.on_commit.append(metrics.on_commit)
     if port := settings.metrics_port:
         # As background work it runs in workers alone, so a command that only reads does not take the port.

@@ -18,6 +18,7 @@ from turnlog.commands.agent.models import Agent, Callback, Setup
 from turnlog.commands.agent.tools import Tool, as_tools
 from turnlog.commands.mentions import check_resolvers
 from turnlog.commands.runtime.callbacks import check_callback
+from turnlog.commands.runtime.delivery import Consumer
 from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.errors import ClosedError, ConfigurationError, MissingExtraError
 from turnlog.domain.host_events import HostEvents
@@ -69,6 +70,12 @@ class Internals:
                 "or send the call there with asyncio.run_coroutine_threadsafe."
             )
         return self._open[0]
+
+    def add_consumer(self, consumer: Consumer) -> None:
+        if self._stack is not None:
+            raise ConfigurationError(f"Add the consumer {consumer.name} before the application opens.")
+        if self.arguments.consumers.setdefault(consumer.name, consumer) is not consumer:
+            raise ConfigurationError(f"Two consumers are named {consumer.name}.")
 
     @cached_property
     def tokens(self) -> "Tokens":

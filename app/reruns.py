@@ -27,6 +27,7 @@ async def rerun_turn(
         worker=False,
         create=True,
         projectors=(),
+        consumers={},
         drain_seconds=0,
         pass_on_seconds=0,
         otel=False,

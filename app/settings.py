@@ -209,6 +209,7 @@ class SettingArguments(TypedDict, total=False):
     pass_on_seconds: float | None
     store_timeout_seconds: float | None
     query_seconds: float | None
+    erasure_grace_seconds: float | None
     model_timeout_seconds: float | None
     commit_window_ms: float | None
     drain_seconds: float | None

@@ -2,9 +2,10 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -43,7 +44,9 @@ from turnlog.commands.ports.store import EventStore
 from turnlog.commands.record_event import Recorder
 from turnlog.commands.runtime.concurrency import cancel_all
 from turnlog.commands.runtime.config import Config
+from turnlog.commands.runtime.consumers import Consumers
 from turnlog.commands.runtime.conversations import Conversations
+from turnlog.commands.runtime.delivery import Consumer
 from turnlog.commands.runtime.logger import describe, get_logger
 from turnlog.commands.runtime.lost_commits import LossWatch
 from turnlog.commands.runtime.repository import Repository
@@ -99,6 +102,10 @@ class Arguments:
     settings: SettingArguments
     own_turns_only: bool = False
     """Its worker takes no turn that another process accepted."""
+    consumers: dict[str, Consumer] = field(default_factory=dict)
+    """`@app.consumer` adds to them, until the application opens."""
+    prepares: bool = True
+    """Opening it makes the missing views and cursors, if it may make a database or runs a worker."""
 
 
 class Components:
@@ -112,10 +119,9 @@ class Components:
         models: Models,
         store: ThreadedStore,
         relay: Relay | None,
-        *,
-        own_only: bool,
-        runs_turns: bool,
+        given: Arguments,
     ) -> None:
+        own_only, runs_turns = given.own_turns_only, given.worker
         self.config: Config = settings
         self.setup, self.models, self.relay = setup, models, relay
         self.store: EventStore = store
@@ -144,9 +150,19 @@ class Components:
 
         # The read side
         self.read_models = read_models = ProjectionEngine(
-            store.blocking, query_seconds=settings.query_seconds, host_events=setup.events, log=get_logger()
+            store.blocking,
+            query_seconds=settings.query_seconds,
+            host_events=setup.events,
+            log=get_logger(),
+            grace_seconds=settings.erasure_grace_seconds,
+            serves=runs_turns,
         )
         stack.push_async_callback(read_models.aclose)
+        features = (StrategiesProjector(), MentionsProjector(), MemoryProjector())
+        for projector in (StreamsProjector(), UsageProjector(), *given.projectors, *features):
+            read_models.add(projector)
+        self.consumers = Consumers(settings, read_models, list(given.consumers.values()))
+        self._consumes = runs_turns and not own_only
         self.queries = Queries(read_models, own_words=lambda message: parse_selected_nodes(message)[1])
 
         # The use cases
@@ -209,12 +225,16 @@ class Components:
         if runs_turns:
             jobs += [self.read_models.run, *self.hooks.background]
             self.worker.start()
-        stack.push_async_callback(self._stop, [asyncio.create_task(_keep_going(job)) for job in jobs])
+        consuming = [asyncio.create_task(self.consumers.run())] if self._consumes else []
+        stack.push_async_callback(self._stop, [asyncio.create_task(_keep_going(job)) for job in jobs], consuming)
 
-    async def _stop(self, tasks: list[asyncio.Task[None]]) -> None:
+    async def _stop(self, tasks: list[asyncio.Task[None]], consuming: list[asyncio.Task[None]]) -> None:
+        deadline = time.monotonic() + self.config.drain_seconds
         try:
             await self.worker.aclose(self.config.drain_seconds)
         finally:
+            await cancel_all(consuming)
+            await self.consumers.aclose(deadline - time.monotonic() if consuming else 0)
             self.subscriptions.close()
             await cancel_all(tasks)
             await asyncio.gather(*(close() for close in self.hooks.on_close), return_exceptions=True)
@@ -244,13 +264,12 @@ async def build(stack: AsyncExitStack, given: Arguments, settings: Settings, set
     stack.push_async_callback(store.aclose)
     if relay := await asyncio.to_thread(_relay, settings, store.blocking):
         stack.push_async_callback(relay.aclose)
-    parts = Components(
-        stack, settings, setup, models, store, relay, own_only=given.own_turns_only, runs_turns=given.worker
-    )
+    parts = Components(stack, settings, setup, models, store, relay, given)
     parts.erasures.position = await store.head()
-    features = (StrategiesProjector(), MentionsProjector(), MemoryProjector())
-    for projector in (StreamsProjector(), UsageProjector(), *given.projectors, *features):
-        parts.read_models.add(projector)
+    if given.prepares and (given.create or given.worker):
+        await parts.read_models.make_views()
+        if given.consumers:  # Before this process can commit an event that they would miss.
+            await parts.read_models.call(parts.consumers.make_cursors)
     if embeddings := parts.memory.embeddings:
         await asyncio.to_thread(embeddings.embedder.load)
     return parts

@@ -111,6 +111,12 @@ class ProjectionLagError(UnavailableError):
     code = "projection_lag"
 
 
+class ProjectorError(TurnlogError):
+    """A projector raised, and stopped before that event."""
+
+    code = "projector_failed"
+
+
 class StoreError(TurnlogError):
     """The database is damaged, read-only, not turnlog's, or of a newer format."""
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 from turnlog.domain.events.base import Logged
+from turnlog.projections.schema import Schema
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
@@ -116,6 +117,9 @@ class Database(Protocol):
     def losses(self) -> int:
         """Rises when `head` finds that the log has lost commits, as in a failover. Positions are then used again."""
 
+    @property
+    def schema(self) -> Schema: ...
+
     def reading(self, seconds: float | None = None) -> AbstractContextManager[Sql]:
         """A transaction that sees one consistent snapshot.
 
@@ -136,6 +140,12 @@ class Database(Protocol):
         A page of large events is cut short, so only an empty page means that the range is done.
         """
 
+    def skipped(self, name: str) -> set[int]:
+        """The positions that an operator has told this projector or consumer to pass over."""
+
+    def next_import(self, after: int) -> tuple[int, int] | None:
+        """The first and last position of the first run of imported events that ends after this one."""
+
 
 @dataclass(frozen=True)
 class Table:
@@ -145,6 +155,8 @@ class Table:
     """The column definitions and the primary key, as in CREATE TABLE."""
     indexes: tuple[str, ...] = ()
     """Each a list of columns, which may end in a WHERE clause, such as `(tenant_id, at) WHERE open = 1`."""
+    view: str | None = None
+    """The name of a SQL view of the table, which follows each rebuild. Map it in an ORM, or join it."""
 
 
 class Projector(ABC):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from turnlog.adapters.store import bulk, export_pages, index
+from turnlog.adapters.store import bulk, export_pages, imports, index
 from turnlog.adapters.store.leases import lease_statements, select_leases
 from turnlog.adapters.store.reader import SqlReader
 from turnlog.adapters.store.recorder import END, SELECT_EVENTS
@@ -125,6 +125,11 @@ class SqlRows(SqlReader):
         statement = f"{SELECT_EVENTS} WHERE originator_id = ? AND originator_version BETWEEN ? AND ?"
         return [StoredRow(*row) for row in self._rows(statement, aggregate_id, first, last)]
 
+    def row_at(self, position: int) -> StoredRow | None:
+        return next(
+            (StoredRow(*row) for row in self._rows(f"{SELECT_EVENTS} WHERE notification_id = ?", position)), None
+        )
+
     def pages_of(self, parts: Iterable[tuple[Iterable[str], int | None]]) -> Iterator[list[StoredRow]]:
         return export_pages.of_parts(self._sql, parts)
 
@@ -143,6 +148,9 @@ class SqlRows(SqlReader):
 
     def insert(self, rows: Sequence[StoredRow]) -> None:
         bulk.insert_events(self._sql, rows)
+
+    def note_import(self, first: int, last: int) -> None:
+        imports.note(self._sql, first, last)
 
     def add_to_index(self, identities: Collection[tuple[str, Identity]]) -> set[str]:
         return index.add(self._sql, identities)

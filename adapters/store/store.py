@@ -8,23 +8,28 @@ from typing import Any, TypeVar, cast
 from eventsourcing.application import AggregateNotFoundError, Repository
 from eventsourcing.persistence import IntegrityError
 
+from turnlog.adapters.store import imports
 from turnlog.adapters.store.deadline import LONG_WORK
 from turnlog.adapters.store.leases import SqlLeases, lease_statements
 from turnlog.adapters.store.reader import SqlReader
 from turnlog.adapters.store.recorder import SELECT_EVENTS
-from turnlog.adapters.store.schema import erasure_guards, index_inserts, referred_to
+from turnlog.adapters.store.schema import EVENT_COLUMNS, erasure_guards, index_inserts, referred_to
 from turnlog.adapters.store.snapshots import Snapshot
 from turnlog.adapters.store.sql import Backend
+from turnlog.adapters.store.sqlite import SqliteBackend
+from turnlog.adapters.store.sqlite_schema import SqliteSchema
 from turnlog.adapters.store.tails import read_tails
 from turnlog.adapters.store.timeline import Timeline
 from turnlog.commands.ports.store import DamagedSnapshotError, LostCommitsError, Mark, Tail
 from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.errors import StoreError, VersionConflictError
-from turnlog.domain.events.base import Recorded
+from turnlog.domain.events.base import Recorded, parse_reference
 from turnlog.domain.events.erasure import TombstoneEvent
+from turnlog.domain.events.skip import SKIP, EventSkippedEvent
 from turnlog.domain.wake_ups import wake_ups
 from turnlog.projections.ports import Sql
+from turnlog.projections.schema import Schema
 
 A = TypeVar("A", bound=Aggregate)
 
@@ -35,6 +40,7 @@ class SqlStore(SqlReader):
         self.leases = SqlLeases(backend)
         self.timeline = Timeline(backend)
         self.location = backend.location
+        self.schema = _schema_of(backend)
         self._from_events = Repository[str](self.events)
         self._from_snapshots = Repository[str](self.events, snapshot_store=self.snapshots)
 
@@ -51,6 +57,21 @@ class SqlStore(SqlReader):
 
     def head(self, sql: Sql | None = None) -> int:
         return self.timeline.head(sql)
+
+    def skipped(self, name: str) -> set[int]:
+        statement = f"""SELECT notification_id, {", ".join(EVENT_COLUMNS)} FROM {{aggregates}}
+            CROSS JOIN {{events}} WHERE tenant_id = ? AND user_id = ? AND kind = ? AND originator_id = aggregate_id"""
+        undone: dict[str, bool] = {}
+        for row in sorted(self._rows(statement, *SKIP.owner, SKIP.kind)):
+            with suppress(StoreError):  # `verify` names a damaged one, and its event stops its reader again.
+                if isinstance(skip := self.decode(row[1:]).event, EventSkippedEvent) and skip.name == name:
+                    undone[skip.reference] = skip.undone
+        found = (self.position(*parse_reference(key)) for key, is_undone in undone.items() if not is_undone)
+        return set(filter(None, found))
+
+    def next_import(self, after: int) -> tuple[int, int] | None:
+        with self.backend.single() as sql:
+            return imports.next_after(sql, after)
 
     def append(self, events: Sequence[Recorded], *, gives_way: bool = False) -> None:
         due, referred = wake_ups(events), referred_to(events)
@@ -119,6 +140,14 @@ class SqlStore(SqlReader):
             )
         taken = {aggregate_id for aggregate_id, version in newest if version >= lowest[aggregate_id]}
         return frozenset(taken | {mark.aggregate_id for mark in missing if mark.aggregate_id in lowest})
+
+
+def _schema_of(backend: Backend) -> Schema:
+    if isinstance(backend, SqliteBackend):
+        return SqliteSchema()
+    from turnlog.adapters.store.postgres_schema import PostgresSchema
+
+    return PostgresSchema(cast(Any, backend))
 
 
 def _predecessors(events: Sequence[Recorded]) -> set[Mark]:

@@ -1,7 +1,7 @@
 """Prometheus metrics, in a registry of the application's own."""
 
 from collections import Counter as Tally
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, start_http_server
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -11,20 +11,29 @@ from turnlog.commands.ports.admin import Lease
 from turnlog.domain.errors import ConfigurationError, TurnlogError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.turn import DELTAS, ApprovalRequestedEvent, MessageEndEvent, ToolCallStartEvent
-from turnlog.projections.engine import ProjectorStatus
+from turnlog.projections.engine import ConsumerStatus, ProjectorStatus
 
 _STATES = ("queued", "ready", "running", "waiting")
+_LAG = {
+    "lag_events": "Events that a {} has yet to take.",
+    "lag_seconds": "The age of the oldest of those events.",
+    "failed": "Whether a {} is stuck on an event.",
+}
+_RETRIES = {"failed_at": "The position of that event, or 0.", "attempts": "How often a {} has failed at it."}
 _COMMIT_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _TOKEN_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2.5, 5, 10, 20, 60)
 
 
 class Metrics:
-    """`leases` and `projectors` read the store, and are called at each scrape, off the event loop."""
+    """`leases`, `projectors` and `consumers` read the store, and are called at each scrape, off the event loop."""
 
     def __init__(
-        self, leases: Callable[[], Sequence[Lease]], projectors: Callable[[], Sequence[ProjectorStatus]]
+        self,
+        leases: Callable[[], Sequence[Lease]],
+        projectors: Callable[[], Sequence[ProjectorStatus]],
+        consumers: Callable[[], Sequence[ConsumerStatus]],
     ) -> None:
-        self._leases, self._projectors = leases, projectors
+        self._leases, self._projectors, self._consumers = leases, projectors, consumers
         self._registry = registry = CollectorRegistry()
         self._first_token = Histogram(
             "turnlog_time_to_first_token_seconds",
@@ -72,6 +81,7 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         try:
             states, projectors = Tally(lease.state for lease in self._leases()), self._projectors()
+            consumers = self._consumers()
         except TurnlogError:  # The process's own metrics matter most when the store is down.
             yield GaugeMetricFamily("turnlog_store_up", "Whether the store answered.", 0)
             return
@@ -80,16 +90,21 @@ class Metrics:
         for state in _STATES:
             live.add_metric([state], states[state])
         yield live
-        measures: list[tuple[str, str, Callable[[ProjectorStatus], float]]] = [
-            ("lag_events", "Events that a read model has yet to take.", lambda status: status.lag_events),
-            ("lag_seconds", "The age of the oldest of those events.", lambda status: status.lag_seconds),
-            ("failed", "Whether a projector is stuck on an event.", lambda status: status.state == "failed"),
-        ]
-        for name, meaning, measure in measures:
-            gauge = GaugeMetricFamily(f"turnlog_projector_{name}", meaning, labels=["projector"])
-            for status in projectors:
-                gauge.add_metric([status.name], measure(status))
-            yield gauge
+        yield from _gauges("projector", projectors, _LAG)
+        yield from _gauges("consumer", consumers, {**_LAG, **_RETRIES})
+
+
+def _gauges(
+    kind: str, statuses: Sequence[ProjectorStatus | ConsumerStatus], measures: Mapping[str, str]
+) -> Iterator[Metric]:
+    """An error's text may quote a user, so it is in `status` only."""
+    for name, meaning in measures.items():
+        gauge = GaugeMetricFamily(f"turnlog_{kind}_{name}", meaning.format(kind), labels=[kind])
+        for status in statuses:
+            gauge.add_metric(
+                [status.name], status.state == "failed" if name == "failed" else getattr(status, name) or 0
+            )
+        yield gauge
 
 
 class _FirstToken:

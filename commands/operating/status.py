@@ -11,7 +11,8 @@ from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.writer import GroupWriter
 from turnlog.domain.content import Value
 from turnlog.domain.errors import StoreError, UnavailableError
-from turnlog.projections.engine import ProjectionEngine, ProjectorStatus
+from turnlog.projections.engine import ConsumerStatus, ProjectionEngine, ProjectorStatus
+from turnlog.projections.engine.status import measure_consumers
 
 _PATIENCE_SECONDS = 3
 
@@ -47,6 +48,7 @@ class Status(Value):
     """Why it is not ready."""
     redis_error: str | None = None
     """Why Redis carries no news. Turns go on without it."""
+    consumers: tuple[ConsumerStatus, ...] = ()
 
 
 async def status(store: EventStore, writer: GroupWriter, read_models: ProjectionEngine, redis: Relay | None) -> Status:
@@ -64,11 +66,19 @@ async def _of_database(leases: Leases, read_models: ProjectionEngine) -> Status:
         async with asyncio.timeout(_PATIENCE_SECONDS):
             unfinished = _unfinished(await leases.unfinished())
             projectors = await read_models.status()
+            consumers = await read_models.call(measure_consumers, read_models.database)
     except (UnavailableError, StoreError, TimeoutError) as error:
         reason = str(error) or f"The database did not answer in {_PATIENCE_SECONDS} s."
         return Status(ready=False, stores={"database": False}, error=reason)
     turns = TurnCounts(**Counter(turn.state for turn in unfinished))
-    return Status(ready=True, stores={"database": True}, turns=turns, unfinished=unfinished, projectors=(*projectors,))
+    return Status(
+        ready=True,
+        stores={"database": True},
+        turns=turns,
+        unfinished=unfinished,
+        projectors=(*projectors,),
+        consumers=(*consumers,),
+    )
 
 
 async def _why_writes_fail(store: EventStore) -> str | None:

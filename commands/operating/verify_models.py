@@ -2,11 +2,11 @@
 
 import math
 
-from turnlog.domain.errors import ConflictError, StoreError
-from turnlog.projections.engine import ProjectionEngine, generations, sweeping
+from turnlog.domain.errors import ConflictError, ProjectorError, StoreError
+from turnlog.projections.engine import ProjectionEngine, erasing, generations
 from turnlog.projections.engine.building import LANE, AwaitedProgress, Builder, building
 from turnlog.projections.engine.comparing import Digest, digests, odd_row
-from turnlog.projections.engine.folding import Fold, ProjectorError
+from turnlog.projections.engine.folding import Fold
 from turnlog.projections.engine.generations import Generation
 
 _TRIES = 10
@@ -65,7 +65,7 @@ def _compare(fold: Fold, live: _Side, fresh: _Side) -> list[str] | None:
     """None where an erasure came between the two readings, so that the fresh fold may have met its tombstones."""
     database, name = fold.database, fold.projector.name
     differing = [table for table in live[1] if live[1][table] != fresh[1][table]]
-    if differing and sweeping.has_erasure(database, fold.position, database.head()):
+    if differing and erasing.has_erasure(database, fold.position, database.head()):
         return None
     problems = []
     for table in differing:

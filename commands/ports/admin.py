@@ -129,6 +129,8 @@ class Rows(Protocol):
 
     def stored(self, aggregate_id: str, first: int, last: int) -> list[StoredRow]: ...
 
+    def row_at(self, position: int) -> StoredRow | None: ...
+
     def pages_of(self, parts: Iterable[tuple[Iterable[str], int | None]]) -> Iterator[list[StoredRow]]:
         """In the log's order, the events of each part's aggregates up to that part's position."""
 
@@ -143,6 +145,9 @@ class Rows(Protocol):
 
     def insert(self, rows: Sequence[StoredRow]) -> None:
         """Append them unread. The caller sees to the index and the leases."""
+
+    def note_import(self, first: int, last: int) -> None:
+        """The events at these positions and between them happened elsewhere, so no consumer is to get them."""
 
     def add_to_index(self, identities: Collection[tuple[str, Identity]]) -> set[str]:
         """Give the ids of those that were left out, because their owner has another aggregate with that key."""

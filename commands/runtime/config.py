@@ -17,6 +17,8 @@ class Config(BaseModel):
     """How long a turn waits for a worker that has its domain and named model, before one that lacks them tries."""
     query_seconds: float = Field(10, gt=0, le=86_400)
     """How long one query of a tenant or user may run."""
+    erasure_grace_seconds: float = Field(3_600, ge=0, le=30 * 86_400)
+    """How long a read model that was built ahead of its deploy may keep erased text, which it shows to nobody."""
 
     model_retries: int = Field(3, ge=0, le=20)
     retry_seconds: float = Field(0.5, ge=0, le=60)

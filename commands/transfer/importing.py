@@ -72,6 +72,8 @@ class _Merge:
     def __init__(self, rows: Rows, staging: Staging, wiper: Wiper) -> None:
         self._rows, self._name, self._wiper = rows, staging.name, wiper
         self._head = rows.head()
+        self._noted = self._head
+        """Imported events up to here are noted as such."""
         self._known: dict[str, AggregateRow] = {}
         self._erased_there: set[str] = set()
         """Aggregates that the export has as tombstones and this log has whole. Only an `erased` event erases them."""
@@ -119,10 +121,15 @@ class _Merge:
         self._check_same(seen)
 
     def outcome(self) -> tuple[Imported, list[Recorded]]:
+        self._note_import()
         leased = [lease.operation_id for lease in self._rows.unfinished()]
         counts = {"added": self._added, "present": self._present, "withheld": self._withheld}
         news = [*self._wiper.appended, *(self._waking[key] for key in leased if key in self._waking)]
         return Imported(**counts, erased=self._wiper.events, unfinished_turns=len(self._moved & {*leased})), news
+
+    def _note_import(self) -> None:
+        if (head := self._rows.head()) > self._noted:
+            self._rows.note_import(self._noted + 1, head)
 
     def _move_leases(self, events: list[Recorded]) -> None:
         self._rows.move_leases(events)
@@ -171,7 +178,9 @@ class _Merge:
             return line
         recorded = self._rows.decode(line.row)
         if isinstance(event := recorded.event, ErasedEvent):
+            self._note_import()
             self._obey(event)
+            self._noted = self._rows.head()  # That erasure happened here, so consumers hear of it.
             self._known = self._rows.aggregates(self._known)
             if kept := self._rows.live(event.aggregate_ids):  # Projectors would drop them, though a fork shows them.
                 gone = tuple(key for key in event.aggregate_ids if key not in kept)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from turnlog.domain.events import attachment, conversation, erasure, record
+from turnlog.domain.events import attachment, conversation, erasure, record, skip
 from turnlog.domain.events import internal as private
 from turnlog.domain.events import turn as public
 from turnlog.domain.events.base import Event, events_in
@@ -31,7 +31,7 @@ MAY_EMIT: Mapping[type[Event], tuple[Source, ...]] = {
 Hooks are turnlog's own code, so the events that they add pass only `broken_rule`.
 """
 
-_OF_OTHER_AGGREGATES = events_in(conversation, attachment, erasure, record)
+_OF_OTHER_AGGREGATES = events_in(conversation, attachment, erasure, record, skip)
 _CORE = _OF_OTHER_AGGREGATES | events_in(public, private)
 
 

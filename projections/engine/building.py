@@ -5,10 +5,10 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 
 from turnlog.domain.errors import ConflictError, TurnlogError
-from turnlog.projections.engine import generations
+from turnlog.projections.engine import generations, tables
 from turnlog.projections.engine.folding import Fold, step
 from turnlog.projections.engine.live import ProjectionEngine
-from turnlog.projections.engine.sweeping import BEAT_SECONDS
+from turnlog.projections.engine.stillness import BEAT_SECONDS
 from turnlog.projections.ports import Database, Projector
 
 Progress = Callable[[int, int], object]
@@ -39,7 +39,7 @@ class Builder:
     def begin(self, projectors: Sequence[Projector]) -> None:
         self._database.head()  # It finds an earlier loss of commits, which would otherwise void these folds.
         for projector in projectors:
-            generation = generations.begin(self._database, projector)
+            generation = tables.begin(self._database, projector)
             self.folds.append(
                 Fold(self._database, projector, generation, self._database.losses, self._engine.host_events)
             )
@@ -51,13 +51,13 @@ class Builder:
             raise ConflictError(f"Other processes kept dropping the new tables of {fold.projector.name}. Try again.")
         with self._database.reading() as sql:
             stored = generations.by_id(sql, fold.generation.id)
-        fold.resume(stored or generations.begin(self._database, fold.projector))
+        fold.resume(stored or tables.begin(self._database, fold.projector))
 
     def discard(self) -> None:
         """Drop the new generations that were not swapped in, and the old ones that were replaced."""
         for fold in self.folds:
             generations.retire(self._database, fold.generation)
-        generations.drop_retired(self._database)
+        tables.drop_retired(self._database)
 
     async def heartbeat(self) -> None:
         """Keep marking the generations as alive, so that no sweep drops them."""

@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, cast
 
-from turnlog.domain.errors import ConfigurationError, StoreError, TurnlogError, UnavailableError
+from turnlog.domain.errors import ConfigurationError, StoreError, UnavailableError
 from turnlog.domain.events.base import Logged
-from turnlog.domain.events.host import is_among, stored_type
+from turnlog.domain.events.host import is_among
 from turnlog.domain.host_events import HostEvents
-from turnlog.domain.text import scrub
 from turnlog.projections.engine import generations
+from turnlog.projections.engine.failures import UNREADABLE, describe_event, describe_failure
 from turnlog.projections.engine.generations import Generation
+from turnlog.projections.engine.reading import UnreadableAt, next_page
 from turnlog.projections.ports import Database, Projector, Sql
 from turnlog.projections.staged import StagedProjector, Write
 
@@ -23,13 +24,6 @@ _SQLITE_CPU_SECONDS = 0.04
 
 It counts CPU time, since by wall time a busy machine would get the smallest pages, which cost the most per event.
 """
-_LONGEST_ERROR = 500
-
-
-class ProjectorError(TurnlogError):
-    """A projector raised, and stopped before that event."""
-
-    code = "projector_failed"
 
 
 class SkipMark(NamedTuple):
@@ -69,8 +63,10 @@ class Fold:
         self.worker: str | None = None
         """If set, the next commit claims the generation for this worker."""
         self.overtaken = False
-        """Another process advanced or retired the generation, so the last commit was refused."""
+        """Another process changed the generation's row, so the last commit was refused."""
         self.failure: BaseException | None = None
+        self._skipped: set[int] | None = None
+        """The positions that an operator has skipped, once they are read. A skip changes the catalog row."""
 
     @property
     def can_continue(self) -> bool:
@@ -89,6 +85,8 @@ class Fold:
 
     def resume(self, generation: Generation) -> None:
         """Continue from the stored row. An event that failed will be tried again."""
+        if generation != self.generation:
+            self._skipped = None
         self.generation, self.position = generation, self.skip_mark.position_of(generation)
         self.overtaken, self.failure = False, None
 
@@ -98,6 +96,10 @@ class Fold:
         A page that fails is halved. That gets past one which is too much for a transaction, and if the projector
         raises, it commits everything before the event at fault, and stops there.
         """
+        if events and self._skipped is None:
+            self._skipped = self.database.skipped(self.projector.name)
+        if skipped := self._skipped:
+            events = [logged for logged in events if logged.position not in skipped]
         self.idle = not events
         if not events:
             self.position = through
@@ -115,8 +117,15 @@ class Fold:
                 self._commit(None, self.position)  # If this fails too, the page is not to blame.
             except BaseException as error:  # Only the projector can raise `SystemExit` or the like in this thread.
                 most = len(page) // 2
+                if len(page) == 1 and self.is_skipped_now(page[0].position):
+                    return self.take(rest, through)
                 if len(page) == 1:
-                    self.stop(page[0].position, f"{stored_type(page[0].event)} {page[0].reference}", error)
+                    self.stop(page[0].position, describe_event(page[0]), error)
+        return None
+
+    def is_skipped_now(self, position: int) -> bool:
+        self._skipped = self.database.skipped(self.projector.name)
+        return position in self._skipped
 
     def save(self) -> None:
         """Store the position, if skipped events have moved it past the stored one."""
@@ -125,15 +134,18 @@ class Fold:
 
     def stop(self, position: int, event: str, error: BaseException) -> None:
         """Record that the projector failed on the event at `position`."""
-        message = scrub(f"{event}: {type(error).__name__}: {error}")[:_LONGEST_ERROR]
+        message = describe_failure(event, error)
         if (self.generation.failed_at, self.generation.error) != (position, message):
             self._commit(None, position - 1, message)
         if not self.overtaken:
             self.failure = error
 
+    def apply(self, sql: Sql, events: Sequence[Logged]) -> None:
+        apply(self.projector, self._host_events, sql, events)
+
     def _stage(self, events: Sequence[Logged]) -> Write:
         if not isinstance(self.projector, StagedProjector):
-            return lambda sql: apply(self.projector, self._host_events, sql, events)
+            return lambda sql: self.apply(sql, events)
         with self.database.reading() as sql:
             return self.projector.stage(self.generation.view(sql), events)
 
@@ -143,9 +155,9 @@ class Fold:
             position=through,
             worker=self.worker or before.worker,
             beat=generations.now(),
-            error=error,
-            failed_at=through + 1 if error else None,
         )
+        if error or through >= (before.failed_at or 0):  # One that starts over has failed until it is past that event.
+            after = after._replace(error=error, failed_at=through + 1 if error else None)
         with self.database.writing(durable=False) as sql:
             began, cpu = time.monotonic(), time.thread_time()
             self.database.head(sql)
@@ -154,8 +166,17 @@ class Fold:
             # Update the catalog row first: its lock keeps other processes from writing to these tables.
             if not sql.execute(
                 "UPDATE {projections} SET position = ?, worker = ?, beat = ?, error = ?, failed_at = ?"
-                " WHERE id = ? AND position = ? AND state != 'retired'",
-                [through, after.worker, after.beat, after.error, after.failed_at, before.id, before.position],
+                " WHERE id = ? AND position = ? AND (state = 'building' OR (state = 'live' AND beat = ?))",
+                [
+                    through,
+                    after.worker,
+                    after.beat,
+                    after.error,
+                    after.failed_at,
+                    before.id,
+                    before.position,
+                    before.beat,
+                ],
             ):
                 self.overtaken = True
                 return
@@ -251,26 +272,8 @@ def _events_for(fold: Fold, page: list[Logged]) -> list[Logged]:
 
 
 def _step_to_unreadable(fold: Fold, until: int, limit: int) -> None:
-    """Advance towards an unreadable event in smaller pages. Fail on it only if this projector needs its type."""
-    while fold.can_continue:
-        try:
-            page = fold.database.page(fold.position, until, limit=limit, types=fold.projector.types)
-        except StoreError as error:
-            if limit == 1:
-                fold.stop(_first_unreadable(fold, until), "an event that can't be read", error)
-            limit = max(limit // 2, 1)
-        else:
-            fold.take(page, page[-1].position if page else until)
-            return
-
-
-def _first_unreadable(fold: Fold, until: int) -> int:
-    low, high = fold.position + 1, until
-    while low < high:
-        middle = (low + high) // 2
-        try:
-            fold.database.page(fold.position, middle, limit=1, types=fold.projector.types)
-            low = middle + 1
-        except StoreError:
-            high = middle
-    return low
+    """It fails on an unreadable event only if its projector needs that type."""
+    try:
+        fold.take(*next_page(fold.database, fold.position, until, limit, fold.projector.types, fold.is_skipped_now))
+    except UnreadableAt as unreadable:
+        fold.stop(unreadable.position, UNREADABLE, unreadable.error)

@@ -1,15 +1,16 @@
 """Reads and advances one projector's live generation in this process. Every call blocks."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from turnlog.domain.errors import StoreError, UnavailableError
+from turnlog.domain.errors import ConfigurationError, ConflictError, StoreError, UnavailableError
 from turnlog.domain.host_events import HostEvents
-from turnlog.projections.engine import generations
+from turnlog.projections.engine import erasing, generations, tables, views
 from turnlog.projections.engine.folding import Fold, SharedPage, SkipMark, step
-from turnlog.projections.engine.generations import Generation
+from turnlog.projections.engine.generations import AHEAD, Generation
 from turnlog.projections.ports import Database, Projector, Sql
 
 T = TypeVar("T")
@@ -22,7 +23,19 @@ _RETRY_SECONDS = 10.0
 
 
 class Follower:
-    def __init__(self, database: Database, projector: Projector, host_events: HostEvents, losses: int = 0) -> None:
+    def __init__(
+        self,
+        database: Database,
+        projector: Projector,
+        host_events: HostEvents,
+        losses: int = 0,
+        *,
+        serves: bool = False,
+    ) -> None:
+        """`serves`: this process is a worker, so the projector's views are to show its version."""
+        self._serves = serves
+        self._views_are_due = bool(views.of(projector))
+        self._tables_failed_at = -math.inf
         self._host_events = host_events
         self.database = database
         self.projector = projector
@@ -50,10 +63,18 @@ class Follower:
             raise
         except Exception:
             # On PostgreSQL, a rebuild can drop the old tables after this transaction began but before it read them.
-            if generation is None or generations.ensure_live(self.database, self.projector).id != generation.id:
+            if generation is None or tables.ensure_live(self.database, self.projector).id != generation.id:
                 self._skip_mark = SkipMark()
                 return None
             raise
+
+    def read_stale(self, head: int, read: Callable[[Sql], T], seconds: float | None) -> tuple[T] | None:
+        """`read`, however far behind the tables are. None if there are none, or if they hold something erased."""
+        with self.database.reading(seconds) as sql:
+            generation = generations.intact(sql, self.projector)
+            if generation is None or erasing.is_unerased(self.database, sql, generation, head):
+                return None
+            return (read(generation.view(sql)),)
 
     def advance(self, until: int, worker: str | None, shared_page: SharedPage | None) -> bool:
         """Fold at most one page, and return whether there is more. A `worker` claims the generation."""
@@ -64,12 +85,21 @@ class Follower:
             if shared_page and shared_page.feed(fold)
             else step([fold], until)
         )
-        if not more and self._is_save_due():
+        if not more and (self._is_save_due() or fold.generation.error):
             fold.save()
             self._saved = time.monotonic()
-        if fold.failure and generations.ensure_live(self.database, self.projector).id != fold.generation.id:
+        if fold.failure and tables.ensure_live(self.database, self.projector).id != fold.generation.id:
             return True
         self._skip_mark = fold.skip_mark
+        if fold.failure and erasing.obey_early(self.database, fold.generation, fold.apply):
+            return True
+        if self._views_are_due and not more and not fold.overtaken:
+            self._views_are_due = False
+            with suppress(ConfigurationError, ConflictError, StoreError, UnavailableError):  # The sweep reports it.
+                takes = self._serves and not fold.failure
+                views.settle(
+                    self.database, self.projector, lambda held: takes and held.version <= self.projector.version
+                )
         return more or fold.overtaken
 
     def position(self, stored: Generation | None) -> int:
@@ -77,12 +107,14 @@ class Follower:
 
     def is_due(self, stored: Generation | None, head: int, worker: str) -> bool:
         """Whether this worker's background loop should advance the projector now."""
-        if stored is not None and stored.position >= head:
+        if stored is None:
+            return (head > 0 or self._views_are_due) and time.monotonic() - self._tables_failed_at > _RETRY_SECONDS
+        if self._views_are_due and stored.position >= head:
+            return True
+        if stored.position >= head:
             self._stalled = None
             return False
-        if stored is None:
-            return head > 0
-        if stored.error is None and stored.worker in (None, worker):
+        if stored.error is None and stored.worker in (None, AHEAD, worker):
             return self._skip_mark.position_of(stored) < head or self._is_save_due()
         if self._stalled is None or self._stalled[0] != stored:
             self._stalled = (stored, time.monotonic())
@@ -99,7 +131,11 @@ class Follower:
         if self.fold is not None:
             with suppress(StoreError), self.database.reading() as sql:  # Someone may have dropped the catalog.
                 stored = generations.live(sql, self.projector.name, self.shape)
-        stored = stored or generations.ensure_live(self.database, self.projector)
+        try:
+            stored = stored or tables.ensure_live(self.database, self.projector)
+        except tables.TablesError:
+            self._tables_failed_at = time.monotonic()
+            raise
         self.fold = self.fold or Fold(self.database, self.projector, stored, self.losses, self._host_events)
         self.fold.resume(stored)
         return self.fold

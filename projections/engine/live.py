@@ -6,20 +6,25 @@ import secrets
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from turnlog.domain.errors import (
     ConfigurationError,
+    ConflictError,
     InvalidInputError,
     LimitError,
     ProjectionLagError,
+    ProjectorError,
+    StoreError,
     StoreTimeoutError,
+    UnavailableError,
 )
-from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.host_events import HostEvents
-from turnlog.projections.engine import generations, sweeping
-from turnlog.projections.engine.folding import ProjectorError, SharedPage, read_shared_page
+from turnlog.projections.engine import erasing, generations, sweeping, tables, views
+from turnlog.projections.engine.checking import check_projector, check_views
+from turnlog.projections.engine.folding import SharedPage, read_shared_page
 from turnlog.projections.engine.follower import Follower
 from turnlog.projections.engine.sharing import QUERY_THREADS, Shares
 from turnlog.projections.engine.status import ProjectorStatus, measure
@@ -30,6 +35,7 @@ T = TypeVar("T")
 TICK_SECONDS = 0.5
 """A query advances its projector itself, so a long tick delays no query and makes larger batches."""
 _SWEEP_SECONDS = 60.0
+_STALE_SECONDS = 1.0
 
 
 class Log(Protocol):
@@ -45,7 +51,12 @@ class ProjectionEngine:
         query_seconds: float = 10.0,
         host_events: HostEvents | None = None,
         log: Log | None = None,
+        grace_seconds: float = sweeping.GRACE_SECONDS,
+        serves: bool = False,
     ) -> None:
+        """`serves`: this process is a worker, and will `run` the engine."""
+        self.serves = serves
+        self._grace_seconds = grace_seconds
         self.host_events = host_events or HostEvents()
         self.database = database
         self._lag_seconds = lag_seconds
@@ -59,35 +70,52 @@ class ProjectionEngine:
         self._threads: dict[str, ThreadPoolExecutor] = {}
 
     def add(self, projector: Projector) -> None:
-        generations.check(projector, self.host_events)
+        check_projector(projector, self.host_events)
         if projector.name in self._followers:
             raise ConfigurationError(f"Two projectors are named {projector.name}.")
-        self._followers[projector.name] = Follower(self.database, projector, self.host_events)
+        check_views([*self.projectors(), projector])
+        self._followers[projector.name] = Follower(self.database, projector, self.host_events, serves=self.serves)
 
     def projectors(self, names: Iterable[str] = ()) -> list[Projector]:
         """The named projectors, or all if no name is given."""
         return [self._follower(name).projector for name in dict.fromkeys(names) or self._followers]
 
-    async def query(self, name: str, read: Callable[[Sql], T], *, asker: Asker | None = None) -> T:
-        """Call `read` on tables that have caught up with the log, advancing them first if they are behind."""
-        self._follower(name)  # It refuses an unknown name.
+    async def query(
+        self, name: str, read: Callable[[Sql], T], *, asker: Asker | None = None, stale_ok: bool = False
+    ) -> T:
+        """Call `read` on tables that have caught up with the log, advancing them first if they are behind.
 
+        With `stale_ok` it waits only briefly, and then reads what they have.
+        """
+        self._follower(name)  # It refuses an unknown name.
+        if not stale_ok:
+            return await self._query(name, read, asker, self._lag_seconds)
+        with suppress(ProjectionLagError):
+            return await self._query(name, read, asker, min(self._lag_seconds, _STALE_SECONDS))
+        head, followers = await self.call(self._head)
+        if found := await self._read_for(asker, partial(followers[name].read_stale, head, read)):
+            return found[0]
+        return await self._query(name, read, asker, self._lag_seconds)
+
+    async def _query(self, name: str, read: Callable[[Sql], T], asker: Asker | None, patience: float) -> T:
         def first_try(seconds: float | None) -> tuple[int, Follower, tuple[T] | None]:
             head, followers = self._head()
             return head, followers[name], followers[name].read(head, read, seconds)
 
         head, follower, found = await self._read_for(asker, first_try)
-        deadline = time.monotonic() + self._lag_seconds
+        deadline = time.monotonic() + patience
         while found is None:
             already_running = name in self._advances
             advance = self._advance(follower, head)
             if not (await asyncio.wait([advance], timeout=max(deadline - time.monotonic(), 0)))[0]:
                 raise ProjectionLagError(
-                    f"The read model {name} did not catch up with the log in {self._lag_seconds:g} seconds. Try again."
+                    f"The read model {name} did not catch up with the log in {patience:g} seconds. Try again."
                 )
             found = await self._read_for(asker, partial(follower.read, head, read))
             error = advance.result()
             if found is None and error is not None and not already_running:
+                if isinstance(error, tables.TablesError):
+                    raise ProjectionLagError(str(error))
                 if isinstance(error, ProjectorError):
                     # Hide the projector's own message, which may quote another user's event.
                     raise ProjectionLagError(f"The read model {name} has stopped. See why with: turnlog status")
@@ -115,9 +143,21 @@ class ProjectionEngine:
         for outcome in await asyncio.gather(*(self.catch_up(name) for name in begun), return_exceptions=True):
             if outcome is not None and not isinstance(outcome, ProjectorError):
                 raise outcome
-        await self.call(sweeping.drop_unerased, self.database, head, lane="sweep")
-        # Check only `stored`: a generation that began later sees tombstones in place of the erased events.
-        return await self.call(_behind_erasure, self.database, {generation.id for generation in stored}, head)
+        await self.call(erasing.hide_erased_errors, self.database, "consumers", lane="sweep")
+        pending = await self.call(
+            erasing.enforce, self.database, self.projectors(), head, self._grace_seconds, lane="sweep"
+        )
+        if pending and self.serves:  # A view may just have been withheld.
+            await self.call(sweeping.tend_views, self.database, self.projectors(), lane="sweep")
+        return pending
+
+    async def make_views(self) -> None:
+        """Those that are missing, so that the host's first query finds them. Raises if a name is the host's own."""
+        for projector in filter(views.of, self.projectors()):
+            try:
+                await self.call(_make_views, self.database, projector)
+            except (ProjectorError, ConflictError, StoreError, UnavailableError) as error:  # Turns don't need them.
+                self._report(projector.name, "view_missing", projector=projector.name, advice=str(error))
 
     async def status(self) -> list[ProjectorStatus]:
         return await self.call(measure, self.database, self.projectors())
@@ -126,7 +166,7 @@ class ProjectionEngine:
         """Follow the log until cancelled."""
         await asyncio.gather(
             self._repeat("follow", self._tick, TICK_SECONDS, TICK_SECONDS),
-            self._repeat("sweep", self._sweep, 10 * TICK_SECONDS, _SWEEP_SECONDS),
+            self._repeat("sweep", self._sweep, 10 * TICK_SECONDS, min(_SWEEP_SECONDS, max(self._grace_seconds / 4, 1))),
         )
 
     async def aclose(self) -> None:
@@ -171,7 +211,7 @@ class ProjectionEngine:
             if all(follower.losses == losses for follower in followers.values()):
                 return head, followers
             self._followers = {
-                name: Follower(self.database, old.projector, self.host_events, losses)
+                name: Follower(self.database, old.projector, self.host_events, losses, serves=self.serves)
                 for name, old in followers.items()
             }
 
@@ -231,7 +271,9 @@ class ProjectionEngine:
                 self._advance(follower, head, self._worker, shared_page)
 
     async def _sweep(self) -> None:
-        await self.call(sweeping.sweep, self.database, self.projectors(), lane="sweep")
+        notes = await self.call(sweeping.sweep, self.database, self.projectors(), self._grace_seconds, lane="sweep")
+        if notes:
+            self._report(" notes", "read_models_need_attention", advice=notes)
 
     async def _repeat(self, job: str, work: Callable[[], Any], first: float, every: float) -> None:
         await asyncio.sleep(first)
@@ -250,10 +292,11 @@ class ProjectionEngine:
             self._log.warning(event, **fields)
 
 
-def _behind_erasure(database: Database, generation_ids: set[str], head: int) -> list[str]:
-    return [
-        f"A {'rebuild' if found.state == 'building' else 'projector'} of {found.name} has yet to come to the erasure."
-        for found in generations.survey(database)
-        if found.id in generation_ids and (found.event_types is None or ErasedEvent.type in found.event_types)
-        if found.state != "retired" and sweeping.has_erasure(database, found.position, head)
-    ]
+def _make_views(database: Database, projector: Projector) -> None:
+    with database.reading() as sql:
+        for name in views.of(projector):
+            views.check_free(database, sql, name)
+        if all(views.holder(database, sql, name) for name in views.of(projector)):
+            return
+    tables.ensure_live(database, projector)
+    views.settle(database, projector, lambda _: False)

@@ -1,12 +1,12 @@
-"""How far behind the log each read model is."""
+"""How far behind the log each read model and each consumer is."""
 
 from collections.abc import Collection
-from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from turnlog.domain.content import Value
-from turnlog.domain.errors import StoreError
-from turnlog.projections.engine import generations
+from turnlog.projections.engine import cursors, generations, tables, views
+from turnlog.projections.engine.generations import AHEAD, Generation
+from turnlog.projections.engine.reading import UnreadableAt, next_page
 from turnlog.projections.ports import Database, Projector
 
 
@@ -21,39 +21,90 @@ class ProjectorStatus(Value):
     """The age of that event."""
     error: str | None = None
     failed_at: int | None = None
-    """The position of the event at which it stopped."""
+    """The position of the event at which it stopped. None if its tables could not be made."""
+    warning: str | None = None
+    """What is wrong with its views."""
+
+
+class ConsumerStatus(Value):
+    name: str
+    state: Literal["ok", "behind", "failed"]
+    position: int
+    """It has had every event up to here."""
+    lag_events: int = 0
+    lag_seconds: float = 0.0
+    """Both as for a projector."""
+    error: str | None = None
+    """Why its last attempt failed."""
+    failed_at: int | None = None
+    attempts: int = 0
+    """How often it has failed at that position."""
+    worker: str | None = None
 
 
 def measure(database: Database, projectors: Collection[Projector]) -> list[ProjectorStatus]:
     """Report on every generation in the database, and on those of `projectors` that have none yet. Writes nothing."""
     stored = [generation for generation in generations.survey(database) if generation.state != "retired"]
     head = database.head()
+    own = {(projector.name, generations.shape_of(projector)): projector for projector in projectors}
     found = []
     for generation in stored:
-        status = _lag(database, generation.name, generation.version, generation.event_types, generation.position, head)
+        fields = _lag(database, generation.event_types, generation.position, head)
         if generation.error:
-            failure = {"error": generation.error, "failed_at": generation.failed_at, "position": generation.position}
-            status = status.model_copy(update={"state": "failed", **failure})
+            fields |= {"state": "failed", "position": generation.position}
+            fields |= {"error": generation.error, "failed_at": generation.failed_at}
         elif generation.state == "building":
-            status = status.model_copy(update={"state": "rebuilding"})
-        found.append(status)
-    begun = {(generation.name, generation.shape) for generation in stored if generation.state == "live"}
-    found += [
-        _lag(database, projector.name, projector.version, projector.types, 0, head)
-        for projector in projectors
-        if (projector.name, generations.shape_of(projector)) not in begun
-    ]
+            fields["state"] = "rebuilding"
+        if generation.state != "building" and (projector := own.pop((generation.name, generation.shape), None)):
+            fields["warning"] = _of_views(database, projector, generation)
+        found.append(ProjectorStatus(name=generation.name, version=generation.version, **fields))
+    with database.reading() as sql:
+        may_create = not own or database.schema.may_create(sql)
+    for projector in own.values():
+        fields = _lag(database, projector.types, 0, head)
+        if not may_create:
+            fields |= {"state": "failed", "error": f"It has no tables. {tables.NEEDS_OWNER}"}
+        found.append(ProjectorStatus(name=projector.name, version=projector.version, **fields))
     return sorted(found, key=lambda status: (status.name, status.version, status.state == "rebuilding"))
 
 
-def _lag(
-    database: Database, name: str, version: int, types: Collection[str] | None, position: int, head: int
-) -> ProjectorStatus:
-    behind = partial(ProjectorStatus, name=name, version=version, state="behind", position=position)
+def _of_views(database: Database, projector: Projector, generation: Generation) -> str | None:
+    if generation.state != "live" or not views.of(projector):
+        return None
+    with database.reading() as sql:
+        names = views.astray(database, sql, projector, generation, lambda _: generation.worker != AHEAD)
+    if not names:
+        return None
+    return f"The view {', '.join(names)} is missing, or shows another version. Point it here with: turnlog migrate"
+
+
+def _lag(database: Database, types: Collection[str] | None, position: int, head: int) -> dict[str, Any]:
     try:
-        needed = database.page(position, head, limit=1, types=types)
-    except StoreError:
-        return behind(lag_events=head - position)
-    if not needed:
-        return ProjectorStatus(name=name, version=version, state="ok", position=head)
-    return behind(lag_events=head - needed[0].position + 1, lag_seconds=max(generations.now() - needed[0].at, 0) / 1e6)
+        needed, _ = next_page(database, position, head, 1, types, lambda _: False)
+    except UnreadableAt as unreadable:
+        return _behind(position, head, unreadable.position, None)
+    return _behind(position, head, needed[0].position, needed[0].at) if needed else {"state": "ok", "position": head}
+
+
+def _behind(position: int, head: int, needed: int, at: int | None) -> dict[str, Any]:
+    seconds = 0 if at is None else max(generations.now() - at, 0) / 1e6
+    return {"state": "behind", "position": position, "lag_events": head - needed + 1, "lag_seconds": seconds}
+
+
+def measure_consumers(database: Database) -> list[ConsumerStatus]:
+    """Report on every cursor in the database. Writes nothing."""
+    stored, head = cursors.survey(database).values(), database.head()
+    found = []
+    for cursor in stored:
+        position, fields = cursor.position, dict[str, Any](state="ok", position=head)
+        try:
+            skipped = database.skipped(cursor.name)
+            for first in cursors.next_events(database, position, head, cursor.event_types, skipped, limit=1)[0]:
+                fields = _behind(position, head, first.position, first.at)
+        except UnreadableAt as unreadable:
+            fields = _behind(position, head, unreadable.position, None)
+        if cursor.error:
+            fields |= {"state": "failed", "position": position}
+            fields |= {"error": cursor.error, "failed_at": cursor.failed_at, "attempts": cursor.attempts}
+        found.append(ConsumerStatus(name=cursor.name, worker=cursor.worker, **fields))
+    return found

@@ -1,74 +1,96 @@
-"""Dropping the generations that no process updates any more."""
+"""Dropping the generations that no process updates any more, and keeping each view on one that some process does."""
 
-import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
 
-from turnlog.domain.errors import StoreError
-from turnlog.domain.events.erasure import ErasedEvent
-from turnlog.projections.engine import generations
-from turnlog.projections.engine.generations import Generation
+from turnlog.domain.errors import ConfigurationError, ConflictError, StoreError
+from turnlog.projections.engine import erasing, generations, marks, tables, views
+from turnlog.projections.engine.generations import AHEAD, Generation
+from turnlog.projections.engine.stillness import standing_still
 from turnlog.projections.ports import Database, Projector
 
-BEAT_SECONDS = 0.5
-"""How often a rebuild writes a heartbeat."""
-STILL_SECONDS = 2.5
-"""A generation that does not change for this long counts as dead. If its owner is alive, it starts a new one."""
-_DEAD_REBUILD_MICROSECONDS = 60 * 10**6
-_DEAD_RELEASE_MICROSECONDS = 3600 * 10**6
+GRACE_SECONDS = 3600.0
+_DEAD_REBUILD_SECONDS = 60
+_DEAD_RELEASE_SECONDS = 3600
+_FROZEN_VIEW_SECONDS = 30
 
 
-def sweep(database: Database, projectors: Collection[Projector]) -> None:
-    """Drop killed rebuilds, and other versions of these projectors that have ignored the log for an hour."""
-    shapes = {projector.name: generations.shape_of(projector) for projector in projectors}
+def sweep(database: Database, projectors: Collection[Projector], grace_seconds: float = GRACE_SECONDS) -> list[str]:
+    """Drop killed rebuilds, and other versions of these projectors that have ignored the log for an hour.
+
+    Gives a sentence for each thing that an operator must see to.
+    """
+    own, notes = {projector.name: projector for projector in projectors}, tend_views(database, projectors)
     for generation in generations.survey(database):
-        if generation.state == "building":
-            dead = generation.beat < generations.now() - _DEAD_REBUILD_MICROSECONDS
-        else:
-            other = generation.state == "live" and shapes.get(generation.name, generation.shape) != generation.shape
-            dead = other and _ignores_the_log(database, generation)
-        if dead:
+        if _is_dead(database, generation, own.get(generation.name)):
             generations.retire(database, generation, if_idle=True)
-    generations.drop_retired(database)
+    erasing.expire(database, grace_seconds)
+    return notes + tables.drop_retired(database)
+
+
+def _is_dead(database: Database, generation: Generation, ours: Projector | None) -> bool:
+    if generation.state == "building":
+        return _is_silent(generation, _DEAD_REBUILD_SECONDS)
+    if ours is None or generation.state == "retired" or generation.shape == generations.shape_of(ours):
+        return False
+    if generation.state == "unbuilt":
+        return _is_silent(generation, _DEAD_REBUILD_SECONDS)
+    if generation.worker == AHEAD and generation.version >= ours.version:
+        return False  # Its release may lack the right to make the tables again.
+    with database.reading() as sql:
+        is_shown = not views.of(ours).keys().isdisjoint(views.held_by(sql, generation.id))
+    return not is_shown and _ignores_the_log(database, generation, _DEAD_RELEASE_SECONDS, None)
+
+
+def tend_views(database: Database, projectors: Collection[Projector]) -> list[str]:
+    """Take each view back from a version that does not run, or from an earlier one."""
+    head, notes = database.head(), []
+    for projector in filter(views.of, projectors):
+        with database.reading() as sql:
+            ours = generations.intact(sql, projector)
+            holders = {found for name in views.of(projector) if (found := views.holder(database, sql, name))}
+            withheld = {found.id for found in holders if marks.read(sql, "withheld", found.id) > found.position}
+        is_current = (
+            ours and not ours.error and not _needs_older(database, ours, head, _FROZEN_VIEW_SECONDS, ours.event_types)
+        )
+        taken = {
+            found.id
+            for found in holders
+            if found.id in withheld
+            or found.version < projector.version
+            or _ignores_the_log(database, found, _FROZEN_VIEW_SECONDS, found.event_types)
+        }
+        try:
+            views.settle(database, projector, partial(_is_among, taken if is_current else set()))
+        except (ConfigurationError, ConflictError, StoreError) as error:
+            notes.append(str(error))
+    return notes
 
 
 def drop_killed_rebuilds(database: Database) -> None:
-    _drop_unless_moving(database, lambda generation: generation.state == "building")
-
-
-def drop_unerased(database: Database, head: int) -> None:
-    """Drop the generations that have not applied an erasure up to `head`, unless they are advancing towards it."""
-
-    def unerased(generation: Generation) -> bool:
-        types = generation.event_types
-        if types is not None and ErasedEvent.type not in types and generation.error is None:
-            return False
-        return generation.position < head and has_erasure(database, generation.position, head)
-
-    _drop_unless_moving(database, unerased)
-
-
-def has_erasure(database: Database, after: int, until: int) -> bool:
-    """Whether an `erased` event stands in this part of the log. One that can't be read counts."""
-    try:
-        return bool(database.page(after, until, limit=1, types={ErasedEvent.type}))
-    except StoreError:
-        return True
-
-
-def _ignores_the_log(database: Database, generation: Generation) -> bool:
-    long_ago = generations.now() - _DEAD_RELEASE_MICROSECONDS
-    if generation.beat > long_ago:
-        return False
-    waiting = database.page(generation.position, database.head(), limit=1)
-    return bool(waiting) and waiting[0].at < long_ago
-
-
-def _drop_unless_moving(database: Database, suspect: Callable[[Generation], bool]) -> None:
-    idle = {found for found in generations.survey(database) if found.state != "retired" and suspect(found)}
-    deadline = time.monotonic() + STILL_SECONDS
-    while any(found.error is None for found in idle) and time.monotonic() < deadline:
-        time.sleep(0.1)
-        idle &= set(generations.survey(database))
-    for generation in idle:
+    building = [generation for generation in generations.survey(database) if generation.state == "building"]
+    for generation in standing_still(database, building):
         generations.retire(database, generation, if_idle=True)
-    generations.drop_retired(database)
+    with suppress(StoreError):  # What is left of an earlier rebuild is no reason to refuse this one.
+        tables.drop_retired(database)
+
+
+def _is_silent(generation: Generation, seconds: float) -> bool:
+    return generation.beat < generations.now() - seconds * 1e6
+
+
+def _ignores_the_log(database: Database, generation: Generation, seconds: float, types: list[str] | None) -> bool:
+    return _is_silent(generation, seconds) and _needs_older(database, generation, database.head(), seconds, types)
+
+
+def _needs_older(
+    database: Database, generation: Generation, head: int, seconds: float, types: list[str] | None
+) -> bool:
+    """Whether an event of these types has been waiting for it for this long."""
+    waiting = database.page(generation.position, head, limit=1, types=types)
+    return bool(waiting) and waiting[0].at < generations.now() - seconds * 1e6
+
+
+def _is_among(generation_ids: Collection[str], generation: Generation) -> bool:
+    return generation.id in generation_ids

@@ -180,7 +180,8 @@ async def test_erasing_a_conversation_or_a_user_takes_the_hosts_events_and_ratin
     assert await quotes(app) == ["beta", "beta", "gamma", "gamma", "omega"]
     receipt = await app.erase(tenant_id="t", user_id="u")
     assert (receipt.records, tables_holding(app, "beta"), tables_holding(app, "omega")) == (4, [], [])
-    assert not any(word in await exported(app) for word in (b"alpha", b"beta", b"omega"))
+    export = await exported(app)
+    assert not any(word in export for word in (b"alpha", b"beta", b"omega"))
     assert [turn.rating_comment for turn in await app.log(rating="down")] == ["gamma"]
     await assert_sound(app)
 

@@ -20,7 +20,7 @@ from tests.support.turns import assert_sound
 from turnlog import StoreError, Turnlog, TurnlogError
 from turnlog.adapters.store import mapper
 from turnlog.domain.events.catalog import EVENT_CLASSES
-from turnlog.projections.engine import generations
+from turnlog.projections.engine import generations, tables
 
 FROZEN = Path(__file__).parents[2] / "fixtures" / "format1b"
 TOMBSTONE = "internal:tombstone"
@@ -156,7 +156,7 @@ async def fold_afresh(app):
     """Each read model that needs the damaged row stops at it, with all that came before in its tables."""
     for generation in generations.survey(sql_store(app)):
         generations.retire(sql_store(app), generation)
-    generations.drop_retired(sql_store(app))
+    tables.drop_retired(sql_store(app))
     with suppress(TurnlogError):
         await parts(app).read_models.catch_up()
 

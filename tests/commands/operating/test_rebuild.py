@@ -6,7 +6,7 @@ from tests.support.author import author, engines, store, table_names
 from tests.support.tally import Tally, stored_texts, texts
 from turnlog.commands.operating.rebuild import rebuild
 from turnlog.domain.errors import InvalidInputError, TurnlogError
-from turnlog.projections.engine import folding, generations, sweeping
+from turnlog.projections.engine import folding, generations, stillness, sweeping, tables
 
 __all__ = ["author", "engines", "store"]
 LETTERS = list("abcdefgh")
@@ -16,7 +16,7 @@ LETTERS = list("abcdefgh")
 def small_pages(monkeypatch):
     for name in ("_FIRST_PAGE", "_LARGEST_PAGE"):
         monkeypatch.setattr(folding, name, 2)
-    monkeypatch.setattr(generations, "_ROWS_A_DELETE", 3)
+    monkeypatch.setattr(tables, "_ROWS_A_DELETE", 3)
 
 
 @pytest.fixture
@@ -98,12 +98,12 @@ async def test_a_cancelled_rebuild_takes_its_tables_along(conversation, engines,
 
 
 async def test_a_killed_rebuilds_tables_go_with_the_next_rebuild_or_sweep(conversation, engines, store, monkeypatch):
-    monkeypatch.setattr(sweeping, "STILL_SECONDS", 0.1)
-    generations.begin(store, Tally())
+    monkeypatch.setattr(stillness, "STILL_SECONDS", 0.1)
+    tables.begin(store, Tally())
     await rebuild(engines(Tally()))
     assert [found.state for found in generations.survey(store)] == ["live"]
 
-    generations.begin(store, Tally())
+    tables.begin(store, Tally())
     sweeping.sweep(store, [])
     assert len(generations.survey(store)) == 2
     with store.writing() as sql:
@@ -120,7 +120,7 @@ async def test_a_rebuild_that_was_taken_for_dead_starts_again(conversation, engi
         if not dropped and (done == total or not at_the_end):
             dropped.extend(generations.survey(store))
             generations.retire(store, dropped[0])
-            generations.drop_retired(store)
+            tables.drop_retired(store)
 
     await rebuild(engines(Tally()), progress=drop)
     assert stored_texts(store) == LETTERS

@@ -10,14 +10,23 @@ from tests.support.tally import Tally, stored_texts, texts
 from turnlog.domain.errors import ConfigurationError, InvalidInputError, ProjectionLagError, StoreError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.turn import TextDeltaEvent, UserMessageEvent
-from turnlog.projections.engine import ProjectionEngine, folding, follower, generations, live, sweeping
+from turnlog.projections.engine import (
+    ProjectionEngine,
+    folding,
+    follower,
+    generations,
+    live,
+    stillness,
+    sweeping,
+    tables,
+)
 from turnlog.projections.ports import Table
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr(live, "TICK_SECONDS", 0.01)
-    monkeypatch.setattr(sweeping, "STILL_SECONDS", 0.1)
+    monkeypatch.setattr(stillness, "STILL_SECONDS", 0.1)
 
 
 @contextlib.asynccontextmanager
@@ -308,7 +317,7 @@ async def test_changed_tables_rebuild_even_when_the_version_was_forgotten(author
 async def test_an_erasure_reaches_stopped_abandoned_and_half_built_tables(author: Author, engines, store):
     erased = say(author, "marker", "poison")[0]
     await engines(Tally(name="unregistered"), Tally(version=0)).catch_up()
-    killed = generations.begin(store, Tally())
+    killed = tables.begin(store, Tally())
     with store.writing() as sql:
         killed.view(sql).execute("INSERT INTO {seen} (text) VALUES ('marker')")
     engine = engines(Tally(), Tally(name="stopped", poison="poison"))

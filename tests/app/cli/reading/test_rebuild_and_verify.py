@@ -10,7 +10,7 @@ import pytest
 from tests.support.author import eventually, table_names
 from tests.support.cli import spawn
 from turnlog.adapters.store.opening import open_store
-from turnlog.projections.engine import generations, sweeping
+from turnlog.projections.engine import generations, stillness
 
 EXAMPLE = Path(__file__).parents[4] / "examples" / "custom_projector.py"
 STUCK_APP = """
@@ -68,7 +68,7 @@ async def test_a_rebuild_killed_inside_a_transaction_harms_nothing(cli, turns, d
             rebuild.kill()
     assert table_names(store) > tables
     assert (await cli("log", "--json")).json() == before
-    monkeypatch.setattr(sweeping, "STILL_SECONDS", 0.1)
+    monkeypatch.setattr(stillness, "STILL_SECONDS", 0.1)
     (await cli("rebuild")).ok()
     assert len(table_names(store)) == len(tables)
     assert (await cli("verify")).ok().err == ""
