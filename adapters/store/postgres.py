@@ -3,7 +3,7 @@
 import math
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from typing import Any, Literal, cast
@@ -14,6 +14,7 @@ from psycopg.adapt import Transformer
 from psycopg_pool import PoolClosed, PoolTimeout
 
 from turnlog.adapters.store.deadline import LONG_WORK, Deadline, gave_up
+from turnlog.adapters.store.postgres_confinement import begin_watching, changed_tables, ends_transaction
 from turnlog.adapters.store.postgres_connection import Connection, Stalled, connection_options
 from turnlog.adapters.store.postgres_pool import Pool
 from turnlog.adapters.store.postgres_uploads import appending
@@ -36,6 +37,7 @@ from turnlog.domain.errors import (
     TurnlogError,
     VersionConflictError,
 )
+from turnlog.projections.engine.confining import Strays
 from turnlog.projections.ports import Row
 
 CHANNEL = "turnlog"
@@ -62,11 +64,13 @@ class PostgresTransaction(Transaction):
     dialect: Literal["postgresql"] = "postgresql"
     now = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
     quoted = re.compile(_QUOTED, re.DOTALL | re.IGNORECASE)
+    _strays: Strays | None = None
 
     def __init__(self, connection: Connection, schema: str, parsed: dict[str, list[str]]) -> None:
         """`parsed` outlasts the transaction, since finding a statement's marks is a third of a commit's work."""
         self.connection = connection
         self._parsed = parsed
+        self._schema_name = schema
         self._schema = '"' + schema.replace('"', '""') + '"'
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> int:
@@ -87,6 +91,16 @@ class PostgresTransaction(Transaction):
         rows = cursor.fetchall() if cursor.description else []
         self.connection.run("ROLLBACK TO query")  # It may have changed a setting, and others use this connection.
         return rows
+
+    @contextmanager
+    def confined(self, tables: Collection[str]) -> Iterator[Strays]:
+        begin_watching(self.connection)
+        self._strays = strays = Strays()
+        try:
+            yield strays
+        finally:
+            self._strays = None
+        strays.tables = changed_tables(self.connection, self._schema_name, [*map(self.table, tables)])
 
     def exists(self, table: str) -> bool:
         return bool(self.rows("SELECT to_regclass(?) IS NOT NULL", [self._placed(table, "")])[0][0])
@@ -126,6 +140,9 @@ class PostgresTransaction(Transaction):
         return Statement(f"LOCK TABLE {{events}} IN ROW EXCLUSIVE MODE; {advisory}", [self._placed("events", "")])
 
     def _cursor(self, statement: str, parameters: Sequence[Any]) -> psycopg.Cursor[Any]:
+        if self._strays is not None and ends_transaction(self.quoted, statement):
+            self._strays.ends_transaction = True
+            raise StoreError("A projector may not end its transaction.")
         text = self._filled(statement, [f"${number}" for number in range(1, len(parameters) + 1)])
         if self.connection.deadline.left() <= 0:
             raise self.connection.deadline.passed()

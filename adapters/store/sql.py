@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from itertools import chain
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
+from turnlog.projections.engine.confining import Strays
 from turnlog.projections.ports import Row
 
 PREFIX = "turnlog_"
@@ -89,6 +90,10 @@ class Transaction(ABC):
     @abstractmethod
     def event_rows(self, statement: str, parameters: Sequence[Any]) -> list[Row]:
         """Rows whose last column is `state`, up to the one that passes `PAGE_BYTES`."""
+
+    @abstractmethod
+    def confined(self, tables: Collection[str]) -> AbstractContextManager[Strays]:
+        """`Confinable` says what it does. It covers the copies that are made inside the block."""
 
     def select(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
         query = copy.copy(self)

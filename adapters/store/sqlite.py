@@ -25,10 +25,12 @@ from turnlog.adapters.store.sql import (
     inserts,
     without_nul,
 )
+from turnlog.adapters.store.sqlite_confinement import Authorizer
 from turnlog.adapters.store.sqlite_watchdog import Watchdog
 from turnlog.domain.errors import StoreError, StoreFullError, StoreUnavailableError, TurnlogError, VersionConflictError
 from turnlog.domain.right_of_way import without_pauses
 from turnlog.projections import matching
+from turnlog.projections.engine.confining import Strays
 from turnlog.projections.ports import Row
 
 MEMORY = ":memory:"
@@ -42,6 +44,7 @@ class SqliteTransaction(Transaction):
     dialect: Literal["sqlite"] = "sqlite"
     now = "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)"
     quoted = re.compile(QUOTED, re.DOTALL)
+    _authorizer: Authorizer | None = None
 
     def __init__(self, connection: sqlite3.Connection, deadline: Deadline, watchdog: Watchdog) -> None:
         self.connection = connection
@@ -69,8 +72,19 @@ class SqliteTransaction(Transaction):
             raise
         finally:
             self._watchdog.release(self.connection)
-            self.connection.set_authorizer(None)
+            self.connection.set_authorizer(self._authorizer)
             self.connection.execute("PRAGMA query_only = OFF")
+
+    @contextmanager
+    def confined(self, tables: Collection[str]) -> Iterator[Strays]:
+        names = self.rows("SELECT name, sql LIKE 'CREATE VIRTUAL TABLE%USING rtree%' FROM sqlite_master")
+        self._authorizer = Authorizer({*map(self.table, tables)}, {name: bool(is_tree) for name, is_tree in names})
+        self.connection.set_authorizer(self._authorizer)  # Cached statements are compiled again.
+        try:
+            yield self._authorizer.strays
+        finally:
+            self._authorizer = None
+            self.connection.set_authorizer(None)
 
     def exists(self, table: str) -> bool:
         return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", [self.table(table)]))
