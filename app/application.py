@@ -603,19 +603,23 @@ class Turnlog:
         """
         return await rebuild(self._inside.parts.read_models, names, progress)
 
-    async def verify(self, *, progress: Progress | None = None) -> Report:
+    async def verify(self, *names: str, progress: Progress | None = None, diff: bool = False) -> Report:
         """Check the log's rules, and compare each read model with a fresh fold. It is safe while turns run.
 
         Args:
+            *names: Check only these read models, and not the log's rules.
             progress: Called now and then with how much is done and how much there is.
+            diff: Also count the rows that differ, and give the live and right values of some.
 
         Returns:
             A report, which is true if there is no problem.
 
         Raises:
+            InvalidInputError: There is no such read model.
             ConflictError: Erasures or rebuilds kept changing a read model while it was checked.
         """
-        return await verify(self._inside.parts.store, self._inside.parts.read_models, progress)
+        parts = self._inside.parts
+        return await verify(parts.store, parts.read_models, progress, names=names, diff=diff)
 
     async def export(
         self,

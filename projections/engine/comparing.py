@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from turnlog.projections.engine.generations import Generation
@@ -20,14 +20,12 @@ class Digest:
     sums: list[int] = field(default_factory=lambda: [0] * _BUCKETS)
 
 
-def digests(sql: Sql, generation: Generation) -> dict[str, Digest]:
-    found = {}
-    for table in generation.table_names:
-        digest = found[table] = Digest()
-        for row in _rows(generation.view(sql), table):
-            number = _hash(row)
-            digest.rows += 1
-            digest.sums[number % _BUCKETS] += number
+def digest(rows: Iterable[Row]) -> Digest:
+    found = Digest()
+    for row in rows:
+        number = _hash(row)
+        found.rows += 1
+        found.sums[number % _BUCKETS] += number
     return found
 
 
@@ -36,17 +34,37 @@ def odd_row(sql: Sql, table: str, *sides: tuple[Generation, Digest]) -> Row | No
     (first, one), (second, other) = sides
     bucket = next(index for index in range(_BUCKETS) if one.sums[index] != other.sums[index])
     left, right = (
-        [row for row in _rows(side.view(sql), table) if _hash(row) % _BUCKETS == bucket] for side in (first, second)
+        [row for row in rows_of(side.view(sql), table) if _hash(row) % _BUCKETS == bucket] for side in (first, second)
     )
     counts = Counter(map(repr, left)), Counter(map(repr, right))
     return next((row for row in (*right, *left) if counts[0][repr(row)] != counts[1][repr(row)]), None)
 
 
+def row_hash(row: Row) -> bytes:
+    return hashlib.blake2b(repr(row).encode(), digest_size=16).digest()
+
+
 def _hash(row: Row) -> int:
-    return int.from_bytes(hashlib.blake2b(repr(row).encode(), digest_size=16).digest())
+    return int.from_bytes(row_hash(row))
 
 
-def _rows(sql: Sql, table: str) -> Iterator[Row]:
+def layout(sql: Sql, table: str) -> tuple[list[str], list[str]]:
+    """The names of a table's columns, in the order of `SELECT *`, and those of its primary key."""
+    if sql.dialect == "sqlite":
+        found = sql.rows("SELECT name, nullif(pk, 0) FROM pragma_table_xinfo(?) ORDER BY cid", [sql.table(table)])
+    else:
+        # Only a placeholder outside a literal gets its schema, so the table is found through its row type.
+        found = sql.rows(
+            f"""SELECT attname, array_position(conkey, attnum)
+            FROM pg_attribute LEFT JOIN pg_constraint ON conrelid = attrelid AND contype = 'p'
+            WHERE attrelid = (SELECT typrelid FROM pg_type WHERE oid = pg_typeof(NULL::{{{table}}}))
+                AND attnum > 0 AND NOT attisdropped
+            ORDER BY attnum"""
+        )
+    return [name for name, _ in found], [name for _, name in sorted((place, name) for name, place in found if place)]
+
+
+def rows_of(sql: Sql, table: str) -> Iterator[Row]:
     if sql.dialect == "postgresql":
         sql.execute(f"DECLARE turnlog_rows NO SCROLL CURSOR FOR SELECT * FROM {{{table}}}")
         while rows := sql.rows(f"FETCH {_ROWS_A_READ} FROM turnlog_rows"):

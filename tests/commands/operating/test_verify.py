@@ -149,13 +149,13 @@ async def test_an_erasure_in_the_middle_of_a_check_raises_no_alarm(make_app, mon
     app = await make_app(worker=False)
     author, digest, turns = Author(store_of(app)), read_models._digest, []
 
-    def with_an_erasure_between(fold, of_live):
+    def with_an_erasure_between(fold, *arguments):
         if fold.projector.name != "streams" or turns:
-            return digest(fold, of_live)
+            return digest(fold, *arguments)
         conversation = author.open()
         turns.append(author.turn(conversation, "soon gone"))
         asyncio.run_coroutine_threadsafe(parts(app).read_models.catch_up("streams"), loop).result(60)
-        live = digest(fold, of_live)
+        live = digest(fold, *arguments)
         author.erase(conversation, *turns)
         return live
 
