@@ -47,7 +47,7 @@ async def verify(
 ) -> Report:
     """`progress` counts each event once for the read models, and unless `names` are given, once for the log's rules."""
     checked = [projector.name for projector in engine.projectors(names)]
-    report, head, check = checked_progress(progress), await store.head(), LogCheck()
+    report, head, check = checked_progress(progress), await store.head(), LogCheck(engine.host_events)
     before = 0 if names else head
     problems: list[str] = []
     found = 0

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from cachetools import LRUCache
 
@@ -14,8 +14,11 @@ from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import StoreError
 from turnlog.domain.events.base import Identity, Recorded, UnknownEvent
 from turnlog.domain.events.conversation import TurnQueuedEvent
+from turnlog.domain.events.host import HOST_TYPES
 from turnlog.domain.events.internal import ModelRequestEvent, RequestObservedEvent
+from turnlog.domain.events.skip import SKIP, EventSkippedEvent
 from turnlog.domain.events.turn import ExtensionEvent, ResponseCompleteEvent
+from turnlog.domain.host_events import HostEvents, UnreadableEventError
 from turnlog.domain.request_patch import Body
 from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.rules import broken_rule
@@ -34,7 +37,9 @@ class _Broken(Exception):
 class LogCheck:
     """Each batch reads whole conversations at one moment of the log, so turns and erasures may go on meanwhile."""
 
-    def __init__(self) -> None:
+    def __init__(self, host_events: HostEvents) -> None:
+        self._host_events = host_events
+        self._unreadable: list[str] = []
         self.events = 0
         self.turns = 0
         self.done = False
@@ -80,6 +85,7 @@ class LogCheck:
                 problems.append(problem)
         except (_Broken, StoreError) as error:
             problems.append(str(error))
+        problems, self._unreadable = problems + self._unreadable, []
         return [f"{identity.kind.capitalize()} {aggregate_id}: {problem.rstrip('.')}." for problem in problems]
 
     def _read_snapshot(self, aggregate_id: str) -> list[str]:
@@ -109,10 +115,21 @@ class LogCheck:
                     raise _Broken("its row in the index disagrees with its first event")
             if kind not in _ANONYMOUS if erased else kind == "tombstone":
                 raise _Broken(f"it is only partly erased, at event {version}")
+            if kind == HOST_TYPES:
+                self._read_as_its_class(recorded)
             if not erased:
                 yield recorded
         if not version:
             raise _Broken("it is in the index, but has no events")
+
+    def _read_as_its_class(self, recorded: Recorded) -> None:
+        """One that an operator has skipped is known to be wrong, and is not reported again."""
+        try:
+            self._host_events.typed(recorded.event)
+        except UnreadableEventError as error:
+            skips = self._rows.readable(self._rows.select(*SKIP.owner, SKIP.kind), [EventSkippedEvent.type])
+            if all(cast(EventSkippedEvent, skip.event).reference != recorded.reference for skip in skips):
+                self._unreadable.append(f"event {recorded.originator_version}: {error}")
 
     def _other(self, aggregate_id: str, events: Iterator[Recorded]) -> Iterator[str]:
         for _ in events:

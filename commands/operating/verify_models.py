@@ -12,7 +12,7 @@ from turnlog.projections.engine.building import LANE, AwaitedProgress, Builder, 
 from turnlog.projections.engine.comparing import Digest, digest, odd_row, rows_of
 from turnlog.projections.engine.confining import StrayWriteError, confine
 from turnlog.projections.engine.differences import Spool, TableDifference
-from turnlog.projections.engine.folding import Fold
+from turnlog.projections.engine.folding import Fold, is_hosts
 from turnlog.projections.engine.generations import Generation
 from turnlog.projections.ports import Projector
 
@@ -28,6 +28,8 @@ class Finding(NamedTuple):
 class _Side(NamedTuple):
     generation: Generation
     digests: dict[str, Digest]
+    erased_through: int
+    """It holds nothing that was erased up to this position."""
 
 
 async def check_read_models(
@@ -45,7 +47,7 @@ async def check_read_models(
 async def _scratch(engine: ProjectionEngine, projectors: Sequence[Projector]) -> AsyncIterator[Builder]:
     async with building(engine, projectors) as builder:
         for fold in builder.folds:
-            if not type(fold.projector).__module__.startswith("turnlog."):
+            if is_hosts(fold.projector):
                 confine(fold)
         yield builder
 
@@ -110,8 +112,8 @@ class _Check:
     def _compare(self, live: _Side, fresh: _Side, spool: Spool | None) -> list[Finding] | None:
         database = self._engine.database
         differing = [table for table in live.digests if live.digests[table] != fresh.digests[table]]
-        # The fresh fold may have met the tombstones of an erasure that the live tables had yet to come to.
-        if differing and erasing.has_erasure(database, self._fold.position, database.head()):
+        # One side may have met the tombstones of an erasure that the other had yet to obey.
+        if differing and erasing.has_erasure(database, min(live.erased_through, fresh.erased_through), database.head()):
             if not self._stopped:
                 return None
             unknown = f"The read model {self._name} stopped before an erasure, and may still hold what was erased."
@@ -178,7 +180,7 @@ def _digest(fold: Fold, of_live: bool, spool: Spool | None, to_copy: Collection[
                 if spool and table in to_copy:
                     rows = spool.copying(view, table, rows, of_live=of_live)
                 digests[table] = digest(rows)
-            return _Side(stored, digests)
+            return _Side(stored, digests, erasing.obeyed_through(sql, stored))
     except StoreError:
         with fold.database.reading() as sql:
             if stored is None or generations.by_id(sql, stored.id):

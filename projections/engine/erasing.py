@@ -28,10 +28,10 @@ def is_unerased(database: Database, sql: Sql, generation: Generation, head: int)
     types = generation.event_types
     if generation.state not in ("live", "building") or (types is not None and ErasedEvent.type not in types):
         return False
-    return generation.position < head and has_erasure(database, _obeyed(sql, generation), head, sql)
+    return generation.position < head and has_erasure(database, obeyed_through(sql, generation), head, sql)
 
 
-def _obeyed(sql: Sql, generation: Generation) -> int:
+def obeyed_through(sql: Sql, generation: Generation) -> int:
     return max(generation.position, marks.read(sql, "obeyed", generation.id))
 
 
@@ -54,7 +54,7 @@ def obey_early(database: Database, stuck: Generation, apply: Callable[[Sql, Sequ
     with database.reading() as sql:
         if not is_unerased(database, sql, stuck, head):
             return False
-        after = _obeyed(sql, stuck)
+        after = obeyed_through(sql, stuck)
     try:
         while page := database.page(after, head, limit=20, types=_ERASED):
             with database.writing(durable=False) as sql:
@@ -143,7 +143,7 @@ def _is_left_behind(database: Database, generation: Generation, ours: Projector 
 
 def _withhold(database: Database, generation: Generation, head: int) -> None:
     with database.reading() as sql:
-        after = last = max(_obeyed(sql, generation), marks.read(sql, "withheld", generation.id))
+        after = last = max(obeyed_through(sql, generation), marks.read(sql, "withheld", generation.id))
     while page := database.page(last, head, limit=100, types=_ERASED):
         last = page[-1].position
     if last > after:
@@ -157,7 +157,7 @@ def expire(database: Database, grace_seconds: float) -> None:
     head, long_ago = database.head(), generations.now() - grace_seconds * 1e6
     for generation in _unerased(database, head):
         with database.reading() as sql:
-            after = _obeyed(sql, generation)
+            after = obeyed_through(sql, generation)
         try:
             is_due = all(first.at < long_ago for first in database.page(after, head, limit=1, types=_ERASED))
         except StoreError:

@@ -192,8 +192,12 @@ class Fold:
             self.page_size = min(self.page_size * 3 // 2 + 1, _LARGEST_PAGE)
 
 
+def is_hosts(projector: Projector) -> bool:
+    return not type(projector).__module__.startswith("turnlog.")
+
+
 def apply(projector: Projector, host_events: HostEvents, sql: Sql, events: Sequence[Logged]) -> None:
-    if not type(projector).__module__.startswith("turnlog."):
+    if is_hosts(projector):
         # A page is shared with other projectors, and is tried again after a failure.
         events = [host_events.handed_out(logged) for logged in events]
     result = cast(Callable[..., object], projector.apply)(sql, events)

@@ -100,6 +100,9 @@ async def test_a_broken_upcaster_stops_its_projector_and_nothing_else(make_app):
     assert [event.name for event in await emitted(client, operation_id)] == ["docs.cited"]
     assert (await client.ask("next", "s")).status == "completed"
     assert len(await client.messages("s")) == 4
+    assert any("its upcaster 1 raised" in problem for problem in (await app.verify()).problems if "Turn" in problem)
+    await app.skip("keys", failed.failed_at, reason="It lacks a field.")
+    await assert_sound(app)
 
 
 async def test_an_event_is_hidden_if_it_was_internal_or_has_become_so(make_app):
