@@ -25,6 +25,16 @@ def ensure_tables(backend: Backend, *, create: bool) -> None:
             return _check_format(backend, sql)
     if not create:
         raise StoreError(f"{backend.location} is not a turnlog database. Name another with --dsn or TURNLOG_DSN.")
+    try:
+        _create_tables(backend)
+    except StoreError as error:
+        if getattr(error.__cause__, "sqlstate", None) != "42501":  # insufficient_privilege
+            raise
+        advice = "As the schema's owner, run: turnlog migrate"
+        raise StoreError(f"The database has no log yet, and this role may not make one. {advice}") from error
+
+
+def _create_tables(backend: Backend) -> None:
     with backend.creating() as sql:
         if not backend.has_tables(sql):
             for statement in _definitions(sql.dialect == "sqlite"):

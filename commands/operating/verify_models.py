@@ -14,6 +14,7 @@ from turnlog.projections.engine.confining import StrayWriteError, confine
 from turnlog.projections.engine.differences import Spool, TableDifference
 from turnlog.projections.engine.folding import Fold, is_hosts
 from turnlog.projections.engine.generations import Generation
+from turnlog.projections.engine.reading import next_events
 from turnlog.projections.ports import Projector
 
 _TRIES = 10
@@ -113,7 +114,8 @@ class _Check:
         database = self._engine.database
         differing = [table for table in live.digests if live.digests[table] != fresh.digests[table]]
         # One side may have met the tombstones of an erasure that the other had yet to obey.
-        if differing and erasing.has_erasure(database, min(live.erased_through, fresh.erased_through), database.head()):
+        agreed = max(self._fold.position, min(live.erased_through, fresh.erased_through))
+        if differing and erasing.has_erasure(database, agreed, database.head()):
             if not self._stopped:
                 return None
             unknown = f"The read model {self._name} stopped before an erasure, and may still hold what was erased."
@@ -163,7 +165,8 @@ def _has_passed(fold: Fold, position: int) -> bool:
     """Whether it has applied an event after `position`. Skipping events of other types changes no table."""
     if fold.position <= position:
         return False
-    return bool(fold.database.page(position, fold.position, limit=1, types=fold.projector.types))
+    skipped = fold.database.skipped(fold.projector.name)
+    return bool(next_events(fold.database, position, fold.position, fold.projector.types, skipped, limit=1)[0])
 
 
 def _digest(fold: Fold, of_live: bool, spool: Spool | None, to_copy: Collection[str]) -> _Side | None:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from turnlog.domain.errors import ConfigurationError, UnavailableError
 from turnlog.domain.events.base import Logged
-from turnlog.projections.engine import generations, tables
-from turnlog.projections.engine.reading import next_page
+from turnlog.projections.engine import generations, reading, tables
 from turnlog.projections.ports import Database, Sql
 
 _COLUMNS = """name TEXT PRIMARY KEY, types TEXT NOT NULL, position BIGINT NOT NULL, epoch BIGINT NOT NULL,
@@ -141,7 +140,7 @@ def next_events(
         if first <= after + 1:
             after = min(last, until)
             continue
-        page, after = next_page(database, after, min(first - 1, until), limit, types, skipped.__contains__)
-        if events := [logged for logged in page if logged.position not in skipped]:
+        events, after = reading.next_events(database, after, min(first - 1, until), types, skipped, limit)
+        if events:
             return events, after
     return [], after

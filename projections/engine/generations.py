@@ -136,3 +136,5 @@ def lock(sql: Sql) -> None:
     """Serialise changes to the catalog. SQLite already serialises its writers."""
     if sql.dialect == "postgresql":
         sql.rows(f"SELECT pg_advisory_xact_lock({_CATALOG_LOCK})")
+        # Only a table's lock makes the session forget that a table, made while it waited, was missing.
+        sql.rows("SELECT 1 FROM {meta} WHERE FALSE")

@@ -37,6 +37,17 @@ def next_page(
             return page, page[-1].position if page else until
 
 
+def next_events(
+    database: Database, after: int, until: int, types: Collection[str] | None, skipped: Collection[int], limit: int
+) -> tuple[list[Logged], int]:
+    """`next_page` without the skipped events. There are none only if the range is done."""
+    while after < until:
+        page, after = next_page(database, after, until, limit, types, skipped.__contains__)
+        if events := [logged for logged in page if logged.position not in skipped]:
+            return events, after
+    return [], after
+
+
 def _first_unreadable(database: Database, after: int, until: int, types: Collection[str] | None) -> int:
     low, high = after + 1, until
     while low < high:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from turnlog.domain.content import Value
 from turnlog.projections.engine import cursors, generations, tables, views
 from turnlog.projections.engine.generations import AHEAD, Generation
-from turnlog.projections.engine.reading import UnreadableAt, next_page
+from turnlog.projections.engine.reading import UnreadableAt, next_events
 from turnlog.projections.ports import Database, Projector
 
 
@@ -49,7 +49,7 @@ def measure(database: Database, projectors: Collection[Projector]) -> list[Proje
     own = {(projector.name, generations.shape_of(projector)): projector for projector in projectors}
     found = []
     for generation in stored:
-        fields = _lag(database, generation.event_types, generation.position, head)
+        fields = _lag(database, generation.name, generation.event_types, generation.position, head)
         if generation.error:
             fields |= {"state": "failed", "position": generation.position}
             fields |= {"error": generation.error, "failed_at": generation.failed_at}
@@ -61,7 +61,7 @@ def measure(database: Database, projectors: Collection[Projector]) -> list[Proje
     with database.reading() as sql:
         may_create = not own or database.schema.may_create(sql)
     for projector in own.values():
-        fields = _lag(database, projector.types, 0, head)
+        fields = _lag(database, projector.name, projector.types, 0, head)
         if not may_create:
             fields |= {"state": "failed", "error": f"It has no tables. {tables.NEEDS_OWNER}"}
         found.append(ProjectorStatus(name=projector.name, version=projector.version, **fields))
@@ -78,9 +78,9 @@ def _of_views(database: Database, projector: Projector, generation: Generation) 
     return f"The view {', '.join(names)} is missing, or shows another version. Point it here with: turnlog migrate"
 
 
-def _lag(database: Database, types: Collection[str] | None, position: int, head: int) -> dict[str, Any]:
+def _lag(database: Database, name: str, types: Collection[str] | None, position: int, head: int) -> dict[str, Any]:
     try:
-        needed, _ = next_page(database, position, head, 1, types, lambda _: False)
+        needed, _ = next_events(database, position, head, types, database.skipped(name), 1)
     except UnreadableAt as unreadable:
         return _behind(position, head, unreadable.position, None)
     return _behind(position, head, needed[0].position, needed[0].at) if needed else {"state": "ok", "position": head}

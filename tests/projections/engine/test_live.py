@@ -328,6 +328,6 @@ async def test_an_erasure_reaches_stopped_abandoned_and_half_built_tables(author
     await engine.obey_erasure()
     with store.reading() as sql:
         left = {(found.name, found.version): texts(found.view(sql)) for found in generations.every(sql)}
-    assert left == {("tally", 1): ["poison"]}
-    assert len([name for name in table_names(store) if "seen" in name]) == 1
+    assert left == {("tally", 1): ["poison"], ("stopped", 1): [], ("unregistered", 1): []}
+    assert len([name for name in table_names(store) if "seen" in name]) == 3
     assert await engines(Tally(name="unregistered")).query("unregistered", texts) == ["poison"]

@@ -1,0 +1,141 @@
+"""`migrate`, and a service that has data rights alone."""
+
+import pytest
+
+from tests.support.documents import Citations, Cited, quotes
+from tests.support.inside import sql_store
+from tests.support.lifecycle import converse, tables_holding
+from tests.support.roles import new_role, run, service_dsn
+from tests.support.turns import assert_sound, eventually
+from turnlog import ConfigurationError, ConflictError, NotFoundError, ProjectionLagError, StoreError, Turnlog
+from turnlog.application import derive
+from turnlog.projections.engine import generations, stillness
+
+SCHEMA = "chat log"
+QUOTED = f'"{SCHEMA}"'
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(stillness, "STILL_SECONDS", 0.1)
+
+
+def host(dsn, seen=None, consumer="crm", **projector):
+    projectors = [Citations(view="citations", **projector)]
+    app = Turnlog(dsn, events=[Cited], projectors=projectors, postgres_schema=SCHEMA, drain_seconds=0)
+    if consumer:
+        app.consumer(consumer, types={"docs.cited"})(lambda logged: seen.append(logged.event.quote))
+    return app
+
+
+def owner(dsn, **arguments):
+    return derive(host(dsn, **arguments), worker=False, prepares=False)
+
+
+async def migrated(dsn, **arguments):
+    async with owner(dsn, **arguments) as app:
+        return (await app.migrate()).changes
+
+
+async def cite(app, word, **names):
+    await app.as_user("t", "u").record(Cited(document_id=1, quote=word), **names)
+
+
+async def test_it_makes_what_its_check_lists_and_then_nothing(dsn):
+    async with owner(dsn) as app:
+        await cite(app, "before")
+        lacks = (await app.migrate(check=True)).changes
+        assert generations.survey(sql_store(app)) == []
+        assert {"the cursor of the consumer crm", "the tables of citations, version 1", "the view citations"} < {*lacks}
+        assert (await app.migrate()).changes == lacks
+        assert (await app.migrate(check=True)).changes == (await app.migrate()).changes == []
+        assert {status.state for status in await app.projector_status()} == {"ok"}
+        await assert_sound(app)
+
+
+async def test_a_service_with_data_rights_does_all_its_work_through_a_rebuild_and_a_deploy(postgres_dsn):
+    dsn, seen = postgres_dsn, []
+    await migrated(dsn)
+    limited = service_dsn(dsn, QUOTED)
+    async with host(limited, seen) as app, owner(dsn) as operator:
+        client = app.as_user("t", "u")
+        await converse(client, "s", "marker")
+        await cite(app, "marker", stream_id="s")
+        await cite(app, "kept")
+        await eventually(lambda: seen == ["marker", "kept"])
+        for verb in (app.rebuild, app.verify):
+            with pytest.raises(Exception, match="Run them as the schema's owner"):
+                await verb()
+        await operator.rebuild()
+        await assert_sound(operator)
+        assert (await quotes(app), len(await client.messages("s"))) == (["marker", "kept"], 2)
+        assert await migrated(dsn, version=2) == ["the tables of citations, version 2", "the view citations"]
+    async with host(limited, seen, version=2) as app:
+        await cite(app, "new")
+        assert (await app.as_user("t", "u").delete("s")).pending == ()
+        assert run(limited, f"SELECT quote FROM {QUOTED}.citations ORDER BY position") == [("kept",), ("new",)]
+        tables = run(dsn, f"SELECT tablename FROM pg_tables WHERE schemaname = '{SCHEMA}'")
+        assert not any("marker" in repr(run(dsn, f"SELECT * FROM {QUOTED}.{name}")) for (name,) in tables)
+        status = await app.status()
+        assert status.ready
+        assert not any(one.error or one.warning for one in status.projectors)
+    assert await migrated(dsn, version=2) == []
+    assert len(run(dsn, "SELECT 1 FROM pg_tables WHERE tablename LIKE 'turnlog_citations%'")) == 1
+
+
+async def test_a_role_that_only_reads_gains_nothing(postgres_dsn):
+    await migrated(postgres_dsn)
+    monitor, _ = new_role(postgres_dsn)
+    run(postgres_dsn, f"GRANT SELECT ON {QUOTED}.turnlog_events, {QUOTED}.turnlog_projections TO {monitor}")
+    await migrated(postgres_dsn, version=2)
+    assert len(run(postgres_dsn, f"SELECT 1 FROM information_schema.table_privileges WHERE grantee = '{monitor}'")) == 2
+
+
+async def test_a_service_that_was_not_migrated_says_so_and_still_runs_turns(postgres_dsn):
+    dsn, advice = postgres_dsn, "As the schema's owner, run: turnlog migrate"
+    with pytest.raises(StoreError, match=advice):
+        await host(new_role(dsn)[1]).__aenter__()
+    async with owner(dsn):
+        limited = service_dsn(dsn, QUOTED)
+    with pytest.raises(ConfigurationError, match=advice):
+        await host(limited).__aenter__()
+    async with host(limited, consumer=None) as app:
+        assert (await app.as_user("t", "u").ask("hello")).status == "completed"
+        with pytest.raises(ProjectionLagError, match=advice):
+            await quotes(app)
+        assert all(status.state == "failed" and advice in status.error for status in await app.projector_status())
+        await migrated(dsn)
+        assert await quotes(app) == []
+        assert {status.state for status in await app.projector_status()} == {"ok"}
+
+
+@pytest.mark.parametrize("has_the_projector", [True, False])
+async def test_a_stuck_projector_loses_erased_text_under_data_rights(postgres_dsn, open_app, has_the_projector):
+    arguments = {"events": [Cited], "projectors": [Citations(poison="poison", view="citations")]}
+    await (await open_app(postgres_dsn, worker=False, **arguments)).migrate()
+    limited = service_dsn(postgres_dsn)
+    app = await open_app(limited, worker=False, **arguments)
+    await converse(app.as_user("t", "u"), "s", "hello")
+    for word, names in [("marker", {"stream_id": "s"}), ("kept", {}), ("poison", {})]:
+        await cite(app, word, **names)
+    assert await quotes(app, stale_ok=True) == ["marker", "kept"]
+    deleting = app if has_the_projector else await open_app(limited)
+    assert (await deleting.as_user("t", "u").delete("s")).pending == ()
+    assert tables_holding(app, "marker") == []
+    assert await quotes(app, stale_ok=True) == ["kept"]
+
+
+async def test_what_the_code_no_longer_has_can_be_dropped(dsn):
+    await migrated(dsn)
+    async with owner(dsn) as app:
+        with pytest.raises(ConflictError, match="still has crm"):
+            await app.drop("crm")
+    async with Turnlog(dsn, postgres_schema=SCHEMA, worker=False) as app:
+        for name in ("crm", "citations"):
+            await app.drop(name)
+            with pytest.raises(NotFoundError):
+                await app.drop(name)
+        status = await app.status()
+        assert (status.consumers, [one for one in status.projectors if one.name == "citations"]) == ((), [])
+        with sql_store(app).reading() as sql:
+            assert sql_store(app).schema.kind_of(sql, "citations") is None
