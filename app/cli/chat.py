@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import signal
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -19,6 +20,7 @@ from turnlog.cli.common import (
     on_termination,
     run,
 )
+from turnlog.cli.hints import without_hints
 from turnlog.cli.terminal import note, print_json
 from turnlog.domain.errors import InvalidInputError
 
@@ -77,6 +79,8 @@ async def _chat(request: "ChatRequest", model: str | None, app: "Turnlog | None"
     except ChatError as error:
         if as_json and error.outcome:
             print_json(error.outcome)
+        if error.outcome and error.outcome.runtime == "facade" and (cause := without_hints(str(error))) != str(error):
+            raise ChatError(f"{cause} Nothing was stored: add --dsn FILE to keep a turn that you can replay.") from None
         raise
     finally:
         printer.end_line()
@@ -87,7 +91,7 @@ async def _chat(request: "ChatRequest", model: str | None, app: "Turnlog | None"
     if outcome.status == "cancelled":
         raise ChatError(f"Turn {outcome.operation_id} was cancelled.")
     if outcome.runtime == "platform" and not as_json and sys.stderr.isatty():
-        note(f"Turn {outcome.operation_id}. Go on with: --stream-id {outcome.stream_id}")
+        note(f"Turn {outcome.operation_id}. Go on with: --stream-id {shlex.quote(str(outcome.stream_id))}")
 
 
 async def _ask(request: "ApprovalRequestedEvent") -> bool:

@@ -31,7 +31,7 @@ class TurnPrinter(StreamPrinter):
             case events.ToolResultEvent():
                 self.remark(one_line(f"[{event.outcome}] {event.result[: 4 * _LONGEST_REMARK]}", _LONGEST_REMARK))
             case events.NoticeEvent():
-                self.remark(event.message)
+                self.remark(event.message, ours=True)
             case events.ResponseCompleteEvent() if not self._answered:
                 self.text(event.text)
             case events.MessageEndEvent() if event.stop_reason == "max_tokens":

@@ -6,12 +6,14 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Coroutine
+from collections.abc import Coroutine, MutableMapping
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from turnlog.adapters.environment import variable
+from turnlog.adapters.urls import hide_passwords
+from turnlog.cli import hints
 from turnlog.cli.terminal import note
 from turnlog.domain.errors import ConfigurationError, InvalidInputError, TurnlogError
 
@@ -21,9 +23,25 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+
+def _given_dsn(dsn: str | None) -> str | None:
+    hints.carry("--dsn", dsn)
+    return dsn
+
+
+def _given_app(app: str | None) -> str | None:
+    hints.carry("--app", app and hide_passwords(app))
+    return variable("TURNLOG_APP") if app is None else app
+
+
 DsnOption = Annotated[
     str | None,
-    typer.Option("--dsn", metavar="DSN", help="The database: a URL or a file's path. Else TURNLOG_DSN, or turnlog.db."),
+    typer.Option(
+        "--dsn",
+        metavar="DSN",
+        callback=_given_dsn,
+        help="The database: a URL or a file's path. Else TURNLOG_DSN, or turnlog.db.",
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ModelOption = Annotated[
@@ -36,7 +54,12 @@ EncodingOption = Annotated[
 ]
 AppOption = Annotated[
     str | None,
-    typer.Option("--app", metavar="MODULE:ATTR", help="Your own Turnlog, imported from the current folder."),
+    typer.Option(
+        "--app",
+        metavar="MODULE:ATTR",
+        callback=_given_app,
+        help="Your own Turnlog, imported from the current folder. Else TURNLOG_APP.",
+    ),
 ]
 
 _LOG_LEVELS = ("debug", "info", "warning", "error", "critical")
@@ -111,6 +134,7 @@ def configure_logging(default_level: str) -> None:
     processors: list[structlog.typing.Processor] = [
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
+        _complete_hints,
         structlog.processors.TimeStamper(fmt="iso", utc=True),
         # Plain tracebacks, because the pretty ones print local variables, and so keys and messages.
         structlog.processors.format_exc_info,
@@ -127,13 +151,21 @@ def configure_logging(default_level: str) -> None:
     logging.basicConfig(level=max(logging.getLevelNamesMapping()[level.upper()], logging.WARNING))
 
 
+def _complete_hints(_logger: object, _level: str, line: MutableMapping[str, Any]) -> MutableMapping[str, Any]:
+    for key in ("advice", "error"):
+        if isinstance(line.get(key), str):
+            line[key] = hints.pasteable(line[key])
+    return line
+
+
 def load_app(reference: str) -> "Turnlog":
     """Import the `Turnlog` that MODULE:ATTR names, looking in the current folder first."""
     from turnlog import Turnlog
 
+    given = "TURNLOG_APP" if reference == variable("TURNLOG_APP") else "--app"
     module_name, _, attribute = reference.partition(":")
     if not module_name or not attribute or module_name.startswith("."):
-        raise InvalidInputError(f"--app takes MODULE:ATTR, such as myapp:app, not {reference!r}.")
+        raise InvalidInputError(f"{given} takes MODULE:ATTR, such as myapp:app, not {reference!r}.")
     sys.path.insert(0, os.getcwd())
     try:
         found: object = importlib.import_module(module_name)
@@ -141,14 +173,15 @@ def load_app(reference: str) -> "Turnlog":
         raise
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
-            raise ConfigurationError(f"--app: there is no module {module_name} in {os.getcwd()}.") from error
-        raise ConfigurationError(f"--app: importing {module_name} raised {type(error).__name__}: {error}") from error
+            raise ConfigurationError(f"{given}: there is no module {module_name} in {os.getcwd()}.") from error
+        raised = f"{type(error).__name__}: {error}"
+        raise ConfigurationError(f"{given}: importing {module_name} raised {raised}") from error
     for name in attribute.split("."):
         if not hasattr(found, name):
-            raise ConfigurationError(f"--app: the module {module_name} has no {attribute}.")
+            raise ConfigurationError(f"{given}: the module {module_name} has no {attribute}.")
         found = getattr(found, name)
     if not isinstance(found, Turnlog):
-        raise ConfigurationError(f"--app: {reference} is a {type(found).__name__}, not a Turnlog.")
+        raise ConfigurationError(f"{given}: {reference} is a {type(found).__name__}, not a Turnlog.")
     return found
 
 
@@ -170,8 +203,9 @@ def inside(app: "Turnlog") -> "Internals":
     return internals(app)
 
 
-def reading_app(dsn: str | None) -> "Turnlog":
-    """An application that never takes a turn, and refuses a database that isn't there instead of making one."""
-    from turnlog import Turnlog
+def reading_app(app: str | None, dsn: str | None, **changes: Any) -> "Turnlog":
+    """As `build_app`, but it never takes a turn, and refuses a database that isn't there instead of making one."""
+    from turnlog.application import derive
 
-    return Turnlog(dsn, worker=False, create=False)
+    # Only recall needs the embedding model, which is slow to load and may have to be downloaded.
+    return derive(build_app(app, dsn=dsn, worker=False, create=False, **changes), embeddings=None)

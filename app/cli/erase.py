@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import AppOption, DsnOption, JsonOption, run
-from turnlog.cli.reading import projecting_app
+from turnlog.cli.common import AppOption, DsnOption, JsonOption, reading_app, run
 from turnlog.cli.terminal import complain, note, one_line, print_json, say
 from turnlog.cli.times import moment, spelled_out
 
@@ -50,7 +49,7 @@ def erase(
         raise typer.Exit(2)
 
     async def work() -> "Receipt":
-        async with projecting_app(app, dsn) as opened:
+        async with reading_app(app, dsn) as opened:
             if dry_run:
                 return await opened.preview_erase(**asdict(scope))
             return await opened.erase(**asdict(scope), vacuum=not no_vacuum)
@@ -65,7 +64,9 @@ def erase(
     for sentence in receipt.damage:
         note(sentence)
     if receipt.pending:
-        complain(" ".join(receipt.pending) + (_RETRY if receipt.can_retry else ""))
+        # One that ends in a hint has no full stop, and the next would read as more of its command.
+        sentences = " ".join(f"{sentence.removesuffix('.')}." for sentence in receipt.pending)
+        complain(sentences + (_RETRY if receipt.can_retry else ""))
         raise typer.Exit(1)
 
 

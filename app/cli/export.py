@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from turnlog.cli.common import DsnOption, inside, reading_app, run
+from turnlog.cli.common import AppOption, DsnOption, inside, reading_app, run
+from turnlog.cli.references import turn_or_id
 from turnlog.cli.terminal import note
 
 
@@ -20,6 +21,7 @@ def export(
         str, typer.Option("--output", "-o", metavar="FILE", help="Write here, not to stdout. A .gz is compressed.")
     ] = "-",
     dsn: DsnOption = None,
+    app: AppOption = None,
     as_json: Annotated[bool, typer.Option("--json", hidden=True, help="An export is always JSON.")] = False,
     salvage: Annotated[
         bool, typer.Option("--salvage", help="Name the damage, and write all that can be read.")
@@ -33,9 +35,10 @@ def export(
     from turnlog import exports
 
     async def work() -> int:
-        async with reading_app(dsn) as app:
-            to = sys.stdout.buffer if output == "-" else output
-            return await exports.export(inside(app).parts, to, subject, tenant_id, user_id, salvage, note)
+        async with reading_app(app, dsn) as opened:
+            parts, to = inside(opened).parts, sys.stdout.buffer if output == "-" else output
+            wanted = subject and await turn_or_id(parts.store, subject, tenant_id, user_id)
+            return await exports.export(parts, to, wanted, tenant_id, user_id, salvage, note)
 
     events = run(work())
     if output != "-":

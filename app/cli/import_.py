@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from turnlog.cli import hints
 from turnlog.cli.common import AppOption, DsnOption, JsonOption, build_app, run
 from turnlog.cli.terminal import note, print_json, say
 from turnlog.domain.errors import InvalidInputError, NotFoundError
@@ -35,7 +36,12 @@ def import_(
         async with build_app(app, dsn=dsn, worker=False) as opened:
             return await opened.import_(sys.stdin.buffer if file == "-" else file)
 
-    imported = run(work())
+    try:
+        imported = run(work())
+    except InvalidInputError as error:
+        if str(error).endswith(": turnlog export"):  # The file is a database, and so the one to export.
+            hints.carry("--dsn", file)
+        raise
     if as_json:
         print_json(imported)
     else:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import DsnOption, JsonOption, inside, run
+from turnlog.cli.common import AppOption, DsnOption, JsonOption, inside, run
 from turnlog.cli.reading import SinceOption, TenantOption, UntilOption, UserOption, dollars, log_or_export
 from turnlog.cli.terminal import note, one_line, print_json, print_table
 from turnlog.cli.times import period
@@ -35,6 +35,7 @@ def log(
     limit: Annotated[int, typer.Option("--limit", "-n", min=0, help="The most turns to show; 0 for all.")] = 50,
     before: Annotated[int | None, typer.Option(metavar="CURSOR", help="Go on from an earlier page.")] = None,
     dsn: DsnOption = None,
+    app: AppOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Find turns, newest first."""
@@ -42,9 +43,9 @@ def log(
     wanted = _pairs(metadata or [])
 
     async def find() -> "list[OperationView]":
-        async with log_or_export(dsn) as app:
-            await inside(app).parts.read_models.catch_up("streams")
-            return await app.log(
+        async with log_or_export(app, dsn) as opened:
+            await inside(opened).parts.read_models.catch_up("streams")
+            return await opened.log(
                 tenant_id=tenant_id,
                 user_id=user_id,
                 stream_id=stream_id,

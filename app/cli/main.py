@@ -12,6 +12,7 @@ import typer
 
 from turnlog.adapters.environment import variable
 from turnlog.adapters.urls import hide_passwords
+from turnlog.cli import hints
 from turnlog.cli.terminal import complain, prepare_streams
 from turnlog.domain.errors import ConfigurationError, InvalidInputError, MissingExtraError, TurnlogError
 
@@ -59,7 +60,9 @@ def _root(
 def main(args: Sequence[str] | None = None) -> NoReturn:
     prepare_streams()
     try:
-        code = typer.main.get_command(build_cli()).main(args, prog_name="turnlog", standalone_mode=False)
+        program = typer.main.get_command(build_cli())
+        hints.begin(getattr(program, "commands", ()))
+        code = program.main(args, prog_name="turnlog", standalone_mode=False)
         sys.stdout.flush()
     except KeyboardInterrupt:
         code = INTERRUPTED
@@ -71,7 +74,7 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
             if (variable("TURNLOG_DEBUG") or "0").lower() in _OFF:
                 complain(line)
             else:
-                sys.stderr.write(hide_passwords(traceback.format_exc()))
+                sys.stderr.write(hints.pasteable(hide_passwords(traceback.format_exc())))
                 code = FAILED
     _drop_unwritable_output()
     sys.exit(code or 0)

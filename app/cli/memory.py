@@ -1,5 +1,7 @@
 """`turnlog memory`: what is remembered, and where it came from."""
 
+import shlex
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -7,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import DsnOption, JsonOption, build_app, inside, run
+from turnlog.cli.common import AppOption, DsnOption, JsonOption, build_app, inside, run
 from turnlog.cli.terminal import note, one_line, print_json, print_table, say
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 
@@ -35,6 +37,8 @@ class _Call:
     importance: int | None
     limit: int | None
     as_json: bool
+    whose: Sequence[str]
+    """The flags that name this memory."""
 
 
 def memory(
@@ -58,6 +62,7 @@ def memory(
         str | None, typer.Option("--embeddings", metavar="MODEL", help="An embedding model's name or folder.")
     ] = None,
     dsn: DsnOption = None,
+    app: AppOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List, search, add, show or forget what is remembered.
@@ -80,12 +85,16 @@ def memory(
         if value is not None and action not in actions.split():
             raise InvalidInputError(f"turnlog memory {action} takes no {flag}.")
 
+    whose = ["--tenant-id", tenant_id, *["--shared"] * shared, *([] if user_id is None else ["--user-id", user_id])]
+    call = _Call(text or "", layer, at, time_zone, importance, limit, as_json, whose)
+
     async def work() -> None:
-        async with build_app(dsn=dsn, worker=False, create=action is Action.add, embeddings=embeddings) as app:
-            await inside(app).parts.read_models.catch_up("memory")
+        create = None if action is Action.add else False
+        async with build_app(app, dsn=dsn, worker=False, create=create, embeddings=embeddings) as opened:
+            await inside(opened).parts.read_models.catch_up("memory")
             user = "local" if user_id is None else user_id
-            entries = app.shared_memory(tenant_id) if shared else app.as_user(tenant_id, user).memory
-            await _ACTIONS[action](entries, _Call(text or "", layer, at, time_zone, importance, limit, as_json))
+            entries = opened.shared_memory(tenant_id) if shared else opened.as_user(tenant_id, user).memory
+            await _ACTIONS[action](entries, call)
 
     run(work())
 
@@ -103,7 +112,8 @@ async def _search(entries: "Memory", call: _Call) -> None:
     _print(hits, call, [f"{hit.score:.3f}" for hit in hits])
     for hit in hits:
         if hit.caveat and not call.as_json:
-            note(f"{hit.id}: {one_line(hit.caveat, 4 * _TEXT_WIDTH)}")
+            # Not through `note`, since it holds the user's own words.
+            print(f"{hit.id}: {one_line(hit.caveat, 4 * _TEXT_WIDTH)}", file=sys.stderr, flush=True)
 
 
 async def _add(entries: "Memory", call: _Call) -> None:
@@ -139,7 +149,8 @@ async def _show(entries: "Memory", call: _Call) -> None:
 
 async def _forget(entries: "Memory", call: _Call) -> None:
     if not await entries.forget(call.text):
-        raise NotFoundError(f"No memory entry {call.text!r}. List them with: turnlog memory list")
+        hint = f"List them with: turnlog memory list {shlex.join(call.whose)}"
+        raise NotFoundError(f"No memory entry {call.text!r}. {hint}")
     if call.as_json:
         print_json({"id": call.text, "forgotten": True})
     else:

@@ -1,15 +1,14 @@
-"""What the commands that read the log share: filters, costs and a progress bar."""
+"""What the commands that read the log share: filters, costs, and opening a database or an export."""
 
 import contextlib
-import shlex
-import sys
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from turnlog.cli.common import build_app, reading_app
-from turnlog.cli.terminal import console, note
+from turnlog.cli import hints
+from turnlog.cli.common import reading_app
+from turnlog.cli.terminal import note
 
 if TYPE_CHECKING:
     from turnlog import Turnlog
@@ -34,40 +33,23 @@ def dollars(used: "Tokens") -> str:
 
 
 @contextlib.asynccontextmanager
-async def log_or_export(dsn: str | None, *, exported: bool = False) -> AsyncIterator["Turnlog"]:
-    """An open application on a database, or on a scratch copy of an export file."""
-    from turnlog import Turnlog
+async def log_or_export(
+    app: str | None, dsn: str | None, *, exported: bool = False, **changes: Any
+) -> AsyncIterator["Turnlog"]:
+    """The user's application or a plain one, open on a database or on a scratch copy of an export file."""
     from turnlog.adapters.export.files import is_export
     from turnlog.exports import opened_export
 
-    if dsn and (exported or is_export(dsn)):
-        async with opened_export(dsn, note) as scratch, Turnlog(scratch.location, worker=False, redis_url="") as app:
-            yield app
-    else:
-        async with reading_app(dsn) as app:
-            yield app
+    async with contextlib.AsyncExitStack() as stack:
+        if dsn and (exported or is_export(dsn)):
+            hints.carry("--dsn", dsn)
+            dsn = (await stack.enter_async_context(opened_export(dsn, note))).location
+            changes["redis_url"] = ""
+        yield await stack.enter_async_context(reading_app(app, dsn, **changes))
 
 
-def projecting_app(app: str | None, dsn: str | None) -> "Turnlog":
-    """An application that has the user's own projectors, and takes no turn."""
-    return build_app(app, dsn=dsn, worker=False, create=False) if app else reading_app(dsn)
-
-
-@contextlib.contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
-    """A bar on stderr, where that is a terminal."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.progress import Progress
-
-    with Progress(console=console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
-
-
-def listing_hint(store: "EventStore", dsn: str | None) -> str:
-    """How to list the turns of this store. A PostgreSQL DSN may hold a password, so it is not repeated."""
-    if store.location == "PostgreSQL":
-        return f"List turns with: turnlog log{' --dsn DSN' if dsn else ''}"
-    return f"List turns with: turnlog log --dsn {shlex.quote(store.location)}"
+def listing_hint(store: "EventStore") -> str:
+    """How to list the turns of this store. Where no flag named it, hints from now on name its file."""
+    if store.location != "PostgreSQL" and not hints.carries_flags():
+        hints.carry("--dsn", store.location)
+    return "List turns with: turnlog log"

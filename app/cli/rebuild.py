@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import AppOption, DsnOption, JsonOption, run
-from turnlog.cli.reading import progress_bar, projecting_app
+from turnlog.cli import progress
+from turnlog.cli.common import AppOption, DsnOption, JsonOption, reading_app, run
 from turnlog.cli.terminal import note, print_json, say
 
 if TYPE_CHECKING:
@@ -24,9 +24,9 @@ def rebuild(
     """
 
     async def work() -> "tuple[Rebuilt, set[str]]":
-        async with projecting_app(app, dsn) as opened:
-            with progress_bar("Rebuilding") as progress:
-                rebuilt = await opened.rebuild(*names or (), progress=progress)
+        async with reading_app(app, dsn) as opened:
+            with progress.shown("Rebuilding") as report:
+                rebuilt = await opened.rebuild(*names or (), progress=report)
             return rebuilt, {status.name for status in await opened.projector_status()}
 
     rebuilt, stored = run(work())

@@ -1,14 +1,16 @@
 """`turnlog replay`: show what happened, from the log alone."""
 
 import os
-import shlex
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import DsnOption, JsonOption, inside, run
+from turnlog.cli.common import AppOption, DsnOption, JsonOption, inside, run
+from turnlog.cli.hints import pasteable
 from turnlog.cli.reading import listing_hint, log_or_export
-from turnlog.cli.terminal import print_json
+from turnlog.cli.references import resolve
+from turnlog.cli.terminal import note, print_json
 from turnlog.domain.errors import NotFoundError
 
 if TYPE_CHECKING:
@@ -28,11 +30,12 @@ def replay(
     tenant_id: Annotated[str | None, typer.Option(metavar="T", help="Whose stream, if several have this id.")] = None,
     user_id: Annotated[str | None, typer.Option(metavar="U", help="Whose stream, if several have this id.")] = None,
     dsn: DsnOption = None,
+    app: AppOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show a turn or a conversation as a timeline.
 
-    It calls no model or tool, and writes nothing.
+    It calls no model or tool, and writes nothing. An ID such as op_1a2b@9 stops at that version, as --until does.
     """
 
     async def work() -> None:
@@ -43,17 +46,17 @@ def replay(
         whole_file = is_export(subject) or (subject.endswith(".jsonl") and os.path.isfile(subject))
         source = subject if whole_file else dsn
         exported = whole_file or bool(dsn and is_export(dsn))
-        async with log_or_export(source, exported=exported) as app:
-            store, wanted = inside(app).parts.store, None if whole_file else subject
-            events = Replay(store, wanted, tenant_id, user_id, until, speed, follow and not exported)
+        async with log_or_export(app, source, exported=exported) as opened:
+            store = inside(opened).parts.store
+            wanted, version = (None, None) if whole_file else await resolve(store, subject, tenant_id, user_id)
+            events = Replay(store, wanted, tenant_id, user_id, until or version, speed, follow and not exported)
             try:
                 await _show(events, as_json=as_json, full=full)
             except NotFoundError as error:
-                where = str(source) if exported else store.location
-                hint = (
-                    f"List turns with: turnlog log --dsn {shlex.quote(where)}" if exported else listing_hint(store, dsn)
-                )
-                raise NotFoundError(f"{str(error).rstrip('.')} in {where}. {hint}") from error
+                where = source if exported else store.location
+                raise NotFoundError(f"{str(error).rstrip('.')} in {where}. {listing_hint(store)}") from error
+            if wanted and version and not until and not await store.admin.read(lambda it: it.position(wanted, version)):
+                note(f"{wanted} has no event {version}.")
 
     run(work())
 
@@ -64,8 +67,11 @@ async def _show(events: "Replay", *, as_json: bool, full: bool) -> None:
             print_json(item.to_dict())
         return
     from turnlog.cli.timeline import Timeline
+    from turnlog.domain.events.turn import ErrorEvent, NoticeEvent
 
     timeline = Timeline(full=full)
     async for item in events:
+        if isinstance(event := item.event, ErrorEvent | NoticeEvent):
+            item = replace(item, event=event.model_copy(update={"message": pasteable(event.message)}))
         timeline.show(item)
     timeline.finish(stopped=events.until is not None)

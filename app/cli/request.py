@@ -3,17 +3,17 @@
 import contextlib
 import os
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import DsnOption, JsonOption, inside, reading_app, run
-from turnlog.cli.reading import listing_hint
+from turnlog.cli.common import AppOption, DsnOption, JsonOption, inside, run
+from turnlog.cli.reading import listing_hint, log_or_export
+from turnlog.cli.references import named_turn
 from turnlog.cli.terminal import note, print_json
-from turnlog.domain.errors import InvalidInputError, NotFoundError
+from turnlog.domain.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from turnlog import Turnlog
     from turnlog.commands.debugging.past_request import PastRequest
     from turnlog.commands.ports.store import EventStore
 
@@ -26,6 +26,7 @@ def request(
     operation: OperationArgument,
     attempt: Annotated[int | None, typer.Option(metavar="N", min=1, help="From 1. The default is the last.")] = None,
     dsn: DsnOption = None,
+    app: AppOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Print the exact body of a model request.
@@ -37,7 +38,7 @@ def request(
     async def work() -> "PastRequest":
         from turnlog.commands.debugging.past_request import past_request
 
-        async with found_turn(operation, dsn) as (store, operation_id):
+        async with found_turn(operation, app, dsn) as (store, operation_id):
             return await store.admin.read(lambda rows: past_request(rows, operation_id, attempt))
 
     past = run(work())
@@ -47,29 +48,18 @@ def request(
 
 
 @contextlib.asynccontextmanager
-async def found_turn(
-    operation: str, dsn: str | None, app: "Turnlog | None" = None
-) -> AsyncIterator[tuple["EventStore", str]]:
+async def found_turn(operation: str, app: str | None, dsn: str | None) -> AsyncIterator[tuple["EventStore", str]]:
     """The store that holds the turn, which may be an export file's, and the turn's id."""
     from turnlog.adapters.export.files import is_export
-    from turnlog.application import derive
-    from turnlog.exports import last_asked_turn, opened_export
+    from turnlog.exports import last_asked_turn
 
-    if os.path.isfile(operation):
-        if not is_export(operation):
-            raise InvalidInputError(f"{operation} is not an export file. Give a database with --dsn, and a turn's id.")
-        async with opened_export(operation, note) as store:
+    whole_file = os.path.isfile(operation)
+    if whole_file and not is_export(operation):
+        raise InvalidInputError(f"{operation} is not an export file. Give a database with --dsn, and a turn's id.")
+    async with log_or_export(app, operation if whole_file else dsn, redis_url="") as opened:
+        store = inside(opened).parts.store
+        if whole_file:
             yield store, await last_asked_turn(store)
-        return
-    async with contextlib.AsyncExitStack() as stack:
-        if dsn and is_export(dsn):
-            store, missing = await stack.enter_async_context(opened_export(dsn, note)), f"{dsn}."
         else:
-            where: dict[str, Any] = {"dsn": dsn} if dsn else {}
-            reader = derive(app, worker=False, create=False, redis_url="", **where) if app else reading_app(dsn)
-            store = inside(await stack.enter_async_context(reader)).parts.store
-            missing = f"{store.location}. {listing_hint(store, dsn)}"
-        identity = await store.identity(operation) if operation.isprintable() else None
-        if identity is None or identity.kind != "turn":
-            raise NotFoundError(f"No turn {operation[:200]} in {missing}")
-        yield store, operation
+            where = dsn if dsn and is_export(dsn) else store.location
+            yield store, await named_turn(store, operation, where=where, hint=listing_hint(store))

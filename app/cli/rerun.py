@@ -7,7 +7,7 @@ import typer
 
 from turnlog.cli.common import AppOption, DsnOption, JsonOption, build_app, inside, run
 from turnlog.cli.request import OperationArgument, found_turn
-from turnlog.cli.terminal import complain, console, note, one_line, print_json, safe, say
+from turnlog.cli.terminal import complain, console, note, one_line, print_json, safe, say, sentence
 
 if TYPE_CHECKING:
     from turnlog.commands.debugging.report import Rerun, Side
@@ -32,7 +32,7 @@ def rerun(
     async def work() -> "Rerun":
         from turnlog.reruns import rerun_turn
 
-        async with found_turn(operation, dsn, todays) as (store, operation_id):
+        async with found_turn(operation, app, dsn) as (store, operation_id):
             return await rerun_turn(inside(todays), store, operation_id, model, as_recorded=app is None)
 
     result = run(work())
@@ -79,6 +79,6 @@ def _cells(side: "Side") -> dict[str, str]:
         "tools": "\n".join(
             f"{one_line(text, 200)} ({call.outcome})" for text, call in zip(calls, side.tool_calls, strict=True)
         ),
-        "error": one_line(side.error or ""),
+        "error": sentence(side.error or ""),
         "answer": safe(side.text),
     }

@@ -71,5 +71,5 @@ def inspector_line(app: "Turnlog", url: str, *, on_loopback: bool) -> str:
     settings = inside(app).settings
     deployed = (settings.auth_secret or settings.auth_secret_file) and not sys.stderr.isatty()
     if deployed or not on_loopback:
-        return f"Inspector: {url}/ (sign in with a token from: turnlog token --admin)"
+        return f"Inspector: {url}/ - sign in with a token from: turnlog token --admin"
     return f"Inspector: {url}/#token={app.token(settings.default_tenant, _LINK_USER, admin=True)}"

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from turnlog.cli.common import DsnOption, JsonOption, reading_app, run
+from turnlog.cli.common import AppOption, DsnOption, JsonOption, reading_app, run
+from turnlog.cli.hints import pasteable
 from turnlog.cli.terminal import complain, one_line, print_json, print_table, say
 from turnlog.domain.errors import StoreUnavailableError
 
@@ -14,27 +15,27 @@ if TYPE_CHECKING:
 _MOST_ROWS = 50
 
 
-def status(dsn: DsnOption = None, as_json: JsonOption = False) -> None:
+def status(dsn: DsnOption = None, app: AppOption = None, as_json: JsonOption = False) -> None:
     """Show the stores, live turns and projector lag.
 
     It stores nothing, and exits 1 if a write would fail, Redis can't be used or a projector has failed.
     """
-    found = run(_status(dsn))
+    found = run(_status(app, dsn))
     if as_json:
-        print_json(found)
+        print_json(found.model_copy(update={"error": found.error and pasteable(found.error)}))
     else:
         _show(found)
-    if trouble := _trouble(found):
+    if trouble := _trouble(found, has_app=app is not None):
         complain(trouble)
         raise typer.Exit(1)
 
 
-async def _status(dsn: str | None) -> "Status":
+async def _status(app: str | None, dsn: str | None) -> "Status":
     from turnlog.commands.operating.status import Status
 
     try:
-        async with reading_app(dsn) as app:
-            return await app.status()
+        async with reading_app(app, dsn) as opened:
+            return await opened.status()
     except StoreUnavailableError as error:
         return Status(ready=False, stores={"database": False}, error=str(error))
 
@@ -70,9 +71,10 @@ def _show(found: "Status") -> None:
     print_table(("projector", "state", *behind, "error"), lags, right=behind)
 
 
-def _trouble(found: "Status") -> str | None:
+def _trouble(found: "Status", *, has_app: bool) -> str | None:
     if found.error:
         return found.error
     if failed := [projector.name for projector in found.projectors if projector.state == "failed"]:
-        return f"The projector {failed[0]} has failed. Once it is mended, run: turnlog rebuild {failed[0]}"
+        own = "" if has_app else " If it is your own, it needs --app."
+        return f"The projector {failed[0]} has failed.{own} Once it is mended, run: turnlog rebuild {failed[0]}"
     return found.redis_error and f"{found.redis_error} Turns go on without it."

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
 from turnlog.adapters.urls import hide_passwords
+from turnlog.cli.hints import password_advice, pasteable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -42,19 +43,24 @@ def prepare_streams() -> None:
             stream.reconfigure(errors="backslashreplace")
 
 
+def sentence(text: str) -> str:
+    """A message of ours on one line, with its hints completed. They come last, since a path may hold two spaces."""
+    return pasteable(one_line(text))
+
+
 def say(text: str = "") -> None:
     """Print a result."""
     print(safe(text), flush=True)
 
 
 def note(text: str) -> None:
-    """Print a line of progress, on stderr."""
-    print(one_line(text), file=sys.stderr, flush=True)
+    """Print a line of our own words on stderr, with its hints completed. Quote users' text in it with `repr`."""
+    print(sentence(text), file=sys.stderr, flush=True)
 
 
 def complain(text: str) -> None:
     """Print an error. It may quote an argument, such as a DSN that was typed in the wrong place."""
-    note(f"turnlog: {hide_passwords(text)}")
+    note(f"turnlog: {hide_passwords(text)}{password_advice(text)}")
 
 
 def print_json(value: Any, *, indent: int | None = None) -> None:
@@ -103,9 +109,10 @@ class StreamPrinter:
     def reasoning(self, chunk: str) -> None:
         self._write(sys.stderr, safe(chunk))
 
-    def remark(self, line: str) -> None:
+    def remark(self, line: str, *, ours: bool = False) -> None:
+        """Hints are completed only in a line that is `ours`."""
         self.end_line()
-        self._write(sys.stderr, one_line(line) + "\n")
+        self._write(sys.stderr, (sentence(line) if ours else one_line(line)) + "\n")
 
     def end_line(self) -> None:
         stream, self._open_line = self._open_line, None

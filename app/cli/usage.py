@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import DsnOption, JsonOption, inside, run
+from turnlog.cli.common import AppOption, DsnOption, JsonOption, inside, run
 from turnlog.cli.reading import SinceOption, TenantOption, UntilOption, UserOption, dollars, log_or_export
 from turnlog.cli.terminal import note, print_json, print_table
 from turnlog.cli.times import whole_days
@@ -25,6 +25,7 @@ def usage(
     until: UntilOption = None,
     by: Annotated[str, typer.Option(metavar="GROUPS", help="What to group by.")] = "tenant,user,model,day",
     dsn: DsnOption = None,
+    app: AppOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show tokens and cost, for whole days in UTC.
@@ -37,9 +38,11 @@ def usage(
     groups = by.lower().replace(",", " ").split()
 
     async def read() -> "list[UsageRow]":
-        async with log_or_export(dsn) as app:
-            await inside(app).parts.read_models.catch_up("usage")
-            return await app.usage(tenant_id=tenant_id, user_id=user_id, model=model, since=start, until=end, by=groups)
+        async with log_or_export(app, dsn) as opened:
+            await inside(opened).parts.read_models.catch_up("usage")
+            return await opened.usage(
+                tenant_id=tenant_id, user_id=user_id, model=model, since=start, until=end, by=groups
+            )
 
     rows = run(read())
     note(_range_in_words(start, end))

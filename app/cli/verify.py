@@ -4,12 +4,16 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from turnlog.cli.common import AppOption, DsnOption, JsonOption, run
-from turnlog.cli.reading import progress_bar, projecting_app
-from turnlog.cli.terminal import complain, note, one_line, print_json, say
+from turnlog.cli import progress
+from turnlog.cli.common import AppOption, DsnOption, JsonOption, reading_app, run
+from turnlog.cli.hints import pasteable
+from turnlog.cli.terminal import complain, note, print_json, say, sentence
 
 if TYPE_CHECKING:
     from turnlog.commands.operating.verify import Report
+
+_STEPS = ("the log", "the read models")
+"""Each is half of the total that `verify` reports."""
 
 
 def verify(dsn: DsnOption = None, app: AppOption = None, as_json: JsonOption = False) -> None:
@@ -20,18 +24,18 @@ def verify(dsn: DsnOption = None, app: AppOption = None, as_json: JsonOption = F
     """
 
     async def work() -> "Report":
-        async with projecting_app(app, dsn) as opened:
-            with progress_bar("Verifying") as progress:
-                return await opened.verify(progress=progress)
+        async with reading_app(app, dsn) as opened:
+            with progress.shown("Verifying", _STEPS) as report:
+                return await opened.verify(progress=report)
 
     report = run(work())
     if as_json:
-        print_json(report)
+        print_json(report.model_copy(update={"problems": list(map(pasteable, report.problems))}))
     elif report.ok:
         say(f"OK: {report.events:,} events, {report.turns:,} turns; read models {', '.join(report.read_models)}.")
     else:
         for problem in report.problems:
-            say(one_line(problem))
+            say(sentence(problem))
     if report.unchecked:
         note(f"Not checked, for want of their projectors (see --app): {', '.join(report.unchecked)}.")
     if not report.ok:

@@ -52,6 +52,14 @@ def turnlog(*args, cwd, env=None, input="", timeout=120):
     return Result(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
 
 
+def paste(line, *, cwd, env=None):
+    """Run a printed command as it stands, through a shell."""
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    env = environment({"PATH": path} | (env or {}))
+    done = subprocess.run(line, shell=True, cwd=cwd, env=env, input="", capture_output=True, text=True, timeout=120)
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
 def spawn(*args, cwd, env=None, **popen):
     """Start a command and leave it running. The caller ends it."""
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}

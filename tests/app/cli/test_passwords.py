@@ -42,11 +42,11 @@ def test_a_dsn_in_the_wrong_place_is_not_repeated(here, monkeypatch, line, debug
     assert ("Traceback" in result.err) == (debug == "1")
 
 
-def test_a_hint_gives_neither_a_postgres_dsn_nor_a_word_that_would_name_a_file(here, postgres_dsn):
+def test_a_hint_gives_a_postgres_dsn_without_its_password(here, postgres_dsn):
     dsn = postgres_dsn.replace("@", f":{SECRET}@")
     here("chat", "Hi", "--tenant-id", "t", "--dsn", dsn).ok()
     for command in ("replay", "request"):
-        assert here(command, "nothing", "--dsn", dsn).error().endswith("List turns with: turnlog log --dsn DSN")
+        assert here(command, "nothing", "--dsn", dsn).error().endswith(f"with: turnlog log --dsn {postgres_dsn}")
 
 
 @pytest.mark.parametrize("odd", ["", "@", "/", "#", "?", "%", " ", "["])

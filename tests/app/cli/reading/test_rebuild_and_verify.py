@@ -85,4 +85,4 @@ def test_a_terminal_gets_a_progress_bar(sqlite_dsn, tmp_path):
                 shown += chunk
         os.close(ours)
         assert rebuild.stdout.read().startswith("Rebuilt streams, usage")
-    assert b"Rebuilding" in shown
+    assert b"Rebuilding" in shown and b"time left" in shown
