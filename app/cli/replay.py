@@ -49,7 +49,8 @@ def replay(
         async with log_or_export(app, source, exported=exported) as opened:
             store = inside(opened).parts.store
             wanted, version = (None, None) if whole_file else await resolve(store, subject, tenant_id, user_id)
-            events = Replay(store, wanted, tenant_id, user_id, until or version, speed, follow and not exported)
+            live, classes = follow and not exported, inside(opened).setup.events
+            events = Replay(store, wanted, tenant_id, user_id, until or version, speed, live, classes)
             try:
                 await _show(events, as_json=as_json, full=full)
             except NotFoundError as error:

@@ -101,3 +101,32 @@ def test_the_variable_is_the_default(here, write_app, monkeypatch):
     monkeypatch.setenv("TURNLOG_APP", "shop")
     assert "TURNLOG_APP takes MODULE:ATTR" in here("log").error(2)
     assert turn in here("log", "--app", "myapp:app").ok().out
+
+
+def test_its_event_classes_read_a_database_and_an_export(here, tmp_path):
+    source = """
+from typing import ClassVar
+from turnlog import Turnlog
+from turnlog.events import Event
+
+class Cited(Event):
+    type: ClassVar[str] = "docs.cited"
+    document_id: int
+    %s
+
+app = Turnlog(events=[Cited])
+"""
+
+    async def record(app, event):
+        async with app:
+            await app.as_user("t", "u").record(event, stream_id="s")
+            return [logged.reference async for logged in app.events()][-1]
+
+    ask(here, "--user-id", "u")
+    exec(source % "", before := {"__name__": "before"})
+    reference = asyncio.run(record(before["app"], before["Cited"](document_id=7)))
+    here("export", "-o", "bug.jsonl").ok()
+    (tmp_path / "myapp.py").write_text(source % "shelf: str = 'added later'")
+    for dsn in ("turnlog.db", "bug.jsonl"):
+        assert "added later" not in here("replay", reference, "--dsn", dsn).ok().out
+        assert "added later" in here("replay", reference, "--dsn", dsn, "--app", "myapp:app").ok().out
