@@ -10,6 +10,8 @@ from turnlog.commands.debugging.replay import ReplayedEvent
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.events import conversation, internal, turn
 from turnlog.domain.events.base import Recorded
+from turnlog.domain.events.host import is_host_type
+from turnlog.domain.events.record import TurnRatedEvent
 from turnlog.domain.jsonable import jsonable
 from turnlog.domain.turn.aggregate import Turn
 from turnlog.projections.columns import Tokens, call_of, one_call
@@ -54,6 +56,10 @@ class Timeline:
                 self._end_turn()
             return
         self._end_turn()
+        if isinstance(event, TurnRatedEvent) or is_host_type(item.type):
+            # A record is an aggregate of its own, so its version says nothing of the turn or the conversation.
+            self._paragraph(f"{item.at:%Y-%m-%d %H:%M:%S} UTC  {self._about_record(item)}")
+            return
         if isinstance(event, conversation.ConversationOpenedEvent):
             self._end_conversation()
             self._conversation = Conversation(item.aggregate_id)
@@ -132,7 +138,16 @@ class Timeline:
                 return "end", event.status + (f" ({event.stop_reason})" if event.stop_reason else "")
         if not self._full and (item.type in _BOOKKEEPING or isinstance(event, internal.TurnClaimedEvent)):
             return None
+        if is_host_type(item.type) and (call_id := item.tool_call_id):
+            return "event", f"{self._plain(item)}, from {_tool_name(state, call_id)} ({one_line(call_id)})"
         return "event", self._plain(item)
+
+    def _about_record(self, item: ReplayedEvent) -> str:
+        if not isinstance(event := item.event, TurnRatedEvent):
+            return f"Recorded: {self._plain(item)}"
+        subject = f"turn {event.operation_id}"
+        what = f"Rated {subject} {event.rating}" if event.rating else f"Withdrew the rating of {subject}"
+        return f"{what}: {self._clip(event.comment)}" if event.comment else what
 
     def _about_conversation(self, item: ReplayedEvent) -> str:
         match event := item.event:
@@ -171,7 +186,7 @@ class Timeline:
         self._conversation, self._totals = None, []
 
     def _plain(self, item: ReplayedEvent) -> str:
-        data = item.to_dict()["data"]
+        data = item.data
         return self._clip(f"{item.type} {_json(data)}" if data else item.type)
 
     def _took(self, key: str) -> str:
