@@ -104,7 +104,7 @@ class FilteredViews:
         return message.model_copy(update={"text": said.text, **parts})
 
     async def _answer(self, message: MessageView, turn: Sequence[Recorded]) -> MessageView:
-        turn_filter, answer = TurnFilter(self.filter), _Answer()
+        turn_filter, answer = TurnFilter(self.filter, self.turns.host_events), _Answer()
         for recorded in turn[1:]:
             if not isinstance(recorded.event, events.ExtensionEvent) or recorded.event.name in KEPT_EXTENSIONS:
                 for event in await turn_filter.feed(recorded):

@@ -10,6 +10,8 @@ from turnlog.domain.content import unshared
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event, Recorded
+from turnlog.domain.events.host import HostEvent
+from turnlog.domain.host_events import HostEvents
 
 E = TypeVar("E", bound=Event)
 
@@ -72,10 +74,10 @@ class TurnFilter:
     Text and thinking deltas may be left out, as no verdict depends on them.
     """
 
-    __slots__ = ("_filter", "_hidden_approvals", "_model", "_pieces", "_reasons", "_starts", "_withheld_at")
+    __slots__ = ("_classes", "_filter", "_hidden_approvals", "_model", "_pieces", "_reasons", "_starts", "_withheld_at")
 
-    def __init__(self, caller_filter: CallerFilter) -> None:
-        self._filter = caller_filter
+    def __init__(self, caller_filter: CallerFilter, host_events: HostEvents) -> None:
+        self._filter, self._classes = caller_filter, host_events
         self._model: dict[str, Any] = {}
         """The `model` to name in later events, if that is not the real one."""
         self._pieces: dict[str, list[Event]] = {}
@@ -97,14 +99,21 @@ class TurnFilter:
         elif type(event) is events.ToolCallStartEvent:
             return await self._start(event)
         else:
-            shown = None if event.internal else await self._shown(event, recorded.at)
+            shown = None if self._classes.is_internal(event) else await self._shown(event, recorded.at)
         return [] if shown is None else [shown]
+
+    def call_of(self, recorded: Recorded) -> str | None:
+        """The call whose tool emitted the event, unless that call is hidden."""
+        call_id = recorded.tool_call_id
+        return None if call_id is None or self._starts.get(call_id) is None else call_id
 
     async def _shown(self, event: Event, at: int) -> Event | None:
         match event:
             # The events of one command share their time, and a result is recorded with all that is derived from it.
             case events.ExtensionEvent() | events.NoticeEvent() if at == self._withheld_at:
                 return None
+            case HostEvent():
+                return await self._hosts_own(event)
             case events.NoticeEvent(code=events.MODEL_CHANGED) if self._model:
                 return None
             case events.ToolResultEvent():
@@ -139,6 +148,13 @@ class TurnFilter:
             case events.MessageEndEvent():
                 return event
         return await self._filter.shown(event)
+
+    async def _hosts_own(self, event: HostEvent) -> Event | None:
+        typed = self._classes.shown(event)
+        # Its class can't read it. As plain data it would slip past a filter that looks for that class.
+        if isinstance(typed, events.ExtensionEvent) and event.name in self._classes.classes:
+            return None
+        return await self._filter.shown(typed)
 
     async def _start(self, event: events.ToolCallStartEvent) -> list[Event]:
         shown, pieces = await self._filter.shown(event), self._pieces.pop(event.tool_call_id, [])

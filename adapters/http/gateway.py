@@ -79,7 +79,7 @@ class Gateway:
     def turn_filter(self, caller: Caller) -> TurnFilter | None:
         """A new one, for one reading of one turn."""
         caller_filter = self.filter_for(caller)
-        return TurnFilter(caller_filter) if caller_filter else None
+        return TurnFilter(caller_filter, self.use_cases.turns.host_events) if caller_filter else None
 
     def filtered_views(self, caller: Caller) -> FilteredViews | None:
         caller_filter = self.filter_for(caller)

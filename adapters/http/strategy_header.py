@@ -56,7 +56,7 @@ async def _last_snapshot_was_hidden(
 ) -> bool:
     turns, hidden = gateway.use_cases.turns, False
     if operation_id := await turns.last_with_extension(owner, stream_id, _SNAPSHOT):
-        turn_filter = TurnFilter(caller_filter)
+        turn_filter = TurnFilter(caller_filter, turns.host_events)
         for recorded in await turns.events(owner, operation_id, types=_SOURCES):
             if not isinstance(recorded.event, ExtensionEvent):
                 await turn_filter.feed(recorded)

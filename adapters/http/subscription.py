@@ -8,10 +8,12 @@ from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.filtering import TurnFilter
 from turnlog.adapters.http.frames import frame
 from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.host_events import as_extension, as_typed
 from turnlog.adapters.http.protocol import REMEMBERED, ProtocolEncoder
 from turnlog.adapters.http.sse import EventStream
 from turnlog.adapters.http.strategy_header import strategy_header
 from turnlog.domain.events.base import Event, Recorded, TimestampedEvent
+from turnlog.domain.events.host import HOST_TYPES
 from turnlog.domain.events.turn import (
     MessageStartEvent,
     TextDeltaEvent,
@@ -19,6 +21,7 @@ from turnlog.domain.events.turn import (
     ToolCallDeltaEvent,
     UserMessageEvent,
 )
+from turnlog.domain.host_events import HostEvents
 
 _PAGE = 500
 
@@ -27,6 +30,8 @@ class _Shown(NamedTuple):
     recorded: Recorded
     """The logged event that it goes out with."""
     event: Event
+    tool_call_id: str | None = None
+    """The call that emitted it, if the caller may know."""
 
 
 async def subscription(gateway: Gateway, caller: Caller, operation_id: str, cursor: int, *, typed: bool) -> EventStream:
@@ -66,12 +71,20 @@ async def _chunks(
             if turn_filter:
                 shown = await _filtered(turn_filter, batch, cursor, encoder)
             else:
-                shown = [_Shown(recorded, recorded.event) for recorded in batch if not recorded.event.internal]
-            if encoder and any(type(event) is MessageStartEvent for _, event in shown):
+                shown = _public(batch, gateway.use_cases.turns.host_events)
+            if encoder and any(type(item.event) is MessageStartEvent for item in shown):
                 # Only now, since a turn that was queued starts from the graph that the turn before it left.
                 encoder.strategy = await strategy_header(gateway, caller, opening)
             yield _frames(_merged(shown), first.at, encoder)
             del batch, shown  # Free the batch while waiting for the next.
+
+
+def _public(batch: Sequence[Recorded], host_events: HostEvents) -> list[_Shown]:
+    return [
+        _Shown(item, host_events.shown(item.event) if item.event.type == HOST_TYPES else item.event, item.tool_call_id)
+        for item in batch
+        if not host_events.is_internal(item.event)
+    ]
 
 
 async def _filtered(
@@ -81,7 +94,8 @@ async def _filtered(
     shown = []
     for recorded in batch:
         if recorded.originator_version > cursor:
-            shown += [_Shown(recorded, event) for event in await turn_filter.feed(recorded)]
+            call_id = turn_filter.call_of(recorded)
+            shown += [_Shown(recorded, event, call_id) for event in await turn_filter.feed(recorded)]
         elif type(recorded.event) is not TextDeltaEvent:
             for event in await turn_filter.feed(recorded):
                 if encoder and event.type in REMEMBERED:
@@ -91,15 +105,15 @@ async def _filtered(
 
 def _merged(shown: Sequence[_Shown]) -> list[_Shown]:
     """Join the deltas that follow one another in the log."""
-    groups: list[tuple[Recorded, list[Event]]] = []
-    for recorded, event in shown:
-        last, events = groups[-1] if groups else (None, [])
+    groups: list[tuple[Recorded, list[Event], str | None]] = []
+    for recorded, event, call_id in shown:
+        last, events, _ = groups[-1] if groups else (None, [], None)
         if last and last.originator_version + 1 >= recorded.originator_version and _continues(events[0], event):
             events.append(event)
-            groups[-1] = recorded, events
+            groups[-1] = recorded, events, call_id
         else:
-            groups.append((recorded, [event]))
-    return [_Shown(last, _joined(events)) for last, events in groups]
+            groups.append((recorded, [event], call_id))
+    return [_Shown(last, _joined(events), call_id) for last, events, call_id in groups]
 
 
 def _continues(first: Event, event: Event) -> bool:
@@ -118,12 +132,14 @@ def _joined(events: Sequence[Event]) -> Event:
 def _frames(shown: Sequence[_Shown], began_at: int, encoder: ProtocolEncoder | None) -> bytes:
     """Only a logged event's last frame has its id, so a client that drops between two of them gets both again."""
     frames = []
-    for recorded, event in shown:
-        version = recorded.originator_version if type(event) is type(recorded.event) else None
+    for recorded, event, call_id in shown:
+        is_hosts = recorded.event.type == HOST_TYPES
+        version = recorded.originator_version if is_hosts or type(event) is type(recorded.event) else None
         if encoder:
-            *leading, (name, data) = encoder.encode(event)
+            *leading, (name, data) = encoder.encode(as_extension(event, call_id) if is_hosts else event)
             frames += [frame(data, event=name) for name, data in leading]
         else:
-            name, data = event.type, TimestampedEvent(event, max(recorded.at - began_at, 0) / 1000).to_dict()
+            name, elapsed_ms = event.type, max(recorded.at - began_at, 0) / 1000
+            data = as_typed(event, elapsed_ms, call_id) if is_hosts else TimestampedEvent(event, elapsed_ms).to_dict()
         frames.append(frame(data, event=name, id=version))
     return b"".join(frames)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.documents import citing
 from tests.support.needs import missing, needs_program
 from tests.support.service import token
 from tests.support.shop import PNG, Shop
@@ -29,17 +30,25 @@ def project(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(("scenes", "refunds"), [("ag_ui.test.mjs", [5]), ("ai_sdk.test.mjs", [5, 5, 5])])
-async def test_a_real_client_drives_the_server(make_service, project, scenes, refunds):
-    shop = Shop()
-    service = await make_service(**shop.arguments)
-    strategy = await service.app.as_user("t1", "u1").strategies.create({"root": {"searchName": "kinases"}}, name="K")
-    env = {**os.environ, "API": f"{service.url}/api/v1", "TOKEN": token(), "PNG": PNG, "STRATEGY": strategy.id}
+async def play(scenes, project, service, **variables):
+    env = {**os.environ, "API": f"{service.url}/api/v1", "TOKEN": token(), **variables}
     command = [needs_program("node"), "--test-reporter=tap", scenes]
     done = await asyncio.to_thread(
         subprocess.run, command, cwd=project, env=env, capture_output=True, text=True, timeout=170
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(r"^# pass [1-9]", done.stdout, re.MULTILINE)
+
+
+@pytest.mark.parametrize(("scenes", "refunds"), [("ag_ui.test.mjs", [5]), ("ai_sdk.test.mjs", [5, 5, 5])])
+async def test_a_real_client_drives_the_server(make_service, project, scenes, refunds):
+    shop = Shop()
+    service = await make_service(**shop.arguments)
+    strategy = await service.app.as_user("t1", "u1").strategies.create({"root": {"searchName": "kinases"}}, name="K")
+    await play(scenes, project, service, PNG=PNG, STRATEGY=strategy.id)
     assert shop.refunds == refunds
     await assert_sound(service.app)
+
+
+async def test_real_clients_get_a_hosts_event_by_name(make_service, project):
+    await play("host_events.test.mjs", project, await make_service(**citing()))

@@ -14,8 +14,10 @@ from pydantic import BaseModel, Field, ValidationError
 
 from turnlog.adapters.http.application import UseCases
 from turnlog.adapters.http.caller import Caller
+from turnlog.adapters.http.filtering import TurnFilter
 from turnlog.adapters.http.frames import frame
 from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.host_events import as_extension
 from turnlog.adapters.http.routes.chat import MentionBody
 from turnlog.adapters.http.wire import Items, TurnChoices
 from turnlog.commands.attachments import Attachment
@@ -23,9 +25,11 @@ from turnlog.commands.find_answer import keyed
 from turnlog.commands.follow_turn import TurnReader
 from turnlog.commands.send_message import Submission
 from turnlog.domain.errors import InvalidInputError, NotFoundError
-from turnlog.domain.events.base import Event
+from turnlog.domain.events.base import Event, Recorded
+from turnlog.domain.events.host import HOST_TYPES
 from turnlog.domain.events.internal import ModelResponseEvent
 from turnlog.domain.events.turn import ApprovalRequestedEvent, TurnWaitingEvent, UserMessageEvent
+from turnlog.domain.host_events import HostEvents
 from turnlog.domain.options import OnBusy
 from turnlog.domain.owner import Owner
 from turnlog.domain.turn.aggregate import Turn
@@ -133,11 +137,7 @@ async def frames(
         async for opening, batch in batches:
             encoded: list[T] = []
             for item in batch:
-                version, event = item.originator_version, None if item.event.internal else item.event
-                if event and turn_filter:
-                    # Without the pieces of a call that waited for it: they would only repeat its arguments.
-                    shown = await turn_filter.feed(item)
-                    event = shown[-1] if shown else None
+                version, event = item.originator_version, await _shown(item, turns.host_events, turn_filter)
                 if type(event) is ApprovalRequestedEvent and event.approver == "user":
                     asked[event.tool_call_id] = event
                 if version <= run.after:
@@ -154,6 +154,18 @@ async def frames(
                     yield framed(encoder.pause({f"{run.operation_id}:{version}:{call}": asked[call] for call in calls}))
                     break
     yield last
+
+
+async def _shown(item: Recorded, host_events: HostEvents, turn_filter: TurnFilter | None) -> Event | None:
+    if host_events.is_internal(item.event):
+        return None
+    is_hosts = item.event.type == HOST_TYPES
+    if turn_filter is None:
+        return as_extension(host_events.shown(item.event), item.tool_call_id) if is_hosts else item.event
+    if not (shown := await turn_filter.feed(item)):
+        return None
+    # Without the pieces of a call that waited for it: they would only repeat its arguments.
+    return as_extension(shown[-1], turn_filter.call_of(item)) if is_hosts else shown[-1]
 
 
 async def _find_approval(turns: TurnReader, owner: Owner, stream_id: str, approval_id: str) -> tuple[Run, str]:

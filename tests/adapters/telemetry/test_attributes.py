@@ -6,6 +6,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
+from tests.support.documents import Cited, citing
 from turnlog import Turnlog
 from turnlog.events import ToolCallStartEvent, ToolResultEvent, UsageEvent
 
@@ -40,3 +41,18 @@ async def test_cache_writes_have_both_names_and_every_name_is_the_conventions(sq
 async def test_a_spans_content_is_the_json_that_the_log_holds(sqlite_dsn):
     arguments = (await attributes_by_operation(sqlite_dsn))["execute_tool"]["gen_ai.tool.call.arguments"]
     assert json.loads(arguments) == {"at": "2026-03-01T09:00:00", "seats": [7]}
+
+
+async def test_a_hosts_events_and_ratings_add_nothing_to_spans_or_metrics(dsn):
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    async with Turnlog(dsn, **citing(), metrics=True, tracer_provider=provider, otel_content=True) as app:
+        client = app.as_user("t", "u")
+        turn = (await client.ask("Hi")).operation_id
+        await client.record(Cited(document_id=1), operation_id=turn)
+        await client.rate(turn, "up")
+        metrics = await app.metrics()
+    spans = exporter.get_finished_spans()
+    assert [span.name.split()[0] for span in spans] == ["chat", "execute_tool", "chat", "invoke_agent"]
+    told = metrics + "".join(span.to_json() for span in spans)
+    assert [word for word in ("*.*", "docs.", "audit of") if word in told] == []
