@@ -11,6 +11,7 @@ from turnlog.adapters.http import health
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.inspector import overview, page, turns
 from turnlog.adapters.http.problems import problem
+from turnlog.adapters.http.routes.lifecycle import ERASURE_HEADER
 from turnlog.adapters.http.routing import PREFIX, api_router, guarded_router
 from turnlog.adapters.http.tokens import Tokens
 
@@ -59,6 +60,7 @@ def build_service(gateway: Gateway, tokens: Tokens) -> FastAPI:
                 "Content-Disposition",
                 "X-Skipped-Count",
                 "X-Skipped-Strategies",
+                ERASURE_HEADER,
             ],
         )
     return service

@@ -9,6 +9,7 @@ from turnlog.adapters.http import sse
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.routes.chat import check_mention_types
 from turnlog.adapters.http.routes.front_ends import ApprovalAnswer, Choices, Run, answer, checked, decide, frames
 from turnlog.adapters.http.strategy_header import shown_graph
 from turnlog.adapters.http.wire import MOST_ITEMS, AttachmentBody, Wire, attachments_from
@@ -65,6 +66,7 @@ async def _run(gateway: Gateway, caller: Caller, body: ui.RunAgentInput) -> tupl
     """The run to stream, and how many of the client's messages come before the run's own."""
     answers, owner, messages = gateway.use_cases.answers, caller.owner, body.messages
     choices = checked(Choices, body.forwarded_props if isinstance(body.forwarded_props, dict) else {}, "forwardedProps")
+    check_mention_types(gateway, choices.mentions, "forwardedProps")
     asked = next(((index + 1, m) for index, m in reversed(list(enumerate(messages))) if m.role == "user"), None)
     kept, message = asked or (len(messages), None)
     answered = kept < len(messages)

@@ -11,6 +11,7 @@ from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.ai_sdk_chunks import AiSdkEncoder
+from turnlog.adapters.http.routes.chat import check_mention_types
 from turnlog.adapters.http.routes.front_ends import ApprovalAnswer, Choices, Run, answer, checked, decide, frames
 from turnlog.adapters.http.wire import AttachmentBody, Items, Wire, attachments_from
 from turnlog.domain.errors import InvalidInputError, NotFoundError
@@ -75,6 +76,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     )
     async def ai_sdk_chat(body: AiSdkRequest, caller: CurrentCaller, version: SdkVersion = "7") -> Response:
         """Send, edit or regenerate a message, or answer approvals, and read the answer as a UI message stream."""
+        check_mention_types(gateway, body.mentions)
         can_reset = _can_reset(version)
         return reply(caller, await _run(gateway, caller, body), can_reset)
 

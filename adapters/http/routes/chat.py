@@ -1,9 +1,12 @@
-"""Starting a turn, following it and stopping it."""
+"""Starting a turn, following it, stopping it and rating it."""
 
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from hashlib import sha256
+from typing import Annotated, Any, Literal, cast
 
 from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi.exceptions import RequestValidationError
 from pydantic import AliasChoices, Field
 
 from turnlog.adapters.http import sse
@@ -11,17 +14,30 @@ from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.subscription import subscription
 from turnlog.adapters.http.wire import AttachmentBody, IdempotencyKey, Items, TurnChoices, Wire, attachments_from
+from turnlog.commands.record_event import LONGEST_COMMENT
 from turnlog.commands.send_message import Submission
 from turnlog.domain.errors import InvalidInputError
+from turnlog.domain.events.record import Rating, TurnRatedEvent
 from turnlog.domain.options import LONGEST_MENTION_FIELD, OnBusy
+from turnlog.domain.owner import check_name, check_owner
 
 _Short = Annotated[str, Field(max_length=LONGEST_MENTION_FIELD)]
 
 
 class MentionBody(Wire):
-    type: Literal["strategy", "experiment"]
+    type: str = Field(description="`strategy`, `experiment`, or one of the application's `mentions`.")
     id: _Short
     display_name: _Short = ""
+
+
+def check_mention_types(gateway: Gateway, mentions: Sequence[MentionBody] | None, *path: str) -> None:
+    """Fail as FastAPI's own validation does. It can't do this itself, since each application has its own types."""
+    known = gateway.use_cases.mentions.types if mentions else []
+    for index, mention in enumerate(mentions or ()):
+        if mention.type not in known:
+            names = " or ".join(", ".join(map(repr, known)).rsplit(", ", 1))
+            fault = {"loc": ("body", *path, "mentions", index, "type"), "msg": f"Input should be {names}"}
+            raise RequestValidationError([{**fault, "type": "literal_error"}])
 
 
 class ChatBody(TurnChoices):
@@ -49,6 +65,17 @@ class Cancellation(Wire):
     status: Literal["completed", "failed", "cancelled"] | None = Field(None, description="If it was already over.")
 
 
+class RatingBody(Wire):
+    rating: Rating | None = Field(description="Null withdraws an earlier one.")
+    comment: str | None = Field(None, description=f"At most {LONGEST_COMMENT:,} characters.")
+
+
+class Rated(Wire):
+    operation_id: str
+    rating: Rating | None
+    comment: str | None
+
+
 class ActiveOperation(Wire):
     operation_id: str
     stream_id: str
@@ -69,6 +96,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.post("/chat", status_code=202)
     async def chat(body: ChatBody, caller: CurrentCaller, idempotency_key: IdempotencyKey = None) -> Accepted:
         """Accept a message. It is durable when this answers, and its turn runs by itself."""
+        check_mention_types(gateway, body.mentions)
         submission = Submission(
             text=body.message,
             stream_id=body.strategy_id,
@@ -127,10 +155,27 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         status = await use_cases.turns.status(owner, operation_id)
         return Cancellation(operation_id=operation_id, cancelled=False, status=status)
 
+    @router.post("/operations/{operation_id}/rating", dependencies=[Depends(gateway.count_write)])
+    async def rate(
+        operation_id: str,
+        body: RatingBody,
+        caller: CurrentCaller,
+        idempotency_key: Annotated[str | None, Header(description="A repeat gives the first rating.")] = None,
+    ) -> Rated:
+        """Rate one of your own turns. This replaces an earlier rating and its comment."""
+        owner, key = check_owner(*caller.owner), _rating_key(idempotency_key) if idempotency_key else None
+        logged = await gateway.use_cases.recorder.rate(owner, operation_id, body.rating, body.comment, key)
+        return Rated.model_validate(cast(TurnRatedEvent, logged.event))
+
     @router.get("/me")
     async def me(caller: CurrentCaller) -> Me:
         """Who the server takes you for."""
         return Me(**caller._asdict(), models=list(gateway.models()))
+
+
+def _rating_key(given: str) -> str:
+    """Apart from the keys of the host's own records, or a client could use one up and keep that record from the log."""
+    return f"http-rating:{sha256(check_name('idempotency_key', given).encode()).hexdigest()}"
 
 
 def _cursor(text: str) -> int:

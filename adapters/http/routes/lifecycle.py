@@ -7,9 +7,13 @@ from pydantic import AliasChoices, Field
 
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.gateway import Gateway
-from turnlog.adapters.http.routes.chat import MentionBody
+from turnlog.adapters.http.routes.chat import MentionBody, check_mention_types
 from turnlog.adapters.http.wire import AttachmentBody, IdempotencyKey, Items, TurnChoices, Wire, attachments_from
 from turnlog.commands.runtime.logger import get_logger
+
+ERASURE_HEADER = "Turnlog-Erasure"
+_PENDING = {"description": "`pending` if something could not be cleared just now.", "schema": {"type": "string"}}
+_ERASED: dict[int | str, dict[str, Any]] = {204: {"headers": {ERASURE_HEADER: _PENDING}}}
 
 
 class ForkBody(Wire):
@@ -60,6 +64,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         operation_id: str, body: EditBody, caller: CurrentCaller, idempotency_key: IdempotencyKey = None
     ) -> AskedAgain:
         """Ask another message in this turn's place. It and all later turns leave the conversation."""
+        check_mention_types(gateway, body.mentions)
         arguments = body.arguments(gateway)
         if body.mentions is not None:
             arguments["mentions"] = [dict(mention) for mention in body.mentions]
@@ -84,8 +89,9 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
             started = await client.regenerate(operation_id, idempotency_key=idempotency_key, **arguments)
         return AskedAgain.model_validate(started)
 
-    @router.delete("/streams/{stream_id}", status_code=204, response_class=Response)
-    async def delete_stream(stream_id: str, caller: CurrentCaller) -> None:
+    @router.delete("/streams/{stream_id}", status_code=204, response_class=Response, responses=_ERASED)
+    async def delete_stream(stream_id: str, caller: CurrentCaller, response: Response) -> None:
         """Stop a conversation's turns and erase it for good. Its forks stay whole, and its id starts afresh."""
         if pending := (await gateway.client(caller).delete(stream_id)).pending:
             get_logger().warning("erasure_pending", reasons=pending)
+            response.headers[ERASURE_HEADER] = "pending"  # The reasons may name the server's files.

@@ -150,6 +150,8 @@ def _message(message: MessageView) -> dict[str, Any]:
         citations=message.citations or None,
         planningArtifacts=message.planning_artifacts or None,
         tokenUsage=_usage(message),
+        rating=message.rating,
+        ratingComment=message.rating_comment or None,
     )
 
 

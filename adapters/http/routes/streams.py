@@ -14,6 +14,7 @@ from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.paging import read_page
 from turnlog.adapters.http.wire import Before, PageSize, Wire
 from turnlog.domain.content import Outcome
+from turnlog.domain.events.record import Rating
 from turnlog.domain.events.turn import Approver
 from turnlog.projections.streams.views import ConversationView, MessageView, OperationStatus
 
@@ -91,6 +92,8 @@ class StreamMessage(Wire):
     stop_reason: str | None = None
     error_code: str | None = None
     error: str | None = None
+    rating: Rating | None = Field(None, description="The user's latest, on an answer.")
+    rating_comment: str | None = None
 
 
 class MessagePage(Wire):

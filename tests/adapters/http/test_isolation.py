@@ -11,7 +11,7 @@ from turnlog.testing import ToolCall
 
 PRIVATE = "aurora"
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n").decode()
-BODY = {"message": "Mine now", "title": "Mine now", "name": "Mine now", "approve": True}
+BODY = {"message": "Mine now", "title": "Mine now", "name": "Mine now", "approve": True, "rating": "up"}
 
 
 @tool(needs_approval=True)

@@ -2,6 +2,7 @@ import base64
 
 import pytest
 
+from tests.support.damage import damage
 from tests.support.lifecycle import Parrot, picture, tables_holding
 from tests.support.turns import assert_sound
 
@@ -65,6 +66,23 @@ async def test_delete_stops_the_turn_and_erases_the_conversation(service):
     assert (await api.delete("/streams/a%2Fb")).status_code == 404
     await answered(api, "afresh", "a/b")
     assert (await asked(api, "a%2Fb"), await asked(api, fork)) == (["afresh"], ["one"])
+
+
+async def test_delete_says_when_something_is_still_to_be_cleared(make_service):
+    origin = {"Origin": "https://app.example"}
+    service = await make_service(**Parrot().arguments, allowed_origins=origin["Origin"])
+    api, files = service.api, [{"data": base64.b64encode(b"\x89PNG\r\n\x1a\n").decode()}]
+    await answered(api, "one", "plain")
+    assert "Turnlog-Erasure" not in (await api.delete("/streams/plain")).headers
+
+    # A file is kept while a turn that can't be read may share it.
+    await answered(api, "one", attachments=files)
+    other = await answered(api, "two", "other", attachments=files)
+    for topic in ("user_message", "internal:model_request"):
+        damage(service.app, other, topic)
+    response = await api.delete("/streams/main", headers=origin)
+    assert (response.status_code, response.headers.get("Turnlog-Erasure"), response.content) == (204, "pending", b"")
+    assert "Turnlog-Erasure" in response.headers["Access-Control-Expose-Headers"]
 
 
 @pytest.mark.parametrize("dsn", ["sqlite"], indirect=True)
