@@ -60,6 +60,8 @@ class User(Protocol):
         self, stream_id: str, *, limit: int | None = None, before: int | None = None
     ) -> list[MessageView]: ...
 
+    async def operation(self, operation_id: str) -> OperationView: ...
+
     async def active_operations(self, stream_id: str | None) -> list[OperationView]: ...
 
 
@@ -70,7 +72,9 @@ class Application(AbstractAsyncContextManager[object], Protocol):
 
     def shared_memory(self, tenant_id: str) -> Memory: ...
 
-    async def log(self, *, tenant_id: str, status: str | None, limit: int) -> list[OperationView]: ...
+    async def log(
+        self, *, tenant_id: str, status: str | None, rating: str | None, limit: int
+    ) -> list[OperationView]: ...
 
     async def conversations(
         self, *, tenant_id: str, search: str | None, limit: int, before: int | None

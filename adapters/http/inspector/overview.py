@@ -10,11 +10,12 @@ from turnlog.adapters.http.auth import CurrentCaller, Operator
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.streams import MessagePage, message_page
 from turnlog.adapters.http.wire import Before, PageSize, camel
+from turnlog.domain.events.record import Rating
 from turnlog.domain.strategy.selection import parse_selected_nodes
 from turnlog.projections.streams.views import OperationStatus
 
 _LONGEST_GIST = 200
-_TURN_FIELDS = {"operation_id", "stream_id", "user_id", "status", "created_at", "ended_at", "model", "usage"}
+_TURN_FIELDS = {"operation_id", "stream_id", "user_id", "status", "created_at", "ended_at", "model", "usage", "rating"}
 
 
 def add_routes(router: APIRouter, gateway: Gateway) -> None:
@@ -41,12 +42,15 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         return await message_page(gateway, caller._replace(user_id=user_id), stream_id, limit, before)
 
     @router.get("/turns")
-    async def tenant_turns(caller: Operator, status: OperationStatus | None = None, limit: PageSize = 50) -> list[Any]:
-        found = await gateway.app.log(tenant_id=caller.tenant_id, status=status, limit=limit)
+    async def tenant_turns(
+        caller: Operator, status: OperationStatus | None = None, rating: Rating | None = None, limit: PageSize = 50
+    ) -> list[Any]:
+        found = await gateway.app.log(tenant_id=caller.tenant_id, status=status, rating=rating, limit=limit)
         return [
             {
                 **camel(turn.model_dump(mode="json", include=_TURN_FIELDS)),
                 "text": parse_selected_nodes(turn.text)[1][:_LONGEST_GIST],
+                **({"ratingComment": turn.rating_comment[:_LONGEST_GIST]} if turn.rating_comment else {}),
             }
             for turn in found
         ]

@@ -1,6 +1,7 @@
-"""The inside of one turn: its events, its exact requests and the memory that it drew on."""
+"""The inside of one turn: its events and records, its exact requests and the memory that it drew on."""
 
 import json
+from itertools import islice
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Response
@@ -9,9 +10,13 @@ from turnlog.adapters.http.auth import CurrentCaller, Operator
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.memory import MemoryPicture
 from turnlog.commands.debugging.replay import ReplayedEvent
+from turnlog.commands.ports.admin import Rows
+from turnlog.commands.runtime.records import records_in
+from turnlog.domain.events.base import Recorded
 from turnlog.domain.memory.events import ActivationEvent
 
 _EVENTS_A_PAGE = 1_000
+_MOST_RECORDS = 200
 _MEMORY_NODES = 60
 
 
@@ -32,6 +37,33 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
                 items.append({**item, "elapsedMs": max(recorded.at - opening.at, 0) / 1000, "internal": internal})
         cursor = page[-1].originator_version if page else after
         return _json({"items": items, "after": cursor, "more": len(page) == _EVENTS_A_PAGE})
+
+    @router.get("/turns/{operation_id}/records")
+    async def turn_records(operation_id: str, caller: CurrentCaller) -> Response:
+        """Its rating, and the latest events that were recorded about it. Only an operator gets the internal ones."""
+        turns, owner = gateway.use_cases.turns, await gateway.owner_for(caller, operation_id)
+        opening, host_events = await turns.opening(owner, operation_id), turns.host_events
+
+        def newest_first(rows: Rows) -> list[Recorded]:
+            about = records_in(rows, [opening.conversation_id])
+            ids = (record_id for record_id in reversed(about) if about[record_id] == operation_id)
+            found = (recorded for record_id in ids for recorded in rows.history(record_id, after=1))
+            shown = (recorded for recorded in found if caller.admin or not host_events.is_internal(recorded.event))
+            return list(islice(shown, _MOST_RECORDS + 1))
+
+        records = await turns.store.admin.read(newest_first)
+        items = [
+            {
+                **ReplayedEvent.of(recorded, host_events).to_dict(),
+                "id": recorded.originator_id,
+                "internal": host_events.is_internal(recorded.event),
+            }
+            for recorded in reversed(records[:_MOST_RECORDS])
+        ]
+        # A rating is a record, so most turns need no read model here.
+        turn = await gateway.app.as_user(*owner).operation(operation_id) if records else None
+        rating = {"rating": turn.rating, "ratingComment": turn.rating_comment} if turn else {}
+        return _json({"items": items, "more": len(records) > _MOST_RECORDS, **rating})
 
     @router.get("/turns/{operation_id}/requests/{attempt}")
     async def turn_request(operation_id: str, attempt: Annotated[int, Path(ge=1)], caller: Operator) -> Response:

@@ -168,7 +168,8 @@ async def test_a_thousand_turns_open_with_their_last_page(quick_service, browse)
     assert {url for url in page.requests if "/messages" in url} == {
         f"{service.url}/api/v1/streams/long/messages?limit=30"
     }
-    assert len([url for url in page.requests if "/turns/" in url or "/operations/" in url]) == 1
+    # The last turn's events and its records.
+    assert len([url for url in page.requests if "/turns/" in url or "/operations/" in url]) == 2
 
     await button(page, "Earlier turns").click()
     await expect(questions).to_have_text([f"Question {number}" for number in range(941, 1_001)])

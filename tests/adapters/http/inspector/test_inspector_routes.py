@@ -4,6 +4,7 @@ import json
 import re
 from urllib.parse import urljoin
 
+from tests.support.documents import Audited, Cited, citing
 from tests.support.turns import scripted
 from turnlog.events import ThinkingDeltaEvent
 from turnlog.projections.engine import ProjectorStatus
@@ -20,7 +21,8 @@ async def test_each_token_reaches_only_what_it_may(make_service):
     client = service.app.as_user("north", "u/1")
     await client.memory.remember(PRIVATE)
     turn = (await client.ask(PRIVATE, "s/1")).operation_id
-    own = [f"/turns/{turn}/events", f"/turns/{turn}/memory", "/usage"]
+    await client.rate(turn, "up", comment=PRIVATE)
+    own = [f"/turns/{turn}/events", f"/turns/{turn}/records", f"/turns/{turn}/memory", "/usage"]
     stream = "/users/u%2F1/streams/s%2F1"
     operators = [f"/turns/{turn}/requests/1", "/streams", "/turns", stream, f"{stream}/messages"]
 
@@ -55,6 +57,44 @@ async def test_events_come_in_pages_and_internal_ones_only_to_operators(make_ser
     assert (await fetch(api, f"/turns/{turn}/requests/2")).status_code == 404
     assert (await fetch(api, f"/turns/{turn}/events", after=-1)).status_code == 422
     assert (await fetch(api, "/users/%00/streams/s")).status_code == 422
+
+
+async def test_a_hosts_events_and_records_come_by_name_and_internal_ones_only_to_operators(make_app, make_service):
+    client = (await make_app(**citing())).as_user("t1", "u1")
+    turn, other = [(await client.ask(text, "s")).operation_id for text in ("Hi", "More")]
+    await client.record(Cited(document_id=1), operation_id=turn)
+    await client.record(Audited(note="seen"), operation_id=turn)
+    await client.rate(turn, "down", comment="Wrong")
+    await client.record(Cited(document_id=2), operation_id=other)
+    await client.record(Cited(document_id=3), stream_id="s")
+
+    for classes in ([Cited, Audited], []):
+        service = await make_service(events=classes, worker=False)
+        for admin in (False, True):
+            api = service.as_user(user="ops" if admin else "u1", admin=admin)
+            events, records = [(await fetch(api, f"/turns/{turn}/{part}")).json() for part in ("events", "records")]
+            assert [(item["type"], item["data"]) for item in events["items"] if "." in item["type"]] == [
+                ("docs.cited", {"document_id": 7, "quote": "Hi"}),
+                *[("docs.audited", {"note": "audit of Hi"})] * admin,
+            ]
+            assert [(item["type"], item["data"], item["internal"]) for item in records["items"]] == [
+                ("docs.cited", {"document_id": 1, "quote": ""}, False),
+                *[("docs.audited", {"note": "seen"}, True)] * admin,
+                ("turn_rated", {"operation_id": turn, "rating": "down", "comment": "Wrong"}, False),
+            ]
+            assert (records["rating"], records["ratingComment"]) == ("down", "Wrong")
+
+
+async def test_an_operator_lists_turns_by_rating(make_service):
+    service = await make_service(model="mock")
+    client, api = service.app.as_user("t1", "u1"), service.as_user(admin=True)
+    bad, good, _ = [(await client.ask(text)).operation_id for text in ("One", "Two", "Three")]
+    await client.rate(bad, "down", comment="Wrong")
+    await client.rate(good, "up")
+    assert [turn.get("rating") for turn in (await fetch(api, "/turns")).json()] == [None, "up", "down"]
+    [turn] = (await fetch(api, "/turns", rating="down")).json()
+    assert (turn["operationId"], turn["ratingComment"]) == (bad, "Wrong")
+    assert (await fetch(api, "/turns", rating="sideways")).status_code == 422
 
 
 async def test_a_projectors_error_is_left_out_as_it_may_quote_another_tenant(quick_service, monkeypatch):

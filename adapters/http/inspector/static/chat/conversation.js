@@ -60,6 +60,10 @@ export function Conversation({ me, user, route, menu, onChange }) {
       amend({ turn: id });
       setPanelOpen(true);
     },
+    async rate(id, rating) {
+      await post(api`/operations/${id}/rating`, { rating });
+      history.update(id, { rating });
+    },
     fork: async (id) => arriveAt((await post(api`/operations/${id}/fork`)).streamId),
     regenerate: async (id, fork) =>
       arriveAt((await post(api`/operations/${id}/regenerate`, { streamId: stream, fork })).streamId),
@@ -121,6 +125,7 @@ export function Conversation({ me, user, route, menu, onChange }) {
     ${
       showPanel &&
       html`<${Panel} id=${inspected} tab=${route.tab} isLatest=${inspected === latest}
+      rating=${history.turns.find(({ id }) => id === inspected)?.rating}
       ...${{ me, own, stream, log, events, version, rewind, steps, toggleStep }} />`
     }
     ${running

@@ -39,7 +39,7 @@ export function useHistory(stream, otherUser) {
 /** Keeps the earlier pages if they still join on, and what was followed live, which has notices and partial text. */
 function withLastPage(old, { items, nextCursor }) {
   const followed = (turn) => old.turns.find((known) => known.key === turn.key && known.version);
-  const last = fromMessages(items).map((turn) => followed(turn) ?? turn);
+  const last = fromMessages(items).map((turn) => ({ ...(followed(turn) ?? turn), rating: turn.rating }));
   const joint = old.turns.findIndex((turn) => turn.key === last[0]?.key);
   if (joint > 0) return { turns: [...old.turns.slice(0, joint), ...last], before: old.before };
   return { turns: last, before: nextCursor };

@@ -16,6 +16,9 @@ export function Turn({ turn, me, own, actions, past, last, inspected }) {
   const action = useAction();
   const act = (label, work, title) =>
     html`<button class="quiet" title=${title} disabled=${action.busy} onClick=${() => action.run(work)}>${label}</button>`;
+  const rate = (rating, word) =>
+    html`<button class="quiet" aria-label="${word} answer" aria-pressed=${turn.rating === rating} disabled=${action.busy}
+      onClick=${() => action.run(() => actions.rate(turn.id, turn.rating === rating ? null : rating))}>${word}</button>`;
   const drawCall = (call) => {
     if (call.approval !== "pending" || !unfinished(turn) || past) return html`<${Call} key=${call.id} call=${call} />`;
     const canDecide = me.admin || call.approver === "user";
@@ -51,6 +54,8 @@ export function Turn({ turn, me, own, actions, past, last, inspected }) {
               last ? "Answer again, in this answer's place" : "Answer again in a fork, and keep the later turns here",
             ),
             act("Fork", () => actions.fork(turn.id), "Go on from here in a new conversation"),
+            rate("up", "Good"),
+            rate("down", "Bad"),
           ]
         }
       </div>`

@@ -17,9 +17,9 @@ export function fromMessages(messages) {
     // A message that was remembered without a turn has no id, and stands alone.
     if (!id || turns.at(-1)?.id !== id) turns.push({ ...blank(id), key: id ?? message.role + message.timestamp });
     const { content, status, mentions = [], attachments = [], reasoning = "", toolCalls: calls = [] } = message;
-    const { usage, error, stopReason, modelId: model } = message;
+    const { usage, error, stopReason, rating, modelId: model } = message;
     const said = { question: content, mentions, attachments };
-    const answered = { answer: content, reasoning, calls, usage, error, stopReason, model };
+    const answered = { answer: content, reasoning, calls, usage, error, stopReason, rating, model };
     Object.assign(turns.at(-1), { status }, message.role === "user" ? said : answered);
   }
   return turns;

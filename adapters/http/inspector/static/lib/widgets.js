@@ -3,8 +3,8 @@ import { html, useErrorBoundary, useState } from "./view.js";
 
 const LONGEST_CODE = 20_000;
 const TONES = new Map([
-  ...["completed", "ok", "approved", "matched"].map((word) => [word, "good"]),
-  ...["failed", "error", "denied", "mismatched"].map((word) => [word, "bad"]),
+  ...["completed", "ok", "approved", "matched", "rated up"].map((word) => [word, "good"]),
+  ...["failed", "error", "denied", "mismatched", "rated down"].map((word) => [word, "bad"]),
   ...["waiting", "pending", "behind", "rebuilding", "unknown"].map((word) => [word, "warn"]),
   ...["active", "running"].map((word) => [word, "live"]),
 ]);

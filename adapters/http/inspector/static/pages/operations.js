@@ -14,6 +14,11 @@ const STATUSES = [
   ["waiting", "Waiting"],
   ["failed", "Failed"],
 ];
+const RATINGS = [
+  ["", "Any rating"],
+  ["up", "Up"],
+  ["down", "Down"],
+];
 const PROJECTOR_COLUMNS = [
   ["Read model", (row) => `${row.name} v${row.version}`],
   [
@@ -27,14 +32,16 @@ const PROJECTOR_COLUMNS = [
 
 export function Operations({ me, menu }) {
   const [status, setStatus] = useState("");
+  const [rating, setRating] = useState("");
   const approvals = useLoad((signal) => get(api`/approvals`, {}, signal), [], REFRESH);
   const projectors = useLoad((signal) => get(internal`/projectors`, {}, signal), [], REFRESH);
-  const turns = useLoad((signal) => get(internal`/turns`, { status }, signal), [status], REFRESH);
+  const turns = useLoad((signal) => get(internal`/turns`, { status, rating }, signal), [status, rating], REFRESH);
   const link = (row) => href({ stream: row.streamId, user: row.userId, turn: row.operationId });
   const turnColumns = [
     ["Message", (row) => html`<a href=${link(row)} dir="auto">${row.text || row.operationId}</a>`, "wide clip"],
     ["User", (row) => row.userId],
     ["Status", (row) => html`<${Badge} word=${row.status} />`],
+    ["Rating", (row) => html`${row.rating} <bdi title=${row.ratingComment}>${row.ratingComment}</bdi>`, "comment clip"],
     ["Model", (row) => row.model],
     ["Tokens", (row) => tokens(row.usage), "number"],
     ["Cost", (row) => cost(row.usage), "number"],
@@ -58,14 +65,15 @@ export function Operations({ me, menu }) {
         ${(rows) => html`<${Table} label="Projectors" columns=${PROJECTOR_COLUMNS} rows=${rows} />`}
       <//>
       <div class="heading">
-        <h2>Latest turns</h2>
+        <h2 class="grow">Latest turns</h2>
+        <${Choice} label="Rating" options=${RATINGS} value=${rating} onChange=${setRating} />
         <${Choice} label="Status" options=${STATUSES} value=${status} onChange=${setStatus} />
       </div>
       <${Loaded} from=${turns}>
         ${(rows) =>
           rows.length
             ? html`<${Table} label="Latest turns" columns=${turnColumns} rows=${rows} />`
-            : html`<p class="muted">There are no ${status} turns.</p>`}
+            : html`<p class="muted">There are no ${status} turns${rating && ` rated ${rating}`}.</p>`}
       <//>
     </div>
   </main>`;

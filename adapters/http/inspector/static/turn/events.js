@@ -2,6 +2,7 @@
 import { count, duration, json } from "../lib/format.js";
 import { html, useEffect, useMemo, useRef, useState } from "../lib/view.js";
 import { Code } from "../lib/widgets.js";
+import { Records } from "./records.js";
 import { isDelta } from "./waterfall.js";
 
 const GIST_FIELDS = [
@@ -33,11 +34,14 @@ const typesOf = (run) => [...new Set(run.map((event) => event.type))].join(", ")
 
 function gist({ type, data }) {
   if (type === "usage") return `${data.input_tokens} in, ${data.output_tokens} out`;
+  if (type === "turn_rated") return `${data.rating ?? "withdrawn"} ${data.comment ?? ""}`.slice(0, LONGEST_GIST);
+  // A type with a dot is the host's, and nothing is known of its fields.
+  if (type.includes(".")) return JSON.stringify(data).slice(0, LONGEST_GIST);
   const text = GIST_FIELDS.map((name) => data?.[name]).find((value) => typeof value === "string");
   return text?.slice(0, LONGEST_GIST) ?? "";
 }
 
-export function Events({ log, version, rewind }) {
+export function Events({ log, records, version, rewind }) {
   const runs = useMemo(() => runsOf(log.events), [log.events]);
   const [filter, setFilter] = useState("");
   const list = useRef();
@@ -48,6 +52,8 @@ export function Events({ log, version, rewind }) {
     const [frame, box] = [tab.getBoundingClientRect(), current.getBoundingClientRect()];
     tab.scrollTop += Math.min(box.top - frame.top, Math.max(box.bottom - frame.bottom, 0));
   }, [version]);
+  const shows = (types) => types.toLowerCase().includes(filter.trim().toLowerCase());
+  const details = ({ version, at, tool_call_id, data }) => json({ version, at, tool_call_id, data });
   const row = (run) => {
     const [first] = run;
     const current = run.find((event) => event.version === version);
@@ -60,7 +66,7 @@ export function Events({ log, version, rewind }) {
         </span>
         <span class="muted clip">${run.slice(0, LONGEST_GIST).map(gist).join("")}</span>
       </button>
-      ${current && html`<${Code} text=${json({ version: current.version, at: current.at, data: current.data })} />`}
+      ${current && html`<${Code} text=${details(current)} />`}
     </li>`;
   };
   const key = log.events.some((event) => event.internal) && html`, some <span class="internal">internal</span>`;
@@ -70,6 +76,7 @@ export function Events({ log, version, rewind }) {
       <span class="muted">${count(log.events.length, "event")}${key}</span>
     </div>
     <ol class="events" ref=${list} aria-label="Events">
-      ${runs.filter((run) => typesOf(run).includes(filter.trim().toLowerCase())).map(row)}
-    </ol>`;
+      ${runs.filter((run) => shows(typesOf(run))).map(row)}
+    </ol>
+    <${Records} ...${{ records, shows, gist }} />`;
 }

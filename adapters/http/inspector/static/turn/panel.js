@@ -6,6 +6,7 @@ import { html, useMemo } from "../lib/view.js";
 import { Badge, Copy, Empty, Guard, Problem, Stat } from "../lib/widgets.js";
 import { Events } from "./events.js";
 import { Memory } from "./memory.js";
+import { useRecords } from "./records.js";
 import { Request } from "./request.js";
 import { Strategy } from "./strategy.js";
 import { isDelta, Waterfall } from "./waterfall.js";
@@ -18,7 +19,8 @@ const TABS = [
 ];
 
 /** `log.events` are all of the turn's, and `events` those up to the slider's `version`. */
-export function Panel(props) {
+export function Panel(given) {
+  const props = { ...given, records: useRecords(given.id, given.rating) };
   const { id, me, log, tab } = props;
   const tabs = TABS.filter(({ forOperators }) => me.admin || !forOperators);
   const current = tabs.find(({ name }) => name === tab) ?? tabs[0];
@@ -48,7 +50,7 @@ export function Panel(props) {
   </aside>`;
 }
 
-function Summary({ id, log, events, version, rewind }) {
+function Summary({ id, log, records, events, version, rewind }) {
   const all = log.events;
   const turn = useMemo(() => fromEvents(id, all), [id, all]);
   const { usage } = turn;
@@ -60,6 +62,12 @@ function Summary({ id, log, events, version, rewind }) {
       ${here && html`<${Badge} word=${turn.status} />`}
     </header>
     <${Problem} error=${log.error} />
+    ${
+      (records.rating || records.ratingComment) &&
+      html`<p class="rating plain" tabindex="0">
+        <${Badge} word=${records.rating ? `rated ${records.rating}` : "not rated"} /> <bdi>${records.ratingComment}</bdi>
+      </p>`
+    }
     ${
       here &&
       html`<dl class="stats">
