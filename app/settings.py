@@ -27,7 +27,7 @@ from turnlog.domain.memory.extraction import MAX_BLOCK_BYTES
 from turnlog.domain.strategy.limits import StrategyLimits
 
 DEFAULT_DSN = "turnlog.db"
-_OTHER_VARIABLES = ("DEBUG", "LOG_LEVEL", "FAST_API_KEY", "DEEP_API_KEY", "SPEECH_API_KEY")
+_OTHER_VARIABLES = ("APP", "DEBUG", "LOG_LEVEL", "FAST_API_KEY", "DEEP_API_KEY", "SPEECH_API_KEY")
 # Turns are queued and conversations are kept under these, and other processes may have the same quotes.
 _LABELS = {"name": "its queued turns have run", "default_tenant": "that tenant's conversations are not needed"}
 

@@ -123,6 +123,10 @@ class StoreError(TurnlogError):
     code = "store_error"
 
 
+class NoLogError(StoreError):
+    """The database, or the log in it, has not been made."""
+
+
 class ToolError(TurnlogError):
     """Raise this in a tool to show its text to the model and the client. Only operators see other exceptions."""
 

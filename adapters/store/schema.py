@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Collection, Sequence
 
 from turnlog.adapters.store.sql import Backend, Statement, Transaction, in_batches, inserts
-from turnlog.domain.errors import StoreError
+from turnlog.domain.errors import NoLogError, StoreError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.conversation import ConversationOpenedEvent
 from turnlog.domain.events.record import RecordOpenedEvent
@@ -24,7 +24,7 @@ def ensure_tables(backend: Backend, *, create: bool) -> None:
         if backend.has_tables(sql):
             return _check_format(backend, sql)
     if not create:
-        raise StoreError(f"{backend.location} is not a turnlog database. Name another with --dsn or TURNLOG_DSN.")
+        raise NoLogError(f"{backend.location} is not a turnlog database. Name another with --dsn or TURNLOG_DSN.")
     try:
         _create_tables(backend)
     except StoreError as error:

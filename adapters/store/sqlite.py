@@ -27,7 +27,14 @@ from turnlog.adapters.store.sql import (
 )
 from turnlog.adapters.store.sqlite_confinement import Authorizer
 from turnlog.adapters.store.sqlite_watchdog import Watchdog
-from turnlog.domain.errors import StoreError, StoreFullError, StoreUnavailableError, TurnlogError, VersionConflictError
+from turnlog.domain.errors import (
+    NoLogError,
+    StoreError,
+    StoreFullError,
+    StoreUnavailableError,
+    TurnlogError,
+    VersionConflictError,
+)
 from turnlog.domain.right_of_way import without_pauses
 from turnlog.projections import matching
 from turnlog.projections.engine.confining import Strays
@@ -342,7 +349,7 @@ def _file_uri(path: Path, create: bool) -> str:
         if path.is_dir():
             raise StoreError(f"{path} is a folder. Name a database file, such as {path / 'turnlog.db'}")
         if not create and not path.exists():
-            raise StoreError(f"There is no database at {path}. Name one with --dsn or TURNLOG_DSN.")
+            raise NoLogError(f"There is no database at {path}. Name one with --dsn or TURNLOG_DSN.")
         if not path.parent.is_dir():
             raise StoreError(f"Can't make {path}: the folder {path.parent} does not exist.")
         # SQLite takes a file of one byte for an empty database, and would overwrite it.

@@ -13,7 +13,7 @@ from turnlog.cli.times import moment, spelled_out
 if TYPE_CHECKING:
     from turnlog.commands.erasure.receipt import Receipt, Scope
 
-_COUNTS = ("conversations", "turns", "attachments", "strategies", "experiments", "memory_changes", "events")
+_COUNTS = ("conversations", "turns", "attachments", "strategies", "experiments", "memory_changes", "records", "events")
 _RETRY = " Run the same command again to finish."
 
 

@@ -30,8 +30,10 @@ def log(
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only turns with this metadata. May be repeated.")
     ] = None,
     text: Annotated[
-        str | None, typer.Option(help="Look for this, in any case, in messages, answers, errors and tool calls.")
+        str | None,
+        typer.Option(help="Look for this, in any case, in messages, answers, errors, tool calls and your events."),
     ] = None,
+    rating: Annotated[str | None, typer.Option(help="Only turns whose latest rating is up, or down.")] = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=0, help="The most turns to show; 0 for all.")] = 50,
     before: Annotated[int | None, typer.Option(metavar="CURSOR", help="Go on from an earlier page.")] = None,
     dsn: DsnOption = None,
@@ -56,6 +58,7 @@ def log(
                 tool=tool,
                 metadata=wanted,
                 text=text,
+                rating=rating,
                 limit=limit + 1 if limit else None,
                 before=before,
             )

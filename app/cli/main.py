@@ -25,7 +25,8 @@ _OFF = ("0", "false", "no", "off")
 # is quick.
 COMMAND_MODULES = (
     *("chat", "repl", "serve", "worker", "token", "status", "cancel", "log", "usage", "memory"),
-    *("replay", "request", "rerun", "rebuild", "verify", "export", "import_", "erase"),
+    *("events", "replay", "request", "rerun", "migrate", "rebuild", "verify", "skip", "seek", "drop"),
+    *("export", "import_", "erase"),
 )
 
 

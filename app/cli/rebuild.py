@@ -34,5 +34,7 @@ def rebuild(
         print_json(rebuilt)
     else:
         say(f"Rebuilt {', '.join(rebuilt.names)} up to position {rebuilt.position:,} in {rebuilt.seconds:.1f} s.")
+    for sentence in rebuilt.notes:
+        note(sentence)
     if not names and (others := stored.difference(rebuilt.names)):
         note(f"Not rebuilt, for want of their projectors (see --app): {', '.join(sorted(others))}.")

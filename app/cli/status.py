@@ -1,24 +1,26 @@
 """`turnlog status`: the stores, the unfinished turns and the projectors' lag."""
 
+import shlex
 from typing import TYPE_CHECKING
 
 import typer
 
 from turnlog.cli.common import AppOption, DsnOption, JsonOption, reading_app, run
 from turnlog.cli.hints import pasteable
-from turnlog.cli.terminal import complain, one_line, print_json, print_table, say
+from turnlog.cli.terminal import complain, one_line, print_json, print_table, say, sentence
 from turnlog.domain.errors import StoreUnavailableError
 
 if TYPE_CHECKING:
     from turnlog.commands.operating.status import Status
+    from turnlog.projections.engine import ConsumerStatus, ProjectorStatus
 
 _MOST_ROWS = 50
 
 
 def status(dsn: DsnOption = None, app: AppOption = None, as_json: JsonOption = False) -> None:
-    """Show the stores, live turns and projector lag.
+    """Show the stores, live turns, and the lag of projectors and consumers.
 
-    It stores nothing, and exits 1 if a write would fail, Redis can't be used or a projector has failed.
+    It stores nothing, and exits 1 if a write would fail, Redis can't be used or a projector or consumer has failed.
     """
     found = run(_status(app, dsn))
     if as_json:
@@ -62,19 +64,54 @@ def _show(found: "Status") -> None:
         print_table(("operation", "state", "tenant", "application", "worker"), rows)
         if len(found.unfinished) > _MOST_ROWS:
             say(f"... and {len(found.unfinished) - _MOST_ROWS:,} more, which --json lists.")
-    say()
-    lags = [
-        (lag.name, lag.state, f"{lag.lag_events:,}", f"{lag.lag_seconds:.1f}", one_line(lag.error or "", 80))
-        for lag in found.projectors
-    ]
     behind = ("events behind", "seconds behind")
-    print_table(("projector", "state", *behind, "error"), lags, right=behind)
+    for kind, readers in (("projector", found.projectors), ("consumer", found.consumers)):
+        if readers:
+            say()
+            lags = [
+                (lag.name, lag.state, f"{lag.lag_events:,}", f"{lag.lag_seconds:.1f}", one_line(lag.error or "", 80))
+                for lag in readers
+            ]
+            print_table((kind, "state", *behind, "error"), lags, right=behind)
+    for projector in found.projectors:
+        if projector.warning:
+            say()
+            say(sentence(projector.warning))
+    for kind, reader in _failed(found):
+        say()
+        _explain(kind, reader)
+
+
+def _failed(found: "Status") -> list[tuple[str, "ProjectorStatus | ConsumerStatus"]]:
+    readers: list[tuple[str, ProjectorStatus | ConsumerStatus]] = [("projector", one) for one in found.projectors]
+    readers += [("consumer", one) for one in found.consumers]
+    return [(kind, reader) for kind, reader in readers if reader.state == "failed"]
+
+
+def _explain(kind: str, reader: "ProjectorStatus | ConsumerStatus") -> None:
+    """The whole cause, and the commands that get it going again."""
+    name, position = shlex.quote(reader.name), reader.failed_at
+    if position is None:
+        say(sentence(f"The {kind} {reader.name} can't start. {reader.error}"))
+        return
+    say(one_line(f"The {kind} {reader.name} stopped at position {position}, and keeps trying that event:"))
+    say(f"  {one_line(reader.error or '')}")  # It may quote a user, so no hint in it is completed.
+    steps = [
+        f"See the event with: turnlog events --position {position}",
+        *[f"See the wrong rows with: turnlog verify {name} --diff"] * (kind == "projector"),
+        f"Deploy a fix, or pass over it with: turnlog skip {name} --position {position} --reason 'It keeps failing.'",
+        *[f"If rows are wrong, then run: turnlog rebuild {name}"] * (kind == "projector"),
+    ]
+    for step in steps:
+        say(f"  {sentence(step)}")
 
 
 def _trouble(found: "Status", *, has_app: bool) -> str | None:
     if found.error:
         return found.error
-    if failed := [projector.name for projector in found.projectors if projector.state == "failed"]:
-        own = "" if has_app else " If it is your own, it needs --app."
-        return f"The projector {failed[0]} has failed.{own} Once it is mended, run: turnlog rebuild {failed[0]}"
+    for kind, reader in _failed(found):
+        if kind == "consumer" or reader.failed_at is None:
+            return f"The {kind} {reader.name} has failed."
+        own, name = "" if has_app else " If it is your own, it needs --app.", shlex.quote(reader.name)
+        return f"The projector {reader.name} has failed.{own} Once it is mended, run: turnlog rebuild {name}"
     return found.redis_error and f"{found.redis_error} Turns go on without it."

@@ -172,12 +172,16 @@ async def whole_log(
     """From a position to where the log ends now."""
     if not isinstance(after, int) or not 0 <= after < 2**62:
         raise InvalidInputError(f"after is the position of the last event seen, or 0, and not {after!r}.")
-    if isinstance(types, str):
-        raise InvalidInputError(f"types is a set of names, such as {{{types!r}}}.")
-    if unknown := [name for name in types or () if not (name in EVENT_CLASSES or is_host_type(str(name)))]:
-        raise InvalidInputError(f"No event has the type {unknown[0]!r}. Your own types have a dot.")
+    check_types(types)
     head = await store.head()
     while page := await store.page(after, head, limit=2 * _PAGE, types=types):
         for logged in page:
             yield logged
         after = page[-1].position
+
+
+def check_types(types: Collection[str] | None) -> None:
+    if isinstance(types, str):
+        raise InvalidInputError(f"types is a set of names, such as {{{types!r}}}.")
+    if unknown := [name for name in types or () if not (name in EVENT_CLASSES or is_host_type(str(name)))]:
+        raise InvalidInputError(f"No event has the type {unknown[0]!r}. Your own types have a dot.")

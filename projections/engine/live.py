@@ -217,7 +217,10 @@ class ProjectionEngine:
 
     def _follower(self, name: str) -> Follower:
         if name not in self._followers:
-            raise InvalidInputError(f"No read model is named {name}. There are: {', '.join(sorted(self._followers))}.")
+            known = ", ".join(sorted(self._followers))
+            raise InvalidInputError(
+                f"No read model is named {name}. There are: {known}. For your own, a command needs --app."
+            )
         return self._followers[name]
 
     def _advance(

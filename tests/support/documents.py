@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from turnlog import Projector, Table, ToolContext, tool
+from turnlog.application import derive
 from turnlog.events import ErasedEvent, Event
 from turnlog.testing import ScriptedModel, ToolCall
 
@@ -73,3 +74,9 @@ async def quotes(app, **options):
     return [
         row[0] for row in await app.query("citations", "SELECT quote FROM {citations} ORDER BY position", **options)
     ]
+
+
+async def open_stream(app, stream_id):
+    """With one turn, run by a worker that lacks the application's projectors."""
+    async with derive(app, worker=True, projectors=(), consumers={}) as worker:
+        await worker.as_user("t", "u").ask("hello", stream_id)

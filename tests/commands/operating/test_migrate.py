@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.documents import Citations, Cited, quotes
+from tests.support.documents import Citations, Cited, open_stream, quotes
 from tests.support.inside import sql_store
 from tests.support.lifecycle import converse, tables_holding
 from tests.support.roles import new_role, run, service_dsn
@@ -115,7 +115,7 @@ async def test_a_stuck_projector_loses_erased_text_under_data_rights(postgres_ds
     await (await open_app(postgres_dsn, worker=False, **arguments)).migrate()
     limited = service_dsn(postgres_dsn)
     app = await open_app(limited, worker=False, **arguments)
-    await converse(app.as_user("t", "u"), "s", "hello")
+    await open_stream(app, "s")
     for word, names in [("marker", {"stream_id": "s"}), ("kept", {}), ("poison", {})]:
         await cite(app, word, **names)
     assert await quotes(app, stale_ok=True) == ["marker", "kept"]

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import pytest
 
-from tests.support.documents import Citations, Cited, quotes
+from tests.support.documents import Citations, Cited, open_stream, quotes
 from tests.support.inside import parts, sql_store
 from tests.support.lifecycle import converse, exported, tables_holding
 from tests.support.roles import run
@@ -34,7 +34,7 @@ async def cite(app, *words, **names):
 
 
 async def with_a_marker(app):
-    await converse(app.as_user("t", "u"), "s", "hello")
+    await open_stream(app, "s")
     await cite(app, "marker", stream_id="s")
 
 
@@ -185,7 +185,7 @@ async def test_one_that_cannot_take_an_erasure_early_starts_over(host, projector
 async def test_it_stays_failed_when_a_process_that_lacks_it_erases(host, make_app):
     app, plain = await host(), await make_app()
     await with_a_marker(app)
-    await converse(app.as_user("t", "u"), "other", "hello")
+    await open_stream(app, "other")
     [poison] = await cite(app, "poison", stream_id="other")
     await quotes(app, stale_ok=True)
     assert (await plain.as_user("t", "u").delete("s")).pending == ()
@@ -203,11 +203,11 @@ async def test_the_cause_is_whole_and_in_the_databases_own_words(host):
             super().apply(sql, [*events, *events])
 
     long = "x" * 2_000
-    for projector, word, cause in ((Citations(poison=long), long, long), (Twice(version=2), "a", "UNIQUE|unique")):
+    for projector, word, cause in ((Citations(poison=long), long, long), (Twice(version=2), "a", "unique constraint")):
         app = await host(projector)
         await cite(app, word)
         await quotes(app, stale_ok=True)
-        assert any(part in (await status_of(app, projector.version)).error for part in cause.split("|"))
+        assert cause in (await status_of(app, projector.version)).error.lower()
 
 
 async def test_tables_that_cannot_be_made_show_as_failed_until_they_are_mended(host, make_app):
