@@ -5,8 +5,24 @@ from typing import TYPE_CHECKING
 from turnlog.domain.events.base import Event as Event
 from turnlog.domain.events.base import Logged as Logged
 from turnlog.domain.events.base import UnknownEvent as UnknownEvent
+from turnlog.domain.events.conversation import ApprovalAnsweredEvent as ApprovalAnsweredEvent
+from turnlog.domain.events.conversation import ApprovalOpenedEvent as ApprovalOpenedEvent
+from turnlog.domain.events.conversation import CancelRequestedEvent as CancelRequestedEvent
+from turnlog.domain.events.conversation import ContextCompactedEvent as ContextCompactedEvent
+from turnlog.domain.events.conversation import ConversationOpenedEvent as ConversationOpenedEvent
+from turnlog.domain.events.conversation import ConversationRenamedEvent as ConversationRenamedEvent
+from turnlog.domain.events.conversation import EntryForgottenEvent as EntryForgottenEvent
+from turnlog.domain.events.conversation import ForkPoint as ForkPoint
+from turnlog.domain.events.conversation import HistoryClearedEvent as HistoryClearedEvent
+from turnlog.domain.events.conversation import MessageRememberedEvent as MessageRememberedEvent
+from turnlog.domain.events.conversation import Span as Span
+from turnlog.domain.events.conversation import TurnFinishedEvent as TurnFinishedEvent
+from turnlog.domain.events.conversation import TurnParkedEvent as TurnParkedEvent
+from turnlog.domain.events.conversation import TurnQueuedEvent as TurnQueuedEvent
 from turnlog.domain.events.erasure import ErasedEvent as ErasedEvent
+from turnlog.domain.events.erasure import TombstoneEvent as TombstoneEvent
 from turnlog.domain.events.internal import ModelRequestEvent as ModelRequestEvent
+from turnlog.domain.events.record import RecordOpenedEvent as RecordOpenedEvent
 from turnlog.domain.events.record import TurnRatedEvent as TurnRatedEvent
 from turnlog.domain.events.turn import ApprovalDecidedEvent as ApprovalDecidedEvent
 from turnlog.domain.events.turn import ApprovalRequestedEvent as ApprovalRequestedEvent
@@ -29,8 +45,26 @@ from turnlog.domain.events.turn import UserMessageEvent as UserMessageEvent
 from turnlog.domain.memory.events import ActivationEvent as ActivationEvent
 from turnlog.domain.memory.events import ConsolidationScheduledEvent as ConsolidationScheduledEvent
 from turnlog.domain.memory.events import GraphEdgeCreatedEvent as GraphEdgeCreatedEvent
+from turnlog.domain.memory.events import GraphNodeConfirmedEvent as GraphNodeConfirmedEvent
 from turnlog.domain.memory.events import GraphNodeCreatedEvent as GraphNodeCreatedEvent
+from turnlog.domain.memory.events import GraphNodeRetractedEvent as GraphNodeRetractedEvent
+from turnlog.domain.memory.events import MemoryChangeOpenedEvent as MemoryChangeOpenedEvent
+from turnlog.domain.memory.events import MemoryConsolidatedEvent as MemoryConsolidatedEvent
 from turnlog.domain.memory.events import MemoryExtractedEvent as MemoryExtractedEvent
+from turnlog.domain.memory.events import MemoryForgottenEvent as MemoryForgottenEvent
+from turnlog.domain.strategy.events import ChangeUndoneEvent as ChangeUndoneEvent
+from turnlog.domain.strategy.events import ExperimentRecordedEvent as ExperimentRecordedEvent
+from turnlog.domain.strategy.events import GraphReplacedEvent as GraphReplacedEvent
+from turnlog.domain.strategy.events import StepRenamedEvent as StepRenamedEvent
+from turnlog.domain.strategy.events import StepsAddedEvent as StepsAddedEvent
+from turnlog.domain.strategy.events import StepsCountedEvent as StepsCountedEvent
+from turnlog.domain.strategy.events import StepsDeletedEvent as StepsDeletedEvent
+from turnlog.domain.strategy.events import StepUpdatedEvent as StepUpdatedEvent
+from turnlog.domain.strategy.events import StrategyClearedEvent as StrategyClearedEvent
+from turnlog.domain.strategy.events import StrategyLinkedEvent as StrategyLinkedEvent
+from turnlog.domain.strategy.events import StrategyMarkedEvent as StrategyMarkedEvent
+from turnlog.domain.strategy.events import StrategyOpenedEvent as StrategyOpenedEvent
+from turnlog.domain.strategy.events import StrategyRenamedEvent as StrategyRenamedEvent
 
 _Opening = UserMessageEvent | ModelSelectedEvent | MessageStartEvent
 _Model = ModelRequestEvent | TextDeltaEvent | ThinkingDeltaEvent | UsageEvent | AttemptSupersededEvent
@@ -42,4 +76,4 @@ _Closing = ResponseCompleteEvent | ErrorEvent | MessageEndEvent
 StreamEvent = _Opening | _Model | _Tools | _Approvals | _Memory | _Graph | NoticeEvent | ExtensionEvent | _Closing
 
 if not TYPE_CHECKING:
-    __all__ = ["Logged", *(name for name in dir() if name.endswith("Event"))]
+    __all__ = ["ForkPoint", "Logged", "Span", *(name for name in dir() if name.endswith("Event"))]

@@ -15,20 +15,26 @@ class Span(Value):
     """A run of one conversation's entries, from `first` to `last`, that a fork shows as its own."""
 
     conversation_id: str
+    """The conversation in which they were said: the fork's parent, or an ancestor of that."""
     first: str
+    """The first entry. A run has only turns or only remembered messages, and none that the fork does not show."""
     last: str
+    """The last entry, which is included."""
 
 
 class ForkPoint(Value):
     """Where a fork leaves its parent, and the parent's context there. It holds references, never content."""
 
     conversation_id: str
+    """The parent."""
     operation_id: str
+    """The turn at which it was made."""
     inclusive: bool
     """Whether the fork has that turn, or only what came before it."""
     shared: tuple[Span, ...] = ()
     """All the entries that it inherits, oldest first. They stay valid if an ancestor is erased or imported."""
     entries: tuple[str, ...] = ()
+    """Those that its model is to remember. Summarised turns and some failed ones are only in `shared`."""
     summary: str | None = None
     request_base: str | None = None
     model: str | None = None
@@ -36,35 +42,57 @@ class ForkPoint(Value):
 
 
 class ConversationOpenedEvent(Event):
+    """A conversation began. Its `originator_id` is the `conversation_id` of all that belongs to it.
+
+    A fork shows earlier turns that have no events in it. A projector finds them by `fork.shared`.
+    """
+
     type: ClassVar[str] = "conversation_opened"
     tenant_id: str
     user_id: str
     stream_id: str
+    """The caller's id for it, which is unique only for its owner, and free again once it is erased."""
     site_id: str | None = None
+    """The site that strategy tools search."""
     fork: ForkPoint | None = None
+    """Where it leaves its parent, if it is a fork."""
 
     def identity(self, aggregate_id: str) -> Identity:
         return Identity("conversation", self.tenant_id, self.user_id, aggregate_id, self.stream_id)
 
 
 class ConversationRenamedEvent(Event):
+    """A conversation was given a title, which replaces any earlier one."""
+
     type: ClassVar[str] = "conversation_renamed"
     title: str
 
 
 class TurnQueuedEvent(Event):
+    """A turn joined the conversation, in the same commit as its `user_message`.
+
+    It is erased with the conversation, even if a fork keeps the turn. So a projector counts turns by `user_message`.
+    """
+
     type: ClassVar[str] = "turn_queued"
     operation_id: str
+    """The turn."""
     first: bool
     """No turn is ahead of it, so it may run now."""
     detached: bool = False
+    """It is billed, but the conversation never shows it."""
 
 
 class TurnFinishedEvent(Event):
+    """A turn left the conversation's queue, in the same commit as its `message_end`, which says how it ended."""
+
     type: ClassVar[str] = "turn_finished"
     operation_id: str
+    """The turn."""
     in_history: bool = True
+    """Whether later turns' models are sent it. The user is shown it either way."""
     model: str | None = None
+    """The model that the conversation goes on with. None leaves that as it was."""
     request_base: str | None = None
     """The reference of the turn's last model request. The next turn's first request is stored as a patch on it."""
     context_limit: int | None = None
@@ -72,50 +100,72 @@ class TurnFinishedEvent(Event):
     successor: str | None = None
     """The turn that may run now."""
     model_origin: ModelOrigin | None = None
+    """Why that model, and which server."""
 
 
 class CancelRequestedEvent(Event):
+    """An unfinished turn is to stop. It may still complete first, so take the outcome from its `message_end`."""
+
     type: ClassVar[str] = "cancel_requested"
     operation_id: str
+    """The turn."""
 
 
 class ApprovalOpenedEvent(Event):
+    """A tool call waits for a decision. The turn's `approval_requested`, in the same commit, has its arguments."""
+
     type: ClassVar[str] = "approval_opened"
     operation_id: str
+    """The turn."""
     tool_call_id: str
+    """The call. Its id is unique only within the turn."""
     approver: Approver = "user"
+    """Who may decide: the `user`, or only an `operator`."""
     expires_at: int | None = None
+    """When it is denied if nobody has decided, in microseconds since 1970."""
 
 
 class ApprovalAnsweredEvent(Event):
+    """A waiting call was approved or denied. The turn's `approval_decided` repeats this when a worker resumes it."""
+
     type: ClassVar[str] = "approval_answered"
     operation_id: str
+    """The turn."""
     tool_call_id: str
+    """The call."""
     approved: bool
     actor: str
+    """Who decided. It is `turnlog` if the time ran out, or the user sent another message."""
     reason: str | None = None
+    """What they gave as the reason."""
     by_operator: bool | None = None
     """None where an earlier release did not log it, and for a denial that no person made."""
 
 
 class TurnParkedEvent(Event):
-    """Committed with `turn_waiting`. A concurrent decision or cancel then gets a version conflict, and is not lost."""
+    """The running turn waits for a decision, until an `approval_answered` or a `cancel_requested`.
+
+    It is committed with `turn_waiting`. A concurrent decision or cancel then gets a version conflict, and is not lost.
+    """
 
     type: ClassVar[str] = "turn_parked"
     operation_id: str
+    """The turn."""
 
 
 class ContextCompactedEvent(Event):
-    """`summary` now stands for the previous summary and the entries up to and including `through`."""
+    """Old history was summarised for the model. The user is still shown all of it."""
 
     type: ClassVar[str] = "context_compacted"
     internal: ClassVar[bool] = True
     summary: str
+    """It now stands for the previous summary, and the entries up to and including `through`."""
     through: str | None = None
+    """None if it stands for no further entry, as with a fork's copy of its parent's summary."""
 
 
 class MessageRememberedEvent(Event):
-    """A message joins the history without a turn."""
+    """A message joined the history without a turn. Its entry is this event's `reference`."""
 
     type: ClassVar[str] = "message_remembered"
     role: Literal["user", "assistant"]
@@ -123,9 +173,18 @@ class MessageRememberedEvent(Event):
 
 
 class EntryForgottenEvent(Event):
+    """The conversation no longer shows an entry, and its model is no longer sent it.
+
+    An edit or a regenerate in place logs one for the turn and for each entry after it, and a host's `forget` logs one.
+    A projector takes the entry out of this conversation only: forks keep it, and it stays in the log and the bill.
+    """
+
     type: ClassVar[str] = "entry_forgotten"
     entry: str
+    """A turn's operation id, or the reference of a `message_remembered` event. It may be an inherited one."""
 
 
 class HistoryClearedEvent(Event):
+    """A host emptied the conversation. A projector treats every entry so far as forgotten, inherited ones too."""
+
     type: ClassVar[str] = "history_cleared"

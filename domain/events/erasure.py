@@ -8,12 +8,20 @@ from turnlog.domain.owner import NO_USER
 
 
 class TombstoneEvent(InternalEvent):
-    """Replaces an erased event. An aggregate's first tombstone keeps its index row, without the user and key."""
+    """Stands in an erased event's place. Only `usage` events outlast an erasure.
+
+    A projector meets it where it reads the log after an erasure, as in a rebuild, and must make nothing of it. An
+    erasure also appends some, before its `erased` event. An aggregate's first tombstone keeps its index row, without
+    the user and key, and only that one has these fields.
+    """
 
     type: ClassVar[str] = "tombstone"
     kind: str | None = None
+    """What the aggregate was, such as `turn`."""
     tenant_id: str = ""
+    """The tenant that it belonged to."""
     conversation_id: str | None = None
+    """The conversation that it belonged to."""
 
     def identity(self, aggregate_id: str) -> Identity | None:
         return Identity(self.kind, self.tenant_id, NO_USER, self.conversation_id) if self.kind else None

@@ -42,13 +42,17 @@ class ConsolidationScheduledEvent(Event):
 
 
 class MemoryChangeOpenedEvent(InternalEvent):
-    """Opens a change. With an `operation_id`, it is a job to consolidate that turn, until `memory_consolidated`."""
+    """Opens a change to an owner's memory. The events of the change have its `originator_id`.
+
+    With an `operation_id`, it is a job to consolidate that turn, until `memory_consolidated`.
+    """
 
     type: ClassVar[str] = "memory_change_opened"
     tenant_id: str
     user_id: str
     """Empty for what a tenant's users share."""
     conversation_id: str | None = None
+    """The conversation that the change is exported and erased with."""
     operation_id: str | None = None
 
     def identity(self, aggregate_id: str) -> Identity:
@@ -88,13 +92,13 @@ class NodeStatement(Event):
 
 
 class GraphNodeCreatedEvent(NodeStatement):
-    """A new node, or a new version of one."""
+    """A new node, or a new version of one. A projector keys it by its owner and `node_id`."""
 
     type: ClassVar[str] = "graph_node_created"
 
 
 class GraphNodeConfirmedEvent(NodeStatement):
-    """What was already known was said again."""
+    """What was already known was said again. It keeps the node alive if the earlier statements are erased."""
 
     type: ClassVar[str] = "graph_node_confirmed"
 
@@ -128,15 +132,21 @@ class GraphEdgeCreatedEvent(Event):
 
 
 class MemoryConsolidatedEvent(Event):
+    """All that a turn taught has been stored. It ends the change, and comes once, even if nothing was learned."""
+
     type: ClassVar[str] = "memory_consolidated"
     used: tuple[str, ...] = ()
     """Digests of the ids that the turn recalled."""
     failed: bool = False
+    """The job raised an error, and stored nothing."""
 
 
 class MemoryForgottenEvent(Event):
-    """These nodes leave the graph, with their history and edges."""
+    """These nodes were forgotten on request. A projector deletes them, with their history and edges."""
 
     type: ClassVar[str] = "memory_forgotten"
     digests: tuple[str, ...]
-    """Digests of the nodes' ids. An id may hold words from a conversation that is erased later."""
+    """Digests of the nodes' ids. An id may hold words from a conversation that is erased later.
+
+    Each is `hashlib.blake2b(json.dumps([node_id]).encode(), digest_size=8).hexdigest()`, as in the other events.
+    """
