@@ -1,15 +1,20 @@
-"""Test an application with no provider: script the model, or run an exported turn again."""
+"""Test an application with no provider: script the model, fold events, or run an exported turn again."""
 
 import os
 from typing import TYPE_CHECKING
 
 from turnlog.adapters.models.scripted import ScriptedModel, ToolCall
 from turnlog.domain.errors import NotFoundError
+from turnlog.lazy import lazy_names
 
 if TYPE_CHECKING:
     from turnlog.application import Turnlog
+    from turnlog.folding import Folded, fold
+    from turnlog.placing import Placed
+else:  # They bring the store with them, which a scripted model does not need.
+    _, __getattr__, _ = lazy_names(__name__, {"folding": "Folded fold", "placing": "Placed"})
 
-__all__ = ["ScriptedModel", "ToolCall", "assert_unchanged"]
+__all__ = ["Folded", "Placed", "ScriptedModel", "ToolCall", "assert_unchanged", "fold"]
 
 
 async def assert_unchanged(app: "Turnlog", export: str | os.PathLike[str], operation_id: str | None = None) -> None:
