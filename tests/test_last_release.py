@@ -4,7 +4,7 @@ The release's examples run in test_examples.py.
 """
 
 import json
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -15,6 +15,7 @@ from tests.support.cli import environment
 from tests.support.needs import missing
 from tests.support.peer import Peer
 from tools import release
+from turnlog.adapters.store.opening import open_store
 
 GOLDEN = {
     "tests/app/surface.golden": promises.python_names,
@@ -54,6 +55,19 @@ def pair(request, peers, dsn):
     yield peers if request.param == "old-to-new" else peers[::-1]
     for peer in peers:
         peer.close()
+
+
+@pytest.fixture
+def releases(peers, dsn):
+    """The old process and the new one."""
+    yield peers
+    for peer in peers:
+        peer.close()
+
+
+def stored(dsn, statement):
+    with closing(open_store(dsn)) as store, store.reading() as sql:
+        return sql.rows(statement)
 
 
 def assert_both_verify(pair, dsn, **settings):
@@ -235,6 +249,136 @@ def test_the_export_of_one_is_imported_by_the_other(pair, dsn, tmp_path):
     assert other.client.ask("Go on", "lab").status == "completed"
     assert other.last_request()[0].endswith("My dog is Rex")
     assert_both_verify(pair, dsn, **FEATURES)
+
+
+def subscribed(peer, turn):
+    peer.subscribe(turn)
+    return peer.read_until("message_end")
+
+
+def extensions(events):
+    return [(event.name, vars(event.payload)) for event in events if event.type == "extension"]
+
+
+@pytest.mark.slow
+def test_the_call_that_is_stored_with_a_tools_event_makes_no_difference_to_the_old_release(releases, dsn, tmp_path):
+    old, new = releases
+    new.open(dsn)
+    turn = new.client.ask("Cite", "chat").operation_id
+    states = stored(dsn, "SELECT state FROM {events} WHERE topic IN ('extension', 'internal:diagnostic')")
+    assert [b'"$tool_call_id"' in bytes(state) for (state,) in states] == [True] * 3
+    new.open(dsn, worker=False)
+    old.open(dsn)
+    assert extensions(subscribed(old, turn)) == [("progress", {"done": 1}), ("docs.cited", {"quote": "tea"})]
+    assert subscribed(old, turn) == subscribed(new, turn)
+    assert old.client.ask("Go on", "chat").text == "old: Hello"
+    assert_both_verify(releases, dsn)
+
+    new.app.export(to=tmp_path / "new.jsonl")
+    old.open(tmp_path / "copy.db")
+    old.app.import_(tmp_path / "new.jsonl")
+    old.app.export(to=tmp_path / "old.jsonl")
+    assert (tmp_path / "old.jsonl").read_bytes() == (tmp_path / "new.jsonl").read_bytes()
+
+
+def assert_the_old_release_works(old):
+    """It needs the conversation `chat`, and erases it."""
+    assert old.app.status().ready
+    assert old.client.ask("Go on", "chat").text == "old: Hello"
+    old.app.rebuild()
+    assert asked(old, "chat") == ["Hi", "Go on"]
+    assert old.app.verify().problems == []
+    assert old.client.delete("chat").pending == []
+    assert old.client.conversations() == []
+
+
+@pytest.mark.slow
+def test_the_old_release_ignores_the_new_rows_of_meta(releases, dsn, tmp_path):
+    old, new = releases
+    new.open(tmp_path / "source.db")
+    for stream_id in ("chat", "erased"):
+        new.client.ask("Hi", stream_id)
+    new.app.export(to=tmp_path / "all.jsonl")
+    new.open(dsn, worker=False)
+    new.app.import_(tmp_path / "all.jsonl")
+    new.client.delete("erased")
+    new.app.rebuild()
+    names = {name[:6] for (name,) in stored(dsn, "SELECT name FROM {meta}")}
+    assert {"obeyed", "import"} <= names
+    old.open(dsn)
+    assert_the_old_release_works(old)
+    assert new.client.conversations() == []
+    assert_both_verify(releases, dsn)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("change", "row", "state"),
+    [({}, ("live", "ahead"), "ok"), ({"columns": "turn (("}, ("unbuilt", None), "failed")],
+    ids=["ahead", "unbuilt"],
+)
+def test_the_old_release_goes_on_beside_the_next_ones_read_models(releases, dsn, change, row, state):
+    old, new = releases
+    next_one = "SELECT state, worker FROM {projections} WHERE name = 'questions' AND version = 2"
+    old.open(dsn, questions={})
+    old.client.ask("Hi", "chat")
+    new.open(dsn, questions={"version": 2, **change}, worker=False)
+    assert bool(new.error_of("app.migrate")) == bool(change)
+    new.close()
+    assert stored(dsn, next_one) == [row]
+    assert ("questions", 2, state) in [(it.name, it.version, it.state) for it in old.app.status().projectors]
+    assert old.app.query("questions", "SELECT text FROM {questions}") == [["Hi"]]
+    assert_the_old_release_works(old)
+
+    # Its erasure drops what no process keeps up, so `migrate` is due again.
+    assert stored(dsn, next_one) == []
+    new.open(dsn, questions={"version": 2}, worker=False)
+    assert "the tables of questions, version 2" in new.app.migrate().changes
+    assert_both_verify(releases, dsn)
+
+
+@pytest.mark.slow
+def test_the_old_release_hides_exports_and_erases_a_hosts_events_but_imports_no_record(releases, dsn, tmp_path):
+    old, new = releases
+    new.open(dsn, own_events=True)
+    old.open(dsn, worker=False)
+    turn = new.client.ask("Cite", "chat").operation_id
+    new.record("of the turn", operation_id=turn)
+    new.record("of the conversation", stream_id="chat")
+    new.record("of the user")
+    new.client.rate(turn, "down", comment="Wrong")
+    [_, (name, payload)] = extensions(subscribed(old, turn))
+    assert (name, payload.keys()) == ("docs.cited", {"quote", "$tool_call_id"})
+    assert old.app.verify().problems == []
+
+    for peer in releases:
+        peer.app.export("chat", to=tmp_path / f"{peer.name}.jsonl")
+    assert (tmp_path / "old.jsonl").read_bytes() == (tmp_path / "new.jsonl").read_bytes()
+
+    def left():
+        return [getattr(it, "quote", it.type) for it in new.logged() if "." in it.type or it.type == "turn_rated"]
+
+    old.client.delete("chat")
+    assert left() == ["of the user"]
+    old.app.erase(tenant_id="north", user_id="ada")
+    assert left() == []
+    assert new.app.verify().problems == []
+    old.open(tmp_path / "copy.db")
+    assert "Upgrade turnlog. Nothing was imported." in old.error_of("app.import_", tmp_path / "new.jsonl")
+
+
+@pytest.mark.slow
+def test_the_old_release_does_not_obey_a_skip_and_the_new_one_notices(releases, dsn):
+    old, new = releases
+    new.open(dsn, questions={})
+    new.client.ask("Hi")
+    [position] = [it.position for it in new.logged() if it.type == "user_message"]
+    new.app.skip("questions", position, reason="Malformed")
+    old.open(dsn, questions={}, worker=False)
+    old.app.rebuild()
+    assert old.app.query("questions", "SELECT text FROM {questions}") == [["Hi"]]
+    [problem] = new.app.verify().problems
+    assert "turnlog rebuild questions" in problem
 
 
 @pytest.mark.parametrize("path", GOLDEN)

@@ -1,6 +1,7 @@
 """A process that runs an application of whichever turnlog it imports, driven by JSON lines on its standard input.
 
-The last release runs this file too, so it may use only that release's public names.
+The last release runs this file too, so it may use only that release's public names, but for what only the working
+tree is asked to do.
 """
 
 import asyncio
@@ -11,14 +12,51 @@ from contextlib import AsyncExitStack, aclosing
 from functools import partial
 from operator import attrgetter
 from types import SimpleNamespace
+from typing import ClassVar
 
 from pydantic_core import to_jsonable_python
 
 import turnlog
-from turnlog import Turnlog, tool
+from turnlog import Projector, Table, ToolContext, Turnlog, TurnlogError, tool
+from turnlog.events import Event, ExtensionEvent
 from turnlog.testing import ScriptedModel, ToolCall
 
 DOG = {"type": "upsert_node", "label": "Dog", "payload": {"id": "dog", "name": "Rex"}}
+
+
+class Cited(Event):
+    type: ClassVar[str] = "docs.cited"
+    quote: str
+
+
+class Audited(Event):
+    type: ClassVar[str] = "docs.audited"
+    internal: ClassVar[bool] = True
+    note: str
+
+
+@tool
+async def cite(ctx: ToolContext) -> str:
+    """Cite a document."""
+    await ctx.emit(ExtensionEvent(name="progress", payload={"done": 1}))
+    await ctx.emit(Cited(quote="tea"))
+    await ctx.emit(Audited(note="secret"))
+    return "cited"
+
+
+class Questions(Projector):
+    name = "questions"
+    types = frozenset({"user_message", "erased"})
+
+    def __init__(self, columns="turn TEXT, text TEXT", version=1):
+        self.tables, self.version = {"questions": Table(columns)}, version
+
+    def apply(self, sql, events):
+        for logged in events:
+            if logged.event.type == "erased":
+                sql.rows_in("DELETE FROM {questions} WHERE turn IN (...) RETURNING 1", logged.event.aggregate_ids)
+            else:
+                sql.execute("INSERT INTO {questions} VALUES (?, ?)", [logged.originator_id, logged.event.text])
 
 
 class Peer:
@@ -66,8 +104,11 @@ class Driver:
     async def package(self):
         return turnlog.__path__[0]
 
-    async def open(self, dsn, **settings):
-        """Replace the application with a new one, which has nothing cached."""
+    async def open(self, dsn, questions=None, own_events=False, **settings):
+        """Replace the application with a new one, which has nothing cached.
+
+        `questions` are the arguments of a projector to add, and `own_events` registers the classes that `cite` emits.
+        """
 
         @tool(needs_approval=True)
         def refund(amount: int) -> str:
@@ -76,7 +117,11 @@ class Driver:
 
         await self.close()
         self.gate = asyncio.Event()
-        app = Turnlog(dsn, model=ScriptedModel(self.script), tools=[refund], drain_seconds=0, **settings)
+        if questions is not None:
+            settings["projectors"] = [Questions(**questions)]
+        if own_events:
+            settings["events"] = [Cited, Audited]
+        app = Turnlog(dsn, model=ScriptedModel(self.script), tools=[refund, cite], drain_seconds=0, **settings)
         self.app = await self.stack.enter_async_context(app)
         self.client = self.app.as_user("north", "ada")
 
@@ -94,6 +139,8 @@ class Driver:
             yield " and ended"
         elif last.text.endswith("Refund"):
             yield ToolCall("refund", {"amount": 250})
+        elif last.text.endswith("Cite"):
+            yield ToolCall("cite", {})
         elif last.text.endswith("Search"):
             yield ToolCall("create_step", {"search_name": "kinases"})
         elif last.text.endswith("My dog is Rex"):
@@ -110,6 +157,24 @@ class Driver:
 
     async def plan(self, stream_id):
         return (await self.client.strategies.get(stream_id)).plan
+
+    async def record(self, quote, **about):
+        await self.client.record(Cited(quote=quote), **about)
+
+    async def logged(self):
+        """The whole log, with each event's `type`, `position` and fields."""
+        return [
+            {**logged.event.model_dump(), "type": logged.event.type, "position": logged.position}
+            async for logged in self.app.events()
+        ]
+
+    async def error_of(self, path, *arguments, **keywords):
+        """The message with which a call fails, or None."""
+        try:
+            await attrgetter(path)(self)(*arguments, **keywords)
+        except TurnlogError as error:
+            return str(error)
+        return None
 
     async def subscribe(self, operation_id):
         self.items = await self.stack.enter_async_context(aclosing(self.client.subscribe(operation_id)))
