@@ -26,7 +26,7 @@ from turnlog.projections.ports import Projector, Row
 
 _TAKES = "fold takes a list of events, each an Event, a Placed or a Logged"
 _SMALL_PAGES = "one event at a time, each to a fresh copy of the projector"
-_OURS = (*EVENT_CLASSES.values(), UnknownEvent)
+_OURS: tuple[type[Event], ...] = (*EVENT_CLASSES.values(), UnknownEvent)
 
 
 class Folded:
