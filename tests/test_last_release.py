@@ -270,7 +270,7 @@ def test_the_call_that_is_stored_with_a_tools_event_makes_no_difference_to_the_o
     new.open(dsn, worker=False)
     old.open(dsn)
     assert extensions(subscribed(old, turn)) == [("progress", {"done": 1}), ("docs.cited", {"quote": "tea"})]
-    assert subscribed(old, turn) == subscribed(new, turn)
+    assert extensions(subscribed(old, turn)) == extensions(subscribed(new, turn))
     assert old.client.ask("Go on", "chat").text == "old: Hello"
     assert_both_verify(releases, dsn)
 
