@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from turnlog.commands.runtime.concurrency import Finished
+from turnlog.commands.runtime.any_thread import FromAnyThread
 from turnlog.domain.content import AttachmentPart, Message, unshared
 from turnlog.domain.events.base import Event
 from turnlog.domain.options import Mention, TurnOptions
@@ -20,16 +20,12 @@ async def _no_history() -> list[Message]:
     return []
 
 
-def _discard(event: Event) -> Awaitable[None]:
+async def _discard(event: Event) -> None:
     """The default `emit`, for a context that has no turn behind it, as in a tool's unit test.
 
     Args:
         event: Dropped here. In a turn, `emit` logs it for subscribers.
-
-    Returns:
-        What an async tool awaits, and a sync one drops.
     """
-    return Finished()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +79,10 @@ class ToolContext(TurnContext):
     tool_name: str = ""
     emit: Callable[[Event], Awaitable[None]] = field(default=_discard, repr=False)
     """`await ctx.emit(event)` adds to the turn; a sync tool just calls it. It raises once the call has ended."""
+
+    def __post_init__(self) -> None:
+        if self.emit is _discard:  # So that a sync tool's unit test leaves no coroutine unawaited.
+            object.__setattr__(self, "emit", FromAnyThread(_discard, None))
 
     @property
     def idempotency_key(self) -> str:

@@ -1,12 +1,9 @@
 """`ctx.emit`: a tool's way into its turn."""
 
-import asyncio
 from collections import Counter
-from collections.abc import Coroutine, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 from turnlog.commands.agent.reply_limits import ReplySize
-from turnlog.commands.runtime.concurrency import Finished
 from turnlog.commands.runtime.turn_buffer import TurnBuffer
 from turnlog.domain.content import ToolCallPart
 from turnlog.domain.errors import ConflictError, ToolError
@@ -35,7 +32,7 @@ def _content(event: Event) -> tuple[str, str]:
 
 
 class Emitter:
-    """For one run of one call. Make it on the turn's event loop, and call it from any thread."""
+    """For one run of one call."""
 
     def __init__(
         self, buffer: TurnBuffer, call: ToolCallPart, host_events: HostEvents, most_chars: int, repeats: Repeats
@@ -43,20 +40,8 @@ class Emitter:
         self._buffer, self._call, self._repeats = buffer, call, repeats
         self._output = AgentOutput("tool", host_events=host_events)
         self._size = ReplySize(most_chars, f"What {call.name} emitted", ToolError)
-        self._loop = asyncio.get_running_loop()
 
-    def __call__(self, event: Event) -> Coroutine[Any, Any, None]:
-        try:
-            loop = asyncio.get_running_loop()
-        except RuntimeError:  # A sync tool can't await, so the call itself does the work.
-            asyncio.run_coroutine_threadsafe(self._emit(event), self._loop).result()
-            return Finished()
-        return self._emit(event) if loop is self._loop else self._emit_from_other_loop(event)
-
-    async def _emit_from_other_loop(self, event: Event) -> None:
-        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._emit(event), self._loop))
-
-    async def _emit(self, event: Event) -> None:
+    async def emit(self, event: Event) -> None:
         buffer, call = self._buffer, self._call
         if buffer.crowded:
             await buffer.sync()

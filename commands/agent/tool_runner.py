@@ -11,6 +11,7 @@ from turnlog.commands.agent.context import ToolContext, TurnContext, handed_out
 from turnlog.commands.agent.emitting import Emitter, Repeats
 from turnlog.commands.agent.hooks import ResultHook
 from turnlog.commands.agent.tools import Tool, find_tool, read_arguments
+from turnlog.commands.runtime.any_thread import FromAnyThread
 from turnlog.commands.runtime.claim import Claim
 from turnlog.commands.runtime.clock import now
 from turnlog.commands.runtime.config import Config
@@ -182,7 +183,8 @@ class ToolRunner:
         return self._context(call, Repeats(item.event for item in earlier if item.tool_call_id == call.id))
 
     def _context(self, call: ToolCallPart, repeats: Repeats) -> ToolContext:
-        emit = Emitter(self.claim.buffer, call, self.host_events, self.config.max_reply_chars, repeats)
+        emitter = Emitter(self.claim.buffer, call, self.host_events, self.config.max_reply_chars, repeats)
+        emit = FromAnyThread(emitter.emit, asyncio.get_running_loop())
         shared = vars(handed_out(self.turn_context))
         return ToolContext(**shared, tool_call_id=call.id, tool_name=call.name, emit=emit)
 

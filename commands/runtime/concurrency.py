@@ -5,8 +5,8 @@ import contextlib
 import contextvars
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Generator
-from typing import Any, NoReturn, TypeVar, cast
+from collections.abc import Awaitable, Callable, Collection, Coroutine
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -66,22 +66,6 @@ async def shielded(work: Coroutine[Any, Any, T]) -> T:
     task = asyncio.create_task(work)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
     return await asyncio.shield(task)
-
-
-class Finished(Coroutine[Any, Any, None]):
-    """Stands for a coroutine whose work is done, so it may be awaited, run or dropped."""
-
-    def send(self, value: object) -> NoReturn:
-        raise StopIteration
-
-    def throw(self, error: Any, *_: Any) -> NoReturn:
-        raise error
-
-    def close(self) -> None:
-        """Nothing is left to stop."""
-
-    def __await__(self) -> Generator[Any, None, None]:
-        yield from ()
 
 
 Checkpoint = Callable[[], None]

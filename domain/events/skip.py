@@ -13,6 +13,8 @@ SKIP = Identity("skip", "", NO_USER)
 
 
 class EventSkippedEvent(InternalEvent):
+    """Of those that name the same reader and event, the latest counts."""
+
     type: ClassVar[str] = "event_skipped"
     name: str
     """Of the projector or the consumer."""

@@ -155,7 +155,7 @@ class ProjectionEngine:
         """Those that are missing, so that the host's first query finds them. Raises if a name is the host's own."""
         for projector in filter(views.of, self.projectors()):
             try:
-                await self.call(_make_views, self.database, projector)
+                await self.call(_make_views, self.database, projector, None if self.serves else generations.AHEAD)
             except (ProjectorError, ConflictError, StoreError, UnavailableError) as error:  # Turns don't need them.
                 self._report(projector.name, "view_missing", projector=projector.name, advice=str(error))
 
@@ -295,11 +295,11 @@ class ProjectionEngine:
             self._log.warning(event, **fields)
 
 
-def _make_views(database: Database, projector: Projector) -> None:
+def _make_views(database: Database, projector: Projector, worker: str | None) -> None:
     with database.reading() as sql:
         for name in views.of(projector):
             views.check_free(database, sql, name)
         if all(views.holder(database, sql, name) for name in views.of(projector)):
             return
-    tables.ensure_live(database, projector)
+    tables.ensure_live(database, projector, worker)
     views.settle(database, projector, lambda _: False)

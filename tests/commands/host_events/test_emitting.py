@@ -1,6 +1,7 @@
 """A host's events inside a turn."""
 
 import asyncio
+import inspect
 import io
 from typing import ClassVar
 
@@ -150,6 +151,8 @@ async def test_a_sync_tool_emits_once_however_it_tries(make_app, way):
     def work(ctx: ToolContext, word: str) -> str:
         """Work."""
 
+        assert inspect.iscoroutinefunction(ctx.emit)
+
         async def inner():
             await ctx.emit(event)
 
@@ -164,6 +167,13 @@ async def test_a_sync_tool_emits_once_however_it_tries(make_app, way):
     client, operation_id = await ask(await make_app(model=calling("work"), tools=[work], events=[Cited]))
     assert await emitted(client, operation_id) == [event]
     assert (await client.operation(operation_id)).tool_calls[0].result == "worked"
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sync_tools_unit_test_may_emit_too():
+    emitting = ToolContext().emit(Cited(document_id=1))
+    assert asyncio.run(emitting) is None
+    ToolContext().emit(Cited(document_id=1))
 
 
 async def test_a_tool_is_told_of_an_event_that_cannot_be_stored(make_app):
