@@ -6,11 +6,16 @@ from importlib.metadata import version
 
 from benchmarks import parts
 from benchmarks.bench import Bench
+from benchmarks.consumers import consumers
 from benchmarks.growth import growth
 from benchmarks.maintenance import maintenance
 
 NAMES = ("burst", "paced", "size", "long", "subscribers", "noisy", "workers", "large", "release")
-PARTS = {name: getattr(parts, name) for name in NAMES} | {"growth": growth, "maintenance": maintenance}
+PARTS = {name: getattr(parts, name) for name in NAMES} | {
+    "consumers": consumers,
+    "growth": growth,
+    "maintenance": maintenance,
+}
 
 parser = argparse.ArgumentParser(
     prog="make bench ARGS=",

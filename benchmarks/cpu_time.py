@@ -1,6 +1,6 @@
 """The CPU time of a turn, in a process of its own.
 
-`python -m benchmarks.cpu_time burst|paced DSN AT_ONCE TURNS_EACH RELEASE` prints it for each line of its input, and
+`python -m benchmarks.cpu_time burst|paced DSN AT_ONCE TURNS_EACH RELEASE [SYSTEM]` prints it for each line of its input, and
 whether the turnlog that it imported is the package at RELEASE. The last release runs this too, so it and all that it
 imports may use only that release's public names.
 """
@@ -24,13 +24,15 @@ _START_SECONDS = 1
 """Paced turns start within this time. They last four seconds, so all overlap for three."""
 
 
-async def slices(dsn: str, *, paced: bool, at_once: int, turns_each: int) -> AsyncGenerator[float, None]:
+async def slices(
+    dsn: str, *, paced: bool, at_once: int, turns_each: int, name: str = "turnlog"
+) -> AsyncGenerator[float, None]:
     """0 once it is warm, then the milliseconds a turn of each slice: of all threads, until projectors have caught up.
 
     The number of turns is fixed, and not the time, so that a faster release does not meet a longer log.
     """
     numbers = itertools.count()
-    async with open_system("turnlog", Stores(dsn)) as system:
+    async with open_system(name, Stores(dsn)) as system:
         assert system.settle
 
         async def run(turn: Turn) -> None:
@@ -53,9 +55,11 @@ async def slices(dsn: str, *, paced: bool, at_once: int, turns_each: int) -> Asy
             yield (time.process_time() - began) * 1000 / (at_once * turns_each)
 
 
-async def main(load: str, dsn: str, at_once: str, turns_each: str, release: str) -> None:
+async def main(load: str, dsn: str, at_once: str, turns_each: str, release: str, name: str = "turnlog") -> None:
     released = Path(turnlog.__path__[0]).samefile(release)
-    async with aclosing(slices(dsn, paced=load == "paced", at_once=int(at_once), turns_each=int(turns_each))) as costs:
+    async with aclosing(
+        slices(dsn, paced=load == "paced", at_once=int(at_once), turns_each=int(turns_each), name=name)
+    ) as costs:
         while await asyncio.to_thread(sys.stdin.readline):
             print(json.dumps({"cpu_ms": await anext(costs), "released": released}), flush=True)
 

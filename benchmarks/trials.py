@@ -11,6 +11,7 @@ import statistics
 import sys
 import time
 from contextlib import closing
+from typing import Any
 
 import psutil
 
@@ -118,6 +119,33 @@ async def idle_subscribers(stores: Stores, count: int) -> Figures:
 
         before = await subscribe(turns[:100])
         return {"bytes_each": (await subscribe(turns[100 : count + 100]) - before) / count}
+
+
+async def consumer_delay(stores: Stores, at_once: int) -> Figures:
+    """Of every event of paced turns, in another application than the one that commits it, which runs the turns."""
+    from benchmarks.systems.turnlog import application, run_turn
+
+    delays: list[float] = []
+    ended: list[int] = []
+    consuming = application(stores.dsn, name="consuming")
+
+    @consuming.consumer("timer")
+    async def time_it(logged: Any) -> None:
+        delays.append(time.time() * 1000 - logged.at / 1000)  # An event's time is from before its commit.
+        if logged.event.type == "message_end":
+            ended.append(logged.position)
+
+    async with consuming, application(stores.dsn) as app:
+
+        async def lane(number: int) -> None:
+            await asyncio.sleep(random.Random(number).uniform(0, PACED_TURN_SECONDS))
+            await run_turn(app.as_user("t", f"u{number}"), Turn(number, paced=True))
+
+        await asyncio.gather(*(lane(number) for number in range(at_once)))
+        while len(ended) < at_once:
+            await asyncio.sleep(0.05)
+    percentiles = statistics.quantiles(delays, n=100)
+    return {"p50_ms": percentiles[49], "p99_ms": percentiles[98], "longest_ms": max(delays)}
 
 
 async def noisy_tenant(stores: Stores, seconds: float) -> Figures:

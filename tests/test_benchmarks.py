@@ -30,6 +30,11 @@ async def test_the_trial_against_the_last_release_runs(dsn):
         assert [await anext(costs) > 0 for _ in range(3)] == [False, True, True]
 
 
+async def test_the_trial_with_consumers_waits_for_them(dsn):
+    async with aclosing(cpu_time.slices(dsn, paced=False, at_once=3, turns_each=1, name="turnlog:consumers")) as costs:
+        assert [await anext(costs) > 0 for _ in range(2)] == [False, True]
+
+
 @pytest.mark.slow
 async def test_the_server_takes_every_kind_of_the_noisy_tenants_requests(make_service):
     noise = NoisyTenant([(await make_service()).port], SECRET)

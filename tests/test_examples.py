@@ -14,6 +14,7 @@ PRINTS = {
     "ag_ui_server.py": ["RUN_STARTED", '"type":"interrupt"', "Refunded order 17.", '"type":"success"'],
     "ai_sdk_server.py": ["tool-approval-request", "Refunded order 17.", "[DONE]"],
     "attachments.py": ["I got receipt.pdf (application/pdf"],
+    "knowledge_base.py": ["event: docs.cited", "'Returns': 1", "'Shipping': 1", "Complaints: ['Too short']"],
     "langgraph_agent.py": ["assistant_message Order 17 ships today.", "message_end"],
     "langgraph_events.py": ["tool_call_end", "Order 17 ships today.", "message_end"],
     "mcp_tools.py": ["Order 17 ships today."],

@@ -1,6 +1,7 @@
 """turnlog through its public API, with default settings and every default projector."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -8,6 +9,8 @@ from benchmarks.systems import Opened, Stores
 from benchmarks.workload import Turn, tool_result
 from turnlog import Client, Turnlog, tool
 from turnlog.testing import ScriptedModel, ToolCall
+
+CONSUMERS = 3
 
 
 @tool
@@ -50,8 +53,31 @@ async def catch_up(app: Turnlog) -> None:
 async def opened(stores: Stores, variant: str = "") -> AsyncIterator[Opened]:
     variants: dict[str, dict[str, Any]] = {
         "": {},
+        "consumers": {},
         "no-window": {"commit_window_ms": 0},
         "no-worker": {"worker": False, "redis_url": stores.redis_url},
     }
-    async with application(stores.dsn, **variants[variant]) as app:
-        yield Opened(lambda turn: run_turn(app.as_user("t", f"u{turn.number % 100}"), turn), lambda: catch_up(app))
+    app, begun, ends = application(stores.dsn, **variants[variant]), list[int](), list[int]()
+    if variant == "consumers":
+        for number in range(CONSUMERS):  # Each takes every event, which costs the most.
+            app.consumer(f"consumer {number}")(_counting_ends(ends.append))
+
+    async def run(turn: Turn) -> None:
+        begun.append(turn.number)
+        await run_turn(app.as_user("t", f"u{turn.number % 100}"), turn)
+
+    async def settle() -> None:
+        await catch_up(app)
+        while variant == "consumers" and len(ends) < CONSUMERS * len(begun):
+            await asyncio.sleep(0.05)
+
+    async with app:
+        yield Opened(run, settle)
+
+
+def _counting_ends(note: Callable[[int], None]) -> Callable[[Any], Any]:
+    async def consume(logged: Any) -> None:
+        if logged.event.type == "message_end":
+            note(logged.position)
+
+    return consume
