@@ -500,7 +500,7 @@ class Turnlog:
         """
         parts = self._inside.parts
         redis = parts.relay if self._inside.settings.redis_url else None
-        return await status(parts.store, parts.writer, parts.read_models, redis)
+        return await status(parts.store, parts.writer, parts.read_models, redis, self._inside.arguments.consumers)
 
     async def projector_status(self) -> list[ProjectorStatus]:
         """Look at the read models, without advancing them.

@@ -177,7 +177,7 @@ class Client:
             event: An instance of a class in the application's `events`.
             stream_id: The conversation that it is about.
             operation_id: The turn that it is about, in place of a conversation.
-            idempotency_key: If this user has recorded or rated with it before, nothing is added.
+            idempotency_key: If this user has recorded with it before, nothing is added.
 
         Returns:
             The event as it is logged, or the one that the key recorded before.
@@ -202,7 +202,7 @@ class Client:
             operation_id: The turn.
             rating: `up` or `down`. None withdraws an earlier one.
             comment: What the user wrote with it.
-            idempotency_key: As for `record`.
+            idempotency_key: If this user has rated with it before, nothing is added.
 
         Returns:
             The `turn_rated` event as it is logged.

@@ -143,7 +143,7 @@ def _metrics(settings: Settings, hooks: Hooks, store: SqlStore, read_models: Pro
     except ImportError as error:
         raise MissingExtraError("Keeping metrics", "prometheus-client") from error
     metrics = Metrics(
-        store.leases.unfinished, lambda: measure(store, read_models.projectors()), lambda: measure_consumers(store)
+        store.leases.unfinished, lambda: measure(store, read_models.projectors()), lambda: measure_consumers(store, ())
     )
     hooks.on_commit.append(metrics.on_commit)
     if port := settings.metrics_port:

@@ -105,7 +105,7 @@ class Arguments:
     consumers: dict[str, Consumer] = field(default_factory=dict)
     """`@app.consumer` adds to them, until the application opens."""
     prepares: bool = True
-    """Opening it makes the missing views and cursors, if it may make a database or runs a worker."""
+    """Opening it makes the missing cursors, and if it may make a database or runs a worker, the missing views."""
 
 
 class Components:
@@ -178,7 +178,7 @@ class Components:
         self.decider = CallDecider(turns, conversations, waiting)
         self.answers = AnswerFinder(admin, conversations)
         self.recorder = Recorder(store, repository, setup.events)
-        hooks.background_kinds.add(Record.kind)
+        hooks.background_kinds.add(Record.kind)  # A host's nightly job must not keep a conversation from being idle.
         self.editor = TurnEditor(
             admin, conversations, attachments, turns, sender, canceller, forker, hooks.on_rewind, hooks.before_dropping
         )
@@ -268,8 +268,8 @@ async def build(stack: AsyncExitStack, given: Arguments, settings: Settings, set
     parts.erasures.position = await store.head()
     if given.prepares and (given.create or given.worker):
         await parts.read_models.make_views()
-        if given.consumers:  # Before this process can commit an event that they would miss.
-            await parts.read_models.call(parts.consumers.make_cursors)
+    if given.prepares and given.consumers:
+        await parts.read_models.call(parts.consumers.make_cursors, given.worker and not given.own_turns_only)
     if embeddings := parts.memory.embeddings:
         await asyncio.to_thread(embeddings.embedder.load)
     return parts

@@ -1,8 +1,8 @@
 """The CPU time of a turn, in a process of its own.
 
-`python -m benchmarks.cpu_time burst|paced DSN AT_ONCE TURNS_EACH RELEASE [SYSTEM]` prints it for each line of its input, and
-whether the turnlog that it imported is the package at RELEASE. The last release runs this too, so it and all that it
-imports may use only that release's public names.
+`python -m benchmarks.cpu_time burst|paced DSN AT_ONCE TURNS_EACH RELEASE [SYSTEM]` prints it for each line of input,
+and whether the turnlog that it imported is the package at RELEASE. The last release runs this too, so it and all that
+it imports may use only that release's public names.
 """
 
 import asyncio

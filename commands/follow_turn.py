@@ -147,7 +147,9 @@ class TurnReader:
                     if principal is OPERATOR or not self.host_events.is_internal(item.event):
                         elapsed_ms = max(item.at - opening.at, 0) / 1000
                         event = self.host_events.shown(item.event)
-                        yield TimestampedEvent(event, elapsed_ms, item.originator_version, item.tool_call_id)
+                        yield TimestampedEvent(
+                            event, elapsed_ms, item.originator_version, item.tool_call_id, item.repeat
+                        )
 
     async def wait(self, principal: Principal, operation_id: str) -> TurnOutcome:
         """Until the turn ends, or waits for an approval that has not been given."""

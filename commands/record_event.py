@@ -1,6 +1,7 @@
 """Recording an event outside a turn: one of the host's own, or a rating."""
 
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from typing import cast, get_args
 
 from turnlog.commands.ports.admin import Rows
@@ -49,6 +50,8 @@ class Recorder:
         if len(comment or "") > LONGEST_COMMENT:
             raise LimitError(f"A comment has at most {LONGEST_COMMENT:,} characters.")
         event = TurnRatedEvent(operation_id=check_name("operation_id", operation_id), rating=rating, comment=comment)
+        if key is not None:  # Apart from the keys of records, which a client could otherwise use up.
+            key = f"rating:{sha256(check_name('idempotency_key', key).encode()).hexdigest()}"
         return await self._record(owner, scrub_model(event), None, operation_id, key)
 
     async def _record(

@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from turnlog.domain.content import unshared
-from turnlog.domain.errors import ConfigurationError, LimitError, TurnlogError
+from turnlog.domain.errors import ConfigurationError, LimitError, TurnlogError, faults
 from turnlog.domain.events.base import ENVELOPE_KEYS, Event, Recorded, UnknownEvent
 from turnlog.domain.events.catalog import EVENT_CLASSES
 from turnlog.domain.events.host import HOST_TYPES, HostEvent, InternalHostEvent, is_host_type
@@ -137,6 +137,8 @@ class HostEvents:
 def _check(cls: object) -> None:
     if not (isinstance(cls, type) and issubclass(cls, Event)):
         raise ConfigurationError(f"Each of events is a subclass of turnlog.events.Event, and {cls!r:.80} is not.")
+    if misplaced := [name for name in Event.__class_vars__ if name in cls.model_fields]:
+        raise ConfigurationError(f"The event {cls.__name__} has a field {min(misplaced)}. Annotate it with ClassVar.")
     label, name = cls.__name__, getattr(cls, "type", None)
     if not isinstance(name, str) or not _TYPE.fullmatch(name):
         raise ConfigurationError(
@@ -175,25 +177,38 @@ def _check_round_trip(event: Event, fields: dict[str, Any]) -> None:
         back = _validated(type(event), fields)
     except Exception as error:
         raise NotJsonError(f"This {label} could not be read back from the log: {_cause(error)}.") from error
-    if changed := next((name for name, value in event if not _same(value, getattr(back, name, None))), None):
-        raise NotJsonError(f"The field {changed} of this {label} would not be read back from the log as it is.")
+    if changed := _changed_field(event, back):
+        raise NotJsonError(
+            f"The field {changed} of this {label} would not be read back from the log as it is."
+            " If it is a union, give it a discriminator."
+        )
 
 
-def _same(given: Any, back: Any) -> bool:
-    """An untyped value comes back as plain JSON, such as a tuple as a list, which loses nothing that was declared."""
-    if isinstance(given, BaseModel) and isinstance(back, BaseModel):
-        return all(_same(value, getattr(back, name, None)) for name, value in given)
+def _changed_field(given: BaseModel, back: BaseModel) -> str | None:
+    for name, value in given:
+        field = type(given).model_fields.get(name)
+        if not _same(value, getattr(back, name, None), loose=field is None or _is_untyped(field.annotation)):
+            return name
+    return None
+
+
+def _is_untyped(annotation: object) -> bool:
+    return annotation in (Any, object, dict, list, tuple) or any(map(_is_untyped, get_args(annotation)))
+
+
+def _same(given: Any, back: Any, *, loose: bool) -> bool:
+    """A `loose` value may come back as plain JSON, such as a tuple as a list, which loses nothing that was declared."""
+    if isinstance(back, BaseModel):
+        return type(given) is type(back) and not _changed_field(given, back)
     if isinstance(given, list | tuple) and isinstance(back, list | tuple):
-        return len(given) == len(back) and all(map(_same, given, back))
+        return len(given) == len(back) and all(_same(*pair, loose=loose) for pair in zip(given, back, strict=True))
     if isinstance(given, dict) and isinstance(back, dict):
-        return len(given) == len(back) and all(map(_same, given.values(), back.values()))
-    return (given == back) is True or (back is not None and (back == jsonable(given)) is True)
+        return (loose or list(given) == list(back)) and _same([*given.values()], [*back.values()], loose=loose)
+    return (given == back) is True or (loose and back is not None and (back == jsonable(given)) is True)
 
 
 def _cause(error: Exception) -> str:
-    if not isinstance(error, ValidationError):
-        return repr(error)
-    return "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:3])
+    return faults(error) if isinstance(error, ValidationError) else repr(error)
 
 
 def _path(cls: type) -> str:

@@ -147,7 +147,7 @@ async def signed_in(x_user: Annotated[str, Header()]) -> Caller:
 
 
 api = FastAPI()
-api.include_router(chat.router(["chat", "streams"], auth=signed_in))
+api.include_router(chat.router(["chat", "streams", "lifecycle"], auth=signed_in))
 
 
 @api.post("/conversations/{stream_id}/pins/{document_id}", status_code=204)
@@ -193,3 +193,4 @@ if __name__ == "__main__":
     set_up()
     if sys.argv[1:] != ["set-up"]:
         show_one_conversation()
+    engine.dispose()

@@ -136,10 +136,16 @@ def _frames(shown: Sequence[_Shown], began_at: int, encoder: ProtocolEncoder | N
         is_hosts = recorded.event.type == HOST_TYPES
         version = recorded.originator_version if is_hosts or type(event) is type(recorded.event) else None
         if encoder:
-            *leading, (name, data) = encoder.encode(as_extension(event, call_id) if is_hosts else event)
+            *leading, (name, data) = encoder.encode(
+                as_extension(event, call_id, repeat=recorded.repeat) if is_hosts else event
+            )
             frames += [frame(data, event=name) for name, data in leading]
         else:
             name, elapsed_ms = event.type, max(recorded.at - began_at, 0) / 1000
-            data = as_typed(event, elapsed_ms, call_id) if is_hosts else TimestampedEvent(event, elapsed_ms).to_dict()
+            data = (
+                as_typed(event, elapsed_ms, call_id, repeat=recorded.repeat)
+                if is_hosts
+                else TimestampedEvent(event, elapsed_ms).to_dict()
+            )
         frames.append(frame(data, event=name, id=version))
     return b"".join(frames)

@@ -88,8 +88,9 @@ class SqlRows(SqlReader):
             WHERE {where} AND a.kind <> 'erasure' AND coalesce(e.topic, '') <> ? ORDER BY {_BEGAN}"""
         return [row[0] for row in self._rows(statement, *values, TOMBSTONE)]
 
-    def orphans(self, tenant_id: str | None, user_id: str | None) -> list[str]:
-        where, values = _matching(tenant_id=tenant_id, user_id=user_id, kind="turn")
+    def orphans(self, tenant_id: str | None, user_id: str | None, kind: str = "turn") -> list[str]:
+        where, values = _matching(tenant_id=tenant_id, user_id=user_id, kind=kind)
+        where += " AND a.conversation_id IS NOT NULL" * (kind != "turn")
         statement = f"""SELECT a.aggregate_id FROM {{aggregates}} a
             LEFT JOIN {{aggregates}} c ON c.aggregate_id = a.conversation_id AND c.user_id <> {NO_USER_SQL}
             WHERE {where} AND a.user_id <> {NO_USER_SQL} AND c.aggregate_id IS NULL"""

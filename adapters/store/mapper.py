@@ -22,7 +22,7 @@ INTERNAL = "internal:"
 _TOPICS = {name: INTERNAL + name if cls.internal else name for name, cls in EVENT_CLASSES.items()}
 _CLASSES = {_TOPICS[name]: cls for name, cls in EVENT_CLASSES.items()}
 _TOPIC = re.compile(rf"({INTERNAL})?[A-Za-z0-9_.-]{{1,200}}")
-_CALL, _ABOUT = ENVELOPE_KEYS
+_CALL, _ABOUT, _REPEAT = ENVELOPE_KEYS
 _TEXT_OR_NONE = (str, type(None))
 _EARLIEST, _LATEST = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6
 """The years that a `datetime` has."""
@@ -44,7 +44,7 @@ def encode(recorded: Recorded) -> tuple[str, bytes]:
     else:
         topic, schema_version = _TOPICS[event.type], event.schema_version
         fields = event.__pydantic_serializer__.to_json(event, exclude_none=True, fallback=jsonable)
-    for key, value in ((_CALL, recorded.tool_call_id), (_ABOUT, recorded.about)):
+    for key, value in ((_CALL, recorded.tool_call_id), (_ABOUT, recorded.about), (_REPEAT, recorded.repeat or None)):
         if value is not None:
             fields = fields[:-1] + b"," * (fields != b"{}") + to_json({key: value})[1:]
     return topic, b"[%d,%d,%b]" % (recorded.at, schema_version, fields)
@@ -55,16 +55,20 @@ def decode(aggregate_id: str, version: int, topic: str, state: bytes) -> tuple[i
 
 
 def recorded(aggregate_id: str, version: int, topic: str, state: bytes) -> Recorded:
-    at, event, call_id, about = _decode(aggregate_id, version, topic, state)
-    return Recorded(aggregate_id, version, at, event, tool_call_id=call_id, about=about)
+    at, event, call_id, about, repeat = _decode(aggregate_id, version, topic, state)
+    return Recorded(aggregate_id, version, at, event, tool_call_id=call_id, about=about, repeat=repeat)
 
 
 def logged(position: int, identity: Identity, aggregate_id: str, version: int, topic: str, state: bytes) -> Logged:
-    at, event, call_id, about = _decode(aggregate_id, version, topic, state)
-    return Logged(aggregate_id, version, at, event, position, identity, tool_call_id=call_id, about=about)
+    at, event, call_id, about, repeat = _decode(aggregate_id, version, topic, state)
+    return Logged(
+        aggregate_id, version, at, event, position, identity, tool_call_id=call_id, about=about, repeat=repeat
+    )
 
 
-def _decode(aggregate_id: str, version: int, topic: str, state: bytes) -> tuple[int, Event, str | None, str | None]:
+def _decode(
+    aggregate_id: str, version: int, topic: str, state: bytes
+) -> tuple[int, Event, str | None, str | None, bool]:
     try:
         # pydantic's parser is the quicker on small events, but gives up past 200 levels, which take 400 bytes.
         at, schema_version, fields = (from_json if len(state) < 400 else json.loads)(state)[:3]
@@ -73,11 +77,12 @@ def _decode(aggregate_id: str, version: int, topic: str, state: bytes) -> tuple[
         if not _EARLIEST <= at < _LATEST:
             raise ValueError
         call_id, about = fields.pop(_CALL, None), fields.pop(_ABOUT, None)
+        repeat = fields.pop(_REPEAT, None) is True
         if type(call_id) not in _TEXT_OR_NONE or type(about) not in _TEXT_OR_NONE:
             raise TypeError
         cls = _CLASSES.get(topic)
         if cls is None:
-            return at, _unknown(topic, schema_version, fields), call_id, about
+            return at, _unknown(topic, schema_version, fields), call_id, about, repeat
         if schema_version > cls.schema_version:
             raise LaterReleaseError(
                 f"Event {version} of {aggregate_id} ({topic!r}) has schema {schema_version}, and this release reads up "
@@ -86,7 +91,7 @@ def _decode(aggregate_id: str, version: int, topic: str, state: bytes) -> tuple[
         while schema_version < cls.schema_version:
             fields = cls.upcasters[schema_version](fields)
             schema_version += 1
-        return at, cls.__pydantic_validator__.validate_python(fields), call_id, about
+        return at, cls.__pydantic_validator__.validate_python(fields), call_id, about, repeat
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         message = f"Event {version} of {aggregate_id} ({topic!r}) is damaged: it is not in the stored format."
         raise StoreError(message) from error

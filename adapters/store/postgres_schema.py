@@ -15,6 +15,8 @@ _GRANTS = """SELECT CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE grantee::regrole::t
     FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid = to_regclass(?)"""
 _WRITERS = f"""SELECT role FROM ({_GRANTS}) AS grants WHERE privilege_type IN ('SELECT', 'INSERT')
     GROUP BY role HAVING count(DISTINCT privilege_type) = 2"""
+_SEQUENCES = """SELECT relname::text FROM pg_depend JOIN pg_class c ON c.oid = objid AND classid = 'pg_class'::regclass
+    WHERE relkind = 'S' AND refobjid = to_regclass(?)"""
 _USERS = """SELECT ev_class FROM pg_depend JOIN pg_rewrite r ON r.oid = objid AND classid = 'pg_rewrite'::regclass
         WHERE refobjid = used.oid
     UNION SELECT conrelid FROM pg_constraint WHERE confrelid = used.oid"""
@@ -34,6 +36,8 @@ class PostgresSchema:
 
     def share(self, sql: Sql, table: str) -> None:
         self._grant(sql, sql.table(table), "SELECT, INSERT, UPDATE, DELETE")
+        for (sequence,) in sql.rows(_SEQUENCES, [self._placed(sql.table(table))]):
+            self._grant(sql, sequence, "USAGE")
 
     def kind_of(self, sql: Sql, name: str) -> str | None:
         found = sql.rows("SELECT relkind::text FROM pg_class WHERE oid = to_regclass(?)", [self._placed(name)])

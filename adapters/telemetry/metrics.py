@@ -91,6 +91,12 @@ class Metrics:
             live.add_metric([state], states[state])
         yield live
         yield from _gauges("projector", projectors, _LAG)
+        astray = GaugeMetricFamily(
+            "turnlog_projector_view_astray", "Whether its view shows another.", labels=["projector"]
+        )
+        for status in projectors:
+            astray.add_metric([status.name], status.warning is not None)
+        yield astray
         yield from _gauges("consumer", consumers, {**_LAG, **_RETRIES})
 
 

@@ -208,4 +208,4 @@ def reading_app(app: str | None, dsn: str | None, **changes: Any) -> "Turnlog":
     from turnlog.application import derive
 
     # Only recall needs the embedding model, which is slow to load and may have to be downloaded.
-    return derive(build_app(app, dsn=dsn, worker=False, create=False, **changes), embeddings=None)
+    return derive(build_app(app, dsn=dsn, worker=False, create=False, **changes), embeddings=None, prepares=False)

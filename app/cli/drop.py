@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from turnlog.cli.common import AppOption, DsnOption, reading_app, run
-from turnlog.cli.terminal import one_line, say
+from turnlog.cli.common import AppOption, DsnOption, JsonOption, reading_app, run
+from turnlog.cli.terminal import one_line, print_json, say
 from turnlog.domain.errors import InvalidInputError
 
 
@@ -13,6 +13,7 @@ def drop(
     name: Annotated[str, typer.Argument(metavar="NAME", help="A read model or a consumer.")],
     dsn: DsnOption = None,
     app: AppOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Remove a read model or a consumer that is no longer in your code.
 
@@ -26,4 +27,7 @@ def drop(
             await opened.drop(name)
 
     run(work())
-    say(one_line(f"Dropped {name}."))
+    if as_json:
+        print_json({"dropped": name})
+    else:
+        say(one_line(f"Dropped {name}."))

@@ -91,6 +91,7 @@ def _show(logged: "Logged", host_events: "HostEvents", *, whole: bool, as_json: 
         "conversation_id": who.conversation_id,
         "operation_id": logged.operation_id,
         "tool_call_id": logged.tool_call_id,
+        "repeat": logged.repeat,
         "internal": host_events.is_internal(logged.event),
     }
     if as_json:

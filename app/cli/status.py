@@ -1,10 +1,12 @@
 """`turnlog status`: the stores, the unfinished turns and the projectors' lag."""
 
 import shlex
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import typer
 
+from turnlog.adapters.urls import hide_passwords
 from turnlog.cli.common import AppOption, DsnOption, JsonOption, reading_app, run
 from turnlog.cli.hints import pasteable
 from turnlog.cli.terminal import complain, one_line, print_json, print_table, say, sentence
@@ -22,11 +24,11 @@ def status(dsn: DsnOption = None, app: AppOption = None, as_json: JsonOption = F
 
     It stores nothing, and exits 1 if a write would fail, Redis can't be used or a projector or consumer has failed.
     """
-    found = run(_status(app, dsn))
+    found = _without_passwords(run(_status(app, dsn)))
     if as_json:
         print_json(found.model_copy(update={"error": found.error and pasteable(found.error)}))
     else:
-        _show(found)
+        _show(found, has_app=app is not None)
     if trouble := _trouble(found, has_app=app is not None):
         complain(trouble)
         raise typer.Exit(1)
@@ -42,7 +44,16 @@ async def _status(app: str | None, dsn: str | None) -> "Status":
         return Status(ready=False, stores={"database": False}, error=str(error))
 
 
-def _show(found: "Status") -> None:
+def _without_passwords(found: "Status") -> "Status":
+    """A host's error may quote the URL that it failed to reach."""
+
+    def hidden(readers: "Iterable[ProjectorStatus | ConsumerStatus]") -> tuple[object, ...]:
+        return tuple(one.model_copy(update={"error": one.error and hide_passwords(one.error)}) for one in readers)
+
+    return found.model_copy(update={"projectors": hidden(found.projectors), "consumers": hidden(found.consumers)})
+
+
+def _show(found: "Status", *, has_app: bool) -> None:
     database = "ok" if found.ready else "not writable" if found.stores["database"] else "unreachable"
     redis = f", redis {'ok' if found.stores['redis'] else 'unusable'}" if "redis" in found.stores else ""
     say(f"Stores: database {database}{redis}")
@@ -80,6 +91,8 @@ def _show(found: "Status") -> None:
     for kind, reader in _failed(found):
         say()
         _explain(kind, reader)
+        if kind == "projector" and not has_app:
+            say("  If the projector is your own, add --app to verify and rebuild.")
 
 
 def _failed(found: "Status") -> list[tuple[str, "ProjectorStatus | ConsumerStatus"]]:
@@ -94,7 +107,7 @@ def _explain(kind: str, reader: "ProjectorStatus | ConsumerStatus") -> None:
     if position is None:
         say(sentence(f"The {kind} {reader.name} can't start. {reader.error}"))
         return
-    say(one_line(f"The {kind} {reader.name} stopped at position {position}, and keeps trying that event:"))
+    say(one_line(f"The {kind} {reader.name} stopped at position {position}:"))
     say(f"  {one_line(reader.error or '')}")  # It may quote a user, so no hint in it is completed.
     steps = [
         f"See the event with: turnlog events --position {position}",

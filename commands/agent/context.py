@@ -28,6 +28,9 @@ async def _discard(event: Event) -> None:
     """
 
 
+_DISCARD = FromAnyThread(_discard)
+
+
 @dataclass(frozen=True, kw_only=True)
 class TurnContext:
     """What a callback knows of its turn. It comes from the log, so it is the same on any worker and after a restart."""
@@ -82,7 +85,7 @@ class ToolContext(TurnContext):
 
     def __post_init__(self) -> None:
         if self.emit is _discard:  # So that a sync tool's unit test leaves no coroutine unawaited.
-            object.__setattr__(self, "emit", FromAnyThread(_discard, None))
+            object.__setattr__(self, "emit", _DISCARD)
 
     @property
     def idempotency_key(self) -> str:

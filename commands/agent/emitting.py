@@ -7,24 +7,33 @@ from turnlog.commands.agent.reply_limits import ReplySize
 from turnlog.commands.runtime.turn_buffer import TurnBuffer
 from turnlog.domain.content import ToolCallPart
 from turnlog.domain.errors import ConflictError, ToolError
-from turnlog.domain.events.base import Event
+from turnlog.domain.events.base import Event, Recorded
+from turnlog.domain.events.turn import ExtensionEvent
 from turnlog.domain.host_events import HostEvents
 from turnlog.domain.text import canonical_json
 from turnlog.domain.turn.agent_output import AgentOutput
 
 
 class Repeats:
-    """What earlier runs of some code have logged. Run again after a crash, it logs only what is new."""
+    """What earlier runs of some code have logged. Run again after a crash, it repeats nothing unmarked."""
 
-    def __init__(self, earlier: Iterable[Event] = ()) -> None:
-        self._left = Counter(map(_content, earlier))
+    def __init__(self, earlier: Iterable[Recorded] = ()) -> None:
+        events = list(earlier)
+        self._contents = Counter(_content(item.event) for item in events)
+        self._kinds = Counter(_kind(item.event) for item in events if not item.repeat)
 
-    def take(self, event: Event) -> bool:
-        """Whether the event repeats an earlier one. Each of those answers for one repeat."""
-        if not self._left or not self._left[content := _content(event)]:
-            return False
-        self._left[content] -= 1
-        return True
+    def add(self, buffer: TurnBuffer, event: Event, call_id: str | None = None) -> None:
+        """Leave it out if it equals an earlier one. Mark it if it only takes the place of one, as with a new time."""
+        repeat = self._kinds[kind := _kind(event)] > 0
+        self._kinds[kind] -= 1
+        if self._contents and self._contents[content := _content(event)]:
+            self._contents[content] -= 1
+        else:
+            buffer.execute(lambda turn: turn.accept(event, call_id, repeat=repeat))
+
+
+def _kind(event: Event) -> tuple[str, str]:
+    return event.type, event.name if isinstance(event, ExtensionEvent) else ""
 
 
 def _content(event: Event) -> tuple[str, str]:
@@ -50,5 +59,5 @@ class Emitter:
             raise ConflictError(f"Nothing was emitted: the call of {call.name} is not running, or has ended.")
         read = self._output.read(event)
         self._size.add(read)
-        if isinstance(read, Event) and not self._repeats.take(read):
-            buffer.execute(lambda turn: turn.accept(read, call.id))
+        if isinstance(read, Event):
+            self._repeats.add(buffer, read, call.id)

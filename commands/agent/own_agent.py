@@ -61,7 +61,7 @@ async def run_own_agent(
     earlier = await repository.events(buffer.turn.id, [HOST_TYPES]) if started else []
     claim.stop_if_asked()
     async with agent_items(agent, handed_out(context)) as items:
-        return await _log_items(claim, items, context, prepare, Repeats(item.event for item in earlier), config)
+        return await _log_items(claim, items, context, prepare, Repeats(earlier), config)
 
 
 @asynccontextmanager
@@ -97,7 +97,9 @@ async def _log_items(
                 check_call_count(len(buffer.turn.calls) - len(buffer.turn.results) + 1, config.max_tool_calls)
             if type(read) is UsageEvent:
                 buffer.execute(partial(Turn.bill_agent, usage=read))
-            elif not (isinstance(read, HostEvent) and repeats.take(read)):
+            elif isinstance(read, HostEvent):
+                repeats.add(buffer, read)
+            else:
                 buffer.add(read)
             if output.end.error:
                 return replace(output.end, text=None, in_history=buffer.execute(lambda turn: turn.has_output))

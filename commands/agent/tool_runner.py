@@ -180,7 +180,7 @@ class ToolRunner:
             await self.claim.buffer.sync()
             earlier = await self.repository.events(self.claim.buffer.turn.id)
         self._ran.add(call.id)
-        return self._context(call, Repeats(item.event for item in earlier if item.tool_call_id == call.id))
+        return self._context(call, Repeats(item for item in earlier if item.tool_call_id == call.id))
 
     def _context(self, call: ToolCallPart, repeats: Repeats) -> ToolContext:
         emitter = Emitter(self.claim.buffer, call, self.host_events, self.config.max_reply_chars, repeats)

@@ -40,13 +40,15 @@ class ReplayedEvent:
     """The name under which it is stored, also where this process lacks its class."""
     tool_call_id: str | None = None
     """The call whose tool emitted it."""
+    repeat: bool = False
+    """It was emitted after a crash, in place of an earlier one that differs."""
 
     @classmethod
     def of(cls, recorded: Recorded, host_events: HostEvents) -> Self:
         event = recorded.event
         name = event.name if isinstance(event, UnknownEvent) else stored_type(event)
         where = recorded.originator_id, recorded.originator_version, recorded.timestamp
-        return cls(*where, host_events.shown(event), name, recorded.tool_call_id)
+        return cls(*where, host_events.shown(event), name, recorded.tool_call_id, recorded.repeat)
 
     @property
     def data(self) -> Any:
@@ -56,7 +58,7 @@ class ReplayedEvent:
         return cast(UnknownEvent, event).payload if stands_in else event.model_dump(mode="json")
 
     def to_dict(self) -> dict[str, Any]:
-        call = {"tool_call_id": self.tool_call_id} if self.tool_call_id else {}
+        call = {name: value for name in ("tool_call_id", "repeat") if (value := getattr(self, name))}
         return {"type": self.type, "version": self.version, "at": self.at.isoformat(), "data": self.data, **call}
 
 

@@ -79,8 +79,8 @@ class _Draft:
     def select(self, tenant_id: str | None, user_id: str | None, kind: str | None = None) -> list[str]:
         return self._left(self._rows.select(tenant_id, user_id, kind))
 
-    def orphans(self, tenant_id: str | None, user_id: str | None) -> list[str]:
-        return self._left([*self._rows.orphans(tenant_id, user_id), *self._rows.belonging_to(self._erased)])
+    def orphans(self, tenant_id: str | None, user_id: str | None, kind: str = "turn") -> list[str]:
+        return self._left([*self._rows.orphans(tenant_id, user_id, kind), *self._rows.belonging_to(self._erased)])
 
     def _left(self, aggregate_ids: Iterable[str]) -> list[str]:
         return [key for key in aggregate_ids if key not in self._erased]

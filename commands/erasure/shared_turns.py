@@ -8,13 +8,14 @@ from typing import cast
 from turnlog.commands.agent.request_log import attachments_in, follow_chain
 from turnlog.commands.erasure.wipe import Wiper
 from turnlog.commands.ports.admin import AggregateRow, Rows
-from turnlog.commands.runtime.records import records_in
+from turnlog.commands.runtime.records import subjects_of
 from turnlog.domain import request_patch
 from turnlog.domain.events.base import parse_reference
 from turnlog.domain.events.conversation import ConversationOpenedEvent, ForkPoint
 from turnlog.domain.events.internal import ModelRequestEvent
 from turnlog.domain.events.turn import UserMessageEvent
 from turnlog.domain.owner import Owner
+from turnlog.domain.record import Record
 
 _NAME_FILES = (UserMessageEvent.type, ModelRequestEvent.type)
 
@@ -30,7 +31,7 @@ def erase_conversations(rows: Rows, owner: Owner, conversation_ids: Collection[s
     attachments |= attachments_of(rows, owner, lost, [ModelRequestEvent.type])[0]
     if unknown:  # A damaged message may have held any of the owner's files.
         attachments = set(rows.select(*owner, "attachment"))
-    records = records_in(rows, {*conversation_ids, *(str(row.identity.conversation_id) for row in turns.values())})
+    records = subjects_of(rows, [*rows.belonging_to(conversation_ids, Record.kind), *rows.orphans(*owner, Record.kind)])
     kept_records = {key for key, turn_id in records.items() if turn_id in kept}
     wiper.wipe(rows, {*doomed, *records} - kept - kept_records)
     erase_unused(rows, owner, attachments, wiper)

@@ -20,7 +20,7 @@ class Migration(Value):
     changes: list[str]
     """What was made or moved, or with `check`, what would be."""
     notes: list[str] = []  # noqa: RUF012 (pydantic copies it)
-    """What it could not tidy."""
+    """What an operator should know, such as what could not be tidied."""
 
 
 async def migrate(
@@ -31,21 +31,48 @@ async def migrate(
     call = partial(engine.call, lane=LANE)
     stored = await call(cursors.survey, database)
     changes = [f"the cursor of the consumer {one.name}" for one in consumers.consumers if one.name not in stored]
-    due: list[Projector] = []
-    for projector in engine.projectors():
-        lacks = await call(_lacks, database, projector)
-        changes, due = changes + lacks, due + [projector] * bool(lacks)
+    lacks = {projector.name: await call(_lacks, database, projector) for projector in engine.projectors()}
+    changes += [change for found in lacks.values() for change in found]
     if check:
         return Migration(changes=changes)
-    await call(consumers.make_cursors)
-    for projector in due:
+    await call(consumers.make_cursors, False)
+    for projector in engine.projectors():
         await call(tables.ensure_live, database, projector, AHEAD)
+    undeployed = await call(_undeployed, engine)
+    due = [projector for projector in engine.projectors() if lacks[projector.name] or projector in undeployed]
     if due:
         await _fill(engine, due, report)
+    notes = await call(_views_in_use, database, due)
     for projector in due:
         await call(views.patiently, projector, partial(views.settle, database, projector, lambda _: True))
-        await call(_retire_superseded, database, projector)
-    return Migration(changes=changes, notes=await call(tables.drop_retired, database))
+    return Migration(changes=changes, notes=notes + await call(tables.drop_retired, database))
+
+
+async def follow_until_deployed(engine: ProjectionEngine) -> None:
+    """Keep the views of the new release current, until one of its workers has taken over."""
+    while waiting := [projector.name for projector in await engine.call(_undeployed, engine) if views.of(projector)]:
+        await engine.catch_up(*waiting)
+        await asyncio.sleep(_PROGRESS_SECONDS)
+
+
+def _undeployed(engine: ProjectionEngine) -> list[Projector]:
+    stored = generations.survey(engine.database)
+    ahead = {(found.name, found.shape) for found in stored if found.state == "live" and found.worker == AHEAD}
+    return [
+        projector for projector in engine.projectors() if (projector.name, generations.shape_of(projector)) in ahead
+    ]
+
+
+def _views_in_use(database: Database, projectors: list[Projector]) -> list[str]:
+    with database.reading() as sql:
+        names = [
+            name
+            for projector in projectors
+            for name in views.of(projector)
+            if (held := views.holder(database, sql, name)) and held.shape != generations.shape_of(projector)
+        ]
+    advice = "Until that is deployed, it stands still except while this runs: turnlog migrate --follow"
+    return [f"The view {name} now shows the new version. {advice}" for name in names]
 
 
 def _lacks(database: Database, projector: Projector) -> list[str]:
@@ -73,29 +100,22 @@ async def _fill(engine: ProjectionEngine, projectors: list[Projector], progress:
         await cancel_all([filling])
 
 
-def _retire_superseded(database: Database, projector: Projector) -> None:
-    """No sweep drops what was built ahead of a deploy, so one that never came is dropped by the next."""
-    for found in generations.survey(database):
-        is_other = found.name == projector.name and found.shape != generations.shape_of(projector)
-        if is_other and found.worker == AHEAD and found.version == projector.version:
-            generations.retire(database, found, if_idle=True)
-
-
 async def drop(engine: ProjectionEngine, consumers: Consumers, name: str) -> None:
     """Remove what the database has of a read model or a consumer that the application no longer has."""
-    if name in [one.name for one in engine.projectors()] + [one.name for one in consumers.consumers]:
-        raise ConflictError(f"The application still has {name}. Take it out of the code, and deploy that first.")
+    is_projector = any(projector.name == name for projector in engine.projectors())
+    is_consumer = any(consumer.name == name for consumer in consumers.consumers)
 
     def work(database: Database) -> None:
-        own = [generation for generation in generations.survey(database) if generation.name == name]
-        if not own and not cursors.delete(database, name):
+        own = [found for found in generations.survey(database) if found.name == name and not is_projector]
+        had_a_cursor = not is_consumer and cursors.delete(database, name)
+        if not own and not had_a_cursor:
+            if is_projector or is_consumer:
+                raise ConflictError(f"The application still has {name}. Take it out, and deploy that first.")
             raise NotFoundError(f"The database has no read model or consumer {name!r}. See them with: turnlog status")
         for generation in own:
             generations.retire(database, generation)
         notes = tables.drop_retired(database)
-        if any(generation.name == name for generation in generations.survey(database)):
-            raise ConflictError(
-                " ".join(notes) or f"{name} is emptied, but only the schema's owner may drop its tables."
-            )
+        if {found.id for found in own} & {found.id for found in generations.survey(database)}:
+            raise ConflictError(" ".join(notes) or f"{name} is emptied, but only the schema's owner may drop it.")
 
     await engine.call(work, engine.database, lane=LANE)

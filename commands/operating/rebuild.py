@@ -41,7 +41,7 @@ async def rebuild(engine: ProjectionEngine, names: Iterable[str] = (), progress:
         while waiting:
             head = await _catch_up(engine, builder, waiting, report)
             waiting = [fold for fold in waiting if not await engine.call(settle, fold, lane=LANE)]
-    failed = [fold for fold in builder.folds if fold.failure]
+    failed, refused = [fold for fold in builder.folds if fold.failure], refused | builder.unbuilt
     if failed or refused:
         trouble = [f"{name} was not rebuilt. {error}" for name, error in refused.items()]
         trouble += [f"{fold.error_message.rstrip('.')}. Its tables are as they were." for fold in failed]

@@ -9,7 +9,7 @@ from turnlog.commands.runtime.repository import Repository
 from turnlog.domain.content import Value
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 from turnlog.domain.events.base import reference
-from turnlog.domain.events.host import HOST_TYPES, is_host_type
+from turnlog.domain.events.host import covers
 from turnlog.domain.events.skip import EventSkippedEvent
 from turnlog.domain.owner import check_name
 from turnlog.domain.skip import Skip
@@ -43,7 +43,7 @@ async def skip(
     is_consumer, readers = await engine.call(_readers, engine, check_name("The name", name))
     row = await store.admin.read(lambda rows: _row_at(rows, position))
     kind = row.topic.rpartition(":")[2]
-    if not any(types is None or kind in types or (is_host_type(kind) and HOST_TYPES in types) for types in readers):
+    if not any(covers(types, [kind]) for types in readers):
         raise InvalidInputError(f"The event at position {position} is a {kind}, which {name} does not take.")
     if row.topic == ERASED and not is_consumer:
         raise InvalidInputError(f"Skipping an erasure would leave erased text in {name}. Mend its projector instead.")
@@ -51,22 +51,21 @@ async def skip(
     is_new = (position in await engine.call(database.skipped, name)) == undo
     if is_new:
         await repository.save(Skip.of(new_id("sk"), event))
-    was_passed = await engine.call(_tell_workers, database, name, position, is_consumer) and is_new
+    was_passed = await engine.call(_tell_workers, database, name, position) and is_new
     about = {"name": name, "position": position, "reference": event.reference, "type": kind}
     return Skipped(**about, is_consumer=is_consumer, was_passed=was_passed)
 
 
 def _readers(engine: ProjectionEngine, name: str) -> tuple[bool, list[list[str] | None]]:
-    """Whether the name is a consumer's, and the types of each version that has it."""
+    """Whether the name is only a consumer's, and the types of each version that has it."""
     consumers, stored = cursors.survey(engine.database), generations.survey(engine.database)
-    if name in consumers:
-        return True, [consumers[name].event_types]
     models = [(found.name, found.event_types) for found in stored if found.state != "retired"]
     models += [(projector.name, generations.listed(projector.types)) for projector in engine.projectors()]
-    if not (found := [types for other, types in models if other == name]):
+    of_models = [types for other, types in models if other == name]
+    if not of_models and name not in consumers:
         known = ", ".join(sorted({*consumers, *dict(models)}))
         raise NotFoundError(f"No read model or consumer is named {name}. There are: {known}.")
-    return False, found
+    return not of_models, of_models + [cursor.event_types for cursor in consumers.values() if cursor.name == name]
 
 
 def _row_at(rows: Rows, position: int) -> StoredRow:
@@ -77,12 +76,11 @@ def _row_at(rows: Rows, position: int) -> StoredRow:
     return row
 
 
-def _tell_workers(database: Database, name: str, position: int, is_consumer: bool) -> bool:
+def _tell_workers(database: Database, name: str, position: int) -> bool:
     """A changed row makes them read the skips again. Returns whether one is already past the position."""
     with database.writing() as sql:
-        if is_consumer:
-            return cursors.note_skip(sql, name, position)
-        return sql.exists("projections") and generations.note_skip(sql, name, position)
+        of_consumer = sql.exists("consumers") and cursors.note_skip(sql, name, position)
+        return (sql.exists("projections") and generations.note_skip(sql, name, position)) or of_consumer
 
 
 async def seek(engine: ProjectionEngine, name: str, position: int | Literal["beginning", "end"]) -> int:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from turnlog.commands.ports.admin import Lease
 from turnlog.commands.ports.leases import Leases
@@ -51,22 +51,28 @@ class Status(Value):
     consumers: tuple[ConsumerStatus, ...] = ()
 
 
-async def status(store: EventStore, writer: GroupWriter, read_models: ProjectionEngine, redis: Relay | None) -> Status:
+async def status(
+    store: EventStore,
+    writer: GroupWriter,
+    read_models: ProjectionEngine,
+    redis: Relay | None,
+    consumer_names: Collection[str],
+) -> Status:
     """Stores nothing, and answers within a few seconds whatever is down."""
     found, refusal, redis_error = await asyncio.gather(
-        _of_database(store.leases, read_models), _why_writes_fail(store), _of_redis(redis)
+        _of_database(store.leases, read_models, consumer_names), _why_writes_fail(store), _of_redis(redis)
     )
     error = found.error or writer.trouble() or refusal
     stores = {**found.stores, "redis": redis_error is None} if redis else found.stores
     return found.model_copy(update={"ready": not error, "stores": stores, "error": error, "redis_error": redis_error})
 
 
-async def _of_database(leases: Leases, read_models: ProjectionEngine) -> Status:
+async def _of_database(leases: Leases, read_models: ProjectionEngine, consumer_names: Collection[str]) -> Status:
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
             unfinished = _unfinished(await leases.unfinished())
             projectors = await read_models.status()
-            consumers = await read_models.call(measure_consumers, read_models.database)
+            consumers = await read_models.call(measure_consumers, read_models.database, consumer_names)
     except (UnavailableError, StoreError, TimeoutError) as error:
         reason = str(error) or f"The database did not answer in {_PATIENCE_SECONDS} s."
         return Status(ready=False, stores={"database": False}, error=reason)

@@ -39,6 +39,7 @@ async def check_read_models(
     findings: list[Finding] = []
     async with _scratch(engine, engine.projectors(names)) as builder:
         await builder.fill(builder.folds, await engine.call(engine.database.head), progress)
+        findings += [Finding(str(error)) for error in builder.unbuilt.values()]
         for fold in builder.folds:
             findings += await _Check(engine, builder, fold, diff=diff).run()
     return findings

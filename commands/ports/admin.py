@@ -108,8 +108,8 @@ class Rows(Protocol):
     ) -> list[str]:
         """The ids of the aggregates that match and are not erased, oldest first. None matches anything."""
 
-    def orphans(self, tenant_id: str | None, user_id: str | None) -> list[str]:
-        """The turns that are whole, but whose conversation is erased or absent."""
+    def orphans(self, tenant_id: str | None, user_id: str | None, kind: str = "turn") -> list[str]:
+        """The turns or records that are whole, but whose conversation is erased or absent."""
 
     def belonging_to(self, conversation_ids: Collection[str], kind: str | None = None) -> list[str]:
         """The conversations, with every aggregate whose identity names one of them."""

@@ -11,10 +11,16 @@ class FromAnyThread(partial[Coroutine[Any, Any, None]]):
 
     _loop: asyncio.AbstractEventLoop | None
 
-    def __new__(cls, work: Callable[..., Coroutine[Any, Any, None]], loop: asyncio.AbstractEventLoop | None) -> Self:
+    def __new__(
+        cls, work: Callable[..., Coroutine[Any, Any, None]], loop: asyncio.AbstractEventLoop | None = None
+    ) -> Self:
         """With no `loop`, it runs on the caller's, or on a new one."""
         self = super().__new__(cls, work)
         self._loop = loop
+        return self
+
+    def __deepcopy__(self, _: object) -> Self:
+        """As for a function."""
         return self
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Coroutine[Any, Any, None]:

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from turnlog.commands.runtime.callbacks import call
-from turnlog.commands.runtime.concurrency import cancel_all, is_async
+from turnlog.commands.runtime.callbacks import awaited
+from turnlog.commands.runtime.concurrency import call_off_loop, cancel_all, is_async
 from turnlog.commands.runtime.config import Config
 from turnlog.commands.runtime.logger import describe, get_logger
-from turnlog.domain.errors import TurnlogError, UnavailableError
+from turnlog.domain.errors import TurnlogError
 from turnlog.domain.events.base import Logged
 from turnlog.projections.engine import ProjectionEngine, cursors
 from turnlog.projections.engine.cursors import Cursor, Failure
@@ -57,11 +57,17 @@ class Delivery:
         self._leased_until = 0.0
         """By this process's clock, from before the lease was written, so it ends no later than the database's."""
         self._calling: tuple[Logged, float] | None = None
+        self._thread: asyncio.Future[tuple[Any, BaseException | None]] | None = None
         self._stopping = False
+        self._was_moved = False
 
     @property
     def is_idle(self) -> bool:
         return self.task is None or self.task.done()
+
+    @property
+    def _is_in_a_thread(self) -> bool:
+        return self._thread is not None and not self._thread.done()
 
     def resume_point(self, cursor: Cursor, losses: int) -> int | None:
         """Where to go on from, or None if it is not this worker's turn. This blocks."""
@@ -88,11 +94,10 @@ class Delivery:
 
     async def aclose(self) -> None:
         """Store how far it got, and let another worker go on at once."""
-        in_a_thread = self._calling and not is_async(self.consumer.handler)
         await cancel_all([self.task] if self.task else [])
         if self._leased_until > time.monotonic():
             with suppress(TurnlogError):  # The lease then lapses by itself.
-                await self._save(None, self._config.lease_seconds if in_a_thread else 0)
+                await self._save(None, self._config.lease_seconds if self._is_in_a_thread else 0)
 
     async def _run(self, batch: Batch) -> None:
         try:
@@ -100,7 +105,8 @@ class Delivery:
                 await self._deliver(batch.head, batch.events, batch.through)
         except Exception as error:
             get_logger().warning("consumer_interrupted", consumer=self.consumer.name, error=describe(error))
-        # What is not stored is given again. Another worker may repeat a part of it meanwhile, which must not come last.
+            self._leased_until = 0  # So nothing more is given until a write succeeds again.
+        # Go back to what is stored: another worker may give a part of the rest again, and the order must hold.
         self._position = (self._cursor or batch.cursor).position
 
     async def _deliver(self, head: int, events: list[Logged], through: int) -> None:
@@ -118,14 +124,14 @@ class Delivery:
     async def _lease(self, cursor: Cursor) -> bool:
         seconds, asked = self._config.lease_seconds, time.monotonic()
         if self._leased_until - asked < seconds / 2:
-            if not await self._blocking(cursors.claim, cursor, self.consumer.types, self._worker, seconds):
+            if not await self._blocking(cursors.claim, cursor, self._worker, seconds):
                 return False
             self._leased_until = asked + seconds
         return True
 
     async def _supervise(self, events: list[Logged], through: int) -> Failure | None:
         """Keep the lease while the handler runs. A thread can't be stopped, so a sync one is waited for."""
-        self._stopping, failure = False, None
+        self._stopping, self._was_moved, self._thread, failure = False, False, None, None
         giving = asyncio.create_task(self._give(events, through))
         every = min(self._config.lease_seconds / 3, self.consumer.timeout, 2 * _PAGE_SECONDS)
         try:
@@ -136,7 +142,8 @@ class Delivery:
                     failure = self._failure(logged.position, describe_event(logged), late)
                 if not await self._renew(failure) or failure:
                     self._stopping = True
-                    if is_async(self.consumer.handler):
+                    # An operator's skip or seek also frees it from a thread that hangs.
+                    if not self._is_in_a_thread or (failure and self._was_moved):
                         giving.cancel()
         finally:
             self._stopping = True
@@ -150,12 +157,11 @@ class Delivery:
         try:
             async with asyncio.timeout(max(self._leased_until - time.monotonic(), 0.001)):
                 return await self._save(failure)
-        except (UnavailableError, TimeoutError):
+        except (TurnlogError, TimeoutError):
             is_leased = time.monotonic() + self._config.lease_seconds / 3 < self._leased_until
             return is_leased and self._engine.database.losses == self._losses
 
     async def _give(self, events: list[Logged], through: int) -> Failure | None:
-        handler, host_events = self.consumer.handler, self._engine.host_events
         page_ends = time.monotonic() + _PAGE_SECONDS
         for logged in events:
             began = time.monotonic()
@@ -163,8 +169,10 @@ class Delivery:
                 return None
             self._calling = logged, began
             try:
-                await call(handler, host_events.handed_out(logged))
-            except (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup) as error:
+                await self._call(self._engine.host_events.handed_out(logged))
+            except (KeyboardInterrupt, GeneratorExit):
+                raise
+            except BaseException as error:
                 was_stopped = self._stopping and isinstance(error, asyncio.CancelledError)
                 return None if was_stopped else self._failure(logged.position, describe_event(logged), error)
             finally:
@@ -172,6 +180,18 @@ class Delivery:
             self._position = logged.position
         self._position = through
         return None
+
+    async def _call(self, logged: Logged) -> None:
+        handler = self.consumer.handler
+        if is_async(handler):
+            result = handler(logged)
+        else:
+            # A coroutine that a plain wrapper gives is awaited below, where it can be cancelled.
+            self._thread = asyncio.ensure_future(call_off_loop(lambda: _outcome(handler, logged)))
+            result, error = await asyncio.shield(self._thread)
+            if error:
+                raise error
+        await awaited(result)
 
     def _failure(self, position: int, event: str, error: BaseException) -> Failure:
         assert self._cursor is not None
@@ -188,7 +208,8 @@ class Delivery:
         arguments = self._cursor, self._worker, seconds, self._position, failure, self._losses
         stored = await self._blocking(cursors.save, *arguments)
         self._leased_until = asked + seconds if stored else 0
-        if stored is None or stored.epoch != self._cursor.epoch:
+        self._was_moved = stored is not None and stored.epoch != self._cursor.epoch
+        if stored is None or self._was_moved:
             return False
         self._cursor = stored
         return True
@@ -197,3 +218,11 @@ class Delivery:
         return await self._engine.call(
             function, self._engine.database, *arguments, lane=f"consumer {self.consumer.name}"
         )
+
+
+def _outcome(handler: Handler, logged: Logged) -> tuple[Any, BaseException | None]:
+    """Raised in a task of its own, a `SystemExit` would stop the event loop."""
+    try:
+        return handler(logged), None
+    except BaseException as error:
+        return None, error

@@ -19,6 +19,7 @@ from turnlog.domain.errors import ConflictError, InvalidExportError, StoreError
 from turnlog.domain.events.base import Identity, Recorded, reference
 from turnlog.domain.events.conversation import ConversationOpenedEvent
 from turnlog.domain.events.erasure import ErasedEvent
+from turnlog.domain.events.record import RecordOpenedEvent
 from turnlog.domain.owner import NO_USER, Owner
 from turnlog.domain.wake_ups import wake_ups
 
@@ -140,6 +141,8 @@ class _Merge:
         """A new aggregate of a conversation that was erased here is imported as tombstones."""
         conversation = self._known.get(identity.conversation_id or "")
         too_late = conversation is not None and conversation.erased and conversation.began <= self._head
+        if too_late and isinstance(opening := self._rows.decode(line.row).event, RecordOpenedEvent):
+            too_late = not self._rows.live([opening.operation_id or ""])  # A fork may keep its turn.
         if too_late:
             identity = identity._replace(user_id=NO_USER, key=None)
         known = AggregateRow(identity, too_late or line.row.topic == TOMBSTONE, self._head + 1, 0)

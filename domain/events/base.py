@@ -14,8 +14,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 Upcaster = Callable[[dict[str, Any]], dict[str, Any]]
 
-ENVELOPE_KEYS = ("$tool_call_id", "$about")
-"""Where an envelope's `tool_call_id` and `about` are stored, beside the event's fields. No field has such a name."""
+ENVELOPE_KEYS = ("$tool_call_id", "$about", "$repeat")
+"""Where those parts of an envelope are stored, beside the event's fields. No field has such a name."""
 
 
 class Identity(NamedTuple):
@@ -103,6 +103,8 @@ class Recorded:
     """The call whose tool emitted the event."""
     about: str | None = field(default=None, kw_only=True)
     """For an event recorded outside a turn, the operation id that it was recorded with."""
+    repeat: bool = field(default=False, kw_only=True)
+    """Its tool or agent ran again after a crash, and emitted it in place of an earlier one that differs."""
 
     @property
     def timestamp(self) -> datetime:
@@ -156,6 +158,8 @@ class TimestampedEvent:
     """The cursor to resume after. Zero for an event that is not in a log."""
     tool_call_id: str | None = None
     """The call whose tool emitted the event."""
+    repeat: bool = False
+    """Its tool or agent ran again after a crash, and emitted it in place of an earlier one that differs."""
 
     def to_dict(self) -> dict[str, Any]:
         """Convert it to values that can be written as JSON.

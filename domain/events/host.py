@@ -40,3 +40,10 @@ def is_among(event: Event, types: Collection[str] | None) -> bool:
     if types is None or (name := event.type) in types:
         return True
     return name == HOST_TYPES and stored_type(event) in types
+
+
+def covers(types: Collection[str] | None, others: Collection[str] | None) -> bool:
+    """Whether one filter of types lets through all that another does."""
+    if types is None or others is None:
+        return types is None
+    return all(name in types or (is_host_type(name) and HOST_TYPES in types) for name in others)

@@ -131,10 +131,10 @@ class Turn(TurnState):
     def stream(self, delta: Event) -> None:
         self._record(delta)
 
-    def accept(self, event: Event, tool_call_id: str | None = None) -> None:
+    def accept(self, event: Event, tool_call_id: str | None = None, *, repeat: bool = False) -> None:
         """Take an event that `AgentOutput` let through. One that breaks a rule is kept as an extension."""
         self._record(as_extension(event) if broken_rule(self, event) else event)
-        self.pending_events[-1].tool_call_id = tool_call_id
+        self.pending_events[-1].tool_call_id, self.pending_events[-1].repeat = tool_call_id, repeat
 
     def bill_agent(self, usage: public.UsageEvent) -> None:
         """Take the usage that an agent of the user's own reports, and fill in what it left out."""

@@ -27,6 +27,8 @@ class Builder:
         self._database: Database = engine.database
         self._restarts = 0
         self.folds: list[Fold] = []
+        self.unbuilt: dict[str, Exception] = {}
+        """By name, why a projector got no tables. The others go on."""
 
     async def fill(self, folds: Collection[Fold], until: int, progress: AwaitedProgress | None = None) -> None:
         """Advance each fold to `until`, or to the event on which it fails."""
@@ -39,10 +41,16 @@ class Builder:
     def begin(self, projectors: Sequence[Projector]) -> None:
         self._database.head()  # It finds an earlier loss of commits, which would otherwise void these folds.
         for projector in projectors:
-            generation = tables.begin(self._database, projector)
+            try:
+                generation = tables.begin(self._database, projector)
+            except tables.TablesError as error:
+                self.unbuilt[projector.name] = error
+                continue
             self.folds.append(
                 Fold(self._database, projector, generation, self._database.losses, self._engine.host_events)
             )
+        if self.unbuilt and not self.folds:
+            raise next(iter(self.unbuilt.values()))
 
     def recover(self, fold: Fold) -> None:
         """Resume from the stored position after a lost commit, or start again if a sweep dropped the generation."""

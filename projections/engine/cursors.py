@@ -21,11 +21,11 @@ _PAGE = 500
 class Cursor(NamedTuple):
     name: str
     types: str
-    """As JSON, so that a process that lacks the consumer can report on it."""
+    """As JSON: all that any release which is running takes."""
     position: int
     """It has had every event up to here."""
     epoch: int
-    """Rises when an operator moves it or skips an event, which voids what a worker has in memory."""
+    """Rises with its types, a move or a skip, each of which voids what a worker has in memory."""
     worker: str | None
     """None once the lease has lapsed."""
     error: str | None
@@ -68,13 +68,20 @@ def create(database: Database, name: str, types: Collection[str] | None, *, at_t
         sql.insert("consumers", columns, [row], "ON CONFLICT DO NOTHING")
 
 
-def claim(database: Database, seen: Cursor, types: Collection[str] | None, worker: str, seconds: float) -> bool:
+def set_types(database: Database, name: str, types: Collection[str] | None) -> None:
+    """No worker that lacks one of them moves the cursor from now on."""
+    with database.writing() as sql:
+        statement = "UPDATE {consumers} SET types = ?, epoch = epoch + 1 WHERE name = ?"
+        sql.execute(statement, [json.dumps(generations.listed(types)), name])
+
+
+def claim(database: Database, seen: Cursor, worker: str, seconds: float) -> bool:
     """Take the lease, unless another worker has it or the cursor has changed since it was seen."""
-    statement = """UPDATE {consumers} SET worker = ?, leased_until = {now} + ?, types = ?
+    statement = """UPDATE {consumers} SET worker = ?, leased_until = {now} + ?
         WHERE name = ? AND position = ? AND epoch = ? AND attempts = ? AND (worker = ? OR leased_until <= {now})"""
-    lease, same = (worker, int(seconds * 1000)), (seen.name, seen.position, seen.epoch, seen.attempts)
+    same = seen.name, seen.position, seen.epoch, seen.attempts
     with database.writing(durable=False) as sql:
-        return bool(sql.execute(statement, [*lease, json.dumps(generations.listed(types)), *same, worker]))
+        return bool(sql.execute(statement, [worker, int(seconds * 1000), *same, worker]))
 
 
 def save(

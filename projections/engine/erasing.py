@@ -35,6 +35,10 @@ def obeyed_through(sql: Sql, generation: Generation) -> int:
     return max(generation.position, marks.read(sql, "obeyed", generation.id))
 
 
+def is_withheld(sql: Sql, generation: Generation) -> bool:
+    return marks.read(sql, "withheld", generation.id) > generation.position
+
+
 def _unerased(database: Database, head: int) -> list[Generation]:
     with database.reading() as sql:
         stored = generations.every(sql) if sql.exists("projections") else []
@@ -58,7 +62,8 @@ def obey_early(database: Database, stuck: Generation, apply: Callable[[Sql, Sequ
     try:
         while page := database.page(after, head, limit=20, types=_ERASED):
             with database.writing(durable=False) as sql:
-                if not sql.execute("UPDATE {projections} SET beat = beat WHERE id = ? AND state = 'live'", [stuck.id]):
+                touch = "UPDATE {projections} SET beat = ? WHERE id = ? AND state = 'live'"
+                if not sql.execute(touch, [generations.now(), stuck.id]):
                     return False
                 apply(stuck.view(sql), page)
                 changed = database.schema.changed_rows(sql)
@@ -108,11 +113,17 @@ def enforce(database: Database, projectors: Collection[Projector], head: int, gr
             is_other and generation.version == ours.version and generation.worker == AHEAD
         )
 
+    with database.reading() as sql:
+        shown = {found.id for found in suspects if views.held_by(sql, found.id) and not is_withheld(sql, found)}
+
     def is_known_idle(generation: Generation) -> bool:
-        return generation.state == "live" and (generation.worker == AHEAD or not generation.position)
+        is_unused = generation.worker == AHEAD and generation.id not in shown
+        return generation.state == "live" and (is_unused or not generation.position)
 
     watched = [found for found in suspects if not is_known_idle(found)]
-    for generation in (*filter(is_known_idle, suspects), *standing_still(database, watched)):
+    # Emptying what a view shows is worth the wait for a worker that has just started to take over.
+    has_had_a_worker = any(found.id in shown and found.worker not in (None, AHEAD) for found in watched)
+    for generation in (*filter(is_known_idle, suspects), *standing_still(database, watched, long=has_had_a_worker)):
         if is_next_release(generation):
             _withhold(database, generation, head)
         elif generation.state == "building" or _is_left_behind(database, generation, own.get(generation.name)):

@@ -11,7 +11,7 @@ from turnlog.domain.events.host import is_among
 from turnlog.domain.host_events import HostEvents
 from turnlog.projections.engine import generations
 from turnlog.projections.engine.failures import UNREADABLE, describe_event, describe_failure
-from turnlog.projections.engine.generations import Generation
+from turnlog.projections.engine.generations import AHEAD, Generation
 from turnlog.projections.engine.reading import UnreadableAt, next_page
 from turnlog.projections.ports import Database, Projector, Sql
 from turnlog.projections.staged import StagedProjector, Write
@@ -102,7 +102,9 @@ class Fold:
             events = [logged for logged in events if logged.position not in skipped]
         self.idle = not events
         if not events:
-            self.position = through
+            before, self.position = self.position, through
+            if any(before < position <= through for position in skipped or ()):
+                self.save()  # So that whoever takes the skip back learns that a rebuild is needed.
         most = len(events)
         while events and self.can_continue:
             size = self.projector.portion(events[:most]) if isinstance(self.projector, StagedProjector) else most
@@ -128,8 +130,9 @@ class Fold:
         return position in self._skipped
 
     def save(self) -> None:
-        """Store the position, if skipped events have moved it past the stored one."""
-        if self.can_continue and self.position > self.generation.position:
+        """Store the position, if skipped events have moved it past the stored one, and claim what no worker runs."""
+        claims = self.worker and self.generation.worker in (None, AHEAD)
+        if self.can_continue and (claims or self.position > self.generation.position):
             self._commit(None, self.position)
 
     def stop(self, position: int, event: str, error: BaseException) -> None:

@@ -43,6 +43,9 @@ class Follower:
         self.losses = losses
         """It serves only while the database's count is this."""
         self.fold: Fold | None = None
+        self.page_basis: Generation | None = None
+        """The catalog row from before the shared page was read. Once an erasure has changed it, the
+        page may hold what the log no longer has."""
         self._skip_mark = SkipMark()
         self._saved = time.monotonic()
         self._stalled: tuple[Generation, float] | None = None
@@ -80,12 +83,17 @@ class Follower:
         """Fold at most one page, and return whether there is more. A `worker` claims the generation."""
         fold = self._resumed()
         fold.worker = worker
+        if fold.generation != self.page_basis:
+            shared_page = None
         more = (
             (fold.can_continue and fold.position < until)
             if shared_page and shared_page.feed(fold)
             else step([fold], until)
         )
-        if not more and (self._is_save_due() or fold.generation.error):
+        self.page_basis = fold.generation if shared_page else None
+        if not more and (
+            self._is_save_due() or fold.generation.error or (fold.generation.worker in (None, AHEAD) and worker)
+        ):
             fold.save()
             self._saved = time.monotonic()
         if fold.failure and tables.ensure_live(self.database, self.projector).id != fold.generation.id:
@@ -109,12 +117,12 @@ class Follower:
         """Whether this worker's background loop should advance the projector now."""
         if stored is None:
             return (head > 0 or self._views_are_due) and time.monotonic() - self._tables_failed_at > _RETRY_SECONDS
-        if self._views_are_due and stored.position >= head:
+        if (self._views_are_due and stored.position >= head) or (stored.worker in (None, AHEAD) and not stored.error):
             return True
         if stored.position >= head:
             self._stalled = None
             return False
-        if stored.error is None and stored.worker in (None, AHEAD, worker):
+        if stored.error is None and stored.worker == worker:
             return self._skip_mark.position_of(stored) < head or self._is_save_due()
         if self._stalled is None or self._stalled[0] != stored:
             self._stalled = (stored, time.monotonic())

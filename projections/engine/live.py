@@ -264,6 +264,7 @@ class ProjectionEngine:
         for name, follower in current.items():
             generation = live.get((name, follower.shape))
             if name not in self._advances and follower.is_due(generation, head, self._worker):
+                follower.page_basis = generation
                 by_position.setdefault(follower.position(generation), []).append(follower)
         for position, followers in by_position.items():
             shared_page = None

@@ -91,10 +91,12 @@ def _behind(position: int, head: int, needed: int, at: int | None) -> dict[str, 
     return {"state": "behind", "position": position, "lag_events": head - needed + 1, "lag_seconds": seconds}
 
 
-def measure_consumers(database: Database) -> list[ConsumerStatus]:
-    """Report on every cursor in the database. Writes nothing."""
+def measure_consumers(database: Database, names: Collection[str]) -> list[ConsumerStatus]:
+    """Report on every cursor in the database, and on those of `names` that have none. Writes nothing."""
     stored, head = cursors.survey(database).values(), database.head()
-    found = []
+    missing = sorted({*names} - {cursor.name for cursor in stored})
+    error = "It has no cursor, so it misses what is logged. Make one with: turnlog migrate"
+    found = [ConsumerStatus(name=name, state="failed", position=0, error=error) for name in missing]
     for cursor in stored:
         position, fields = cursor.position, dict[str, Any](state="ok", position=head)
         try:

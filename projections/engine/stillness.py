@@ -13,9 +13,12 @@ STILL_SECONDS = 2.5
 """A generation that does not change for this long counts as dead. If its owner is alive, it starts again."""
 
 
-def standing_still(database: Database, suspects: Collection[Generation]) -> set[Generation]:
-    """Those whose rows don't change while it watches. One that has failed needs no watching."""
-    idle, deadline = set(suspects), time.monotonic() + STILL_SECONDS
+def standing_still(database: Database, suspects: Collection[Generation], *, long: bool = False) -> set[Generation]:
+    """Those whose rows don't change while it watches. One that has failed needs no watching.
+
+    A `long` watch outlasts the time that a new worker waits before it takes a projector over.
+    """
+    idle, deadline = set(suspects), time.monotonic() + STILL_SECONDS * (3 if long else 1)
     while any(found.error is None for found in idle) and time.monotonic() < deadline:
         time.sleep(0.1)
         idle &= set(generations.survey(database))

@@ -47,10 +47,10 @@ def _swap(fold: Fold, *, serves: bool, even_if_behind: bool) -> bool | None:
         # This takes the row's lock, so the live tables now stand still.
         sql.execute("UPDATE {projections} SET beat = beat WHERE name = ? AND state = 'live'", [new.name])
         old = generations.live(sql, new.name, new.shape)
-        minds = old and views.of(projector) and not even_if_behind
-        if minds and old and database.page(new.position, old.position, limit=1, types=projector.types, sql=sql):
+        must_catch_up = bool(views.of(projector)) and not even_if_behind
+        if old and must_catch_up and database.page(new.position, old.position, limit=1, types=projector.types, sql=sql):
             return None
-        new = generations.promote(sql, new, AHEAD if old is None or old.worker == AHEAD else None)
+        new = generations.promote(sql, new, old.worker if old else AHEAD)
 
         def may_take(holder: Generation) -> bool:
             """Ahead of a deploy, a view stays with the version that a worker keeps current."""

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from turnlog.domain.errors import ConfigurationError, ConflictError, StoreError
-from turnlog.projections.engine import erasing, generations, marks, tables, views
+from turnlog.projections.engine import erasing, generations, tables, views
 from turnlog.projections.engine.generations import AHEAD, Generation
 from turnlog.projections.engine.stillness import standing_still
 from turnlog.projections.ports import Database, Projector
@@ -13,6 +13,7 @@ from turnlog.projections.ports import Database, Projector
 GRACE_SECONDS = 3600.0
 _DEAD_REBUILD_SECONDS = 60
 _DEAD_RELEASE_SECONDS = 3600
+_DEAD_AHEAD_SECONDS = 30 * 86_400
 _FROZEN_VIEW_SECONDS = 30
 
 
@@ -21,11 +22,11 @@ def sweep(database: Database, projectors: Collection[Projector], grace_seconds: 
 
     Gives a sentence for each thing that an operator must see to.
     """
+    erasing.expire(database, grace_seconds)  # First, since a receipt has promised it.
     own, notes = {projector.name: projector for projector in projectors}, tend_views(database, projectors)
     for generation in generations.survey(database):
         if _is_dead(database, generation, own.get(generation.name)):
             generations.retire(database, generation, if_idle=True)
-    erasing.expire(database, grace_seconds)
     return notes + tables.drop_retired(database)
 
 
@@ -37,7 +38,7 @@ def _is_dead(database: Database, generation: Generation, ours: Projector | None)
     if generation.state == "unbuilt":
         return _is_silent(generation, _DEAD_REBUILD_SECONDS)
     if generation.worker == AHEAD and generation.version >= ours.version:
-        return False  # Its release may lack the right to make the tables again.
+        return _is_silent(generation, _DEAD_AHEAD_SECONDS)  # Its release may lack the right to make the tables again.
     with database.reading() as sql:
         is_shown = not views.of(ours).keys().isdisjoint(views.held_by(sql, generation.id))
     return not is_shown and _ignores_the_log(database, generation, _DEAD_RELEASE_SECONDS, None)
@@ -50,7 +51,7 @@ def tend_views(database: Database, projectors: Collection[Projector]) -> list[st
         with database.reading() as sql:
             ours = generations.intact(sql, projector)
             holders = {found for name in views.of(projector) if (found := views.holder(database, sql, name))}
-            withheld = {found.id for found in holders if marks.read(sql, "withheld", found.id) > found.position}
+            withheld = {found.id for found in holders if erasing.is_withheld(sql, found)}
         is_current = (
             ours and not ours.error and not _needs_older(database, ours, head, _FROZEN_VIEW_SECONDS, ours.event_types)
         )
@@ -88,7 +89,10 @@ def _needs_older(
     database: Database, generation: Generation, head: int, seconds: float, types: list[str] | None
 ) -> bool:
     """Whether an event of these types has been waiting for it for this long."""
-    waiting = database.page(generation.position, head, limit=1, types=types)
+    try:
+        waiting = database.page(generation.position, head, limit=1, types=types)
+    except StoreError:  # It can't get past that one.
+        return True
     return bool(waiting) and waiting[0].at < generations.now() - seconds * 1e6
 
 

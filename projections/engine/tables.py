@@ -46,6 +46,8 @@ def ensure_live(database: Database, projector: Projector, worker: str | None = N
         with suppress(TurnlogError), database.writing(durable=False) as sql:
             generations.lock(sql)
             make_own_table(database, sql, "projections", generations.COLUMNS)
+            if found := generations.intact(sql, projector):  # The schema's owner has made them meanwhile.
+                return found
             _forget_unbuilt(sql, projector)
             unbuilt = _new(projector)._replace(state="unbuilt", tables="[]", error=str(error))
             sql.insert("projections", Generation._fields, [unbuilt])
@@ -157,15 +159,16 @@ def _drop(database: Database, generation: Generation) -> list[str] | None:
 
 def _empty(database: Database, generation: Generation) -> list[TurnlogError]:
     errors = []
-    for table in (*reversed(generation.table_names.values()), None):
+    for table in reversed(generation.table_names.values()):
         try:
             with database.writing(durable=False) as sql:
-                if table is None:  # An error may quote an event.
-                    sql.execute("UPDATE {projections} SET error = NULL WHERE id = ? AND error != ''", [generation.id])
-                elif sql.exists(table):
+                if sql.exists(table):
                     sql.execute(f"DELETE FROM {{{table}}}")
         except TurnlogError as error:
             errors.append(error)
+    if generation.error:  # It may quote an event.
+        with database.writing(durable=False) as sql:
+            sql.execute("UPDATE {projections} SET error = NULL WHERE id = ?", [generation.id])
     return errors
 
 

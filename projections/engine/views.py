@@ -56,9 +56,9 @@ def point(database: Database, sql: Sql, projector: Projector, generation: Genera
         if not database.schema.may_create(sql):
             raise ConflictError(f"This role may not make the view {name}. As the schema's owner, run: turnlog migrate")
         table = generation.table_names[of(projector)[name]]
-        position = f"SELECT position FROM {{projections}} WHERE id = '{generation.id}'"
         withheld = f"SELECT CAST(value AS BIGINT) FROM {{meta}} WHERE name = '{marks.key('withheld', generation.id)}'"
-        select = f"SELECT * FROM {{{table}}} WHERE coalesce(({position}) >= ({withheld}), TRUE)"
+        select = f"""SELECT * FROM {{{table}}} WHERE EXISTS (SELECT 1 FROM {{projections}}
+            WHERE id = '{generation.id}' AND state != 'retired' AND position >= coalesce(({withheld}), 0))"""
         database.schema.define_view(sql, name, select)
         replace = "ON CONFLICT (name) DO UPDATE SET value = excluded.value"
         sql.insert("meta", ("name", "value"), [(_KEY + name, table)], replace)

@@ -40,6 +40,14 @@ def labels(metadata: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
             yield to_json([f"{prefix}{key}", value if isinstance(value, str) else canonical_json(value)])
 
 
+def _escaped_texts(value: Any) -> Iterator[str]:
+    """The strings that a search would not find in the value's JSON."""
+    if isinstance(value, str) and to_json(value)[1:-1] != value:
+        yield value
+    for member in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _escaped_texts(member)
+
+
 def _call_key(operation_id: str, call_id: str) -> str:
     return f"{operation_id} {pack(call_id)}"
 
@@ -113,9 +121,8 @@ class _Page:
 
     def hosts_own(self, logged: Logged, event: HostEvent) -> None:
         if operation_id := logged.operation_id:
-            self.host_events.append(
-                (logged.originator_id, pack(operation_id), f"{event.name} {to_json(event.payload)}")
-            )
+            text = " ".join([event.name, to_json(event.payload), *_escaped_texts(event.payload)])
+            self.host_events.append((logged.originator_id, pack(operation_id), pack(text)))
 
     def rated(self, logged: Logged, event: TurnRatedEvent) -> None:
         comment = event.comment and pack(event.comment)

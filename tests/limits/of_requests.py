@@ -6,6 +6,7 @@ import resource
 import time
 
 from tests.limits.bench import CHAT, Refusal, Trials
+from tests.support.documents import Cited
 from tests.support.inside import parts
 from tests.support.service import token
 from tests.support.turns import stall
@@ -219,3 +220,24 @@ async def cancelled_queue(bench, size):
 
     client = await bench.once(with_no_worker)
     await bench.repeat(size, lambda: client.start_chat_stream("Hello", "busy", on_busy="interrupt"))
+
+
+@trials.of("One of your own events, as JSON", arguments={"events": [Cited]})
+async def own_event(bench, size):
+    frame = len(Cited(document_id=1).model_dump_json())
+    await bench.client.record(Cited(document_id=1, quote="x" * (size - frame)))
+
+
+@trials.of("A rating's comment", far=10_000)
+async def comment(bench, size):
+    await bench.client.rate((await bench.ask()).operation_id, "down", comment="x" * size)
+
+
+@trials.of(
+    "A mention's text, past which it is cut", far=1_000, arguments={"mentions": {"text": lambda _, n: "x" * int(n)}}
+)
+async def mentioned_text(bench, size):
+    outcome = await bench.ask(mentions=[{"type": "text", "id": str(size)}])
+    for item in await bench.app.replay(outcome.operation_id):
+        if item.type == "notice":
+            raise Refusal(item.event.message)

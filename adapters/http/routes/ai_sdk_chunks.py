@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from turnlog.adapters.http.host_events import SentHostEvent
 from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event
 from turnlog.domain.jsonable import jsonable
@@ -40,6 +41,8 @@ class AiSdkEncoder:
         self._partial_calls: dict[str, str] = {}
         """The names of the calls whose arguments are still coming."""
         self._called: set[str] = set()
+        self._lasting: list[Chunk] = []
+        """The host's events in this step. A retry withdraws the step, but not them."""
         self._spoke = False
         self._model: str | None = None
         self._model_changed = False
@@ -85,6 +88,9 @@ class AiSdkEncoder:
                 self._error = event.message
             case events.MessageEndEvent():
                 yield from self._end(event)
+            case SentHostEvent():
+                self._lasting.append(chunk := _data(event.name, event.payload))
+                yield chunk
             case events.ExtensionEvent():
                 yield _data(event.name, event.payload)
             case _ if event.type not in _SILENT:
@@ -137,7 +143,7 @@ class AiSdkEncoder:
         if self._step_is_final:
             yield from self._finish_step()
         if not self._in_step:
-            self._in_step, self._step_is_final = True, False
+            self._in_step, self._step_is_final, self._lasting = True, False, []
             yield {"type": "start-step"}
 
     def _close(self) -> Iterator[Chunk]:
@@ -164,6 +170,7 @@ class AiSdkEncoder:
             yield from self._close()
             yield {"type": "data-attempt_superseded", "data": {"attempt": event.attempt}}
             yield from self._finish_step()
+        yield from self._lasting
 
     def _end(self, event: events.MessageEndEvent) -> Iterator[Chunk]:
         yield from self._finish_step()

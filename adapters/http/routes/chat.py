@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from hashlib import sha256
 from typing import Annotated, Any, Literal, cast
 
 from fastapi import APIRouter, Depends, Header, Query, Response
@@ -19,7 +18,7 @@ from turnlog.commands.send_message import Submission
 from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.events.record import Rating, TurnRatedEvent
 from turnlog.domain.options import LONGEST_MENTION_FIELD, OnBusy
-from turnlog.domain.owner import check_name, check_owner
+from turnlog.domain.owner import check_owner
 
 _Short = Annotated[str, Field(max_length=LONGEST_MENTION_FIELD)]
 
@@ -163,7 +162,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         idempotency_key: Annotated[str | None, Header(description="A repeat gives the first rating.")] = None,
     ) -> Rated:
         """Rate one of your own turns. This replaces an earlier rating and its comment."""
-        owner, key = check_owner(*caller.owner), _rating_key(idempotency_key) if idempotency_key else None
+        owner, key = check_owner(*caller.owner), idempotency_key or None
         logged = await gateway.use_cases.recorder.rate(owner, operation_id, body.rating, body.comment, key)
         return Rated.model_validate(cast(TurnRatedEvent, logged.event))
 
@@ -171,11 +170,6 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     async def me(caller: CurrentCaller) -> Me:
         """Who the server takes you for."""
         return Me(**caller._asdict(), models=list(gateway.models()))
-
-
-def _rating_key(given: str) -> str:
-    """Apart from the keys of the host's own records, or a client could use one up and keep that record from the log."""
-    return f"http-rating:{sha256(check_name('idempotency_key', given).encode()).hexdigest()}"
 
 
 def _cursor(text: str) -> int:

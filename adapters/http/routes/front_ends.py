@@ -161,11 +161,15 @@ async def _shown(item: Recorded, host_events: HostEvents, turn_filter: TurnFilte
         return None
     is_hosts = item.event.type == HOST_TYPES
     if turn_filter is None:
-        return as_extension(host_events.shown(item.event), item.tool_call_id) if is_hosts else item.event
+        return (
+            as_extension(host_events.shown(item.event), item.tool_call_id, repeat=item.repeat)
+            if is_hosts
+            else item.event
+        )
     if not (shown := await turn_filter.feed(item)):
         return None
     # Without the pieces of a call that waited for it: they would only repeat its arguments.
-    return as_extension(shown[-1], turn_filter.call_of(item)) if is_hosts else shown[-1]
+    return as_extension(shown[-1], turn_filter.call_of(item), repeat=item.repeat) if is_hosts else shown[-1]
 
 
 async def _find_approval(turns: TurnReader, owner: Owner, stream_id: str, approval_id: str) -> tuple[Run, str]:

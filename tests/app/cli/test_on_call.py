@@ -36,7 +36,7 @@ without = Turnlog(%r, postgres_schema="shop")
 
 @app.consumer("crm", types={"docs.cited"})
 def push(logged):
-    assert "poison" not in logged.event.quote, "The CRM refused it."
+    assert "poison" not in logged.event.quote, "amqp://me:hunter2@crm refused it."
 
 async def cite(*quotes):
     async with app:
@@ -66,7 +66,8 @@ def test_pasting_what_status_prints_leads_to_the_event_the_wrong_rows_and_the_re
     status = here("status", *FLAGS)
     assert status.code == 1
     assert f"ValueError: poison \\x1b[2J{'x' * 600}. Run: turnlog verify\n" in status.out
-    assert "AssertionError: The CRM refused it." in status.out
+    assert "AssertionError: amqp://me:***@crm refused it." in status.out
+    assert "hunter2" not in status.out + here("status", "--json", *FLAGS).out
     hints = re.findall(r"^  (?:See|Deploy|If).*?: (turnlog .*)", status.out, re.M)
     event, diff, skip, rebuild, same_event, skip_consumer = (paste(hint, cwd=tmp_path) for hint in hints)
 

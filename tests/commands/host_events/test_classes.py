@@ -4,6 +4,7 @@ import datetime
 import decimal
 import enum
 import uuid
+import warnings
 from typing import Any, ClassVar
 
 import pytest
@@ -21,6 +22,19 @@ from turnlog.events import Event, ExtensionEvent, NoticeEvent, UnknownEvent
 
 def defined(**attributes):
     return type("Mine", (Event,), attributes)
+
+
+def annotated(name, annotation, value):
+    with warnings.catch_warnings(action="ignore"):  # pydantic only warns that the field shadows an attribute.
+        return defined(type="a.b", __annotations__={name: annotation}, **{name: value})
+
+
+class Granted(BaseModel):
+    user: str
+
+
+class Revoked(Granted):
+    pass
 
 
 class Notice(NoticeEvent):
@@ -44,6 +58,8 @@ class Notice(NoticeEvent):
         ([defined(type="a.b", schema_version=2, upcasters=[dict])], "map each older version"),
         ([defined(type="a.b", schema_version=0)], "whole number from 1"),
         ([defined(type="a.b", internal="no")], "True or False"),
+        ([annotated("internal", bool, True)], "has a field internal. Annotate it with ClassVar"),
+        ([annotated("schema_version", int, 2)], "has a field schema_version"),
         ([Notice], "inherits from one of turnlog's"),
         ([Cited(document_id=1)], "subclass of turnlog.events.Event"),
         (Cited, "list of classes"),
@@ -129,6 +145,10 @@ def test_an_untyped_value_comes_back_as_plain_json():
         (bytes, b"\xff\xfe", InvalidInputError, "Binary data needs model_config"),
         (Any, object(), InvalidInputError, "no JSON form"),
         (SecretStr, "hunter2", InvalidInputError, "field value of this Holder would not be read back"),
+        (Granted | Revoked, Revoked(user="ann"), InvalidInputError, "give it a discriminator"),
+        (list[Granted], [Revoked(user="ann")], InvalidInputError, "would not be read back"),
+        (dict[int | str, str], {1: "a"}, InvalidInputError, "would not be read back"),
+        (str | Colour, Colour.RED, InvalidInputError, "would not be read back"),
         (float, float("nan"), InvalidInputError, "could not be read back"),
         (float | None, float("inf"), InvalidInputError, "would not be read back"),
         (str, "x" * 1_000, LimitError, r"limit is 1,000 \(max_event_bytes\)"),

@@ -1,8 +1,11 @@
 """A host's events inside a turn."""
 
 import asyncio
+import copy
+import dataclasses
 import inspect
 import io
+import pickle
 from typing import ClassVar
 
 import pytest
@@ -11,6 +14,7 @@ from tests.support.documents import Audited, Citations, Cited, CitedV2, calling,
 from tests.support.lifecycle import events_in, exported
 from tests.support.turns import assert_sound, collect, crash, of_type, scripted, stall, until
 from turnlog import ConfigurationError, InvalidInputError, Projector, Table, ToolContext, tool
+from turnlog.domain.options import TurnOptions
 from turnlog.events import Event, ExtensionEvent, UnknownEvent
 
 
@@ -219,6 +223,40 @@ async def test_a_tool_that_runs_again_after_a_crash_logs_only_what_is_new(make_a
     assert runs == ["go", "go"]
 
 
+async def test_a_repeat_that_differs_is_marked(make_app):
+    runs = []
+
+    @tool(idempotent=True)
+    async def work(ctx: ToolContext, word: str) -> str:
+        """Work."""
+        runs.append(word)
+        await ctx.emit(Cited(document_id=1, quote=f"run {len(runs)}"))
+        if len(runs) == 1:
+            await stall()
+        await ctx.emit(Cited(document_id=2, quote="new"))
+        return "worked"
+
+    arguments = {"model": calling("work"), "tools": [work], "events": [Cited], "lease_seconds": 0.3}
+    first = await make_app(**arguments)
+    operation_id, _ = await first.as_user("t", "u").start_chat_stream("go", "s")
+    await until(first, operation_id, "docs.cited")
+    crash(first)
+    second = await make_app(**arguments)
+    live = [item async for item in second.subscribe(operation_id) if item.tool_call_id]
+    replayed = [item for item in await first.replay(operation_id) if item.tool_call_id]
+    for items in (live, replayed, [logged async for logged in first.events(types={"*.*"})]):
+        assert [(item.event.quote, item.repeat) for item in items] == [
+            ("run 1", False),
+            ("run 2", True),
+            ("new", False),
+        ]
+
+
+def test_a_context_can_still_be_copied_and_compared():
+    assert copy.deepcopy(ToolContext()) == ToolContext(**dataclasses.asdict(ToolContext()) | {"options": TurnOptions()})
+    assert pickle.loads(pickle.dumps(ToolContext(tool_name="a"))).tool_name == "a"
+
+
 async def test_an_agent_that_starts_over_logs_its_event_once(make_app):
     class Agent:
         runs = 0
@@ -253,5 +291,6 @@ async def test_the_log_finds_a_turn_by_its_events_name_or_text(make_app):
     other = (await plain.as_user("t", "u").ask("other")).operation_id
     for text in ("DOCS.CITED", "audit of", '"document_id":7'):
         assert [found.operation_id for found in await plain.log(text=text)] == [operation_id]
-    await app.as_user("t", "u").record(Cited(document_id=1, quote="later\0on"), operation_id=other)
-    assert [found.operation_id for found in await plain.log(text="later")] == [other]
+    await app.as_user("t", "u").record(Cited(document_id=1, quote='said "no"\0C:\\tmp'), operation_id=other)
+    for text in ('said "no"', "C:\\tmp"):
+        assert [found.operation_id for found in await plain.log(text=text)] == [other]

@@ -12,6 +12,7 @@ from tests.support.inside import parts
 from tests.support.lifecycle import converse, events_in, exported, tables_holding
 from tests.support.turns import assert_sound, scripted, stall
 from turnlog import InvalidInputError, LimitError, NotFoundError
+from turnlog.commands.erasure import shared_turns
 from turnlog.events import ExtensionEvent, MessageEndEvent, TurnRatedEvent
 
 
@@ -229,3 +230,35 @@ async def test_a_record_does_not_keep_a_conversation_from_being_idle(app, client
     await client.record(cited("nightly"), stream_id="s")
     receipt = await app.erase(idle_since=since)
     assert (receipt.conversations, receipt.records) == (1, 1)
+
+
+async def test_a_rating_and_a_record_may_share_a_key(client):
+    [turn] = await converse(client, "s", "hello")
+    await client.record(cited("a"), idempotency_key="k")
+    first = await client.rate(turn, "down", idempotency_key="k")
+    assert (first.event.rating, await client.rate(turn, "down", idempotency_key="k")) == ("down", first)
+
+
+async def test_an_import_takes_the_rating_of_a_turn_that_a_fork_keeps(app, client, open_app, tmp_path):
+    [turn] = await converse(client, "s", "hello")
+    await client.fork(turn)
+    await client.delete("s")
+    copy = await open_app(tmp_path / "copy.db")
+    await copy.import_(io.BytesIO(await exported(app)))
+    await client.rate(turn, "down")
+    assert (await copy.import_(io.BytesIO(await exported(app)))).withheld == 0
+    assert (await copy.operation(turn)).rating == "down"
+
+
+async def test_a_record_that_an_earlier_release_left_behind_goes_with_its_users_next_erasure(app, client, monkeypatch):
+    [turn] = await converse(client, "s", "hello")
+    await client.fork(turn, new_stream_id="fork")
+    await client.rate(turn, "down", comment="marker")
+    await client.delete("s")
+    with monkeypatch.context() as patch:
+        patch.setattr(shared_turns, "subjects_of", lambda *_: {})
+        await client.delete("fork")
+    assert tables_holding(app, "marker")
+    await converse(client, "other", "hello")
+    await client.delete("other")
+    assert tables_holding(app, "marker") == []

@@ -1,15 +1,28 @@
 """`migrate`, and a service that has data rights alone."""
 
+import asyncio
+
 import pytest
 
 from tests.support.documents import Citations, Cited, open_stream, quotes
-from tests.support.inside import sql_store
+from tests.support.inside import parts, sql_store
 from tests.support.lifecycle import converse, tables_holding
 from tests.support.roles import new_role, run, service_dsn
+from tests.support.tally import Tally
 from tests.support.turns import assert_sound, eventually
-from turnlog import ConfigurationError, ConflictError, NotFoundError, ProjectionLagError, StoreError, Turnlog
+from turnlog import (
+    ConfigurationError,
+    ConflictError,
+    NotFoundError,
+    ProjectionLagError,
+    StoreError,
+    Table,
+    Turnlog,
+    TurnlogError,
+)
 from turnlog.application import derive
-from turnlog.projections.engine import generations, stillness
+from turnlog.commands.operating.migrate import follow_until_deployed
+from turnlog.projections.engine import generations, stillness, tables
 
 SCHEMA = "chat log"
 QUOTED = f'"{SCHEMA}"'
@@ -139,3 +152,70 @@ async def test_what_the_code_no_longer_has_can_be_dropped(dsn):
         assert (status.consumers, [one for one in status.projectors if one.name == "citations"]) == ((), [])
         with sql_store(app).reading() as sql:
             assert sql_store(app).schema.kind_of(sql, "citations") is None
+
+
+async def test_a_table_with_a_sequence_stays_writable_after_a_rebuild(postgres_dsn, open_app):
+    numbered = Citations()
+    numbered.tables = {"citations": Table("source TEXT, position BIGINT, turn TEXT, quote TEXT, id BIGSERIAL")}
+    arguments = {"events": [Cited], "projectors": [numbered], "worker": False}
+    operator = await open_app(postgres_dsn, **arguments)
+    await operator.migrate()
+    app = await open_app(service_dsn(postgres_dsn), **arguments)
+    await operator.rebuild()
+    await cite(app, "a")
+    assert await quotes(app) == ["a"]
+
+
+async def test_following_keeps_a_moved_view_current_until_the_deploy(postgres_dsn):
+    dsn = postgres_dsn
+    await migrated(dsn)
+    limited = service_dsn(dsn, QUOTED)
+
+    def shown():
+        return run(limited, f"SELECT quote FROM {QUOTED}.citations ORDER BY position")
+
+    async with host(limited, []) as old, owner(dsn, version=2) as operator:
+        [note] = (await operator.migrate()).notes
+        assert note.endswith("it stands still except while this runs: turnlog migrate --follow")
+        following = asyncio.create_task(follow_until_deployed(parts(operator).read_models))
+        await converse(old.as_user("t", "u"), "s", "hello")
+        await cite(old, "marker", stream_id="s")
+        await cite(old, "kept")
+        await eventually(lambda: len(shown()) == 2)
+        await old.as_user("t", "u").delete("s")
+        await eventually(lambda: shown() == [("kept",)])
+        assert not following.done()
+        async with host(limited, [], version=2):
+            await asyncio.wait_for(following, 30)
+
+
+async def test_a_changed_index_drops_no_table_of_the_running_service(dsn, make_app):
+    indexed = Citations()
+    indexed.tables = {"citations": Table(Citations.tables["citations"].columns, ("(source)",))}
+    apps = [await make_app(events=[Cited], projectors=[one], worker=False) for one in (Citations(), indexed)]
+    for app in apps:
+        await app.migrate()
+    assert [(await app.migrate(check=True)).changes for app in apps] == [[], []]
+
+
+async def test_a_new_read_model_that_fails_fails_each_migrate_until_it_is_mended(make_app):
+    picky = Citations(poison="poison")
+    app = await make_app(events=[Cited], projectors=[picky], worker=False)
+    await cite(app, "poison")
+    for _ in range(2):
+        with pytest.raises(TurnlogError, match="can't take poison"):
+            await app.migrate()
+    picky.poison = None
+    await app.migrate()
+    assert {status.state for status in await app.projector_status()} == {"ok"}
+
+
+async def test_tables_that_the_owner_makes_meanwhile_leave_no_failure(make_app, monkeypatch):
+    store, making = sql_store(await make_app(worker=False)), tables._making
+
+    def overtaken(*arguments):
+        making(*arguments)
+        raise tables.TablesError("No rights.")
+
+    monkeypatch.setattr(tables, "_making", overtaken)
+    assert [tables.ensure_live(store, Tally())] == generations.survey(store)

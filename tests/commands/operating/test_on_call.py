@@ -10,8 +10,9 @@ from tests.support.inside import parts, sql_store
 from tests.support.lifecycle import converse, exported, tables_holding
 from tests.support.roles import run
 from tests.support.turns import assert_sound, eventually
-from turnlog import InvalidInputError, NotFoundError, ProjectionLagError, Table
+from turnlog import InvalidInputError, NotFoundError, ProjectionLagError, Table, TurnlogError
 from turnlog.projections.engine import generations, stillness, sweeping
+from turnlog.projections.engine.folding import read_shared_page
 
 
 @pytest.fixture(autouse=True)
@@ -268,3 +269,49 @@ async def test_no_sweep_drops_what_waits_for_its_deploy(host, monkeypatch):
     monkeypatch.setattr(sweeping, "_DEAD_RELEASE_SECONDS", 0)
     sweeping.sweep(sql_store(old), parts(old).read_models.projectors())
     assert (await status_of(old, version=2)).state == "behind"
+
+
+async def test_taking_back_a_skip_at_the_logs_end_calls_for_a_rebuild(host):
+    app = await host()
+    await quotes(app)
+    [position] = await cite(app, "poison")
+    await app.skip("citations", position, reason="Poison.")
+    assert await quotes(app) == []
+    assert (await app.skip("citations", position, reason="Mended.", undo=True)).was_passed
+
+
+async def test_a_page_that_was_read_before_an_erasure_is_not_folded_after_it(host, make_app):
+    app, plain = await host(), await make_app()
+    await quotes(app)
+    await with_a_marker(app)
+    await cite(app, "poison")
+    store, follower = sql_store(app), parts(app).read_models._follower("citations")
+    [follower.page_basis] = [found for found in generations.survey(store) if found.name == "citations"]
+    page = read_shared_page(store, [follower.projector], 0, store.head())
+    assert (await plain.as_user("t", "u").delete("s")).pending == ()
+    while follower.advance(page.through, "worker", page):
+        pass
+    assert tables_holding(app, "marker") == []
+
+
+async def test_a_damaged_event_stops_no_sweep(host, dsn, monkeypatch):
+    old = await host(Citations(view="citations"))
+    await with_a_marker(old)
+    await quotes(old)
+    await (await host(Citations(version=2))).rebuild("citations")
+    [damaged] = await cite(old, "damaged")
+    run(dsn, f"UPDATE turnlog_events SET state = substr(state, 1, 30) WHERE notification_id = {damaged}")
+    assert (await old.as_user("t", "u").delete("s")).pending
+    monkeypatch.setattr(sweeping, "_FROZEN_VIEW_SECONDS", 0)
+    sweeping.sweep(sql_store(old), parts(old).read_models.projectors(), grace_seconds=0)
+    assert tables_holding(old, "marker") == []
+
+
+async def test_a_typo_in_one_projector_stops_neither_the_rebuild_nor_the_check_of_the_others(host):
+    typo = Citations()
+    typo.tables = {"citations": Table("position BIGNT(")}
+    app = await host(typo)
+    with pytest.raises(TurnlogError, match="citations was not rebuilt"):
+        await app.rebuild()
+    assert len([found for found in generations.survey(sql_store(app)) if found.state == "live"]) == 5
+    assert ["syntax error" in problem for problem in (await app.verify()).problems] == [True]

@@ -12,7 +12,7 @@ from tests.support.roles import connection, new_role, run
 from tests.support.tally import Tally
 from tests.support.turns import assert_sound, eventually
 from turnlog import ConfigurationError, Table, TurnlogError
-from turnlog.projections.engine import generations, stillness, sweeping, views
+from turnlog.projections.engine import follower, generations, stillness, sweeping, views
 
 VIEW = "citations"
 
@@ -229,3 +229,36 @@ async def test_changed_columns_keep_the_views_grants_and_name_what_depends_on_it
     run(dsn, "DROP VIEW mine")
     assert (await new.migrate()).changes == ["the view citations"]
     assert run(analysts_dsn, f"SELECT operation FROM {VIEW}") == []
+
+
+async def test_on_a_quiet_log_a_version_built_ahead_still_leaves_the_view(host, dsn):
+    operator = await host(worker=False)
+    await operator.migrate()
+    await host()
+    await eventually(lambda: not run(dsn, "SELECT 1 FROM turnlog_projections WHERE worker = 'ahead'"))
+    await operator.rebuild()
+    assert len((await (await host(Renamed(), worker=False)).rebuild("citations")).notes) == 1
+
+
+async def test_a_view_shows_nothing_of_tables_that_are_retired(host, dsn):
+    app = await host(worker=False)
+    await cite(app, "a")
+    await quotes(app)
+    run(dsn, "UPDATE turnlog_projections SET state = 'retired'")
+    assert shown(dsn) == []
+
+
+async def test_a_worker_that_has_just_started_keeps_its_view_through_an_erasure_by_another(
+    host, make_app, dsn, monkeypatch
+):
+    monkeypatch.setattr(stillness, "STILL_SECONDS", 2)
+    monkeypatch.setattr(follower, "FAILOVER_SECONDS", 2.5)
+    plain, projector = await make_app(events=[Cited]), Citations(view=VIEW)
+    await converse(plain.as_user("t", "u"), "s", "hello")
+    await cite(plain, "kept")
+    await quotes(await host(worker=False))
+    run(dsn, "UPDATE turnlog_projections SET worker = 'gone' WHERE name = 'citations'")
+    projector.poison = "kept"  # It would fail if it started over.
+    await host(projector)
+    await plain.as_user("t", "u").delete("s")
+    assert shown(dsn) == ["kept"]

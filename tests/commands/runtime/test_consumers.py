@@ -6,14 +6,16 @@ import threading
 from contextlib import AsyncExitStack
 
 import pytest
+from structlog.testing import capture_logs
 
 from tests.support.documents import Cited, CitedV2
 from tests.support.failover import RestoredSqlite
 from tests.support.lifecycle import converse, exported, tables_holding
 from tests.support.roles import run
 from tests.support.turns import eventually, stall
-from turnlog import ConfigurationError, InvalidInputError, NotFoundError, Turnlog
+from turnlog import ConfigurationError, InvalidInputError, NotFoundError, StoreError, Turnlog
 from turnlog.commands.runtime import consumers
+from turnlog.projections.engine import cursors
 
 
 @pytest.fixture(autouse=True)
@@ -79,7 +81,7 @@ async def test_it_gets_what_a_projector_gets_whether_it_is_sync_or_async(opened)
 async def test_it_starts_at_the_end_or_the_beginning_and_goes_on_after_a_restart(dsn, opened, make_app):
     plain, late, whole = await make_app(events=[Cited]), Seen(), Seen()
     await cite(plain, "old")
-    await opened({"late": late}, worker=False)  # A process that runs none still fixes where it starts.
+    await opened({"late": late}, worker=False, create=False)  # A process that runs none still fixes where it starts.
     await cite(plain, "a")
     async with host(dsn, {"late": late, "whole": whole}, start="beginning"):
         await late.become("a")
@@ -105,7 +107,9 @@ async def test_closing_first_gives_it_what_the_log_has(dsn, monkeypatch):
     assert seen == ["a", "b"]
 
 
-@pytest.mark.parametrize("error", [ValueError("no CRM"), SystemExit("no CRM"), asyncio.CancelledError("no CRM")])
+@pytest.mark.parametrize(
+    "error", [kind("no CRM") for kind in (ValueError, SystemExit, asyncio.CancelledError, BaseException)]
+)
 async def test_one_that_raises_is_retried_with_back_off_and_shows_in_status_and_metrics(opened, error):
     seen, times, down = Seen(), [], True
 
@@ -331,3 +335,81 @@ async def test_a_wrong_consumer_is_refused(open_app):
             app.consumer("late")(print)
     with pytest.raises(ConfigurationError, match="both named streams"):
         await host(":memory:", {"streams": print}).__aenter__()
+
+
+async def test_in_a_rolling_deploy_the_release_with_more_types_gets_them_all(dsn, opened):
+    old, new = [], []
+    await opened(lambda logged: old.append(logged.event.type), lease_seconds=0.5)
+    async with host(
+        dsn, lambda logged: new.append(logged.event.type), types={"docs.cited", "turn_rated"}, worker=False
+    ) as web:
+        [turn] = await converse(web.as_user("t", "u"), "s", "hello")
+        await web.as_user("t", "u").rate(turn, "up")
+        await cite(web, "a")
+    async with host(dsn, lambda logged: new.append(logged.event.type), types={"docs.cited", "turn_rated"}) as app:
+        await status_when(app, state="ok")
+    assert (old, new) == ([], ["turn_rated", "docs.cited"])
+
+    rolled_back = await opened(print, worker=False)
+    await cite(rolled_back, "b")
+    assert await eventually(lambda: old) == ["docs.cited"]
+
+
+async def test_a_type_that_was_taken_out_shows_as_no_lag(dsn, opened):
+    async with host(dsn, print, types={"docs.cited", "message_end"}):
+        pass
+    app = await opened(Seen(), lease_seconds=600)
+    await converse(app.as_user("t", "u"), "s", "hello")
+    await status_when(app, state="ok")
+
+
+async def test_while_its_position_cannot_be_stored_nothing_is_given_again_or_overlapped(opened, monkeypatch):
+    calls, release = [], threading.Event()
+    app = await opened(lambda logged: calls.append(logged.event.quote) or release.wait(60), lease_seconds=0.6)
+    await cite(app, "a")
+    await eventually(lambda: calls)
+    refusals = []
+
+    def refuse(*_):
+        refusals.append(None)
+        raise StoreError("Permission denied.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cursors, "save", refuse)
+        patch.setattr(cursors, "claim", refuse)
+        await eventually(lambda: len(refusals) > 2)
+        release.set()
+        await eventually(lambda: len(refusals) > 8)
+        assert calls == ["a"]
+    await status_when(app, state="ok")
+    assert calls == ["a", "a"]
+
+
+async def test_a_skip_frees_it_from_a_thread_that_hangs(opened):
+    seen, release = [], threading.Event()
+    app = await opened(
+        lambda logged: release.wait(60) if logged.event.quote == "hangs" else seen.append(1), timeout=0.1
+    )
+    position, _ = await cite(app, "hangs", "b")
+    await status_when(app, failed_at=position)
+    await app.skip("crm", position, reason="It hangs.")
+    assert await eventually(lambda: seen) == [1]
+    release.set()
+
+
+async def test_a_coroutine_behind_a_plain_wrapper_is_cancelled_too(opened):
+    app = await opened(lambda logged: stall(), timeout=0.1)
+    await cite(app, "a")
+    await status_when(app, attempts=2)
+
+
+async def test_a_dropped_cursor_stays_dropped(opened, make_app):
+    seen = Seen()
+    app = await opened(seen, start="beginning")
+    await cite(app, "a")
+    await status_when(app, state="ok")
+    with capture_logs() as lines:
+        await (await make_app()).drop("crm")
+        await eventually(lambda: [line for line in lines if line["event"] == "consumer_has_no_cursor"])
+    assert "Make one with: turnlog migrate" in (await status_when(app, state="failed")).error
+    assert seen == ["a"]
