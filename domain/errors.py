@@ -1,8 +1,9 @@
 """The errors that callers see. Each has a stable `code`; its base class says what kind of trouble it is."""
 
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-from pydantic import ValidationError
+if TYPE_CHECKING:  # `turnlog --help` imports this file, and must stay quick.
+    from pydantic import ValidationError
 
 
 class TurnlogError(Exception):
@@ -212,7 +213,7 @@ class FilesSuspectedError(ModelError):
         self.kind = kind
 
 
-def faults(error: ValidationError) -> str:
+def faults(error: "ValidationError") -> str:
     """Each field that is wrong and why, without its value."""
     return "; ".join(
         f"{'.'.join(map(str, item['loc']))}: {item['msg']}".removeprefix(": ") for item in error.errors()[:5]

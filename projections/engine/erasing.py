@@ -104,7 +104,7 @@ def enforce(database: Database, projectors: Collection[Projector], head: int, gr
     suspects = _unerased(database, head)
 
     def is_next_release(generation: Generation) -> bool:
-        if generation.state != "live" or not generation.position:
+        if generation.state != "live" or not generation.position or generation.error:
             return False
         if (ours := own.get(generation.name)) is None:
             return generation.worker == AHEAD

@@ -17,7 +17,7 @@ class Reads:
 
     def __enter__(self):
         self._sizes, self._patch = [], pytest.MonkeyPatch()
-        decode, restore = mapper.decode, SnapshotMapper.to_domain_event
+        decode, restore = mapper._decode, SnapshotMapper.to_domain_event
 
         def event(*row):
             self._sizes.append(len(row[-1]))
@@ -27,7 +27,7 @@ class Reads:
             self._sizes.append(len(stored.state))
             return restore(snapshots, stored)
 
-        self._patch.setattr(mapper, "decode", event)
+        self._patch.setattr(mapper, "_decode", event)
         self._patch.setattr(SnapshotMapper, "to_domain_event", snapshot)
         return self
 

@@ -12,6 +12,7 @@ from tests.support.documents import Audited, Cited, CitedV2, calling, cite, citi
 from tests.support.filters import changing, everything, hiding, holding
 from tests.support.front_ends import AgUi, AiSdk, of_kind
 from tests.support.service import data_of
+from tests.support.turns import crash, stall, until
 from turnlog import ToolContext, tool
 from turnlog.events import Event, ExtensionEvent
 
@@ -143,6 +144,33 @@ async def test_an_agents_event_names_no_call(make_app, mounted):
 
     turn, _ = await asked(make_app, agent=Citer(), events=[Cited])
     assert await sent(await mounted(events=[Cited]), turn) == everywhere({"document_id": 1, "quote": ""})
+
+
+async def test_an_agent_that_starts_over_takes_back_its_text_and_not_its_event(make_app, mounted):
+    class Citer:
+        runs = 0
+
+        async def run(self, ctx):
+            Citer.runs += 1
+            yield "As it says"
+            yield Cited(document_id=1)
+            yield Cited(document_id=2, quote=f"run {Citer.runs}")
+            yield ExtensionEvent(name="cited")
+            if Citer.runs == 1:
+                await stall()
+
+    arguments = {"agent": Citer(), "events": [Cited], "lease_seconds": 0.3}
+    first = await make_app(**arguments)
+    turn, _ = await first.as_user("t1", "u1").start_chat_stream("Hi", "s")
+    await until(first, turn, "extension")
+    crash(first)
+    await (await make_app(**arguments)).as_user("t1", "u1").wait(turn)
+    api = await mounted(events=[Cited])
+    wanted = [(1, ""), (2, "run 1"), (2, "run 2", True)]
+    assert [tuple(data.values()) for data in (await sent(api, turn))["frames"]] == wanted
+    chunks = json.loads((await everything(api, turn))["ai-sdk"])
+    kept = chunks[chunks.index({"type": "reset-step"}) :]
+    assert [tuple(part["data"].values()) for part in of_kind(kept, "data-docs.cited")] == wanted
 
 
 async def test_an_unregistered_event_stays_an_extension(make_app, mounted):

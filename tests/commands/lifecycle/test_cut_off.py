@@ -20,7 +20,7 @@ ADA = ("--tenant-id", "north", "--user-id", "ada")
 CONVERSATION = (*ADA, "--stream-id", MARK)
 AFTER_THE_COMMIT = "turnlog.commands.erasure.purge:Purger.purge"
 LATER_STEPS = {
-    "read models": "turnlog.projections.engine.sweeping:drop_unerased",
+    "read models": "turnlog.projections.engine.erasing:enforce",
     "redis": "turnlog.adapters.relays.redis:RedisRelay.clear",
     "files": "turnlog.adapters.store.sqlite:SqliteBackend.scrub_files",
     "the end": "turnlog.adapters.store.admin:SqlRows.mark_purged",

@@ -114,6 +114,7 @@ async def test_a_version_built_ahead_leaves_the_view_until_its_worker_starts(hos
 
 async def test_after_a_rollback_the_view_returns_to_the_version_that_runs(host, dsn, monkeypatch):
     old = await host(worker=False)
+    run(dsn, "UPDATE turnlog_projections SET worker = 'one of the old release'")
     await (await host(Renamed(), worker=False)).migrate()
     await cite(old, "a")
     assert (await quotes(old), shown(dsn)) == (["a"], [])

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.support.turn_events import ASKED, STARTED, delta, request, start
@@ -20,7 +22,6 @@ RECALLED = ActivationEvent(node_id="n", node_label="N", score=1, layer="semantic
         (NOTE, "model agent tool"),
         (RECALLED, "model agent tool"),
         (public.ApprovalRequestedEvent(tool_call_id="a"), ""),
-        (request(1), ""),
         (HistoryClearedEvent(), ""),
     ],
 )
@@ -28,6 +29,13 @@ RECALLED = ActivationEvent(node_id="n", node_label="N", score=1, layer="semantic
 def test_what_a_source_may_not_emit_becomes_an_extension(source, event, allowed):
     stored = public.ExtensionEvent(name=event.type, payload=event.model_dump(mode="json"))
     assert AgentOutput(source).read(event) == (event if source in allowed else stored)
+
+
+@pytest.mark.parametrize("source", ["model", "agent", "tool"])
+def test_an_internal_event_that_a_source_may_not_emit_stays_internal(source):
+    read = AgentOutput(source).read(request(1))
+    assert (read.type, read.internal, read.source) == ("diagnostic", True, "model_request")
+    assert json.loads(read.detail) == request(1).model_dump(mode="json")
 
 
 @pytest.mark.parametrize("source", ["model", "agent", "tool"])
