@@ -19,7 +19,7 @@ from turnlog.commands.memory.memory import Memory
 from turnlog.commands.mentions import Resolver
 from turnlog.commands.operating.migrate import Migration, drop, migrate
 from turnlog.commands.operating.rebuild import Rebuilt, rebuild
-from turnlog.commands.operating.skip import Skipped, seek, skip
+from turnlog.commands.operating.skip import Moved, Skipped, seek, skip
 from turnlog.commands.operating.status import Status, status
 from turnlog.commands.operating.verify import Report, verify
 from turnlog.commands.ports.model import Model
@@ -570,7 +570,7 @@ class Turnlog:
         parts = self._inside.parts
         return await skip(parts.store, parts.repository, parts.read_models, name, position, reason, undo)
 
-    async def seek(self, name: str, position: int | Literal["beginning", "end"]) -> int:
+    async def seek(self, name: str, position: int | Literal["beginning", "end"]) -> Moved:
         """Start a consumer again from a position, earlier or later. It may be running.
 
         Args:
@@ -578,7 +578,7 @@ class Turnlog:
             position: That of the first event that it is to get, or `beginning` or `end`.
 
         Returns:
-            That position as a number.
+            That position as a number, and the first erasure that the consumer now passes over, if any.
 
         Raises:
             NotFoundError: There is no such consumer.

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -105,11 +105,13 @@ def install_mcp(settings: Settings, hooks: Hooks) -> None:
 
 
 def install_telemetry(
-    settings: Settings, hooks: Hooks, store: ThreadedStore, read_models: ProjectionEngine
+    settings: Settings, hooks: Hooks, store: ThreadedStore, read_models: ProjectionEngine, consumers: Collection[str]
 ) -> "Metrics | None":
     observers = _span_observers(settings)
     metrics = (
-        _metrics(settings, hooks, store.blocking, read_models) if settings.metrics or settings.metrics_port else None
+        _metrics(settings, hooks, store.blocking, read_models, consumers)
+        if settings.metrics or settings.metrics_port
+        else None
     )
     if metrics:
         observers.append(metrics.observe)
@@ -137,13 +139,17 @@ def _span_observers(settings: Settings) -> "list[Callable[[ClaimedTurn], RunObse
     return [partial(RunSpans, tracer=provider.get_tracer("turnlog"), content=settings.otel_content)]
 
 
-def _metrics(settings: Settings, hooks: Hooks, store: SqlStore, read_models: ProjectionEngine) -> "Metrics":
+def _metrics(
+    settings: Settings, hooks: Hooks, store: SqlStore, read_models: ProjectionEngine, consumers: Collection[str]
+) -> "Metrics":
     try:
         from turnlog.adapters.telemetry.metrics import Metrics
     except ImportError as error:
         raise MissingExtraError("Keeping metrics", "prometheus-client") from error
     metrics = Metrics(
-        store.leases.unfinished, lambda: measure(store, read_models.projectors()), lambda: measure_consumers(store, ())
+        store.leases.unfinished,
+        lambda: measure(store, read_models.projectors()),
+        lambda: measure_consumers(store, consumers),
     )
     hooks.on_commit.append(metrics.on_commit)
     if port := settings.metrics_port:

@@ -162,7 +162,7 @@ class Components:
         for projector in (StreamsProjector(), UsageProjector(), *given.projectors, *features):
             read_models.add(projector)
         self.consumers = Consumers(settings, read_models, list(given.consumers.values()))
-        self._consumes = runs_turns and not own_only
+        self._consumes, self._declares = runs_turns and not own_only, given.prepares
         self.queries = Queries(read_models, own_words=lambda message: parse_selected_nodes(message)[1])
 
         # The use cases
@@ -195,7 +195,7 @@ class Components:
         self.strategies = self._add_strategies(settings)
         self.memory = self._add_memory(settings)
         install_mcp(settings, hooks)
-        self.metrics: Metrics | None = install_telemetry(settings, hooks, store, read_models)
+        self.metrics: Metrics | None = install_telemetry(settings, hooks, store, read_models, given.consumers)
 
     def _add_strategies(self, settings: Settings) -> StrategyRepository:
         backends = Backends(settings)
@@ -222,6 +222,8 @@ class Components:
         jobs: list[Callable[[], Awaitable[None]]] = [self.subscriptions.follow, self.erasures.run, self.losses.run]
         if self.relay:
             jobs.append(partial(self.relay.listen, self._wake))
+        if self._declares:
+            jobs.append(self.consumers.keep_declaring)
         if runs_turns:
             jobs += [self.read_models.run, *self.hooks.background]
             self.worker.start()
@@ -269,7 +271,7 @@ async def build(stack: AsyncExitStack, given: Arguments, settings: Settings, set
     if given.prepares and (given.create or given.worker):
         await parts.read_models.make_views()
     if given.prepares and given.consumers:
-        await parts.read_models.call(parts.consumers.make_cursors, given.worker and not given.own_turns_only)
+        await parts.consumers.open()
     if embeddings := parts.memory.embeddings:
         await asyncio.to_thread(embeddings.embedder.load)
     return parts

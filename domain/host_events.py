@@ -3,8 +3,8 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import replace
-from typing import Any, TypeVar, get_args
+from dataclasses import is_dataclass, replace
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -15,7 +15,7 @@ from turnlog.domain.events.catalog import EVENT_CLASSES
 from turnlog.domain.events.host import HOST_TYPES, HostEvent, InternalHostEvent, is_host_type
 from turnlog.domain.events.turn import ExtensionEvent
 from turnlog.domain.jsonable import NotJsonError, jsonable
-from turnlog.domain.text import nests_deeper_than, scrub_model, utf8_size
+from turnlog.domain.text import count_characters, nests_deeper_than, scrub_model, utf8_size
 
 R = TypeVar("R", bound=Recorded)
 
@@ -71,14 +71,14 @@ class HostEvents:
             return None
         if type(event) is not cls:
             raise NotJsonError(f"The type {name} is registered for {_path(cls)}, and this is a {_path(type(event))}.")
+        self._check_size(cls.type, count_characters(event, self._largest))  # Before any copy is made of a huge one.
         event = scrub_model(event)
         try:
             text = event.model_dump_json(by_alias=False, round_trip=True, fallback=jsonable, warnings=False)
         except (ValueError, TypeError, RecursionError) as error:
             cause = _BINARY if "utf-8" in str(error) else "Give its fields types that JSON can hold."
             raise NotJsonError(f"This {cls.__name__} has no JSON form. {cause}") from error
-        if (size := utf8_size(text)) > self._largest:
-            raise LimitError(f"This {name} has {size:,} bytes, and the limit is {self._largest:,} (max_event_bytes).")
+        self._check_size(cls.type, utf8_size(text))
         fields = jsonable(json.loads(text))
         if not isinstance(fields, dict) or fields.keys() & ENVELOPE_KEYS or nests_deeper_than(fields, DEEPEST):
             limits = f"at most {DEEPEST} deep, and with no {' or '.join(ENVELOPE_KEYS)}"
@@ -94,21 +94,11 @@ class HostEvents:
         cls = self.classes.get(event.name)
         if cls is None:
             return self._untyped(event)
-        subject = f"Version {event.stored_version} of {event.name} can't be read as {cls.__name__}"
-        if not 0 < event.stored_version <= cls.schema_version:
-            raise UnreadableEventError(f"{subject}, whose schema_version is {cls.schema_version} in this process.")
-        fields = unshared(event.payload)
-        for version in range(event.stored_version, cls.schema_version):
-            try:
-                fields = cls.upcasters[version](fields)
-            except Exception as error:
-                raise UnreadableEventError(f"{subject}: its upcaster {version} raised {error!r}.") from error
-            if not isinstance(fields, dict):
-                raise UnreadableEventError(f"{subject}: its upcaster {version} must return the new fields as a dict.")
+        fields = _upcast(cls, event)
         try:
             return _validated(cls, fields if event.stored_version == cls.schema_version else jsonable(fields))
         except Exception as error:
-            raise UnreadableEventError(f"{subject}: {_cause(error)}.") from error
+            raise _unreadable(cls, event, _cause(error)) from error
 
     def shown(self, event: Event) -> Event:
         """`typed`, for those who only look. To them an event that can't be read comes as plain data."""
@@ -128,6 +118,18 @@ class HostEvents:
         if event.type != HOST_TYPES or not isinstance(event, HostEvent):
             return event.internal
         return event.internal or self.classes.get(event.name, Event).internal
+
+    def dropped_fields(self, event: Event) -> list[str]:
+        """Those that its class ignores while it lacks others, as after a rename. Raises `UnreadableEventError`."""
+        if not isinstance(event, HostEvent) or (cls := self.classes.get(event.name)) is None:
+            return []
+        read = self.typed(event)
+        known = {*cls.model_fields, *(field.alias for field in cls.model_fields.values()), *(read.model_extra or ())}
+        return sorted(_upcast(cls, event).keys() - known) if cls.model_fields.keys() - read.model_fields_set else []
+
+    def _check_size(self, name: str, size: int) -> None:
+        if size > self._largest:
+            raise LimitError(f"This {name} is too large: the limit is {self._largest:,} bytes (max_event_bytes).")
 
     def _untyped(self, event: HostEvent) -> Event:
         plain = UnknownEvent if self.is_internal(event) else ExtensionEvent
@@ -166,6 +168,27 @@ def _check_upcasters(label: str, upcasters: Any, older: Collection[int]) -> None
         )
 
 
+def _upcast(cls: type[Event], event: HostEvent) -> dict[str, Any]:
+    if not 0 < event.stored_version <= cls.schema_version:
+        advice = "Deploy the release that wrote it, rather than skip it"
+        raise _unreadable(cls, event, f"its schema_version is {cls.schema_version} in this process. {advice}")
+    fields = unshared(event.payload)
+    for version in range(event.stored_version, cls.schema_version):
+        try:
+            fields = cls.upcasters[version](fields)
+        except Exception as error:
+            raise _unreadable(cls, event, f"its upcaster {version} raised {error!r}") from error
+        if not isinstance(fields, dict):
+            raise _unreadable(cls, event, f"its upcaster {version} must return the new fields as a dict")
+    return fields
+
+
+def _unreadable(cls: type[Event], event: HostEvent, cause: str) -> UnreadableEventError:
+    return UnreadableEventError(
+        f"Version {event.stored_version} of {event.name} can't be read as {cls.__name__}: {cause}."
+    )
+
+
 def _validated(cls: type[Event], fields: dict[str, Any]) -> Event:
     # As JSON, since only then does a strict field take the text of a date, or a list for a tuple.
     return cls.model_validate_json(json.dumps(fields), by_alias=True, by_name=True)
@@ -177,34 +200,33 @@ def _check_round_trip(event: Event, fields: dict[str, Any]) -> None:
         back = _validated(type(event), fields)
     except Exception as error:
         raise NotJsonError(f"This {label} could not be read back from the log: {_cause(error)}.") from error
-    if changed := _changed_field(event, back):
+    if changed := next((name for name, value in event if not _same(value, getattr(back, name, None))), None):
         raise NotJsonError(
-            f"The field {changed} of this {label} would not be read back from the log as it is."
-            " If it is a union, give it a discriminator."
+            f"The field {changed} of this {label} would not be read back from the log as it is:"
+            " it holds a secret or NaN, or an object that would come back as another class."
         )
 
 
-def _changed_field(given: BaseModel, back: BaseModel) -> str | None:
-    for name, value in given:
-        field = type(given).model_fields.get(name)
-        if not _same(value, getattr(back, name, None), loose=field is None or _is_untyped(field.annotation)):
-            return name
-    return None
-
-
-def _is_untyped(annotation: object) -> bool:
-    return annotation in (Any, object, dict, list, tuple) or any(map(_is_untyped, get_args(annotation)))
-
-
-def _same(given: Any, back: Any, *, loose: bool) -> bool:
-    """A `loose` value may come back as plain JSON, such as a tuple as a list, which loses nothing that was declared."""
-    if isinstance(back, BaseModel):
-        return type(given) is type(back) and not _changed_field(given, back)
+def _same(given: Any, back: Any) -> bool:
+    """A value may come back as its plain JSON, such as a tuple as a list, but not as an object of another class."""
+    if isinstance(back, BaseModel) or is_dataclass(back):
+        if _class_of(given) is not _class_of(back):
+            return False
+        if isinstance(back, BaseModel):
+            return all(_same(value, getattr(back, name, None)) for name, value in given)
     if isinstance(given, list | tuple) and isinstance(back, list | tuple):
-        return len(given) == len(back) and all(_same(*pair, loose=loose) for pair in zip(given, back, strict=True))
+        return len(given) == len(back) and all(map(_same, given, back))
     if isinstance(given, dict) and isinstance(back, dict):
-        return (loose or list(given) == list(back)) and _same([*given.values()], [*back.values()], loose=loose)
-    return (given == back) is True or (loose and back is not None and (back == jsonable(given)) is True)
+        return _same([*given.values()], [*back.values()])
+    if (given == back) is True:
+        return True
+    return back is not None and not hasattr(given, "get_secret_value") and jsonable(given) == jsonable(back)
+
+
+def _class_of(value: object) -> type:
+    """Without a generic model's parameters."""
+    origin: type | None = getattr(value, "__pydantic_generic_metadata__", {}).get("origin")
+    return origin or type(value)
 
 
 def _cause(error: Exception) -> str:

@@ -151,3 +151,18 @@ def clip(text: str, tokens: int) -> str:
     head = keep * 3 // 4
     clipped = f"{text[:head]}\n[... {len(text) - keep} characters left out ...]\n{text[len(text) - (keep - head) :]}"
     return min(text, clipped, key=len)
+
+
+def count_characters(value: object, most: int) -> int:
+    """The text in an event, a part or JSON, and one for each member of a list or an object. It stops past `most`."""
+    size, pending = 0, [value]
+    while pending and size <= most:
+        match item := pending.pop():
+            case str():
+                size += len(item)
+            case BaseModel():
+                pending += (field for name, field in vars(item).items() if name != "type")
+            case dict() | list() | tuple():
+                size += len(item)
+                pending += (*item, *item.values()) if isinstance(item, dict) else item
+    return size

@@ -14,7 +14,8 @@ import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
-from fastapi import Depends, FastAPI, Header
+from fastapi import Depends, FastAPI, Header, HTTPException
+from fastapi.concurrency import run_in_threadpool
 from sqlalchemy import BigInteger, create_engine, func, select
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, sessionmaker
 
@@ -94,6 +95,8 @@ class Citations(Projector):
 
 
 def find(tenant_id: str, document_id: int) -> Document | None:
+    if not 0 < document_id < 2**31:
+        return None
     with Session() as session:
         return session.scalar(select(Document).filter_by(id=document_id, tenant_id=tenant_id))
 
@@ -136,6 +139,7 @@ def file_complaints(logged: Logged) -> None:
     with Session.begin() as session:
         match logged.event:
             case TurnRatedEvent(rating="down", operation_id=operation_id, comment=comment):
+                comment = comment and comment.replace("\0", "")  # PostgreSQL can't hold NUL.
                 session.merge(Complaint(record_id=logged.originator_id, operation_id=operation_id, comment=comment))
             case ErasedEvent(aggregate_ids=erased):
                 session.query(Complaint).filter(Complaint.record_id.in_(erased)).delete()
@@ -152,6 +156,9 @@ api.include_router(chat.router(["chat", "streams", "lifecycle"], auth=signed_in)
 
 @api.post("/conversations/{stream_id}/pins/{document_id}", status_code=204)
 async def pin(stream_id: str, document_id: int, caller: Annotated[Caller, Depends(signed_in)]) -> None:
+    # Check before recording: an event that a projector can't fold stops it for every user.
+    if await run_in_threadpool(find, caller.tenant_id, document_id) is None:
+        raise HTTPException(404, "There is no such document.")
     cited = DocumentCited(document_id=document_id, cited_by="user")
     client = chat.as_user(caller.tenant_id, caller.user_id)
     await client.record(cited, stream_id=stream_id, idempotency_key=f"pin {stream_id} {document_id}")

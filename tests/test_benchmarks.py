@@ -5,8 +5,9 @@ from contextlib import aclosing
 import pytest
 
 from benchmarks import cpu_time, large_log, trials
-from benchmarks.systems import Stores
+from benchmarks.systems import Stores, open_system
 from benchmarks.workload import Turn
+from tests.support.roles import run
 from tests.support.service import SECRET
 from tools.noisy_tenant import NoisyTenant
 
@@ -31,8 +32,10 @@ async def test_the_trial_against_the_last_release_runs(dsn):
 
 
 async def test_the_trial_with_consumers_waits_for_them(dsn):
-    async with aclosing(cpu_time.slices(dsn, paced=False, at_once=3, turns_each=1, name="turnlog:consumers")) as costs:
-        assert [await anext(costs) > 0 for _ in range(2)] == [False, True]
+    async with open_system("turnlog:consumers", Stores(dsn)) as system:
+        await system.run(Turn(0))
+        await system.settle()
+        assert run(dsn, "SELECT count(worker) FROM turnlog_consumers") == [(3,)]
 
 
 @pytest.mark.slow

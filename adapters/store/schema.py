@@ -1,7 +1,8 @@
 """The store's own tables, and the number of their format."""
 
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 from turnlog.adapters.store.sql import Backend, Statement, Transaction, in_batches, inserts
 from turnlog.domain.errors import NoLogError, StoreError
@@ -20,18 +21,27 @@ NO_USER_SQL = f"'{NO_USER}'"
 
 
 def ensure_tables(backend: Backend, *, create: bool) -> None:
-    with backend.single() as sql:
+    no_grants = "This role may not read the log. Grant it data rights on turnlog's tables and sequences."
+    with _advising(no_grants), backend.single() as sql:
         if backend.has_tables(sql):
             return _check_format(backend, sql)
     if not create:
-        raise NoLogError(f"{backend.location} is not a turnlog database. Name another with --dsn or TURNLOG_DSN.")
+        advice = " Or make its tables with: turnlog migrate" * (sql.dialect == "postgresql")
+        raise NoLogError(
+            f"{backend.location} is not a turnlog database. Name another with --dsn or TURNLOG_DSN.{advice}"
+        )
+    with _advising("There is no log yet, and this role may not make one. As the schema's owner, run: turnlog migrate"):
+        return _create_tables(backend)
+
+
+@contextmanager
+def _advising(without_rights: str) -> Iterator[None]:
     try:
-        _create_tables(backend)
+        yield
     except StoreError as error:
         if getattr(error.__cause__, "sqlstate", None) != "42501":  # insufficient_privilege
             raise
-        advice = "As the schema's owner, run: turnlog migrate"
-        raise StoreError(f"The database has no log yet, and this role may not make one. {advice}") from error
+        raise StoreError(without_rights) from error
 
 
 def _create_tables(backend: Backend) -> None:

@@ -81,6 +81,7 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         try:
             states, projectors = Tally(lease.state for lease in self._leases()), self._projectors()
+            projectors = [status for status in projectors if not status.is_spare]
             consumers = self._consumers()
         except TurnlogError:  # The process's own metrics matter most when the store is down.
             yield GaugeMetricFamily("turnlog_store_up", "Whether the store answered.", 0)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from turnlog.cli.common import AppOption, DsnOption, JsonOption, reading_app, run
+from turnlog.cli.common import AppOption, DsnOption, JsonOption, inside, reading_app, run
 from turnlog.cli.terminal import complain, note, one_line, print_json, say
 from turnlog.cli.times import moment, spelled_out
 
@@ -52,7 +52,13 @@ def erase(
         async with reading_app(app, dsn) as opened:
             if dry_run:
                 return await opened.preview_erase(**asdict(scope))
-            return await opened.erase(**asdict(scope), vacuum=not no_vacuum)
+            own = {projector.name for projector in inside(opened).parts.read_models.projectors()}
+            filled = {status.name for status in await opened.projector_status() if status.position} - own
+            receipt = await opened.erase(**asdict(scope), vacuum=not no_vacuum)
+            if emptied := {status.name for status in await opened.projector_status() if not status.position} & filled:
+                names = ", ".join(sorted(emptied))
+                note(f"Emptied {names}, which a worker will fill again. With --app, they obey the erasure instead.")
+            return receipt
 
     receipt = run(work())
     if as_json:

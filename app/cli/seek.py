@@ -1,11 +1,14 @@
 """`turnlog seek`: start a consumer again from a position."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from turnlog.cli.common import AppOption, DsnOption, JsonOption, reading_app, run
-from turnlog.cli.terminal import one_line, print_json, say
+from turnlog.cli.terminal import note, one_line, print_json, say
+
+if TYPE_CHECKING:
+    from turnlog.commands.operating.skip import Moved
 
 
 def seek(
@@ -23,12 +26,15 @@ def seek(
     """
     wanted: Any = int(position) if position.isdecimal() and len(position) < 20 else position
 
-    async def work() -> int:
+    async def work() -> "Moved":
         async with reading_app(app, dsn) as opened:
             return await opened.seek(name, wanted)
 
-    first = run(work())
+    moved = run(work())
     if as_json:
-        print_json({"name": name, "position": first})
+        print_json(moved)
     else:
-        say(one_line(f"{name} goes on from position {first}."))
+        say(one_line(f"{name} goes on from position {moved.position}."))
+    if moved.passed_erasure:
+        hint = f"turnlog events --type erased --after {moved.passed_erasure - 1}"
+        note(f"It passes over erasures, so delete what it kept of those yourself. See them with: {hint}")

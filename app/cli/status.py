@@ -1,7 +1,7 @@
 """`turnlog status`: the stores, the unfinished turns and the projectors' lag."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import typer
@@ -80,7 +80,13 @@ def _show(found: "Status", *, has_app: bool) -> None:
         if readers:
             say()
             lags = [
-                (lag.name, lag.state, f"{lag.lag_events:,}", f"{lag.lag_seconds:.1f}", one_line(lag.error or "", 80))
+                (
+                    _label(lag, readers),
+                    lag.state,
+                    f"{lag.lag_events:,}",
+                    f"{lag.lag_seconds:.1f}",
+                    one_line(lag.error or "", 80),
+                )
                 for lag in readers
             ]
             print_table((kind, "state", *behind, "error"), lags, right=behind)
@@ -95,8 +101,17 @@ def _show(found: "Status", *, has_app: bool) -> None:
             say("  If the projector is your own, add --app to verify and rebuild.")
 
 
+def _label(reader: "ProjectorStatus | ConsumerStatus", among: "Sequence[ProjectorStatus | ConsumerStatus]") -> str:
+    version = getattr(reader, "version", None)
+    if all(getattr(other, "version", None) == version for other in among if other.name == reader.name):
+        return reader.name + " (not deployed)" * getattr(reader, "is_spare", False)
+    return f"{reader.name} (version {version}{', not deployed' * getattr(reader, 'is_spare', False)})"
+
+
 def _failed(found: "Status") -> list[tuple[str, "ProjectorStatus | ConsumerStatus"]]:
-    readers: list[tuple[str, ProjectorStatus | ConsumerStatus]] = [("projector", one) for one in found.projectors]
+    readers: list[tuple[str, ProjectorStatus | ConsumerStatus]] = [
+        ("projector", one) for one in found.projectors if not one.is_spare
+    ]
     readers += [("consumer", one) for one in found.consumers]
     return [(kind, reader) for kind, reader in readers if reader.state == "failed"]
 

@@ -7,7 +7,7 @@ from turnlog.commands.operating.progress import checked_progress
 from turnlog.commands.runtime.concurrency import cancel_all
 from turnlog.commands.runtime.consumers import Consumers
 from turnlog.domain.content import Value
-from turnlog.domain.errors import ConflictError, NotFoundError
+from turnlog.domain.errors import ConflictError, NotFoundError, ProjectorError
 from turnlog.projections.engine import ProjectionEngine, cursors, generations, tables, views
 from turnlog.projections.engine.building import LANE, AwaitedProgress, Progress
 from turnlog.projections.engine.generations import AHEAD
@@ -35,16 +35,14 @@ async def migrate(
     changes += [change for found in lacks.values() for change in found]
     if check:
         return Migration(changes=changes)
-    await call(consumers.make_cursors, False)
+    await call(consumers.make_cursors)
     for projector in engine.projectors():
         await call(tables.ensure_live, database, projector, AHEAD)
     undeployed = await call(_undeployed, engine)
     due = [projector for projector in engine.projectors() if lacks[projector.name] or projector in undeployed]
     if due:
         await _fill(engine, due, report)
-    notes = await call(_views_in_use, database, due)
-    for projector in due:
-        await call(views.patiently, projector, partial(views.settle, database, projector, lambda _: True))
+    notes = [note for projector in engine.projectors() for note in await call(_take_views, database, projector)]
     return Migration(changes=changes, notes=notes + await call(tables.drop_retired, database))
 
 
@@ -63,16 +61,27 @@ def _undeployed(engine: ProjectionEngine) -> list[Projector]:
     ]
 
 
-def _views_in_use(database: Database, projectors: list[Projector]) -> list[str]:
+def _take_views(database: Database, projector: Projector) -> list[str]:
+    """Also drop those that it no longer has, and versions that failed before their deploy. Gives notes."""
     with database.reading() as sql:
-        names = [
+        taken = [
             name
-            for projector in projectors
             for name in views.of(projector)
             if (held := views.holder(database, sql, name)) and held.shape != generations.shape_of(projector)
         ]
-    advice = "Until that is deployed, it stands still except while this runs: turnlog migrate --follow"
-    return [f"The view {name} now shows the new version. {advice}" for name in names]
+    views.patiently(projector, partial(views.settle, database, projector, lambda _: True))
+    with database.writing() as sql:
+        generations.lock(sql)
+        if own := generations.intact(sql, projector):
+            if taken:  # Whichever worker it names may be long gone. One that is not claims it again.
+                generations.promote(sql, own, AHEAD)
+            for name in {*views.held_by(sql, own.id)} - views.of(projector).keys():
+                views.drop(database, sql, name)
+    for found in generations.survey(database):
+        if own and found.name == own.name and found.id != own.id and found.worker == AHEAD and found.error:
+            generations.retire(database, found, if_idle=True)
+    advice = "Until a worker of that version runs, it stands still except while this does: turnlog migrate --follow"
+    return [f"The view {name} now shows version {projector.version}. {advice}" for name in taken]
 
 
 def _lacks(database: Database, projector: Projector) -> list[str]:
@@ -82,7 +91,7 @@ def _lacks(database: Database, projector: Projector) -> list[str]:
         for name in names:
             views.check_free(database, sql, name)
     made = [] if own else [f"the tables of {projector.name}, version {projector.version}"]
-    return made + [f"the view {name}" for name in names]
+    return made + [f"the view {name}, of version {projector.version}" for name in names]
 
 
 async def _fill(engine: ProjectionEngine, projectors: list[Projector], progress: AwaitedProgress | None) -> None:
@@ -96,6 +105,8 @@ async def _fill(engine: ProjectionEngine, projectors: list[Projector], progress:
             if progress:
                 await progress(min([*positions, head]), head)
         await filling
+    except ProjectorError as error:
+        raise ProjectorError(f"{str(error).rstrip('.')}. See what to do with: turnlog status") from error
     finally:
         await cancel_all([filling])
 

@@ -1,19 +1,23 @@
 """Getting a projector or a consumer past an event, and moving a consumer."""
 
+from contextlib import suppress
 from typing import Literal
 
 from turnlog.commands.ports.admin import ERASED, Rows, StoredRow
 from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.clock import new_id
+from turnlog.commands.runtime.logger import get_logger
 from turnlog.commands.runtime.repository import Repository
 from turnlog.domain.content import Value
 from turnlog.domain.errors import InvalidInputError, NotFoundError
-from turnlog.domain.events.base import reference
+from turnlog.domain.events.base import Logged, reference
+from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.events.host import covers
 from turnlog.domain.events.skip import EventSkippedEvent
 from turnlog.domain.owner import check_name
 from turnlog.domain.skip import Skip
 from turnlog.projections.engine import ProjectionEngine, cursors, generations
+from turnlog.projections.engine.reading import UnreadableAt
 from turnlog.projections.ports import Database
 
 
@@ -25,6 +29,14 @@ class Skipped(Value):
     is_consumer: bool
     was_passed: bool
     """It is already past the event. A read model then needs a rebuild, and a consumer is not affected."""
+
+
+class Moved(Value):
+    name: str
+    position: int
+    """Of the next event that the consumer looks at."""
+    passed_erasure: int | None
+    """The position of the first `erased` event that it takes and will now never get."""
 
 
 async def skip(
@@ -83,13 +95,20 @@ def _tell_workers(database: Database, name: str, position: int) -> bool:
         return (sql.exists("projections") and generations.note_skip(sql, name, position)) or of_consumer
 
 
-async def seek(engine: ProjectionEngine, name: str, position: int | Literal["beginning", "end"]) -> int:
-    """Make this the next position that a consumer looks at, and give it as a number."""
+async def seek(engine: ProjectionEngine, name: str, position: int | Literal["beginning", "end"]) -> Moved:
     stored, head = await engine.call(lambda: (cursors.survey(engine.database), engine.database.head()))
     if name not in stored:
         raise NotFoundError(f"No consumer is named {name}. There are: {', '.join(stored) or 'none'}.")
     first = {"beginning": 1, "end": head + 1}.get(position) if isinstance(position, str) else position
     if type(first) is not int or not 0 <= first <= head + 1:
         raise InvalidInputError(f"A position is beginning, end or a number from 1 to {head + 1}, not {position!r}.")
-    await engine.call(cursors.move, engine.database, name, max(first - 1, 0))
-    return max(first, 1)
+    cursor, first, erasures = stored[name], max(first, 1), list[Logged]()
+    if covers(cursor.event_types, [ErasedEvent.type]):
+        with suppress(UnreadableAt):  # Getting past damage is one reason to seek.
+            erasures, _ = await engine.call(
+                cursors.next_events, engine.database, cursor.position, first - 1, [ErasedEvent.type], ()
+            )
+    await engine.call(cursors.move, engine.database, name, first - 1)
+    if erasures:
+        get_logger().warning("consumer_passed_erasure", consumer=name, position=erasures[0].position)
+    return Moved(name=name, position=first, passed_erasure=erasures[0].position if erasures else None)

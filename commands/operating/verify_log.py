@@ -14,7 +14,7 @@ from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import StoreError
 from turnlog.domain.events.base import Identity, Recorded, UnknownEvent
 from turnlog.domain.events.conversation import TurnQueuedEvent
-from turnlog.domain.events.host import HOST_TYPES
+from turnlog.domain.events.host import HOST_TYPES, stored_type
 from turnlog.domain.events.internal import ModelRequestEvent, RequestObservedEvent
 from turnlog.domain.events.skip import SKIP, EventSkippedEvent
 from turnlog.domain.events.turn import ExtensionEvent, ResponseCompleteEvent
@@ -40,6 +40,7 @@ class LogCheck:
     def __init__(self, host_events: HostEvents) -> None:
         self._host_events = host_events
         self._unreadable: list[str] = []
+        self._renamed: set[tuple[str, ...]] = set()
         self.events = 0
         self.turns = 0
         self.done = False
@@ -125,11 +126,18 @@ class LogCheck:
     def _read_as_its_class(self, recorded: Recorded) -> None:
         """One that an operator has skipped is known to be wrong, and is not reported again."""
         try:
-            self._host_events.typed(recorded.event)
+            dropped = self._host_events.dropped_fields(recorded.event)
         except UnreadableEventError as error:
             skips = self._rows.readable(self._rows.select(*SKIP.owner, SKIP.kind), [EventSkippedEvent.type])
             if all(cast(EventSkippedEvent, skip.event).reference != recorded.reference for skip in skips):
                 self._unreadable.append(f"event {recorded.originator_version}: {error}")
+            return
+        if dropped and (kind := (stored_type(recorded.event), *dropped)) not in self._renamed:
+            self._renamed.add(kind)
+            self._unreadable.append(
+                f"event {recorded.originator_version}, like others of the type {kind[0]}, has {', '.join(dropped)},"
+                " which its class ignores while it fills in a default. Rename or remove that in an upcaster"
+            )
 
     def _other(self, aggregate_id: str, events: Iterator[Recorded]) -> Iterator[str]:
         for _ in events:

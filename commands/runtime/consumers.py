@@ -5,6 +5,7 @@ import math
 import secrets
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Literal
@@ -13,11 +14,11 @@ from turnlog.commands.runtime.callbacks import check_callback
 from turnlog.commands.runtime.config import Config
 from turnlog.commands.runtime.delivery import Batch, Consumer, Delivery, Handler
 from turnlog.commands.runtime.logger import describe, get_logger
-from turnlog.domain.errors import ConfigurationError
+from turnlog.domain.errors import ConfigurationError, UnavailableError
 from turnlog.domain.events.host import covers
 from turnlog.domain.host_events import HostEvents
 from turnlog.projections.engine import ProjectionEngine, cursors
-from turnlog.projections.engine.cursors import Cursor
+from turnlog.projections.engine.cursors import Cursor, as_json
 from turnlog.projections.engine.reading import UnreadableAt
 from turnlog.projections.ports import Database
 
@@ -26,7 +27,7 @@ Start = Literal["end", "beginning"]
 TICK_SECONDS = 0.4
 """With the time to read a page, an event reaches its consumer well within a second."""
 _LANE = "consumers"
-_LEASES_TO_WAIT = 2
+_LEASES_OF_SILENCE = 3
 
 
 def checked_consumer(
@@ -58,22 +59,39 @@ class Consumers:
         self._deliveries = [Delivery(one, worker, self.config, self.engine) for one in self.consumers]
         self._trouble: str | None = None
         self._dropped: set[str] = set()
-        self._waiting: dict[str, tuple[Cursor | None, float]] = {}
-        """By consumer, a cursor that waits for a worker with more types, and since when."""
         if both := {one.name for one in self.consumers} & {one.name for one in self.engine.projectors()}:
             raise ConfigurationError(f"A consumer and a read model are both named {min(both)}.")
 
-    def make_cursors(self, runs_them: bool) -> None:
-        """Make those that are missing, and store the types, before this process can commit an event. This blocks."""
-        database = self.engine.database
-        stored = cursors.survey(database) if self.consumers else {}
+    def make_cursors(self) -> None:
+        """This blocks."""
+        stored = cursors.survey(self.engine.database) if self.consumers else {}
         for one in self.consumers:
-            if (cursor := stored.get(one.name)) is None:
-                cursors.create(database, one.name, one.types, at_the_end=one.starts_at_the_end)
-            elif not covers(cursor.event_types, one.types):
-                cursors.set_types(database, one.name, _both(cursor.event_types, one.types))
-            elif runs_them and not covers(one.types, cursor.event_types):
-                cursors.set_types(database, one.name, one.types)  # A worker that still takes more puts them back.
+            if one.name not in stored:
+                cursors.create(self.engine.database, one.name, one.types, at_the_end=one.starts_at_the_end)
+
+    async def open(self) -> None:
+        """Before this process can commit an event that a consumer would miss."""
+        await self.engine.call(self.make_cursors, lane=_LANE)
+        await self.engine.call(self._declare, True, lane=_LANE)
+
+    async def keep_declaring(self) -> None:
+        """In every process, since one that runs no consumer may still commit a type that only its release has."""
+        while self.consumers:
+            await asyncio.sleep(self.config.lease_seconds)
+            with suppress(UnavailableError):
+                await self.engine.call(self._declare, False, lane=_LANE)
+
+    def _declare(self, opening: bool) -> None:
+        database, seconds = self.engine.database, _LEASES_OF_SILENCE * self.config.lease_seconds
+        stored = cursors.survey(database)
+        for one in self.consumers:
+            if (cursor := stored.get(one.name)) is None or cursor.types == cursor.earlier_types == as_json(one.types):
+                continue
+            if cursors.declare(database, one.name, one.types, seconds, opening=opening):
+                advice = "A release with other types has gone. If it comes back, seek to this position."
+                get_logger().warning(
+                    "consumer_types_restored", consumer=one.name, position=cursor.position + 1, advice=advice
+                )
 
     async def run(self) -> None:
         while self._deliveries:
@@ -113,44 +131,30 @@ class Consumers:
         found = []
         for delivery in idle:
             cursor = stored.get(delivery.consumer.name)
-            if cursor is None or not self._has_the_types(delivery.consumer, cursor, head):
+            if cursor is None or (after := delivery.resume_point(cursor, losses)) is None:
                 continue
-            if (after := delivery.resume_point(cursor, losses)) is None or after >= head:
+            if after >= (until := _before_a_newer_releases(database, delivery, cursor, after, head)):
                 continue
             try:
-                events, through = read(after, head, delivery.consumer.types, delivery.skipped)
+                events, through = read(after, until, delivery.consumer.types, delivery.skipped, cursor.earlier)
                 if events or delivery.passes_over(through):
-                    found.append((delivery, Batch(cursor, head, events, through)))
+                    found.append((delivery, Batch(cursor, until, events, through)))
             except UnreadableAt:
-                found.append((delivery, Batch(cursor, head, [], after)))
+                found.append((delivery, Batch(cursor, until, [], after)))
         for name in {delivery.consumer.name for delivery in idle} - stored.keys() - self._dropped:
             self._dropped.add(name)
             get_logger().warning("consumer_has_no_cursor", consumer=name, advice="Make one with: turnlog migrate")
         return found
 
-    def _has_the_types(self, consumer: Consumer, cursor: Cursor, head: int) -> bool:
-        """In a rolling deploy the release that takes more types runs the consumer, or their events would be missed."""
-        database, stored = self.engine.database, cursor.event_types
-        if not covers(stored, consumer.types):
-            cursors.set_types(database, cursor.name, _both(stored, consumer.types))
-            return False
-        if covers(consumer.types, stored):
-            return True
-        is_tended = cursor.worker or cursor.is_backing_off or not _has_events(database, cursor, head)
-        seen, since = self._waiting.get(cursor.name, (None, 0.0))
-        if is_tended or seen != cursor:
-            self._waiting[cursor.name] = None if is_tended else cursor, time.monotonic()
-        elif time.monotonic() - since > _LEASES_TO_WAIT * self.config.lease_seconds:  # That release has gone.
-            cursors.set_types(database, cursor.name, consumer.types)
-        return False
 
-
-def _both(types: Collection[str] | None, others: Collection[str] | None) -> Collection[str] | None:
-    return None if types is None or others is None else {*types, *others}
-
-
-def _has_events(database: Database, cursor: Cursor, head: int) -> bool:
+def _before_a_newer_releases(database: Database, delivery: Delivery, cursor: Cursor, after: int, head: int) -> int:
+    """How far this worker may go in a rolling deploy: up to the first event that only the new release takes."""
+    own, newest = delivery.consumer.types, cursor.event_types
+    if covers(own, newest):
+        return head
+    lacking = None if newest is None else [name for name in newest if not covers(own, [name])]
     try:
-        return bool(cursors.next_events(database, cursor.position, head, cursor.event_types, (), limit=1)[0])
-    except UnreadableAt:
-        return True
+        events, _ = cursors.next_events(database, after, head, lacking, delivery.skipped, cursor.earlier, limit=1)
+    except UnreadableAt as unreadable:
+        return unreadable.position - 1
+    return events[0].position - 1 if events else head

@@ -102,20 +102,21 @@ class Delivery:
     async def _run(self, batch: Batch) -> None:
         try:
             if await self._lease(batch.cursor):
-                await self._deliver(batch.head, batch.events, batch.through)
+                await self._deliver(batch)
         except Exception as error:
             get_logger().warning("consumer_interrupted", consumer=self.consumer.name, error=describe(error))
             self._leased_until = 0  # So nothing more is given until a write succeeds again.
         # Go back to what is stored: another worker may give a part of the rest again, and the order must hold.
         self._position = (self._cursor or batch.cursor).position
 
-    async def _deliver(self, head: int, events: list[Logged], through: int) -> None:
+    async def _deliver(self, batch: Batch) -> None:
+        _, head, events, through = batch
         while True:
             failure = await self._supervise(events, through)
             if not await self._save(failure) or failure or self._position >= head:
                 return
             try:
-                arguments = self._position, head, self.consumer.types, self.skipped
+                arguments = self._position, head, self.consumer.types, self.skipped, batch.cursor.earlier
                 events, through = await self._blocking(cursors.next_events, *arguments)
             except UnreadableAt as unreadable:
                 await self._save(self._failure(unreadable.position, UNREADABLE, unreadable.error))
@@ -208,8 +209,8 @@ class Delivery:
         arguments = self._cursor, self._worker, seconds, self._position, failure, self._losses
         stored = await self._blocking(cursors.save, *arguments)
         self._leased_until = asked + seconds if stored else 0
-        self._was_moved = stored is not None and stored.epoch != self._cursor.epoch
-        if stored is None or self._was_moved:
+        if stored is None or stored.epoch != self._cursor.epoch:
+            self._was_moved = stored is not None and stored.failed_at is None  # A skip of another event leaves that.
             return False
         self._cursor = stored
         return True

@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 from turnlog.domain.errors import ConfigurationError, UnavailableError
 from turnlog.domain.events.base import Logged
+from turnlog.domain.events.host import is_among
 from turnlog.projections.engine import generations, reading, tables
 from turnlog.projections.ports import Database, Sql
 
 _COLUMNS = """name TEXT PRIMARY KEY, types TEXT NOT NULL, position BIGINT NOT NULL, epoch BIGINT NOT NULL,
     worker TEXT, leased_until BIGINT NOT NULL, error TEXT, failed_at BIGINT, attempts BIGINT NOT NULL,
-    retry_at BIGINT NOT NULL"""
+    retry_at BIGINT NOT NULL, earlier_types TEXT NOT NULL, types_since BIGINT NOT NULL, types_until BIGINT NOT NULL"""
 _FIELDS = """name, types, position, epoch, CASE WHEN leased_until > {now} THEN worker END, error, failed_at, attempts,
-    retry_at > {now}"""
+    retry_at > {now}, earlier_types, types_since"""
 _NO_ERROR = "error = NULL, failed_at = NULL, attempts = 0, retry_at = 0"
 _PAGE = 500
 
@@ -21,22 +22,29 @@ _PAGE = 500
 class Cursor(NamedTuple):
     name: str
     types: str
-    """As JSON: all that any release which is running takes."""
+    """As JSON: those of the release that last brought new ones."""
     position: int
     """It has had every event up to here."""
     epoch: int
-    """Rises with its types, a move or a skip, each of which voids what a worker has in memory."""
+    """Rises with an operator's move or skip, which voids what a worker has in memory."""
     worker: str | None
     """None once the lease has lapsed."""
     error: str | None
     failed_at: int | None
     attempts: int
     is_backing_off: bool
+    earlier_types: str
+    types_since: int
+    """Up to this position only `earlier_types` count, so a new type brings no events from before its deploy."""
 
     @property
     def event_types(self) -> list[str] | None:
         types: list[str] | None = json.loads(self.types)
         return types
+
+    @property
+    def earlier(self) -> tuple[int, str]:
+        return self.types_since, self.earlier_types
 
 
 class Failure(NamedTuple):
@@ -63,16 +71,43 @@ def create(database: Database, name: str, types: Collection[str] | None, *, at_t
         if not sql.exists("consumers") and not database.schema.may_create(sql):
             raise ConfigurationError(f"The consumer {name} has no table for its position. {tables.NEEDS_OWNER}")
         tables.make_own_table(database, sql, "consumers", _COLUMNS)
-        row = (name, json.dumps(generations.listed(types)), database.head(sql) if at_the_end else 0, 0, 0, 0, 0)
-        columns = ("name", "types", "position", "epoch", "leased_until", "attempts", "retry_at")
+        row = (name, as_json(types), as_json(types), database.head(sql) if at_the_end else 0, 0, 0, 0, 0, 0, 0)
+        columns = [
+            "name",
+            "types",
+            "earlier_types",
+            "position",
+            "epoch",
+            "leased_until",
+            "attempts",
+            "retry_at",
+            "types_since",
+            "types_until",
+        ]
         sql.insert("consumers", columns, [row], "ON CONFLICT DO NOTHING")
 
 
-def set_types(database: Database, name: str, types: Collection[str] | None) -> None:
-    """No worker that lacks one of them moves the cursor from now on."""
-    with database.writing() as sql:
-        statement = "UPDATE {consumers} SET types = ?, epoch = epoch + 1 WHERE name = ?"
-        sql.execute(statement, [json.dumps(generations.listed(types)), name])
+def as_json(types: Collection[str] | None) -> str:
+    return json.dumps(generations.listed(types))
+
+
+def declare(database: Database, name: str, types: Collection[str] | None, seconds: float, *, opening: bool) -> bool:
+    """Say that a process with these types is open, for `seconds`. Returns whether they replace a release that has gone.
+
+    Types that the cursor has not had are a new release's. The release before it takes the cursor back only once the new
+    one has been silent for that long, as after a rollback.
+    """
+    own, lasts = as_json(types), int(seconds * 1000)
+    with database.writing(durable=opening) as sql:
+        alive = "UPDATE {consumers} SET types_until = {now} + ?"
+        if sql.execute(f"{alive} WHERE name = ? AND types = ?", [lasts, name, own]):
+            return False
+        new = "earlier_types = types, types = ?, types_since = ? WHERE name = ? AND earlier_types != ?"
+        new += "" if opening else " AND earlier_types = types"  # It was taken for gone, as in an outage.
+        if sql.execute(f"{alive}, {new}", [lasts, own, database.head(sql), name, own]):
+            return False
+        back = "earlier_types = ?, types = ?, types_since = 0 WHERE name = ? AND types_until <= {now}"
+        return bool(sql.execute(f"{alive}, {back}", [lasts, own, own, name]))
 
 
 def claim(database: Database, seen: Cursor, worker: str, seconds: float) -> bool:
@@ -114,7 +149,8 @@ def move(database: Database, name: str, position: int) -> None:
     """The lease stays, so that no other worker starts while the one that has it is still at an event."""
     with database.writing() as sql:
         sql.execute(
-            f"UPDATE {{consumers}} SET position = ?, epoch = epoch + 1, {_NO_ERROR} WHERE name = ?", [position, name]
+            f"UPDATE {{consumers}} SET position = ?, epoch = epoch + 1, types_since = 0, {_NO_ERROR} WHERE name = ?",
+            [position, name],
         )
 
 
@@ -136,18 +172,20 @@ def next_events(
     until: int,
     types: Collection[str] | None,
     skipped: Collection[int],
+    earlier: tuple[int, str] = (0, "null"),
     limit: int = _PAGE,
 ) -> tuple[list[Logged], int]:
     """A consumer's next events, and the position up to which they are all. Raises `UnreadableAt`.
 
     What an import added happened elsewhere, and is left out. There are no events only if the range is done.
     """
+    since, earlier_types = earlier[0], json.loads(earlier[1])
     while after < until:
         first, last = database.next_import(after) or (until + 1, until)
         if first <= after + 1:
             after = min(last, until)
             continue
         events, after = reading.next_events(database, after, min(first - 1, until), types, skipped, limit)
-        if events:
+        if events := [one for one in events if one.position > since or is_among(one.event, earlier_types)]:
             return events, after
     return [], after

@@ -50,7 +50,7 @@ class _NotRepeatable(Exception):
 
 
 def obey_early(database: Database, stuck: Generation, apply: Callable[[Sql, Sequence[Logged]], None]) -> bool:
-    """Give a stuck projector the erasures that it can't reach. Returns whether its tables were emptied instead.
+    """Give a stuck projector the erasures that it can't reach. Returns whether it should try its event again.
 
     It will get them again in their place, so this is kept only if a second go changes nothing.
     """
@@ -75,7 +75,7 @@ def obey_early(database: Database, stuck: Generation, apply: Callable[[Sql, Sequ
         raise
     except BaseException:  # Only the projector can raise `SystemExit` or the like in this thread.
         return start_over(database, stuck)
-    return False
+    return True  # Its error may quote a row that has just gone.
 
 
 def start_over(database: Database, generation: Generation) -> bool:

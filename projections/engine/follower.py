@@ -83,8 +83,8 @@ class Follower:
         """Fold at most one page, and return whether there is more. A `worker` claims the generation."""
         fold = self._resumed()
         fold.worker = worker
-        if fold.generation != self.page_basis:
-            shared_page = None
+        if shared_page and fold.generation != self.page_basis:
+            shared_page = None if erasing.has_erasure(self.database, until, self.database.head()) else shared_page
         more = (
             (fold.can_continue and fold.position < until)
             if shared_page and shared_page.feed(fold)

@@ -24,6 +24,8 @@ class ProjectorStatus(Value):
     """The position of the event at which it stopped. None if its tables could not be made."""
     warning: str | None = None
     """What is wrong with its views."""
+    is_spare: bool = False
+    """It is another version than this application's, built ahead of a deploy that has not come."""
 
 
 class ConsumerStatus(Value):
@@ -57,6 +59,11 @@ def measure(database: Database, projectors: Collection[Projector]) -> list[Proje
             fields["state"] = "rebuilding"
         if generation.state != "building" and (projector := own.pop((generation.name, generation.shape), None)):
             fields["warning"] = _of_views(database, projector, generation)
+        elif generation.worker == AHEAD:
+            fields["is_spare"] = any(
+                other.name == generation.name and other.state == "live" and other.id != generation.id
+                for other in stored
+            )
         found.append(ProjectorStatus(name=generation.name, version=generation.version, **fields))
     with database.reading() as sql:
         may_create = not own or database.schema.may_create(sql)
@@ -73,9 +80,12 @@ def _of_views(database: Database, projector: Projector, generation: Generation) 
         return None
     with database.reading() as sql:
         names = views.astray(database, sql, projector, generation, lambda _: generation.worker != AHEAD)
-    if not names:
-        return None
-    return f"The view {', '.join(names)} is missing, or shows another version. Point it here with: turnlog migrate"
+        held = views.holder(database, sql, names[0]) if names else None
+    if held and held.version > projector.version:
+        advice = "Only after a rollback, point it back with: turnlog migrate"
+        return f"The view {', '.join(names)} shows the later version {held.version}. {advice}"
+    advice = "Point it here with: turnlog migrate"
+    return f"The view {', '.join(names)} is missing, or shows another version. {advice}" if names else None
 
 
 def _lag(database: Database, name: str, types: Collection[str] | None, position: int, head: int) -> dict[str, Any]:
@@ -101,7 +111,9 @@ def measure_consumers(database: Database, names: Collection[str]) -> list[Consum
         position, fields = cursor.position, dict[str, Any](state="ok", position=head)
         try:
             skipped = database.skipped(cursor.name)
-            for first in cursors.next_events(database, position, head, cursor.event_types, skipped, limit=1)[0]:
+            for first in cursors.next_events(database, position, head, cursor.event_types, skipped, cursor.earlier, 1)[
+                0
+            ]:
                 fields = _behind(position, head, first.position, first.at)
         except UnreadableAt as unreadable:
             fields = _behind(position, head, unreadable.position, None)

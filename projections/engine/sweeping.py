@@ -37,11 +37,12 @@ def _is_dead(database: Database, generation: Generation, ours: Projector | None)
         return False
     if generation.state == "unbuilt":
         return _is_silent(generation, _DEAD_REBUILD_SECONDS)
+    with database.reading() as sql:
+        if not views.of(ours).keys().isdisjoint(views.held_by(sql, generation.id)):
+            return False
     if generation.worker == AHEAD and generation.version >= ours.version:
         return _is_silent(generation, _DEAD_AHEAD_SECONDS)  # Its release may lack the right to make the tables again.
-    with database.reading() as sql:
-        is_shown = not views.of(ours).keys().isdisjoint(views.held_by(sql, generation.id))
-    return not is_shown and _ignores_the_log(database, generation, _DEAD_RELEASE_SECONDS, None)
+    return _ignores_the_log(database, generation, _DEAD_RELEASE_SECONDS, None)
 
 
 def tend_views(database: Database, projectors: Collection[Projector]) -> list[str]:

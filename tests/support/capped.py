@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import math
+import os
 import pickle
 import re
 import resource
@@ -28,7 +29,9 @@ def capped(scenario, *arguments, megabytes=400, cpu_seconds=30):
         exchange = Path(folder, "exchange")
         exchange.write_bytes(pickle.dumps((scenario, arguments, megabytes, cpu_seconds)))
         command = [sys.executable, "-m", __name__, exchange]
-        done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, timeout=170)
+        # Or glibc keeps freed blocks in each thread's arena, and the peak depends on which threads did the work.
+        variables = {**os.environ, "MALLOC_MMAP_THRESHOLD_": str(2**20)}
+        done = subprocess.run(command, cwd=Path(__file__).parents[2], env=variables, capture_output=True, timeout=170)
         assert done.returncode != -signal.SIGXCPU, f"{scenario.__name__} took over {cpu_seconds} s of CPU time."
         assert done.returncode == 0, f"{scenario.__name__} failed:\n{done.stderr.decode(errors='replace')[-5_000:]}"
         return pickle.loads(exchange.read_bytes())

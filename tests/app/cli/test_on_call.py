@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.support.cli import paste
+from turnlog.projections.engine import stillness
 
 APP = """
 import asyncio, os
@@ -132,7 +133,7 @@ def test_migrate_and_its_check(here, cite, tmp_path):
     unready = here("migrate", "--check", *FLAGS)
     assert (unready.code, list(tmp_path.glob("*.db"))) == (1, [])
     made = paste(unready.err[unready.err.rindex("turnlog migrate") :].strip(), cwd=tmp_path).ok().out
-    assert {"Made: the view quotes", "Made: the cursor of the consumer crm"} < set(made.splitlines())
+    assert {"Made: the view quotes, of version 1", "Made: the cursor of the consumer crm"} < set(made.splitlines())
     assert here("migrate", "--check", *FLAGS).ok().out == "Nothing is missing.\n"
     assert json.loads(here("migrate", "--json", *FLAGS).ok().out) == {"changes": [], "notes": []}
 
@@ -152,4 +153,10 @@ def test_log_seek_and_drop(here, cite):
     assert here("seek", "crm", "--position", "-1", *FLAGS).code == 2
     assert "still has crm" in here("drop", "crm", *FLAGS).err
     here("drop", "crm", "--app", "myapp:without").ok()
-    assert consumers() == []
+    assert json.loads(here("status", "--json", "--app", "myapp:without").out)["consumers"] == []
+
+
+def test_an_erasure_without_the_projector_says_what_it_emptied(here, cite, monkeypatch):
+    monkeypatch.setattr(stillness, "STILL_SECONDS", 0.1)
+    cite("a", "poison")
+    assert "Emptied my quotes" in here("erase", "--tenant-id", "t", "--yes", "--app", "myapp:without").ok().err

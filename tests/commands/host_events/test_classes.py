@@ -1,11 +1,14 @@
 """Which classes a host may register, and that what they hold comes back from the log as it was."""
 
+import dataclasses
 import datetime
 import decimal
 import enum
 import uuid
 import warnings
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar, Generic, TypeVar
+from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import given, settings
@@ -145,19 +148,46 @@ def test_an_untyped_value_comes_back_as_plain_json():
         (bytes, b"\xff\xfe", InvalidInputError, "Binary data needs model_config"),
         (Any, object(), InvalidInputError, "no JSON form"),
         (SecretStr, "hunter2", InvalidInputError, "field value of this Holder would not be read back"),
-        (Granted | Revoked, Revoked(user="ann"), InvalidInputError, "give it a discriminator"),
+        (Granted | Revoked, Revoked(user="ann"), InvalidInputError, "come back as another class"),
         (list[Granted], [Revoked(user="ann")], InvalidInputError, "would not be read back"),
-        (dict[int | str, str], {1: "a"}, InvalidInputError, "would not be read back"),
-        (str | Colour, Colour.RED, InvalidInputError, "would not be read back"),
+        (dict[str, Any], {"key": SecretStr("hunter2")}, InvalidInputError, "it holds a secret"),
         (float, float("nan"), InvalidInputError, "could not be read back"),
         (float | None, float("inf"), InvalidInputError, "would not be read back"),
-        (str, "x" * 1_000, LimitError, r"limit is 1,000 \(max_event_bytes\)"),
+        (str, "x" * 1_000, LimitError, r"limit is 1,000 bytes \(max_event_bytes\)"),
     ],
 )
 def test_what_would_be_lost_is_refused(annotation, value, error, cause):
     events, event = holding(annotation, value)
     with pytest.raises(error, match=cause):
         events.stored(event)
+
+
+@dataclasses.dataclass
+class Note:
+    anything: Any
+
+
+T = TypeVar("T")
+
+
+class Box(BaseModel, Generic[T]):
+    item: T
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (datetime.datetime, datetime.datetime(2026, 10, 25, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"))),
+        (Mapping, {"id": uuid.UUID(int=1)}),
+        (Note, Note((1, 2))),
+        (Box, Box[int](item=1)),
+        (set[str], {"a", "b", "c"}),
+    ],
+)
+def test_ordinary_values_are_taken(annotation, value):
+    events, event = holding(annotation, value)
+    back = through_the_log(events, event)
+    assert back == event or back.model_dump_json() == event.model_dump_json()
 
 
 def test_another_class_of_a_registered_type_is_refused():
@@ -196,6 +226,6 @@ def test_an_event_that_its_class_cannot_read_names_the_cause_and_is_shown_as_dat
 def test_a_later_version_is_never_read_as_an_earlier_one():
     hidden = type("Hidden", (Cited,), {"internal": True})
     stored = HostEvents([CitedV2]).stored(CitedV2(key="k"))
-    with pytest.raises(UnreadableEventError, match="whose schema_version is 1"):
+    with pytest.raises(UnreadableEventError, match=r"its schema_version is 1 in this process\. Deploy the release"):
         HostEvents([Cited]).typed(stored)
     assert HostEvents([hidden]).shown(stored) == UnknownEvent(name="docs.cited", payload={"key": "k"})

@@ -294,3 +294,19 @@ async def test_the_log_finds_a_turn_by_its_events_name_or_text(make_app):
     await app.as_user("t", "u").record(Cited(document_id=1, quote='said "no"\0C:\\tmp'), operation_id=other)
     for text in ('said "no"', "C:\\tmp"):
         assert [found.operation_id for found in await plain.log(text=text)] == [other]
+
+
+async def test_verify_names_a_field_that_was_renamed_with_no_upcaster(make_app):
+    class Renamed(Event):
+        type: ClassVar[str] = "docs.cited"
+        document_id: int
+        passage: str = ""
+
+    class Extended(Cited):
+        page: int = 0
+
+    for _ in range(2):
+        await ask(await make_app(**citing()))
+    [problem] = (await (await make_app(events=[Renamed])).verify()).problems
+    assert "of the type docs.cited, has quote, which its class ignores" in problem
+    await assert_sound(await make_app(events=[Extended]))

@@ -59,7 +59,11 @@ async def test_it_makes_what_its_check_lists_and_then_nothing(dsn):
         await cite(app, "before")
         lacks = (await app.migrate(check=True)).changes
         assert generations.survey(sql_store(app)) == []
-        assert {"the cursor of the consumer crm", "the tables of citations, version 1", "the view citations"} < {*lacks}
+        assert {
+            "the cursor of the consumer crm",
+            "the tables of citations, version 1",
+            "the view citations, of version 1",
+        } < {*lacks}
         assert (await app.migrate()).changes == lacks
         assert (await app.migrate(check=True)).changes == (await app.migrate()).changes == []
         assert {status.state for status in await app.projector_status()} == {"ok"}
@@ -82,7 +86,10 @@ async def test_a_service_with_data_rights_does_all_its_work_through_a_rebuild_an
         await operator.rebuild()
         await assert_sound(operator)
         assert (await quotes(app), len(await client.messages("s"))) == (["marker", "kept"], 2)
-        assert await migrated(dsn, version=2) == ["the tables of citations, version 2", "the view citations"]
+        assert await migrated(dsn, version=2) == [
+            "the tables of citations, version 2",
+            "the view citations, of version 2",
+        ]
     async with host(limited, seen, version=2) as app:
         await cite(app, "new")
         assert (await app.as_user("t", "u").delete("s")).pending == ()
@@ -109,6 +116,8 @@ async def test_a_service_that_was_not_migrated_says_so_and_still_runs_turns(post
     with pytest.raises(StoreError, match=advice):
         await host(new_role(dsn)[1]).__aenter__()
     async with owner(dsn):
+        with pytest.raises(StoreError, match="Grant it data rights"):
+            await host(new_role(dsn)[1]).__aenter__()
         limited = service_dsn(dsn, QUOTED)
     with pytest.raises(ConfigurationError, match=advice):
         await host(limited).__aenter__()
@@ -176,7 +185,7 @@ async def test_following_keeps_a_moved_view_current_until_the_deploy(postgres_ds
 
     async with host(limited, []) as old, owner(dsn, version=2) as operator:
         [note] = (await operator.migrate()).notes
-        assert note.endswith("it stands still except while this runs: turnlog migrate --follow")
+        assert note.endswith("it stands still except while this does: turnlog migrate --follow")
         following = asyncio.create_task(follow_until_deployed(parts(operator).read_models))
         await converse(old.as_user("t", "u"), "s", "hello")
         await cite(old, "marker", stream_id="s")
@@ -219,3 +228,34 @@ async def test_tables_that_the_owner_makes_meanwhile_leave_no_failure(make_app, 
 
     monkeypatch.setattr(tables, "_making", overtaken)
     assert [tables.ensure_live(store, Tally())] == generations.survey(store)
+
+
+async def test_a_version_that_failed_before_its_deploy_is_no_fault_of_the_running_one(dsn):
+    await migrated(dsn)
+    async with host(dsn, []) as app:
+        await cite(app, "poison")
+        with pytest.raises(TurnlogError, match="See what to do with: turnlog status"):
+            await migrated(dsn, version=2, poison="poison")
+        assert [one.is_spare for one in await app.projector_status() if one.state == "failed"] == [True]
+        await migrated(dsn)
+        assert [one.version for one in await app.projector_status() if one.name == "citations"] == [1]
+
+
+async def test_a_rollback_can_be_followed_and_a_view_that_was_taken_out_is_dropped(make_app, dsn):
+    def release(**projector):
+        return make_app(events=[Cited], projectors=[Citations(**projector)], worker=False, create=False)
+
+    await make_app(worker=False)
+    old, new = await release(view="citations"), await release(view="citations", version=2)
+    await old.migrate()
+    run(dsn, "UPDATE turnlog_projections SET worker = 'long gone'")
+    await new.migrate()
+    await old.migrate()
+    following = asyncio.create_task(follow_until_deployed(parts(old).read_models))
+    await cite(old, "a")
+    await eventually(lambda: run(dsn, "SELECT quote FROM citations"))
+    assert following.cancel()
+    await (await release(view="quotes")).migrate()
+    assert run(dsn, "SELECT quote FROM quotes") == [("a",)]
+    with pytest.raises(Exception, match="citations"):
+        run(dsn, "SELECT 1 FROM citations")

@@ -315,3 +315,19 @@ async def test_a_typo_in_one_projector_stops_neither_the_rebuild_nor_the_check_o
         await app.rebuild()
     assert len([found for found in generations.survey(sql_store(app)) if found.state == "live"]) == 5
     assert ["syntax error" in problem for problem in (await app.verify()).problems] == [True]
+
+
+async def test_an_error_that_quotes_an_erased_row_is_made_again(host):
+    class Quoting(Citations):
+        def apply(self, sql, events):
+            if any(getattr(logged.event, "quote", None) == "poison" for logged in events):
+                raise ValueError(f"clashes with {sql.rows('SELECT quote FROM {citations}')}")
+            super().apply(sql, events)
+
+    app = await host(Quoting())
+    await with_a_marker(app)
+    await cite(app, "poison")
+    await quotes(app, stale_ok=True)
+    assert "marker" in (await status_of(app)).error
+    await app.as_user("t", "u").delete("s")
+    assert (tables_holding(app, "marker"), (await status_of(app)).state) == ([], "failed")

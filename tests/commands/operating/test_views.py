@@ -119,7 +119,7 @@ async def test_after_a_rollback_the_view_returns_to_the_version_that_runs(host, 
     await cite(old, "a")
     assert (await quotes(old), shown(dsn)) == (["a"], [])
     [warning] = [status.warning for status in await old.projector_status() if status.warning]
-    assert warning.endswith("shows another version. Point it here with: turnlog migrate")
+    assert warning.endswith("later version 2. Only after a rollback, point it back with: turnlog migrate")
     projectors = parts(old).read_models.projectors()
     sweeping.sweep(sql_store(old), projectors)
     assert shown(dsn) == []
@@ -228,7 +228,7 @@ async def test_changed_columns_keep_the_views_grants_and_name_what_depends_on_it
     with pytest.raises(TurnlogError, match="columns of the view citations have changed, and mine depends on it"):
         await new.migrate()
     run(dsn, "DROP VIEW mine")
-    assert (await new.migrate()).changes == ["the view citations"]
+    assert (await new.migrate()).changes == ["the view citations, of version 2"]
     assert run(analysts_dsn, f"SELECT operation FROM {VIEW}") == []
 
 

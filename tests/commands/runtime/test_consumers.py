@@ -256,7 +256,7 @@ async def test_seek_starts_it_again_from_a_position_even_in_mid_call(opened):
     app = await opened(push)
     _, second, _ = await cite(app, "a", "b", "c")
     await entered.wait()
-    assert await app.seek("crm", second) == second
+    assert (await app.seek("crm", second)).position == second
     await seen.become("a", "b", "c", "b", "c")
     with pytest.raises(NotFoundError, match="There are: crm"):
         await app.seek("crn", 1)
@@ -337,22 +337,47 @@ async def test_a_wrong_consumer_is_refused(open_app):
         await host(":memory:", {"streams": print}).__aenter__()
 
 
-async def test_in_a_rolling_deploy_the_release_with_more_types_gets_them_all(dsn, opened):
-    old, new = [], []
-    await opened(lambda logged: old.append(logged.event.type), lease_seconds=0.5)
-    async with host(
-        dsn, lambda logged: new.append(logged.event.type), types={"docs.cited", "turn_rated"}, worker=False
-    ) as web:
-        [turn] = await converse(web.as_user("t", "u"), "s", "hello")
-        await web.as_user("t", "u").rate(turn, "up")
-        await cite(web, "a")
-    async with host(dsn, lambda logged: new.append(logged.event.type), types={"docs.cited", "turn_rated"}) as app:
-        await status_when(app, state="ok")
-    assert (old, new) == ([], ["turn_rated", "docs.cited"])
+async def test_in_a_rolling_deploy_no_event_of_a_new_type_is_missed(dsn, opened):
+    got, newer = [], {"docs.cited", "turn_rated"}
 
-    rolled_back = await opened(print, worker=False)
-    await cite(rolled_back, "b")
-    assert await eventually(lambda: old) == ["docs.cited"]
+    def release(name, **options):
+        return host(dsn, lambda logged: got.append((name, logged.event.type)), lease_seconds=0.5, **options)
+
+    async with release("old", types={"docs.cited", "conversation_renamed"}) as old:
+        [turn] = await converse(old.as_user("t", "u"), "s", "hello")
+        await old.as_user("t", "u").rate(turn, "down")  # From before the deploy.
+    restarted = release("old", types={"docs.cited", "conversation_renamed"})
+    async with release("new", types=newer, worker=False) as web, restarted:
+        await cite(web, "a")
+        await web.as_user("t", "u").rate(turn, "up")
+        await cite(web, "b")
+        await eventually(lambda: got)
+        await asyncio.sleep(2.5)  # Longer than the old one would wait for a release that had gone.
+        assert got == [("old", "docs.cited")]
+        async with release("new", types=newer):
+            await status_when(web, state="ok")
+    assert got[1:] == [("new", "turn_rated"), ("new", "docs.cited")]
+
+
+async def test_after_a_rollback_it_goes_on_without_the_new_type(dsn, opened):
+    seen = Seen()
+    old = await opened(seen, lease_seconds=0.2)
+    with capture_logs() as lines:
+        async with host(dsn, print, types={"docs.cited", "message_end"}, worker=False, lease_seconds=0.2):
+            await converse(old.as_user("t", "u"), "s", "hello")
+            await cite(old, "a")
+        await seen.become("a")
+    assert "consumer_types_restored" in [line["event"] for line in lines]
+
+
+async def test_a_seek_past_an_erasure_says_so(opened):
+    app = await opened(lambda logged: 1 / 0, types={"docs.cited", "erased"})
+    await converse(app.as_user("t", "u"), "s", "hello")
+    [poison] = await cite(app, "poison")
+    assert (await app.seek("crm", poison)).passed_erasure is None
+    await app.as_user("t", "u").delete("s")
+    [erasure] = [logged.position async for logged in app.events(types=["erased"])]
+    assert (await app.seek("crm", "end")).passed_erasure == erasure
 
 
 async def test_a_type_that_was_taken_out_shows_as_no_lag(dsn, opened):
@@ -390,8 +415,11 @@ async def test_a_skip_frees_it_from_a_thread_that_hangs(opened):
     app = await opened(
         lambda logged: release.wait(60) if logged.event.quote == "hangs" else seen.append(1), timeout=0.1
     )
-    position, _ = await cite(app, "hangs", "b")
+    position, _, other = await cite(app, "hangs", "b", "c")
     await status_when(app, failed_at=position)
+    await app.skip("crm", other, reason="Another event.")
+    await asyncio.sleep(0.5)
+    assert len([thread for thread in threading.enumerate() if thread.name == "turnlog-call"]) == 1
     await app.skip("crm", position, reason="It hangs.")
     assert await eventually(lambda: seen) == [1]
     release.set()

@@ -203,8 +203,9 @@ async def test_nothing_is_written_for_events_that_a_projector_does_not_need(auth
     engine = engines(Tally())
     operation = author.ask(author.open(), "a")
     await engine.catch_up()
-    writes = count_writes(store, monkeypatch)
     async with running(engine):
+        await eventually(lambda: generations.survey(store)[0].worker)  # A worker claims it once.
+        writes = count_writes(store, monkeypatch)
         for _ in range(3):
             author.add(operation, TextDeltaEvent(text="x"))
             await asyncio.sleep(0.03)
