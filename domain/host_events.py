@@ -3,21 +3,19 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import is_dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import is_dataclass
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from turnlog.domain.content import unshared
 from turnlog.domain.errors import ConfigurationError, LimitError, TurnlogError, faults
-from turnlog.domain.events.base import ENVELOPE_KEYS, Event, Recorded, UnknownEvent
+from turnlog.domain.events.base import ENVELOPE_KEYS, Event, Logged, UnknownEvent
 from turnlog.domain.events.catalog import EVENT_CLASSES
 from turnlog.domain.events.host import HOST_TYPES, HostEvent, InternalHostEvent, is_host_type
 from turnlog.domain.events.turn import ExtensionEvent
 from turnlog.domain.jsonable import NotJsonError, jsonable
 from turnlog.domain.text import count_characters, nests_deeper_than, scrub_model, utf8_size
-
-R = TypeVar("R", bound=Recorded)
 
 DEEPEST = 160
 LARGEST_EVENT = 2**20
@@ -109,9 +107,14 @@ class HostEvents:
             self._on_unreadable(event.name)
             return self._untyped(event)
 
-    def handed_out(self, recorded: R, *, strict: bool = True) -> R:
-        """The envelope, with its event `typed`, or else `shown`."""
-        return replace(recorded, event=(self.typed if strict else self.shown)(recorded.event))
+    def handed_out(self, logged: Logged, *, strict: bool = True) -> Logged:
+        """A copy of the envelope, with its event `typed`, or else `shown`. It spares the slow `replace`."""
+        event = (self.typed if strict else self.shown)(logged.event)
+        copy = Logged(
+            logged.originator_id, logged.originator_version, logged.at, event, logged.position, logged.identity
+        )
+        copy.tool_call_id, copy.about, copy.repeat = logged.tool_call_id, logged.about, logged.repeat
+        return copy
 
     def is_internal(self, event: Event) -> bool:
         """A host's event stays internal if it was so when it was stored, and becomes so if its class does."""

@@ -15,6 +15,7 @@ from turnlog.commands.runtime.config import Config
 from turnlog.commands.runtime.delivery import Batch, Consumer, Delivery, Handler
 from turnlog.commands.runtime.logger import describe, get_logger
 from turnlog.domain.errors import ConfigurationError, UnavailableError
+from turnlog.domain.events.base import Logged
 from turnlog.domain.events.host import covers
 from turnlog.domain.host_events import HostEvents
 from turnlog.projections.engine import ProjectionEngine, cursors
@@ -28,6 +29,7 @@ TICK_SECONDS = 0.4
 """With the time to read a page, an event reaches its consumer well within a second."""
 _LANE = "consumers"
 _LEASES_OF_SILENCE = 3
+_SHARED_PAGE = 4_000
 
 
 def checked_consumer(
@@ -127,7 +129,7 @@ class Consumers:
         with database.reading() as sql:
             head, stored = database.head(sql), cursors.every(sql)
         losses = database.losses
-        read = cache(partial(cursors.next_events, database))  # Those that are abreast share one reading.
+        read = cache(partial(_read, database))  # Those that are abreast share one reading.
         found = []
         for delivery in idle:
             cursor = stored.get(delivery.consumer.name)
@@ -136,7 +138,14 @@ class Consumers:
             if after >= (until := _before_a_newer_releases(database, delivery, cursor, after, head)):
                 continue
             try:
-                events, through = read(after, until, delivery.consumer.types, delivery.skipped, cursor.earlier)
+                events, through = read(
+                    after,
+                    until,
+                    delivery.consumer.types,
+                    delivery.skipped,
+                    cursor.earlier,
+                    1 if cursor.error else _SHARED_PAGE,
+                )
                 if events or delivery.passes_over(through):
                     found.append((delivery, Batch(cursor, until, events, through)))
             except UnreadableAt:
@@ -145,6 +154,24 @@ class Consumers:
             self._dropped.add(name)
             get_logger().warning("consumer_has_no_cursor", consumer=name, advice="Make one with: turnlog migrate")
         return found
+
+
+def _read(
+    database: Database,
+    after: int,
+    until: int,
+    types: Collection[str] | None,
+    skipped: Collection[int],
+    earlier: tuple[int, str],
+    limit: int,
+) -> tuple[list[Logged], int]:
+    """Only an empty page proves that the range is done, so this looks once more, and spares each consumer that."""
+    events, through = cursors.next_events(database, after, until, types, skipped, earlier, limit)
+    if len(events) < limit:
+        with suppress(UnreadableAt):  # Each consumer comes to it by itself.
+            more, through = cursors.next_events(database, through, until, types, skipped, earlier, limit)
+            events += more
+    return events, through
 
 
 def _before_a_newer_releases(database: Database, delivery: Delivery, cursor: Cursor, after: int, head: int) -> int:

@@ -23,6 +23,7 @@ Handler = Callable[[Logged], Any]
 
 _PAGE_SECONDS = 0.5
 """After this long the position is stored and the log is read again, which bounds repeats, and how stale a page is."""
+_STEP_SECONDS = 0.005
 _LONGEST_BACK_OFF_SECONDS = 30
 _MOST_UNSAVED = 2_000
 """Positions that hold nothing for the consumer, and that a new worker would have to look through again."""
@@ -47,6 +48,7 @@ class Batch(NamedTuple):
 class Delivery:
     def __init__(self, consumer: Consumer, worker: str, config: Config, engine: ProjectionEngine) -> None:
         self.consumer = consumer
+        self._is_async = is_async(consumer.handler)
         self.task: asyncio.Task[None] | None = None
         self.skipped = frozenset[int]()
         self._worker, self._config, self._engine = worker, config, engine
@@ -163,9 +165,11 @@ class Delivery:
             return is_leased and self._engine.database.losses == self._losses
 
     async def _give(self, events: list[Logged], through: int) -> Failure | None:
-        page_ends = time.monotonic() + _PAGE_SECONDS
+        page_ends, pause_at = time.monotonic() + _PAGE_SECONDS, 0.0
         for logged in events:
-            began = time.monotonic()
+            if (began := time.monotonic()) > pause_at:  # A handler that never waits would keep the event loop.
+                await asyncio.sleep(0)
+                pause_at = (began := time.monotonic()) + _STEP_SECONDS
             if self._stopping or began > min(page_ends, self._leased_until):
                 return None
             self._calling = logged, began
@@ -184,15 +188,16 @@ class Delivery:
 
     async def _call(self, logged: Logged) -> None:
         handler = self.consumer.handler
-        if is_async(handler):
-            result = handler(logged)
+        if self._is_async:
+            result = await handler(logged)
         else:
             # A coroutine that a plain wrapper gives is awaited below, where it can be cancelled.
             self._thread = asyncio.ensure_future(call_off_loop(lambda: _outcome(handler, logged)))
             result, error = await asyncio.shield(self._thread)
             if error:
                 raise error
-        await awaited(result)
+        if result is not None:
+            await awaited(result)
 
     def _failure(self, position: int, event: str, error: BaseException) -> Failure:
         assert self._cursor is not None
