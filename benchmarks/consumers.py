@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.bench import Bench, on_call, ratio, spread, table
 
-_SYSTEMS = ("turnlog", "turnlog:consumers")
+_SYSTEMS = ("turnlog", "turnlog:consumers", "turnlog:consumers-of-all")
 _FEWEST_ROUNDS = 5
 
 
@@ -19,16 +19,16 @@ def consumers(bench: Bench) -> None:
     costs: dict[Any, list[float]] = defaultdict(list)
     for number in range(1 if bench.quick else max(bench.rounds, _FEWEST_ROUNDS)):
         for load, store in cells:
-            systems = _SYSTEMS[:: -1 if number % 2 else 1]  # Neither always goes first.
+            systems = _SYSTEMS[:: -1 if number % 2 else 1]  # None always goes first.
             for system, cost in _round(bench, store, load, loads[load], systems).items():
                 costs[system, load, store].append(cost)
                 print(f"  consumers {store} {load}, {system}: {cost:.2f} ms a turn", file=sys.stderr)
     rows = []
     for load, store in cells:
-        without, with_three = (costs[system, load, store] for system in _SYSTEMS)
+        without, *with_three = (costs[system, load, store] for system in _SYSTEMS)
         name = f"{store}, {load}, {loads[load][0]} at once"
-        rows.append([name, spread(without), spread(with_three), ratio(with_three, without)])
-    table("CPU ms a turn", ["No consumer", "Three", "Ratio"], rows)
+        rows.append([name, spread(without), *(ratio(found, without) for found in with_three)])
+    table("CPU ms a turn", ["No consumer", "Three of `message_end`", "Three of every event"], rows)
 
     rows = []
     for store in bench.stores:

@@ -11,6 +11,7 @@ from turnlog import Client, Turnlog, tool
 from turnlog.testing import ScriptedModel, ToolCall
 
 CONSUMERS = 3
+_CONSUMED = {"consumers": {"message_end"}, "consumers-of-all": None}
 
 
 @tool
@@ -53,14 +54,13 @@ async def catch_up(app: Turnlog) -> None:
 async def opened(stores: Stores, variant: str = "") -> AsyncIterator[Opened]:
     variants: dict[str, dict[str, Any]] = {
         "": {},
-        "consumers": {},
+        **{name: {} for name in _CONSUMED},
         "no-window": {"commit_window_ms": 0},
         "no-worker": {"worker": False, "redis_url": stores.redis_url},
     }
     app, begun, ends = application(stores.dsn, **variants[variant]), list[int](), list[int]()
-    if variant == "consumers":
-        for number in range(CONSUMERS):  # Each takes every event, which costs the most.
-            app.consumer(f"consumer {number}")(_counting_ends(ends.append))
+    for number in range(count := CONSUMERS * (variant in _CONSUMED)):
+        app.consumer(f"consumer {number}", types=_CONSUMED[variant])(_counting_ends(ends.append))
 
     async def run(turn: Turn) -> None:
         begun.append(turn.number)
@@ -68,7 +68,7 @@ async def opened(stores: Stores, variant: str = "") -> AsyncIterator[Opened]:
 
     async def settle() -> None:
         await catch_up(app)
-        while variant == "consumers" and len(ends) < CONSUMERS * len(begun):
+        while len(ends) < count * len(begun):
             await asyncio.sleep(0.05)
 
     async with app:

@@ -138,14 +138,8 @@ class Consumers:
             if after >= (until := _before_a_newer_releases(database, delivery, cursor, after, head)):
                 continue
             try:
-                events, through = read(
-                    after,
-                    until,
-                    delivery.consumer.types,
-                    delivery.skipped,
-                    cursor.earlier,
-                    1 if cursor.error else _SHARED_PAGE,
-                )
+                limit = 1 if cursor.error else _SHARED_PAGE
+                events, through = read(after, until, delivery.consumer.types, delivery.skipped, cursor.earlier, limit)
                 if events or delivery.passes_over(through):
                     found.append((delivery, Batch(cursor, until, events, through)))
             except UnreadableAt:
