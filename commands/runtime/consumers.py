@@ -126,9 +126,9 @@ class Consumers:
 
     def _look(self, idle: list[Delivery]) -> list[tuple[Delivery, Batch]]:
         database = self.engine.database
+        losses = database.losses  # First, so that a cursor from before a loss is never stored as one from after it.
         with database.reading() as sql:
             head, stored = database.head(sql), cursors.every(sql)
-        losses = database.losses
         read = cache(partial(_read, database))  # Those that are abreast share one reading.
         found = []
         for delivery in idle:

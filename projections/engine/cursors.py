@@ -71,20 +71,13 @@ def create(database: Database, name: str, types: Collection[str] | None, *, at_t
         if not sql.exists("consumers") and not database.schema.may_create(sql):
             raise ConfigurationError(f"The consumer {name} has no table for its position. {tables.NEEDS_OWNER}")
         tables.make_own_table(database, sql, "consumers", _COLUMNS)
-        row = (name, as_json(types), as_json(types), database.head(sql) if at_the_end else 0, 0, 0, 0, 0, 0, 0)
-        columns = [
-            "name",
-            "types",
-            "earlier_types",
-            "position",
-            "epoch",
-            "leased_until",
-            "attempts",
-            "retry_at",
-            "types_since",
-            "types_until",
-        ]
-        sql.insert("consumers", columns, [row], "ON CONFLICT DO NOTHING")
+        row: dict[str, object] = {
+            "name": name,
+            "position": database.head(sql) if at_the_end else 0,
+            **dict.fromkeys(("types", "earlier_types"), as_json(types)),
+            **dict.fromkeys(("epoch", "leased_until", "attempts", "retry_at", "types_since", "types_until"), 0),
+        }
+        sql.insert("consumers", list(row), [tuple(row.values())], "ON CONFLICT DO NOTHING")
 
 
 def as_json(types: Collection[str] | None) -> str:

@@ -44,8 +44,7 @@ class Follower:
         """It serves only while the database's count is this."""
         self.fold: Fold | None = None
         self.page_basis: Generation | None = None
-        """The catalog row from before the shared page was read. Once an erasure has changed it, the
-        page may hold what the log no longer has."""
+        """The catalog row from before the shared page was read. If an erasure has changed it, the page is stale."""
         self._skip_mark = SkipMark()
         self._saved = time.monotonic()
         self._stalled: tuple[Generation, float] | None = None

@@ -14,6 +14,7 @@ from tests.support.lifecycle import converse, exported, tables_holding
 from tests.support.roles import run
 from tests.support.turns import eventually, stall
 from turnlog import ConfigurationError, InvalidInputError, NotFoundError, StoreError, Turnlog
+from turnlog.adapters.store.store import SqlStore
 from turnlog.commands.runtime import consumers
 from turnlog.projections.engine import cursors
 
@@ -312,6 +313,25 @@ async def test_after_lost_commits_it_misses_none_at_the_reused_positions(tmp_pat
         database.fail_over()
         await cite(app, "new")
         await seen.become("kept", "lost", "lost too", "new")
+
+
+async def test_a_position_read_just_before_a_loss_is_noticed_is_not_stored(opened, dsn, monkeypatch):
+    seen, losses, every = Seen(), [0], cursors.every
+    app = await opened(seen)
+    [before] = await cite(app, "first")
+    await status_when(app, state="ok")
+
+    def noticing_a_loss(sql):
+        if sql.rows("SELECT max(notification_id) FROM {events}")[0][0] > before:
+            losses[0] = 1
+        return every(sql)
+
+    monkeypatch.setattr(SqlStore, "losses", property(lambda _: losses[0]))
+    monkeypatch.setattr(cursors, "every", noticing_a_loss)
+    await cite(app, "a")
+    await eventually(lambda: len(seen) > 1)
+    await eventually(lambda: run(dsn, "SELECT position FROM turnlog_consumers")[0][0] > before)
+    assert seen == ["first", "a", "a"]
 
 
 async def test_a_wrong_consumer_is_refused(open_app):
