@@ -146,7 +146,7 @@ class Delivery:
                 if not await self._renew(failure) or failure:
                     self._stopping = True
                     # An operator's skip or seek also frees it from a thread that hangs.
-                    if not self._is_in_a_thread or (failure and self._was_moved):
+                    if self._thread is None or (failure and self._was_moved):
                         giving.cancel()
         finally:
             self._stopping = True
@@ -194,6 +194,7 @@ class Delivery:
             # A coroutine that a plain wrapper gives is awaited below, where it can be cancelled.
             self._thread = asyncio.ensure_future(call_off_loop(lambda: _outcome(handler, logged)))
             result, error = await asyncio.shield(self._thread)
+            self._thread = None  # Only now may the call be cancelled, or one that has ended would be made again.
             if error:
                 raise error
         if result is not None:

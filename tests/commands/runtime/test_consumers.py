@@ -16,6 +16,7 @@ from tests.support.turns import eventually, stall
 from turnlog import ConfigurationError, InvalidInputError, NotFoundError, StoreError, Turnlog
 from turnlog.adapters.store.store import SqlStore
 from turnlog.commands.runtime import consumers
+from turnlog.commands.runtime.delivery import Delivery
 from turnlog.projections.engine import cursors
 
 
@@ -227,6 +228,27 @@ async def test_a_call_that_hangs_fails_and_is_never_overlapped(opened, is_async)
     release.set()
     await status_when(app, state="ok")
     assert calls == ["a"] * (len(calls) - 1 if is_async else 1) + ["b"]
+
+
+async def test_a_late_call_that_ends_just_as_it_is_reported_is_not_repeated(opened, monkeypatch):
+    calls, release, renew = [], threading.Event(), Delivery._renew
+
+    def blocks(logged):
+        calls.append(logged.event.quote)
+        release.wait(60)
+
+    async def ending_the_call(delivery, failure):
+        may_go_on = await renew(delivery, failure)
+        if failure and not release.is_set():
+            release.set()
+            await delivery._thread
+        return may_go_on
+
+    monkeypatch.setattr(Delivery, "_renew", ending_the_call)
+    app = await opened(blocks, timeout=0.1)
+    await cite(app, "a", "b")
+    await eventually(lambda: "b" in calls)
+    assert calls == ["a", "b"]
 
 
 async def test_skip_gets_it_past_a_poison_or_damaged_event(opened, make_app, dsn):
