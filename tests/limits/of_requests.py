@@ -214,8 +214,9 @@ async def queue(bench, size):
 @trials.of("Unfinished turns in a conversation", number=1, far=2)
 async def cancelled_queue(bench, size):
     async def with_no_worker():
-        """On a database of its own, since any worker would end the cancelled turns."""
-        idle = Turnlog(f"{bench.dsn}-idle", worker=False)
+        """On a log of its own, since any worker would end the cancelled turns."""
+        dsn = f"{bench.dsn}-idle" if bench.dsn.startswith("sqlite") else bench.dsn
+        idle = Turnlog(dsn, postgres_schema="idle", worker=False)
         return (await bench.stack.enter_async_context(idle)).as_user("t1", "u1")
 
     client = await bench.once(with_no_worker)

@@ -54,10 +54,10 @@ def attempts(index, dsn, sizes):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("trial", TRIALS, ids=lambda trial: trial.attempt.__name__)
-def test_a_limit_holds_exactly_and_its_refusal_names_it(sqlite_dsn, trial):
+def test_a_limit_holds_exactly_and_its_refusal_names_it(dsn, trial):
     limit = limit_of(trial)
     sizes = trial.sizes or (limit.value, limit.value + 1, limit.value * trial.far)
-    at, *past = capped(attempts, TRIALS.index(trial), sqlite_dsn, sizes, megabytes=trial.megabytes, cpu_seconds=60)
+    at, *past = capped(attempts, TRIALS.index(trial), dsn, sizes, megabytes=trial.megabytes, cpu_seconds=60)
     assert at is None
     for refusal in past:
         assert refusal and len(refusal) < 500
