@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import is_dataclass
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -15,6 +14,7 @@ from turnlog.domain.events.catalog import EVENT_CLASSES
 from turnlog.domain.events.host import HOST_TYPES, HostEvent, InternalHostEvent, is_host_type
 from turnlog.domain.events.turn import ExtensionEvent
 from turnlog.domain.jsonable import NotJsonError, jsonable
+from turnlog.domain.round_trip import comes_back, sort_sets
 from turnlog.domain.text import count_characters, nests_deeper_than, scrub_model, utf8_size
 
 DEEPEST = 160
@@ -81,6 +81,7 @@ class HostEvents:
         if not isinstance(fields, dict) or fields.keys() & ENVELOPE_KEYS or nests_deeper_than(fields, DEEPEST):
             limits = f"at most {DEEPEST} deep, and with no {' or '.join(ENVELOPE_KEYS)}"
             raise NotJsonError(f"The fields of a {cls.__name__} must be a JSON object, {limits}.")
+        sort_sets(event, fields)
         _check_round_trip(event, fields)
         holder = InternalHostEvent if cls.internal else HostEvent
         return holder(name=cls.type, payload=fields, stored_version=cls.schema_version)
@@ -203,33 +204,11 @@ def _check_round_trip(event: Event, fields: dict[str, Any]) -> None:
         back = _validated(type(event), fields)
     except Exception as error:
         raise NotJsonError(f"This {label} could not be read back from the log: {_cause(error)}.") from error
-    if changed := next((name for name, value in event if not _same(value, getattr(back, name, None))), None):
+    if changed := next((name for name, value in event if not comes_back(value, getattr(back, name, None))), None):
         raise NotJsonError(
             f"The field {changed} of this {label} would not be read back from the log as it is:"
             " it holds a secret or NaN, or an object that would come back as another class."
         )
-
-
-def _same(given: Any, back: Any) -> bool:
-    """A value may come back as its plain JSON, such as a tuple as a list, but not as an object of another class."""
-    if isinstance(back, BaseModel) or is_dataclass(back):
-        if _class_of(given) is not _class_of(back):
-            return False
-        if isinstance(back, BaseModel):
-            return all(_same(value, getattr(back, name, None)) for name, value in given)
-    if isinstance(given, list | tuple) and isinstance(back, list | tuple):
-        return len(given) == len(back) and all(map(_same, given, back))
-    if isinstance(given, dict) and isinstance(back, dict):
-        return _same([*given.values()], [*back.values()])
-    if (given == back) is True:
-        return True
-    return back is not None and not hasattr(given, "get_secret_value") and jsonable(given) == jsonable(back)
-
-
-def _class_of(value: object) -> type:
-    """Without a generic model's parameters."""
-    origin: type | None = getattr(value, "__pydantic_generic_metadata__", {}).get("origin")
-    return origin or type(value)
 
 
 def _cause(error: Exception) -> str:

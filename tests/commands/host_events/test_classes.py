@@ -6,6 +6,7 @@ import decimal
 import enum
 import uuid
 import warnings
+from collections import deque
 from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 from zoneinfo import ZoneInfo
@@ -32,11 +33,11 @@ def annotated(name, annotation, value):
         return defined(type="a.b", __annotations__={name: annotation}, **{name: value})
 
 
-class Granted(BaseModel):
+class Granted(BaseModel, frozen=True):
     user: str
 
 
-class Revoked(Granted):
+class Revoked(Granted, frozen=True):
     pass
 
 
@@ -132,6 +133,30 @@ def test_an_event_with_no_fields_keeps_its_envelope():
     assert through_the_log(HostEvents([empty]), empty()) == empty()
 
 
+@dataclasses.dataclass
+class Note:
+    anything: Any
+
+
+def within(annotation, value):
+    """A dataclass with one such field, and an instance."""
+    cls = dataclasses.make_dataclass("Inner", [("item", annotation)])
+    return cls, cls(value)
+
+
+class Login(BaseModel):
+    token: SecretStr
+
+
+class Counted(BaseModel):
+    number: int
+
+    @computed_field
+    @property
+    def twice(self) -> int:
+        return 2 * self.number
+
+
 def holding(annotation, value):
     cls = type("Holder", (Event,), {"type": "a.b", "__annotations__": {"value": annotation}})
     return HostEvents([cls], largest=1_000), cls(value=value)
@@ -140,6 +165,27 @@ def holding(annotation, value):
 def test_an_untyped_value_comes_back_as_plain_json():
     events, event = holding(dict[str, Any], {"pair": (1, 2), "day": datetime.date(2026, 1, 2), "half": "\ud800"})
     assert through_the_log(events, event).value == {"pair": [1, 2], "day": "2026-01-02", "half": "\ufffd"}
+    events, event = holding(list[Any], [Page(no=1), Counted(number=2), Note(Page(no=3)), {4: "four"}])
+    page = {"marks": None}
+    plain = [{"number": 1, **page}, {"number": 2}, {"anything": {"number": 3, **page}}, {"4": "four"}]
+    assert through_the_log(events, event).value == plain
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda tags: (set[int], tags),
+        lambda tags: (dict[str, list[Any]], {"tags": [tags]}),
+        lambda tags: (frozenset[frozenset[int]], {frozenset(list(tags)), frozenset({1})}),
+        lambda tags: (Note, Note(tags)),
+    ],
+)
+def test_equal_sets_are_stored_alike(hold):
+    """Each process has its own order for a set, and an event that is repeated after a crash must still be known."""
+    one, other = {0, 64}, {64} | {0}
+    assert list(one) != list(other)
+    stored = [events.stored(event) for events, event in (holding(*hold(tags)) for tags in (one, other))]
+    assert stored[0] == stored[1]
 
 
 @pytest.mark.parametrize(
@@ -151,6 +197,20 @@ def test_an_untyped_value_comes_back_as_plain_json():
         (Granted | Revoked, Revoked(user="ann"), InvalidInputError, "come back as another class"),
         (list[Granted], [Revoked(user="ann")], InvalidInputError, "would not be read back"),
         (dict[str, Any], {"key": SecretStr("hunter2")}, InvalidInputError, "it holds a secret"),
+        *(
+            (annotation, value, InvalidInputError, "would not be read back")
+            for annotation, value in [
+                within(SecretStr, SecretStr("hunter2")),
+                within(float | None, float("nan")),
+                within(Granted | Revoked, Revoked(user="ann")),
+                (set[SecretStr], {"hunter2"}),
+                (set[Granted | Revoked], {Revoked(user="ann")}),
+                (deque[Granted | Revoked], [Revoked(user="ann")]),
+                (dict[SecretStr, int], {"hunter2": 1}),
+                (Any, Login(token="hunter2")),
+                (Any, Note({float("nan")})),
+            ]
+        ),
         (float, float("nan"), InvalidInputError, "could not be read back"),
         (float | None, float("inf"), InvalidInputError, "would not be read back"),
         (str, "x" * 1_000, LimitError, r"limit is 1,000 bytes \(max_event_bytes\)"),
@@ -160,11 +220,6 @@ def test_what_would_be_lost_is_refused(annotation, value, error, cause):
     events, event = holding(annotation, value)
     with pytest.raises(error, match=cause):
         events.stored(event)
-
-
-@dataclasses.dataclass
-class Note:
-    anything: Any
 
 
 T = TypeVar("T")
