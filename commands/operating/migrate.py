@@ -33,8 +33,9 @@ async def migrate(
     changes = [f"the cursor of the consumer {one.name}" for one in consumers.consumers if one.name not in stored]
     lacks = {projector.name: await call(_lacks, database, projector) for projector in engine.projectors()}
     changes += [change for found in lacks.values() for change in found]
+    notes = [note for projector in engine.projectors() for note in await call(_dropped_views, database, projector)]
     if check:
-        return Migration(changes=changes)
+        return Migration(changes=changes, notes=notes)
     await call(consumers.make_cursors)
     for projector in engine.projectors():
         await call(tables.ensure_live, database, projector, AHEAD)
@@ -42,7 +43,7 @@ async def migrate(
     due = [projector for projector in engine.projectors() if lacks[projector.name] or projector in undeployed]
     if due:
         await _fill(engine, due, report)
-    notes = [note for projector in engine.projectors() for note in await call(_take_views, database, projector)]
+    notes += [note for projector in engine.projectors() for note in await call(_take_views, database, projector)]
     return Migration(changes=changes, notes=notes + await call(tables.drop_retired, database))
 
 
@@ -82,6 +83,16 @@ def _take_views(database: Database, projector: Projector) -> list[str]:
             generations.retire(database, found, if_idle=True)
     advice = "Until a worker of that version runs, it stands still except while this does: turnlog migrate --follow"
     return [f"The view {name} now shows version {projector.version}. {advice}" for name in taken]
+
+
+def _dropped_views(database: Database, projector: Projector) -> list[str]:
+    with database.reading() as sql:
+        own = generations.intact(sql, projector)
+        names = {*views.held_by(sql, own.id)} - views.of(projector).keys() if own else ()
+    advice = "A running release that reads it then fails."
+    return [
+        f"The view {name} is no longer in {projector.name}, so migrate drops it. {advice}" for name in sorted(names)
+    ]
 
 
 def _lacks(database: Database, projector: Projector) -> list[str]:

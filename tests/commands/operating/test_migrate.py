@@ -255,7 +255,12 @@ async def test_a_rollback_can_be_followed_and_a_view_that_was_taken_out_is_dropp
     await cite(old, "a")
     await eventually(lambda: run(dsn, "SELECT quote FROM citations"))
     assert following.cancel()
-    await (await release(view="quotes")).migrate()
+    renamed = await release(view="quotes")
+    [warning] = (await renamed.migrate(check=True)).notes
+    assert warning.startswith("The view citations is no longer in citations, so migrate drops it.")
+    assert run(dsn, "SELECT quote FROM citations") == [("a",)]
+    assert (await renamed.migrate()).notes == [warning]
+    assert (await renamed.migrate(check=True)).notes == []
     assert run(dsn, "SELECT quote FROM quotes") == [("a",)]
     with pytest.raises(Exception, match="citations"):
         run(dsn, "SELECT 1 FROM citations")
