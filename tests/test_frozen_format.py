@@ -12,6 +12,7 @@ from tests.fixtures.reading import Audited, Cited, host, kinds_in, what_is_read
 from tests.support.lifecycle import Parrot, events_in, exported
 from tests.support.turns import assert_sound, collect, eventually
 from turnlog import Turnlog
+from turnlog.domain.events.base import ENVELOPE_KEYS
 from turnlog.domain.events.catalog import EVENT_CLASSES
 
 FOLDERS = sorted(export.parent for export in Path(__file__).with_name("fixtures").glob("*/export.jsonl"))
@@ -39,8 +40,8 @@ def test_no_stored_field_is_forgotten(folder):
     for line in events_in((folder / "export.jsonl").read_bytes()):
         if line["type"] in HOSTS:
             continue
-        # What `what_is_read` gives has the two keys of the envelope.
-        fields = {name: value for name, value in line["data"].items() if name not in ("$tool_call_id", "$about")}
+        # The envelope's keys are checked through what is read.
+        fields = {name: value for name, value in line["data"].items() if name not in ENVELOPE_KEYS}
         kind = EVENT_CLASSES[line["type"]]
         for version in range(line["schema"], kind.schema_version):
             fields = kind.upcasters[version](fields)
@@ -93,6 +94,12 @@ async def test_a_tools_events_are_upcast_and_the_internal_one_is_kept_from_clien
     assert cited == Cited(key="doc-7", quote="from a tool")
     assert (extension.name, extension.payload) == ("progress", {"done": 1})
     assert Audited(note=None) in await collect(app, turn)
+
+
+@each_with_a_host
+async def test_a_repeat_is_still_marked(path, open_app):
+    app = await open_app(path, **host(), worker=False)
+    assert [logged.event async for logged in app.events() if logged.repeat] == [Audited(note="run 2")]
 
 
 @each_with_a_host

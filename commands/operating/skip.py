@@ -1,5 +1,6 @@
 """Getting a projector or a consumer past an event, and moving a consumer."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Literal
 
@@ -68,7 +69,7 @@ async def skip(
     return Skipped(**about, is_consumer=is_consumer, was_passed=was_passed)
 
 
-def _readers(engine: ProjectionEngine, name: str) -> tuple[bool, list[list[str] | None]]:
+def _readers(engine: ProjectionEngine, name: str) -> tuple[bool, list[Collection[str] | None]]:
     """Whether the name is only a consumer's, and the types of each version that has it."""
     consumers, stored = cursors.survey(engine.database), generations.survey(engine.database)
     models = [(found.name, found.event_types) for found in stored if found.state != "retired"]
@@ -77,7 +78,7 @@ def _readers(engine: ProjectionEngine, name: str) -> tuple[bool, list[list[str] 
     if not of_models and name not in consumers:
         known = ", ".join(sorted({*consumers, *dict(models)}))
         raise NotFoundError(f"No read model or consumer is named {name}. There are: {known}.")
-    return not of_models, of_models + [cursor.event_types for cursor in consumers.values() if cursor.name == name]
+    return not of_models, [*of_models, *(one.releases.taken for one in consumers.values() if one.name == name)]
 
 
 def _row_at(rows: Rows, position: int) -> StoredRow:
@@ -103,7 +104,7 @@ async def seek(engine: ProjectionEngine, name: str, position: int | Literal["beg
     if type(first) is not int or not 0 <= first <= head + 1:
         raise InvalidInputError(f"A position is beginning, end or a number from 1 to {head + 1}, not {position!r}.")
     cursor, first, erasures = stored[name], max(first, 1), list[Logged]()
-    if covers(cursor.event_types, [ErasedEvent.type]):
+    if covers(cursor.releases.taken, [ErasedEvent.type]):
         with suppress(UnreadableAt):  # Getting past damage is one reason to seek.
             erasures, _ = await engine.call(
                 cursors.next_events, engine.database, cursor.position, first - 1, [ErasedEvent.type], ()

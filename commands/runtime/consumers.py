@@ -16,10 +16,11 @@ from turnlog.commands.runtime.delivery import Batch, Consumer, Delivery, Handler
 from turnlog.commands.runtime.logger import describe, get_logger
 from turnlog.domain.errors import ConfigurationError, UnavailableError
 from turnlog.domain.events.base import Logged
-from turnlog.domain.events.host import covers
+from turnlog.domain.events.host import covers, is_among
 from turnlog.domain.host_events import HostEvents
 from turnlog.projections.engine import ProjectionEngine, cursors
-from turnlog.projections.engine.cursors import Cursor, as_json
+from turnlog.projections.engine.consumer_types import Earlier
+from turnlog.projections.engine.cursors import Cursor
 from turnlog.projections.engine.reading import UnreadableAt
 from turnlog.projections.ports import Database
 
@@ -87,7 +88,7 @@ class Consumers:
         database, seconds = self.engine.database, _LEASES_OF_SILENCE * self.config.lease_seconds
         stored = cursors.survey(database)
         for one in self.consumers:
-            if (cursor := stored.get(one.name)) is None or cursor.types == cursor.earlier_types == as_json(one.types):
+            if (cursor := stored.get(one.name)) is None or cursor.releases.has_only(one.types):
                 continue
             if cursors.declare(database, one.name, one.types, seconds, opening=opening):
                 advice = "A release with other types has gone. If it comes back, seek to this position."
@@ -135,7 +136,7 @@ class Consumers:
             cursor = stored.get(delivery.consumer.name)
             if cursor is None or (after := delivery.resume_point(cursor, losses)) is None:
                 continue
-            if after >= (until := _before_a_newer_releases(database, delivery, cursor, after, head)):
+            if after >= (until := _before_another_releases(database, delivery, cursor, after, head)):
                 continue
             try:
                 limit = 1 if cursor.error else _SHARED_PAGE
@@ -156,7 +157,7 @@ def _read(
     until: int,
     types: Collection[str] | None,
     skipped: Collection[int],
-    earlier: tuple[int, str],
+    earlier: Earlier,
     limit: int,
 ) -> tuple[list[Logged], int]:
     """Only an empty page proves that the range is done, so this looks once more, and spares each consumer that."""
@@ -168,14 +169,15 @@ def _read(
     return events, through
 
 
-def _before_a_newer_releases(database: Database, delivery: Delivery, cursor: Cursor, after: int, head: int) -> int:
-    """How far this worker may go in a rolling deploy: up to the first event that only the new release takes."""
-    own, newest = delivery.consumer.types, cursor.event_types
-    if covers(own, newest):
+def _before_another_releases(database: Database, delivery: Delivery, cursor: Cursor, after: int, head: int) -> int:
+    """How far this worker may go in a rolling deploy: up to the first event that only another release takes."""
+    own, awaited = delivery.consumer.types, cursor.releases.awaited
+    if covers(own, awaited):
         return head
-    lacking = None if newest is None else [name for name in newest if not covers(own, [name])]
+    lacking = None if awaited is None else [name for name in awaited if not covers(own, [name])]
     try:
-        events, _ = cursors.next_events(database, after, head, lacking, delivery.skipped, cursor.earlier, limit=1)
+        events, through = cursors.next_events(database, after, head, lacking, delivery.skipped, cursor.earlier)
     except UnreadableAt as unreadable:
         return unreadable.position - 1
-    return events[0].position - 1 if events else head
+    # A filter such as "*.*" lets its own types through as well.
+    return next((one.position - 1 for one in events if not is_among(one.event, own)), through if events else head)

@@ -75,8 +75,8 @@ class Delivery:
         """Where to go on from, or None if it is not this worker's turn. This blocks."""
         if cursor.worker not in (None, self._worker) or cursor.is_backing_off:
             return None
-        known = self._cursor
-        is_same = known and (known.epoch, self._losses) == (cursor.epoch, losses) and cursor.position >= known.position
+        known, now = self._cursor, (cursor.epoch, cursor.skips, losses)
+        is_same = known and (known.epoch, known.skips, self._losses) == now and cursor.position >= known.position
         if not is_same:
             self.skipped = frozenset(self._engine.database.skipped(cursor.name))
         self._position = max(cursor.position, self._position if is_same else 0)
@@ -146,7 +146,7 @@ class Delivery:
                 if not await self._renew(failure) or failure:
                     self._stopping = True
                     # An operator's skip or seek also frees it from a thread that hangs.
-                    if self._thread is None or (failure and self._was_moved):
+                    if self._thread is None or (failure and (self._was_moved or failure.position in self.skipped)):
                         giving.cancel()
         finally:
             self._stopping = True
@@ -212,14 +212,17 @@ class Delivery:
         """Whether the cursor is still this worker's, and where it left it."""
         assert self._cursor is not None
         seconds, asked = self._config.lease_seconds if seconds is None else seconds, time.monotonic()
+        failure = None if failure and failure.position in self.skipped else failure
         arguments = self._cursor, self._worker, seconds, self._position, failure, self._losses
         stored = await self._blocking(cursors.save, *arguments)
         self._leased_until = asked + seconds if stored else 0
         if stored is None or stored.epoch != self._cursor.epoch:
-            self._was_moved = stored is not None and stored.failed_at is None  # A skip of another event leaves that.
+            self._was_moved = stored is not None
             return False
+        if has_new_skips := stored.skips != self._cursor.skips:
+            self.skipped = frozenset(await self._blocking(lambda database: database.skipped(stored.name)))
         self._cursor = stored
-        return True
+        return not has_new_skips
 
     async def _blocking(self, function: Callable[..., T], *arguments: Any) -> T:
         return await self._engine.call(

@@ -6,45 +6,35 @@ from typing import NamedTuple
 
 from turnlog.domain.errors import ConfigurationError, UnavailableError
 from turnlog.domain.events.base import Logged
-from turnlog.domain.events.host import is_among
 from turnlog.projections.engine import generations, reading, tables
-from turnlog.projections.ports import Database, Sql
+from turnlog.projections.engine.consumer_types import Earlier, Releases, counted, earlier_from_json
+from turnlog.projections.ports import Database, Row, Sql
 
-_COLUMNS = """name TEXT PRIMARY KEY, types TEXT NOT NULL, position BIGINT NOT NULL, epoch BIGINT NOT NULL,
-    worker TEXT, leased_until BIGINT NOT NULL, error TEXT, failed_at BIGINT, attempts BIGINT NOT NULL,
-    retry_at BIGINT NOT NULL, earlier_types TEXT NOT NULL, types_since BIGINT NOT NULL, types_until BIGINT NOT NULL"""
-_FIELDS = """name, types, position, epoch, CASE WHEN leased_until > {now} THEN worker END, error, failed_at, attempts,
-    retry_at > {now}, earlier_types, types_since"""
+_COLUMNS = """name TEXT PRIMARY KEY, releases TEXT NOT NULL, earlier TEXT NOT NULL, position BIGINT NOT NULL,
+    epoch BIGINT NOT NULL, skips BIGINT NOT NULL, worker TEXT, leased_until BIGINT NOT NULL, error TEXT,
+    failed_at BIGINT, attempts BIGINT NOT NULL, retry_at BIGINT NOT NULL"""
+_FIELDS = """name, releases, earlier, position, epoch, skips, CASE WHEN leased_until > {now} THEN worker END, error,
+    failed_at, attempts, retry_at > {now}"""
 _NO_ERROR = "error = NULL, failed_at = NULL, attempts = 0, retry_at = 0"
 _PAGE = 500
 
 
 class Cursor(NamedTuple):
     name: str
-    types: str
-    """As JSON: those of the release that last brought new ones."""
+    releases: Releases
+    earlier: Earlier
     position: int
     """It has had every event up to here."""
     epoch: int
-    """Rises with an operator's move or skip, which voids what a worker has in memory."""
+    """Rises with an operator's move, which voids what a worker has in memory."""
+    skips: int
+    """Rises with an operator's skip, which voids the page that a worker has read."""
     worker: str | None
     """None once the lease has lapsed."""
     error: str | None
     failed_at: int | None
     attempts: int
     is_backing_off: bool
-    earlier_types: str
-    types_since: int
-    """Up to this position only `earlier_types` count, so a new type brings no events from before its deploy."""
-
-    @property
-    def event_types(self) -> list[str] | None:
-        types: list[str] | None = json.loads(self.types)
-        return types
-
-    @property
-    def earlier(self) -> tuple[int, str]:
-        return self.types_since, self.earlier_types
 
 
 class Failure(NamedTuple):
@@ -56,7 +46,11 @@ class Failure(NamedTuple):
 
 def every(sql: Sql) -> dict[str, Cursor]:
     found = sql.rows(f"SELECT {_FIELDS} FROM {{consumers}} ORDER BY name")
-    return {row[0]: Cursor(*row) for row in found}
+    return {row[0]: _cursor(row) for row in found}
+
+
+def _cursor(row: Row) -> Cursor:
+    return Cursor(row[0], Releases.from_json(row[1]), earlier_from_json(row[2]), *row[3:])
 
 
 def survey(database: Database) -> dict[str, Cursor]:
@@ -74,40 +68,35 @@ def create(database: Database, name: str, types: Collection[str] | None, *, at_t
         row: dict[str, object] = {
             "name": name,
             "position": database.head(sql) if at_the_end else 0,
-            **dict.fromkeys(("types", "earlier_types"), as_json(types)),
-            **dict.fromkeys(("epoch", "leased_until", "attempts", "retry_at", "types_since", "types_until"), 0),
+            "releases": json.dumps(Releases.first(types)),
+            "earlier": "[]",
+            **dict.fromkeys(("epoch", "skips", "leased_until", "attempts", "retry_at"), 0),
         }
         sql.insert("consumers", list(row), [tuple(row.values())], "ON CONFLICT DO NOTHING")
 
 
-def as_json(types: Collection[str] | None) -> str:
-    return json.dumps(generations.listed(types))
-
-
 def declare(database: Database, name: str, types: Collection[str] | None, seconds: float, *, opening: bool) -> bool:
-    """Say that a process with these types is open, for `seconds`. Returns whether they replace a release that has gone.
-
-    Types that the cursor has not had are a new release's. The release before it takes the cursor back only once the new
-    one has been silent for that long, as after a rollback.
-    """
-    own, lasts = as_json(types), int(seconds * 1000)
+    """Say that a process with these types is open, for `seconds`. Returns whether a type is no longer waited for."""
     with database.writing(durable=opening) as sql:
-        alive = "UPDATE {consumers} SET types_until = {now} + ?"
-        if sql.execute(f"{alive} WHERE name = ? AND types = ?", [lasts, name, own]):
+        locked = f"UPDATE {{consumers}} SET epoch = epoch WHERE name = ? RETURNING {{now}}, {_FIELDS}"
+        if not (found := sql.rows(locked, [name])):
             return False
-        new = "earlier_types = types, types = ?, types_since = ? WHERE name = ? AND earlier_types != ?"
-        new += "" if opening else " AND earlier_types = types"  # It was taken for gone, as in an outage.
-        if sql.execute(f"{alive}, {new}", [lasts, own, database.head(sql), name, own]):
-            return False
-        back = "earlier_types = ?, types = ?, types_since = 0 WHERE name = ? AND types_until <= {now}"
-        return bool(sql.execute(f"{alive}, {back}", [lasts, own, own, name]))
+        now, cursor = found[0][0], _cursor(found[0][1:])
+        releases = cursor.releases.hearing_from(types, now, int(seconds * 1000), opening=opening)
+        earlier = [span for span in cursor.earlier if span[0] > cursor.position]
+        if releases.taken != cursor.releases.taken:
+            earlier.append((database.head(sql), cursor.releases.taken))
+        values = [json.dumps(releases), json.dumps(earlier), name]
+        sql.execute("UPDATE {consumers} SET releases = ?, earlier = ? WHERE name = ?", values)
+        return releases.has_given_up(cursor.releases)
 
 
 def claim(database: Database, seen: Cursor, worker: str, seconds: float) -> bool:
     """Take the lease, unless another worker has it or the cursor has changed since it was seen."""
     statement = """UPDATE {consumers} SET worker = ?, leased_until = {now} + ?
-        WHERE name = ? AND position = ? AND epoch = ? AND attempts = ? AND (worker = ? OR leased_until <= {now})"""
-    same = seen.name, seen.position, seen.epoch, seen.attempts
+        WHERE name = ? AND position = ? AND epoch = ? AND skips = ? AND attempts = ?
+        AND (worker = ? OR leased_until <= {now})"""
+    same = seen.name, seen.position, seen.epoch, seen.skips, seen.attempts
     with database.writing(durable=False) as sql:
         return bool(sql.execute(statement, [worker, int(seconds * 1000), *same, worker]))
 
@@ -117,7 +106,7 @@ def save(
 ) -> Cursor | None:
     """Store the position and extend the lease by `seconds`. None if another worker has taken it.
 
-    If an operator has moved the cursor, only the lease changes, and the result has another `epoch`.
+    After an operator's move or skip, only the lease changes, and the result has another `epoch` or `skips`.
     """
     with database.writing(durable=False) as sql:
         database.head(sql)
@@ -132,17 +121,17 @@ def save(
             changes += f", {_NO_ERROR}"
         renew, lease = "UPDATE {consumers} SET leased_until = {now} + ?", int(seconds * 1000)
         found = sql.rows(
-            f"{renew}, {changes} {mine} AND epoch = ? RETURNING {_FIELDS}",
-            [lease, *values, held.name, worker, held.epoch],
+            f"{renew}, {changes} {mine} AND epoch = ? AND skips = ? RETURNING {_FIELDS}",
+            [lease, *values, held.name, worker, held.epoch, held.skips],
         ) or sql.rows(f"{renew} {mine} RETURNING {_FIELDS}", [lease, held.name, worker])
-    return Cursor(*found[0]) if found else None
+    return _cursor(found[0]) if found else None
 
 
 def move(database: Database, name: str, position: int) -> None:
     """The lease stays, so that no other worker starts while the one that has it is still at an event."""
     with database.writing() as sql:
         sql.execute(
-            f"UPDATE {{consumers}} SET position = ?, epoch = epoch + 1, types_since = 0, {_NO_ERROR} WHERE name = ?",
+            f"UPDATE {{consumers}} SET position = ?, epoch = epoch + 1, earlier = '[]', {_NO_ERROR} WHERE name = ?",
             [position, name],
         )
 
@@ -150,7 +139,7 @@ def move(database: Database, name: str, position: int) -> None:
 def note_skip(sql: Sql, name: str, position: int) -> bool:
     """Returns whether it is already past the position."""
     sql.execute(f"UPDATE {{consumers}} SET {_NO_ERROR} WHERE name = ? AND failed_at = ?", [name, position])
-    found = sql.rows("UPDATE {consumers} SET epoch = epoch + 1 WHERE name = ? RETURNING position", [name])
+    found = sql.rows("UPDATE {consumers} SET skips = skips + 1 WHERE name = ? RETURNING position", [name])
     return any(row[0] >= position for row in found)
 
 
@@ -165,20 +154,19 @@ def next_events(
     until: int,
     types: Collection[str] | None,
     skipped: Collection[int],
-    earlier: tuple[int, str] = (0, "null"),
+    earlier: Earlier = (),
     limit: int = _PAGE,
 ) -> tuple[list[Logged], int]:
     """A consumer's next events, and the position up to which they are all. Raises `UnreadableAt`.
 
     What an import added happened elsewhere, and is left out. There are no events only if the range is done.
     """
-    since, earlier_types = earlier[0], json.loads(earlier[1])
     while after < until:
         first, last = database.next_import(after) or (until + 1, until)
         if first <= after + 1:
             after = min(last, until)
             continue
         events, after = reading.next_events(database, after, min(first - 1, until), types, skipped, limit)
-        if events := [one for one in events if one.position > since or is_among(one.event, earlier_types)]:
+        if events := [one for one in events if not earlier or counted(one, earlier)]:
             return events, after
     return [], after

@@ -110,10 +110,8 @@ def measure_consumers(database: Database, names: Collection[str]) -> list[Consum
     for cursor in stored:
         position, fields = cursor.position, dict[str, Any](state="ok", position=head)
         try:
-            skipped = database.skipped(cursor.name)
-            for first in cursors.next_events(database, position, head, cursor.event_types, skipped, cursor.earlier, 1)[
-                0
-            ]:
+            types, skipped = cursor.releases.awaited, database.skipped(cursor.name)
+            for first in cursors.next_events(database, position, head, types, skipped, cursor.earlier, 1)[0]:
                 fields = _behind(position, head, first.position, first.at)
         except UnreadableAt as unreadable:
             fields = _behind(position, head, unreadable.position, None)

@@ -3,11 +3,11 @@
 import asyncio
 import io
 import threading
-from contextlib import AsyncExitStack
 
 import pytest
 from structlog.testing import capture_logs
 
+from tests.support.consumers import Seen, cite, host, status_when
 from tests.support.documents import Cited, CitedV2
 from tests.support.failover import RestoredSqlite
 from tests.support.lifecycle import converse, exported, tables_holding
@@ -18,46 +18,6 @@ from turnlog.adapters.store.store import SqlStore
 from turnlog.commands.runtime import consumers
 from turnlog.commands.runtime.delivery import Delivery
 from turnlog.projections.engine import cursors
-
-
-@pytest.fixture(autouse=True)
-def quick(monkeypatch):
-    monkeypatch.setattr(consumers, "TICK_SECONDS", 0.02)
-
-
-def host(dsn, handlers, *, types=("docs.cited",), start="end", timeout=600, **arguments):
-    app = Turnlog(dsn, **{"events": [Cited], "retry_seconds": 0.01, "drain_seconds": 0, **arguments})
-    for name, handler in handlers.items() if isinstance(handlers, dict) else [("crm", handlers)]:
-        app.consumer(name, types=types, start=start, timeout=timeout)(handler)
-    return app
-
-
-@pytest.fixture
-async def opened(dsn):
-    async with AsyncExitStack() as stack:
-        yield lambda *arguments, **options: stack.enter_async_context(host(dsn, *arguments, **options))
-
-
-class Seen(list):
-    async def __call__(self, logged):
-        self.append(logged.event.quote)
-
-    async def become(self, *words):
-        await eventually(lambda: len(self) >= len(words))
-        assert self == list(words)
-
-
-async def cite(app, *words, **names):
-    client = app.as_user("t", "u")
-    return [(await client.record(Cited(document_id=1, quote=word), **names)).position for word in words]
-
-
-async def status_when(app, **wanted):
-    async def found():
-        [status] = (await app.status()).consumers
-        return all(getattr(status, name) == value for name, value in wanted.items()) and status
-
-    return await eventually(found)
 
 
 async def test_it_gets_what_a_projector_gets_whether_it_is_sync_or_async(opened):
@@ -379,39 +339,6 @@ async def test_a_wrong_consumer_is_refused(open_app):
         await host(":memory:", {"streams": print}).__aenter__()
 
 
-async def test_in_a_rolling_deploy_no_event_of_a_new_type_is_missed(dsn, opened):
-    got, newer = [], {"docs.cited", "turn_rated"}
-
-    def release(name, **options):
-        return host(dsn, lambda logged: got.append((name, logged.event.type)), lease_seconds=0.5, **options)
-
-    async with release("old", types={"docs.cited", "conversation_renamed"}) as old:
-        [turn] = await converse(old.as_user("t", "u"), "s", "hello")
-        await old.as_user("t", "u").rate(turn, "down")  # From before the deploy.
-    restarted = release("old", types={"docs.cited", "conversation_renamed"})
-    async with release("new", types=newer, worker=False) as web, restarted:
-        await cite(web, "a")
-        await web.as_user("t", "u").rate(turn, "up")
-        await cite(web, "b")
-        await eventually(lambda: got)
-        await asyncio.sleep(2.5)  # Longer than the old one would wait for a release that had gone.
-        assert got == [("old", "docs.cited")]
-        async with release("new", types=newer):
-            await status_when(web, state="ok")
-    assert got[1:] == [("new", "turn_rated"), ("new", "docs.cited")]
-
-
-async def test_after_a_rollback_it_goes_on_without_the_new_type(dsn, opened):
-    seen = Seen()
-    old = await opened(seen, lease_seconds=0.2)
-    with capture_logs() as lines:
-        async with host(dsn, print, types={"docs.cited", "message_end"}, worker=False, lease_seconds=0.2):
-            await converse(old.as_user("t", "u"), "s", "hello")
-            await cite(old, "a")
-        await seen.become("a")
-    assert "consumer_types_restored" in [line["event"] for line in lines]
-
-
 async def test_a_seek_past_an_erasure_says_so(opened):
     app = await opened(lambda logged: 1 / 0, types={"docs.cited", "erased"})
     await converse(app.as_user("t", "u"), "s", "hello")
@@ -420,14 +347,6 @@ async def test_a_seek_past_an_erasure_says_so(opened):
     await app.as_user("t", "u").delete("s")
     [erasure] = [logged.position async for logged in app.events(types=["erased"])]
     assert (await app.seek("crm", "end")).passed_erasure == erasure
-
-
-async def test_a_type_that_was_taken_out_shows_as_no_lag(dsn, opened):
-    async with host(dsn, print, types={"docs.cited", "message_end"}):
-        pass
-    app = await opened(Seen(), lease_seconds=600)
-    await converse(app.as_user("t", "u"), "s", "hello")
-    await status_when(app, state="ok")
 
 
 async def test_while_its_position_cannot_be_stored_nothing_is_given_again_or_overlapped(opened, monkeypatch):
@@ -465,6 +384,22 @@ async def test_a_skip_frees_it_from_a_thread_that_hangs(opened):
     await app.skip("crm", position, reason="It hangs.")
     assert await eventually(lambda: seen) == [1]
     release.set()
+
+
+async def test_skipping_another_event_before_the_timeout_does_not_free_it(opened):
+    calls, release = [], threading.Event()
+    app = await opened(lambda logged: calls.append(logged.event.quote) or release.wait(60), timeout=2)
+    position, _, other = await cite(app, "hangs", "b", "c")
+    await eventually(lambda: calls)
+    await app.skip("crm", other, reason="Another event.")
+    try:
+        await status_when(app, failed_at=position)
+        await asyncio.sleep(0.3)
+        assert calls == ["hangs"]
+    finally:
+        release.set()
+    await status_when(app, state="ok")
+    assert calls == ["hangs", "b"]
 
 
 async def test_a_coroutine_behind_a_plain_wrapper_is_cancelled_too(opened):
