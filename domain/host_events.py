@@ -207,7 +207,7 @@ def _check_round_trip(event: Event, fields: dict[str, Any]) -> None:
     if changed := next((name for name, value in event if not comes_back(value, getattr(back, name, None))), None):
         raise NotJsonError(
             f"The field {changed} of this {label} would not be read back from the log as it is:"
-            " it holds a secret or NaN, or an object that would come back as another class."
+            " it holds a secret or NaN, or a value that would change, or come back as another class."
         )
 
 

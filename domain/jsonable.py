@@ -33,7 +33,7 @@ def json_text(value: object) -> str:
 
     def fallback(item: object) -> object:
         try:
-            return scrub(_plain(item))
+            return scrub(plain(item))
         except NotJsonError as error:
             refused.append(error)  # pydantic wraps it in an error of its own.
             raise
@@ -67,7 +67,7 @@ def _holds_iterator(value: Any) -> bool:
     return any(map(_holds_iterator, members))
 
 
-def _plain(value: Any) -> object:
+def plain(value: Any) -> object:
     """For a type that pydantic does not know. `str()` won't do: arrays and frames abridge it, and objects omit all."""
     if isinstance(value, SimpleNamespace):
         return vars(value)

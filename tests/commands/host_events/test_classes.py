@@ -8,13 +8,15 @@ import uuid
 import warnings
 from collections import deque
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any, ClassVar, Generic, TypeVar
 from zoneinfo import ZoneInfo
 
+import numpy
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, computed_field
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, computed_field, model_serializer
 
 from tests.support.documents import Cited, CitedV2
 from turnlog import ConfigurationError, InvalidInputError, LimitError, Turnlog
@@ -171,6 +173,33 @@ def test_an_untyped_value_comes_back_as_plain_json():
     assert through_the_log(events, event).value == plain
 
 
+class Sparse(BaseModel):
+    parts: dict[str, Any]
+    token: SecretStr = Field(SecretStr("hunter2"), exclude=True)
+
+    @model_serializer
+    def _without_empty_parts(self):
+        return {"parts": {name: part for name, part in self.parts.items() if part}}
+
+
+class Dotted(dict):
+    __getattr__ = dict.__getitem__
+
+
+@pytest.mark.parametrize(
+    ("value", "stored"),
+    [
+        (Sparse(parts={"tags": set(), "steps": ["wash", "dry"]}), {"parts": {"steps": ["wash", "dry"]}}),
+        (numpy.zeros((0, 3)), []),
+        (Note(Dotted(a=1)), {"anything": {"a": 1}}),
+        ({1: {10, 2, 1}}, {"1": [1, 2, 10]}),
+    ],
+)
+def test_an_unusual_value_is_stored_as_its_json(value, stored):
+    events, event = holding(Any, value)
+    assert through_the_log(events, event).value == stored
+
+
 @pytest.mark.parametrize(
     "hold",
     [
@@ -209,6 +238,9 @@ def test_equal_sets_are_stored_alike(hold):
                 (dict[SecretStr, int], {"hunter2": 1}),
                 (Any, Login(token="hunter2")),
                 (Any, Note({float("nan")})),
+                (Any, numpy.array([1, float("nan")])),
+                (Any, SimpleNamespace(token=SecretStr("hunter2"))),
+                (Any, {"token": SecretStr("hunter2")}.values()),
             ]
         ),
         (float, float("nan"), InvalidInputError, "could not be read back"),
@@ -220,6 +252,12 @@ def test_what_would_be_lost_is_refused(annotation, value, error, cause):
     events, event = holding(annotation, value)
     with pytest.raises(error, match=cause):
         events.stored(event)
+
+
+@dataclasses.dataclass
+class Caching:
+    number: int
+    made: uuid.UUID = dataclasses.field(init=False, compare=False, default_factory=uuid.uuid4)
 
 
 T = TypeVar("T")
@@ -235,6 +273,7 @@ class Box(BaseModel, Generic[T]):
         (datetime.datetime, datetime.datetime(2026, 10, 25, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"))),
         (Mapping, {"id": uuid.UUID(int=1)}),
         (Note, Note((1, 2))),
+        (Caching, Caching(1)),
         (Box, Box[int](item=1)),
         (set[str], {"a", "b", "c"}),
     ],
