@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -62,6 +63,8 @@ class Delivery:
         self._thread: asyncio.Future[tuple[Any, BaseException | None]] | None = None
         self._stopping = False
         self._was_moved = False
+        self._whole_until = sys.maxsize
+        """The page lacks the event after this, whose skip has been undone since it was read."""
 
     @property
     def is_idle(self) -> bool:
@@ -135,6 +138,7 @@ class Delivery:
     async def _supervise(self, events: list[Logged], through: int) -> Failure | None:
         """Keep the lease while the handler runs. A thread can't be stopped, so a sync one is waited for."""
         self._stopping, self._was_moved, self._thread, failure = False, False, None, None
+        self._whole_until = sys.maxsize
         giving = asyncio.create_task(self._give(events, through))
         every = min(self._config.lease_seconds / 3, self.consumer.timeout, 2 * _PAGE_SECONDS)
         try:
@@ -212,6 +216,7 @@ class Delivery:
         """Whether the cursor is still this worker's, and where it left it."""
         assert self._cursor is not None
         seconds, asked = self._config.lease_seconds if seconds is None else seconds, time.monotonic()
+        self._position = min(self._position, self._whole_until)
         failure = None if failure and failure.position in self.skipped else failure
         arguments = self._cursor, self._worker, seconds, self._position, failure, self._losses
         stored = await self._blocking(cursors.save, *arguments)
@@ -220,7 +225,9 @@ class Delivery:
             self._was_moved = stored is not None
             return False
         if has_new_skips := stored.skips != self._cursor.skips:
-            self.skipped = frozenset(await self._blocking(lambda database: database.skipped(stored.name)))
+            skipped = frozenset(await self._blocking(lambda database: database.skipped(stored.name)))
+            undone = [position - 1 for position in self.skipped - skipped if position > stored.position]
+            self.skipped, self._whole_until = skipped, min([self._whole_until, *undone])
         self._cursor = stored
         return not has_new_skips
 

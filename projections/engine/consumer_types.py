@@ -51,13 +51,16 @@ class Releases(tuple[Release, ...]):
     def hearing_from(self, types: Collection[str] | None, now: int, lasts: int, *, opening: bool) -> "Releases":
         """As they are once a process with these types has said that it is open."""
         own = next((one for one in self if one.types == as_types(types)), None)
+        # The others' silence says nothing if one was alone, or if nobody could reach the database.
+        was_alone = sum(bool(one.open_until) for one in self) == 1
+        is_excused = was_alone or (not opening and own is not None and own.open_until <= now)
         others = []
         for one in self:
             if one is own:
                 continue
-            if one.open_until and (own is None or own.open_until <= now):
-                # Its silence says nothing: it was alone, or nobody could reach the database.
-                one = one._replace(open_until=now + lasts, is_replaced=one.is_replaced or own is None)
+            if one.open_until:
+                until = now + lasts if is_excused else one.open_until
+                one = Release(one.types, until, one.is_replaced or own is None)
             others.append(one if one.open_until > now else one._replace(open_until=0))
         # A process that opens may be the first of a rollback.
         heard = Release(as_types(types), now + lasts, bool(own and own.is_replaced and not opening))

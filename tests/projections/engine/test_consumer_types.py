@@ -61,3 +61,12 @@ def test_when_the_newest_release_goes_all_that_are_left_are_waited_for():
     for _ in range(4):
         cluster.do("wait", None)
     assert cluster.releases.awaited == ("a", "b")
+
+
+def test_workers_that_each_live_a_moment_give_up_on_a_release_that_has_gone():
+    cluster = Cluster(("a",))
+    for types in [("a", "b"), ("a",), ("a",)]:
+        cluster.do("open", types)
+        cluster.do("close", types)
+        cluster.now += 2 * LASTS
+    assert cluster.releases.awaited == ("a",)

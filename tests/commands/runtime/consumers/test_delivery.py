@@ -402,6 +402,20 @@ async def test_skipping_another_event_before_the_timeout_does_not_free_it(opened
     assert calls == ["hangs", "b"]
 
 
+async def test_a_skip_that_is_undone_during_a_call_loses_nothing(dsn, opened):
+    calls, release = [], threading.Event()
+    async with host(dsn, print, worker=False) as operator:
+        _, skipped = await cite(operator, "a", "b")
+        await operator.skip("crm", skipped, reason="By mistake.")
+    app = await opened(lambda logged: calls.append(logged.event.quote) or release.wait(60), lease_seconds=0.6)
+    await eventually(lambda: calls)
+    await app.skip("crm", skipped, reason="It is sound.", undo=True)
+    await asyncio.sleep(0.6)
+    release.set()
+    await status_when(app, state="ok")
+    assert calls == ["a", "b"]
+
+
 async def test_a_coroutine_behind_a_plain_wrapper_is_cancelled_too(opened):
     app = await opened(lambda logged: stall(), timeout=0.1)
     await cite(app, "a")
