@@ -29,7 +29,7 @@ class Repeats:
         if self._contents and self._contents[content := _content(event)]:
             self._contents[content] -= 1
         else:
-            buffer.execute(lambda turn: turn.accept(event, call_id, repeat=repeat))
+            buffer.accept(event, call_id, repeat=repeat)
 
 
 def _kind(event: Event) -> tuple[str, str]:

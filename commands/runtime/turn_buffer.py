@@ -14,6 +14,7 @@ from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.errors import UnavailableError, VersionConflictError
 from turnlog.domain.events.base import Event, Recorded
 from turnlog.domain.events.turn import DELTAS
+from turnlog.domain.text import count_characters
 from turnlog.domain.turn.aggregate import Turn
 
 T = TypeVar("T")
@@ -90,7 +91,12 @@ class TurnBuffer:
         elif type(item) in DELTAS:
             self.text(*as_piece(item))
         else:
-            self.execute(lambda turn: turn.accept(item))
+            self.accept(item)
+
+    def accept(self, event: Event, call_id: str | None = None, *, repeat: bool = False) -> None:
+        """Add a source's event. It counts by its size, or many large ones would go into one commit."""
+        self._count(count_characters(event, _BUFFER))
+        self.execute(lambda turn: turn.accept(event, call_id, repeat=repeat))
 
     def execute(self, command: Callable[[Turn], T], *, more_to_come: bool = False) -> T:
         """Run a command, whose events go to the writer. While tools run in parallel, use `commit` instead."""

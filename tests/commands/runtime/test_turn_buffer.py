@@ -97,6 +97,13 @@ async def test_a_megabyte_asks_the_producer_to_wait(buffer, store):
     assert (buffer.crowded, len(written(store))) == (False, 16)
 
 
+async def test_large_events_count_by_their_size(buffer):
+    for _ in range(4):
+        assert not buffer.crowded
+        buffer.add(NoticeEvent(code="note", message="x" * 2**18))
+    assert buffer.crowded
+
+
 async def test_a_conflict_on_the_turn_is_the_fence_and_is_never_retried(buffer, store, lost):
     store.put(delta("op", 3, "The new owner's"))
     buffer.text("Stale")
