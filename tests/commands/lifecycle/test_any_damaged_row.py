@@ -22,7 +22,7 @@ from turnlog.adapters.store import mapper
 from turnlog.domain.events.catalog import EVENT_CLASSES
 from turnlog.projections.engine import generations, tables
 
-FROZEN = Path(__file__).parents[2] / "fixtures" / "format1b"
+FROZEN = Path(__file__).parents[2] / "fixtures" / "format1c"
 TOMBSTONE = "internal:tombstone"
 TOPICS = mapper.topics(EVENT_CLASSES)
 GARBAGE = b"\xff\x00\x9c[\x01"
@@ -86,7 +86,9 @@ def damage_a_snapshot(sql, chance, _):
 
 TARGETS = {
     **dict.fromkeys(TOPICS, damage_an_event),
-    **dict.fromkeys(("conversation", "turn", "attachment", "strategy", "experiment", "memory"), damage_the_index),
+    **dict.fromkeys(
+        ("conversation", "turn", "attachment", "strategy", "experiment", "memory", "record"), damage_the_index
+    ),
     "snapshot": damage_a_snapshot,
 }
 CRUCIAL = ("usage", "user_message", "conversation_opened", "internal:model_request", "internal:erased", "turn")
@@ -126,6 +128,7 @@ def bill(log):
 def sound_log(tmp_path_factory):
     async def fold(path):
         async with Turnlog(path, worker=False) as app:
+            await app.drop("quotes")  # The host's read model, which these applications lack.
             await app.rebuild()
 
     path = shutil.copyfile(FROZEN / "log.db", tmp_path_factory.mktemp("sound") / "log.db")
@@ -224,7 +227,8 @@ def scope_around(twin, chance, damage):
         conversations = rows.live(rows.select(None, None, "conversation"))
         hit = rows.aggregates([damage.aggregate_id])[damage.aggregate_id].identity
     own = conversations.get(hit.conversation_id)
-    near = [row for _, row in sorted(conversations.items()) if row.identity.tenant_id == hit.tenant_id]
+    every = [row for _, row in sorted(conversations.items())]
+    near = [row for row in every if row.identity.tenant_id == hit.tenant_id] or every  # A skip has no tenant.
     chosen = (own if own and chance.random() < 0.7 else chance.choice(near)).identity
     names = [("tenant_id", chosen.tenant_id), ("user_id", chosen.user_id), ("stream_id", chosen.key)]
     return dict(names[: chance.choice([1, 2, 3, 3])])

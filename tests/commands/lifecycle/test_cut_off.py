@@ -134,9 +134,9 @@ async def test_an_import_finishes_the_erasure_that_it_brought(dsn, idle, env, as
 
 @ON_SQLITE
 @pytest.mark.slow
-@pytest.mark.parametrize("step", ["swap", "retire"])
+@pytest.mark.parametrize("step", ["swapping:swap", "generations:retire"])
 async def test_a_rebuild_leaves_no_tables_of_a_killed_one(step, dsn, idle):
-    await killed_at(f"turnlog.projections.engine.generations:{step}", "rebuild", "--dsn", dsn)
+    await killed_at(f"turnlog.projections.engine.{step}", "rebuild", "--dsn", dsn)
     assert {found.state for found in generations.survey(sql_store(idle))} != {"live"}
     await idle.rebuild()
     assert {found.state for found in generations.survey(sql_store(idle))} == {"live"}
