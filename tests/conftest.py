@@ -1,5 +1,6 @@
 import gc
 import os
+import warnings
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -23,6 +24,14 @@ def pytest_collection_finish():
     """The SDKs that the tests import are so large that walking them would take much of the run."""
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
+
+
+@pytest.fixture(autouse=True)
+def own_garbage(request):
+    """A test for which warnings are errors must not fail on a socket that an earlier test left to the collector."""
+    if any(mark.args == ("error",) for mark in request.node.iter_markers("filterwarnings")):
+        with warnings.catch_warnings(action="ignore"):
+            gc.collect()
 
 
 @pytest.fixture(autouse=True)
