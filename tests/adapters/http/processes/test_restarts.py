@@ -121,9 +121,11 @@ async def test_sigterm_lets_a_turn_finish_for_its_subscriber(start, tmp_path):
 
 async def refuses(server):
     try:
-        await server.api.get(f"{server.url}/healthz")
+        await asyncio.wait_for(server.api.get(f"{server.url}/healthz"), 2)
     except httpx.TransportError:
         return True
+    except TimeoutError:  # One that connects just as the server stops listening may get no answer.
+        pass
     return False
 
 
