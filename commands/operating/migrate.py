@@ -76,7 +76,7 @@ def _take_views(database: Database, projector: Projector) -> list[str]:
         if own := generations.intact(sql, projector):
             if taken:  # Whichever worker it names may be long gone. One that is not claims it again.
                 generations.promote(sql, own, AHEAD)
-            for name in {*views.held_by(sql, own.id)} - views.of(projector).keys():
+            for name in views.taken_out(sql, projector, own):
                 views.drop(database, sql, name)
     for found in generations.survey(database):
         if own and found.name == own.name and found.id != own.id and found.worker == AHEAD and found.error:
@@ -88,11 +88,9 @@ def _take_views(database: Database, projector: Projector) -> list[str]:
 def _dropped_views(database: Database, projector: Projector) -> list[str]:
     with database.reading() as sql:
         own = generations.intact(sql, projector)
-        names = {*views.held_by(sql, own.id)} - views.of(projector).keys() if own else ()
+        names = views.taken_out(sql, projector, own) if own else []
     advice = "A running release that reads it then fails."
-    return [
-        f"The view {name} is no longer in {projector.name}, so migrate drops it. {advice}" for name in sorted(names)
-    ]
+    return [f"The view {name} is no longer in {projector.name}, so migrate drops it. {advice}" for name in names]
 
 
 def _lacks(database: Database, projector: Projector) -> list[str]:

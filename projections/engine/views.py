@@ -27,6 +27,11 @@ def held_by(sql: Sql, generation_id: str) -> list[str]:
     return [name for name, table in _shown(sql).items() if table.rpartition("_")[2] == generation_id]
 
 
+def taken_out(sql: Sql, projector: Projector, generation: Generation) -> list[str]:
+    """The views that show this generation, and that the projector no longer has."""
+    return sorted({*held_by(sql, generation.id)} - of(projector).keys())
+
+
 def holder(database: Database, sql: Sql, name: str) -> Generation | None:
     """None if the view is missing, or shows tables that are no longer live."""
     table = _shown(sql).get(name)
