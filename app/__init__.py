@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from turnlog.adapters.models.openai import OpenAIModel as OpenAIModel
     from turnlog.application import Turnlog as Turnlog
     from turnlog.client import Client as Client
+    from turnlog.commands.add_messages import Added as Added
     from turnlog.commands.agent.context import ToolContext as ToolContext
     from turnlog.commands.agent.context import TurnContext as TurnContext
     from turnlog.commands.agent.hooks import Domain as Domain
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from turnlog.commands.agent.tools import tool as tool
     from turnlog.commands.attachments import Attachment as Attachment
     from turnlog.commands.erasure.receipt import Receipt as Receipt
+    from turnlog.commands.follow_conversation import Change as Change
     from turnlog.commands.follow_turn import TurnOutcome as TurnOutcome
     from turnlog.commands.transfer.importing import Imported as Imported
     from turnlog.domain.errors import *  # noqa: F403
@@ -32,6 +34,8 @@ _HOMES = {
     "adapters.models.openai": "OpenAIModel",
     "application": "Turnlog",
     "client": "Client",
+    "commands.add_messages": "Added",
+    "commands.follow_conversation": "Change",
     "commands.attachments": "Attachment",
     "commands.agent.context": "ToolContext TurnContext",
     "commands.follow_turn": "TurnOutcome",
@@ -42,7 +46,7 @@ _HOMES = {
     "domain.errors": (
         "ConfigurationError ConflictError ConversationBusyError ForbiddenError InvalidInputError LimitError "
         "MissingExtraError NotFoundError ProjectionLagError Refused StoreError StoreFullError StoreUnavailableError "
-        "InvalidExportError ToolError TurnlogError UnavailableError"
+        "GuardError InvalidExportError ToolError TurnlogError UnavailableError"
     ),
     "projections.ports": "Projector Sql Table",
 }

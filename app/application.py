@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 from turnlog import exports, serving
 from turnlog.adapters.export.files import File
 from turnlog.client import Client
+from turnlog.commands.agent.guards import ResultGuard, TextGuard
 from turnlog.commands.agent.hooks import Domain
 from turnlog.commands.agent.models import Agent, Callback
 from turnlog.commands.agent.tools import Tool
 from turnlog.commands.debugging.replay import Replay, whole_log
 from turnlog.commands.erasure.preview import preview
 from turnlog.commands.erasure.receipt import Receipt, Scope
+from turnlog.commands.json_objects import json_object
 from turnlog.commands.memory.memory import Memory
 from turnlog.commands.mentions import Resolver
 from turnlog.commands.operating.migrate import Migration, drop, migrate
@@ -67,6 +69,10 @@ class Turnlog:
         projectors: Your own read models.
         events: The classes of your own events.
         mentions: By type, a callback that takes the turn's context and an id, and gives that entity's text or None.
+        on_input: A guard for what users write. Each guard takes the turn's context and a text before the log has it,
+            and gives the text to keep or raises `Refused`.
+        on_tool_result: A guard for tools' results.
+        on_output: A guard for each sentence of an answer.
         worker: With False, it accepts and streams turns but runs none.
         create: With False, a database that does not exist is refused instead of made.
         **settings: Any setting of `docs/settings.md`.
@@ -90,12 +96,17 @@ class Turnlog:
         projectors: Sequence[Projector] = (),
         events: Sequence[type[Event]] = (),
         mentions: Mapping[str, Resolver] | None = None,
+        on_input: TextGuard | None = None,
+        on_tool_result: ResultGuard | None = None,
+        on_output: TextGuard | None = None,
         worker: bool = True,
         create: bool = True,
         **settings: Unpack[SettingArguments],
     ) -> None:
         answering = (model, models, tools, system_prompt, before_model_call, agent, domain, domains)
-        self._inside = Internals(Arguments(dsn, *answering, projectors, events, mentions, worker, create, settings))
+        guards = {"on_input": on_input, "on_tool_result": on_tool_result, "on_output": on_output}
+        given = Arguments(dsn, *answering, projectors, events, mentions, worker, create, settings, guards)
+        self._inside = Internals(given)
 
     async def __aenter__(self) -> Self:
         """Connect, make the tables if need be, and start the worker.
@@ -163,20 +174,23 @@ class Turnlog:
 
         return register
 
-    def as_user(self, tenant_id: str, user_id: str) -> Client:
+    def as_user(self, tenant_id: str, user_id: str, *, claims: Mapping[str, Any] | None = None) -> Client:
         """Act as one user. This is cheap, and works before the application opens.
 
         Args:
             tenant_id: Your id for the user's organisation.
             user_id: Your id for the user, unique within the tenant.
+            claims: What you know of the user, as JSON values. They are stored with each turn, as `ctx.claims`.
 
         Returns:
             A client that reaches only this user's data.
 
         Raises:
-            InvalidInputError: An id is empty, too long or not valid text.
+            InvalidInputError: An id is empty, too long or not valid text, or the claims are not JSON or too large.
         """
-        return Client(self._inside, check_owner(tenant_id, user_id))
+        return Client(
+            self._inside, check_owner(tenant_id, user_id), json_object("claims", claims, self._inside.settings)
+        )
 
     def shared_memory(self, tenant_id: str) -> Memory:
         """The entries that all of a tenant's users recall, and that only this can change.
@@ -742,7 +756,15 @@ class Turnlog:
         """
         return serving.router(self, self._inside, routes, auth, event_filter)
 
-    def token(self, tenant_id: str, user_id: str, *, admin: bool = False, hours: float = 24) -> str:
+    def token(
+        self,
+        tenant_id: str,
+        user_id: str,
+        *,
+        admin: bool = False,
+        hours: float = 24,
+        claims: Mapping[str, Any] | None = None,
+    ) -> str:
         """Sign a token for the HTTP service.
 
         Args:
@@ -750,15 +772,16 @@ class Turnlog:
             user_id: The bearer's user id.
             admin: Make an operator's token, which reaches all users of its tenant.
             hours: How long it lasts.
+            claims: JSON values that become `ctx.claims` in the bearer's turns. The bearer can read them.
 
         Returns:
             A JSON Web Token.
 
         Raises:
-            InvalidInputError: An id or `hours` is wrong.
+            InvalidInputError: An id, `hours` or `claims` is wrong.
             MissingExtraError: PyJWT is not installed.
         """
-        return serving.token(self._inside, tenant_id, user_id, admin, hours)
+        return serving.token(self._inside, tenant_id, user_id, admin, hours, claims)
 
 
 def internals(app: Turnlog) -> Internals:

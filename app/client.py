@@ -1,10 +1,12 @@
 """What one user of one tenant can do."""
 
 from collections.abc import AsyncGenerator, Collection, Iterable, Mapping
-from datetime import date
-from typing import Any, Unpack
+from datetime import date, datetime
+from typing import Any, Literal, Unpack
 
+from turnlog.commands.add_messages import Added
 from turnlog.commands.erasure.receipt import Receipt, Scope
+from turnlog.commands.follow_conversation import Change
 from turnlog.commands.follow_turn import TurnOutcome
 from turnlog.commands.memory.memory import Memory
 from turnlog.commands.send_message import Started, TurnArguments, as_submission
@@ -28,9 +30,10 @@ class Client:
     can't answer.
     """
 
-    def __init__(self, inside: Internals, owner: Owner) -> None:
+    def __init__(self, inside: Internals, owner: Owner, claims: Mapping[str, Any] | None = None) -> None:
         self._inside = inside
         self._owner = owner
+        self._claims = claims or {}
 
     @property
     def tenant_id(self) -> str:
@@ -67,11 +70,33 @@ class Client:
             InvalidInputError: The message or an argument is wrong, or past a limit. Nothing is stored.
             ConfigurationError: The domain is unknown.
             ConversationBusyError: A turn is unfinished, and `on_busy` is `reject`.
+            Refused: `on_input` refused the message.
         """
         if strategy_id is not None and stream_id not in (None, strategy_id):
             raise InvalidInputError("stream_id and strategy_id are two names for one conversation. Give one of them.")
         stream_id = stream_id if strategy_id is None else strategy_id
-        return await self._inside.parts.sender.send(self._owner, as_submission(message, stream_id, arguments))
+        submission = as_submission(message, stream_id, arguments, claims=self._claims)
+        return await self._inside.parts.sender.send(self._owner, submission)
+
+    async def trigger(self, stream_id: str, note: str, **arguments: Unpack[TurnArguments]) -> Started:
+        """Start a turn that no user began. It queues like any message, but denies no approval that waits.
+
+        Args:
+            stream_id: Your id for the conversation, which is made if it is new.
+            note: What the application tells the model. No client is shown it.
+            **arguments: As for `start_chat_stream`, but for `attachments`.
+
+        Returns:
+            `(operation_id, stream_id)`.
+
+        Raises:
+            InvalidInputError: The note or an argument is wrong, or past a limit. Nothing is stored.
+            ConversationBusyError: A turn is unfinished, and `on_busy` is `reject`.
+            Refused: `on_input` refused the note.
+        """
+        stream_id = check_name("stream_id", stream_id)
+        submission = as_submission(note, stream_id, arguments, claims=self._claims, triggered=True)
+        return await self._inside.parts.sender.send(self._owner, submission)
 
     def subscribe(self, operation_id: str, after: int = 0) -> AsyncGenerator[TimestampedEvent, None]:
         """Follow a turn, live or long past.
@@ -111,6 +136,7 @@ class Client:
             InvalidInputError: The message or an argument is wrong, or past a limit. Nothing is stored.
             ConfigurationError: The domain is unknown.
             ConversationBusyError: A turn is unfinished, and `on_busy` is `reject`.
+            Refused: `on_input` refused the message.
         """
         started = await self.start_chat_stream(message, stream_id, strategy_id=strategy_id, **arguments)
         return await self.wait(started.operation_id)
@@ -215,6 +241,72 @@ class Client:
 
     # Conversations
 
+    async def add_message(
+        self,
+        stream_id: str,
+        text: str,
+        *,
+        role: Literal["user", "assistant"] = "user",
+        author: str | None = None,
+        at: datetime | str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Added:
+        """Add a message with no model call. It comes after every turn that is running or queued.
+
+        Args:
+            stream_id: Your id for the conversation, which is made if it is new.
+            text: The message.
+            role: Whose it is to the model.
+            author: Your own name for who wrote it, such as `agent:7`. Clients are shown it, and the model is not.
+            at: When it was written, if not now. A naive time counts as UTC.
+            idempotency_key: If it has added to this conversation before, nothing is added.
+
+        Returns:
+            The message's id, in `message_ids`.
+
+        Raises:
+            InvalidInputError: An argument is wrong, or past a limit. Nothing is stored.
+            Refused: The guard of its role refused the message.
+        """
+        return await self._inside.parts.adder.add(
+            self._owner, self._claims, stream_id, text, role=role, author=author, at=at, key=idempotency_key
+        )
+
+    async def import_messages(
+        self, stream_id: str, messages: Iterable[object], *, idempotency_key: str | None = None
+    ) -> Added:
+        """Add an old history to the end of a conversation, all or none. No model is called.
+
+        Args:
+            stream_id: Your id for the conversation, which is made if it is new.
+            messages: Dicts or SDK objects in the shapes of OpenAI or Anthropic. A dict may also have `at` and `author`.
+            idempotency_key: If it has added to this conversation before, nothing is added.
+
+        Returns:
+            The messages' ids, and what was left out, such as a system prompt.
+
+        Raises:
+            InvalidInputError: A message is malformed or past a limit. The error gives its index.
+            Refused: A guard refused a message. The error gives its index.
+        """
+        return await self._inside.parts.adder.import_(self._owner, self._claims, stream_id, messages, idempotency_key)
+
+    def follow(self, stream_id: str, after: int | Literal["now"] | None = 0) -> AsyncGenerator[Change, None]:
+        """Follow a whole conversation: its turns' events, added messages, edits, renames and its deletion.
+
+        Args:
+            stream_id: The conversation.
+            after: The `cursor` of the last change that you saw, or of the conversation. 0 starts from its beginning.
+
+        Yields:
+            Each change in the log's order, up to `conversation_deleted`.
+
+        Raises:
+            NotFoundError: There is no such conversation.
+            InvalidInputError: `after` is no cursor of this log.
+        """
+        return self._inside.parts.follower.follow(self._owner, stream_id, after)
+
     async def rename(self, stream_id: str, title: str) -> None:
         """Give a conversation a title.
 
@@ -272,8 +364,10 @@ class Client:
             ConflictError: The turn is part of the conversation's summary, and can be asked again only in a fork.
             InvalidInputError: The message or an argument is wrong, or past a limit. Nothing is stored.
         """
+        if message is None:
+            raise InvalidInputError("A message is a string, not NoneType.")
         editor = self._inside.parts.editor
-        return await editor.ask_again(self._owner, operation_id, lambda _: message, stream_id, fork, arguments)
+        return await editor.ask_again(self._owner, operation_id, message, stream_id, fork, arguments, self._claims)
 
     async def regenerate(
         self, operation_id: str, *, stream_id: str | None = None, fork: bool = False, **arguments: Unpack[TurnArguments]
@@ -295,7 +389,7 @@ class Client:
             InvalidInputError: The message or an argument is wrong, or past a limit. Nothing is stored.
         """
         editor = self._inside.parts.editor
-        return await editor.ask_again(self._owner, operation_id, lambda text: text, stream_id, fork, arguments)
+        return await editor.ask_again(self._owner, operation_id, None, stream_id, fork, arguments, self._claims)
 
     async def delete(self, stream_id: str) -> Receipt:
         """Erase a conversation, with its strategy and what memory learned from it. Its forks stay whole.
@@ -447,7 +541,7 @@ class Client:
         return Experiments(self._inside.parts.strategies, self._inside.parts.read_models, self._owner)
 
     async def build_mention_context(self, mentions: Iterable[Mention | Mapping[str, Any]] | None) -> str:
-        """Describe entities as a turn that mentions them would. A resolver's context has only the owner and these.
+        """Describe entities as a turn that mentions them would. A resolver gets only these, the owner and claims.
 
         Args:
             mentions: Each with a `type` and an `id`.
@@ -458,4 +552,4 @@ class Client:
         Raises:
             InvalidInputError: A mention is malformed, or there are too many.
         """
-        return await self._inside.parts.mentions.build_context(self._owner, mentions)
+        return await self._inside.parts.mentions.build_context(self._owner, mentions, self._claims)

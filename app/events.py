@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from turnlog.domain.events.base import Event as Event
 from turnlog.domain.events.base import Logged as Logged
 from turnlog.domain.events.base import UnknownEvent as UnknownEvent
+from turnlog.domain.events.batch import BatchOpenedEvent as BatchOpenedEvent
 from turnlog.domain.events.conversation import ApprovalAnsweredEvent as ApprovalAnsweredEvent
 from turnlog.domain.events.conversation import ApprovalOpenedEvent as ApprovalOpenedEvent
 from turnlog.domain.events.conversation import CancelRequestedEvent as CancelRequestedEvent
@@ -15,10 +16,13 @@ from turnlog.domain.events.conversation import EntryForgottenEvent as EntryForgo
 from turnlog.domain.events.conversation import ForkPoint as ForkPoint
 from turnlog.domain.events.conversation import HistoryClearedEvent as HistoryClearedEvent
 from turnlog.domain.events.conversation import MessageRememberedEvent as MessageRememberedEvent
+from turnlog.domain.events.conversation import MessagesAddedEvent as MessagesAddedEvent
+from turnlog.domain.events.conversation import PastToolCall as PastToolCall
 from turnlog.domain.events.conversation import Span as Span
 from turnlog.domain.events.conversation import TurnFinishedEvent as TurnFinishedEvent
 from turnlog.domain.events.conversation import TurnParkedEvent as TurnParkedEvent
 from turnlog.domain.events.conversation import TurnQueuedEvent as TurnQueuedEvent
+from turnlog.domain.events.deletion import ConversationDeletedEvent as ConversationDeletedEvent
 from turnlog.domain.events.erasure import ErasedEvent as ErasedEvent
 from turnlog.domain.events.erasure import TombstoneEvent as TombstoneEvent
 from turnlog.domain.events.internal import ModelRequestEvent as ModelRequestEvent
@@ -76,4 +80,4 @@ _Closing = ResponseCompleteEvent | ErrorEvent | MessageEndEvent
 StreamEvent = _Opening | _Model | _Tools | _Approvals | _Memory | _Graph | NoticeEvent | ExtensionEvent | _Closing
 
 if not TYPE_CHECKING:
-    __all__ = ["ForkPoint", "Logged", "Span", *(name for name in dir() if name.endswith("Event"))]
+    __all__ = ["ForkPoint", "Logged", "PastToolCall", "Span", *(name for name in dir() if name.endswith("Event"))]

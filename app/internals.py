@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from turnlog import wiring
 from turnlog.adapters.http.rate_limit import UserLimits
+from turnlog.commands.agent.guards import Guards
 from turnlog.commands.agent.models import Agent, Callback, Setup
 from turnlog.commands.agent.tools import Tool, as_tools
 from turnlog.commands.mentions import check_resolvers
@@ -45,6 +46,7 @@ class Internals:
             create_agent=None if arguments.agent is None else _giving(arguments.agent),
             events=HostEvents(arguments.events, self.settings.max_event_bytes, _warn_of_unreadable),
             mentions=check_resolvers(arguments.mentions),
+            guards=Guards.of(self.settings.guard_timeout_seconds, **arguments.guards),
         )
         _check_callbacks(self.setup)
         if callable(self.settings.wdk_token):

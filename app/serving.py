@@ -1,15 +1,16 @@
 """The HTTP routes of an application, as a router for a host or as a service of its own, and their tokens."""
 
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from turnlog.adapters.http.application import Application
 from turnlog.adapters.http.caller import Caller
+from turnlog.commands.json_objects import json_object
 from turnlog.commands.ports.model import Model
 from turnlog.commands.runtime.callbacks import check_callback
-from turnlog.domain.errors import ConfigurationError, InvalidInputError
+from turnlog.domain.errors import ConfigurationError, InvalidInputError, LimitError
 from turnlog.domain.owner import check_owner
 from turnlog.internals import Internals, needs_server_extra
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from turnlog.adapters.http.gateway import Gateway
 
 _LONGEST_LIFE_HOURS = 100 * 365 * 24
+_LONGEST_TOKEN = 8_000
+"""What proxies let through by default."""
 
 
 def router(
@@ -55,11 +58,18 @@ def service(app: Application, inside: Internals) -> "FastAPI":
     return build_service(_gateway(app, inside, None), inside.tokens)
 
 
-def token(inside: Internals, tenant_id: str, user_id: str, admin: bool, hours: float) -> str:
+def token(
+    inside: Internals, tenant_id: str, user_id: str, admin: bool, hours: float, claims: Mapping[str, Any] | None
+) -> str:
     if not 0 < hours <= _LONGEST_LIFE_HOURS:
         raise InvalidInputError(f"A token lasts more than 0 and at most {_LONGEST_LIFE_HOURS:,} hours, not {hours}.")
-    caller = Caller(*check_owner(tenant_id, user_id), admin=admin)
-    return inside.tokens.issue(caller, hours * 3_600)
+    caller = Caller(
+        *check_owner(tenant_id, user_id), admin=admin, claims=json_object("claims", claims, inside.settings)
+    )
+    signed = inside.tokens.issue(caller, hours * 3_600)
+    if claims and len(signed) > _LONGEST_TOKEN:
+        raise LimitError(f"With these claims the token has {len(signed):,} bytes. A header holds {_LONGEST_TOKEN:,}.")
+    return signed
 
 
 def _gateway(app: Application, inside: Internals, event_filter: "EventFilter | None") -> "Gateway":
@@ -69,6 +79,7 @@ def _gateway(app: Application, inside: Internals, event_filter: "EventFilter | N
         app=app,
         config=inside.settings,
         max_json_depth=inside.settings.max_json_depth,
+        check_claims=partial(json_object, "claims", config=inside.settings),
         open_use_cases=lambda: inside.parts,
         models=partial(_offered_models, inside),
         limits=inside.user_limits,

@@ -183,6 +183,7 @@ class SettingArguments(TypedDict, total=False):
     max_mentions: int | None
     max_mention_chars: int | None
     max_event_bytes: int | None
+    guard_timeout_seconds: float | None
     max_model_calls: int | None
     max_tool_result_bytes: int | None
     max_attachments: int | None

@@ -14,6 +14,7 @@ from turnlog.adapters.models.catalog import PROVIDERS, build_model
 from turnlog.adapters.store.opening import is_postgres, open_threaded
 from turnlog.adapters.store.store import SqlStore
 from turnlog.adapters.store.threaded import ThreadedStore
+from turnlog.commands.add_messages import MessageAdder
 from turnlog.commands.agent.answerer import TurnAnswerer
 from turnlog.commands.agent.history import History
 from turnlog.commands.agent.hooks import Domain, Hooks
@@ -32,6 +33,7 @@ from turnlog.commands.erasure.erase import Eraser
 from turnlog.commands.erasure.purge import Purger
 from turnlog.commands.erasure.watch import ErasureWatch
 from turnlog.commands.find_answer import AnswerFinder
+from turnlog.commands.follow_conversation import ConversationFollower
 from turnlog.commands.follow_turn import TurnReader
 from turnlog.commands.memory.embeddings import Embeddings
 from turnlog.commands.memory.feature import TurnMemory
@@ -51,6 +53,7 @@ from turnlog.commands.runtime.logger import describe, get_logger
 from turnlog.commands.runtime.lost_commits import LossWatch
 from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.runtime.subscriptions import Subscriptions
+from turnlog.commands.runtime.watchers import Watchers
 from turnlog.commands.runtime.worker import Worker
 from turnlog.commands.runtime.writer import GroupWriter
 from turnlog.commands.send_message import MessageSender
@@ -100,6 +103,8 @@ class Arguments:
     worker: bool
     create: bool
     settings: SettingArguments
+    guards: Mapping[str, Callable[[Any, str], Any] | None] = field(default_factory=dict)
+    """By the argument's name."""
     own_turns_only: bool = False
     """Its worker takes no turn that another process accepted."""
     consumers: dict[str, Consumer] = field(default_factory=dict)
@@ -134,6 +139,7 @@ class Components:
         self.conversations = conversations = Conversations(store, repository)
         poll_seconds = _POLL_BESIDE_REDIS_SECONDS if settings.redis_url else _POLL_SECONDS
         self.subscriptions = subscriptions = Subscriptions(store, poll_seconds)
+        self._watchers = Watchers(store, poll_seconds)
         admin, attachments, requests = store.admin, Attachments(store), RequestLog(store.admin)
         history = History(store, requests.forget)
         self.history, self.attachments = history, attachments
@@ -177,12 +183,14 @@ class Components:
         waiting = WaitingCalls(store, history, prepare, settings.name, has_all_tools=runs_turns and not own_only)
         self.decider = CallDecider(turns, conversations, waiting)
         self.answers = AnswerFinder(admin, conversations)
+        self.adder = MessageAdder(settings, setup, store, repository, conversations)
+        self.follower = ConversationFollower(store, self._watchers, setup.events)
         self.recorder = Recorder(store, repository, setup.events)
         hooks.background_kinds.add(Record.kind)  # A host's nightly job must not keep a conversation from being idle.
         self.editor = TurnEditor(
             admin, conversations, attachments, turns, sender, canceller, forker, hooks.on_rewind, hooks.before_dropping
         )
-        hooks.caches += [store.forget, conversations.forget, history.forget, requests.forget]
+        hooks.caches += [store.forget, conversations.forget, history.forget, requests.forget, self._watchers.forget]
         self.erasures = ErasureWatch(store, hooks.caches)
         self.purger = Purger(admin, read_models, relay, self.erasures)
         self.eraser = Eraser(
@@ -219,7 +227,8 @@ class Components:
 
     def start(self, stack: AsyncExitStack, *, runs_turns: bool) -> None:
         """Set the background work going. `stack` stops it."""
-        jobs: list[Callable[[], Awaitable[None]]] = [self.subscriptions.follow, self.erasures.run, self.losses.run]
+        jobs: list[Callable[[], Awaitable[None]]] = [self.subscriptions.follow, self._watchers.run]
+        jobs += [self.erasures.run, self.losses.run]
         if self.relay:
             jobs.append(partial(self.relay.listen, self._wake))
         if self._declares:
@@ -238,15 +247,18 @@ class Components:
             await cancel_all(consuming)
             await self.consumers.aclose(deadline - time.monotonic() if consuming else 0)
             self.subscriptions.close()
+            self._watchers.close()
             await cancel_all(tasks)
             await asyncio.gather(*(close() for close in self.hooks.on_close), return_exceptions=True)
 
     def _deliver(self, events: Sequence[Recorded], seconds: float) -> None:
         self.subscriptions.publish(events)
+        self._watchers.publish(events)
         self.worker.notice(events)
 
     def _wake(self, operation_ids: Collection[str] | None, workers_too: bool) -> None:
         self.subscriptions.nudge(operation_ids)
+        self._watchers.nudge(operation_ids)
         if workers_too:
             self.worker.nudge()
 

@@ -38,9 +38,12 @@ class AnswerFinder:
     async def last_turn(self, owner: Owner, stream_id: str, *, unfinished: bool = False) -> str | None:
         """The turn that answers the conversation's last message; with `unfinished`, only if it is not over."""
         conversation = await self.conversations.find(owner, check_name("The chat's id", stream_id))
-        if conversation is None or not conversation.entries or is_reference(last := conversation.entries[-1]):
+        if conversation is None:
             return None
-        return last if not unfinished or last in conversation.queue else None
+        if unfinished:  # A message may have been added while it runs.
+            last = next((entry for entry in reversed(conversation.entries) if not is_reference(entry)), None)
+            return last if last in conversation.queue else None
+        return next((entry for entry in conversation.entries[-1:] if not is_reference(entry)), None)
 
 
 def keyed(submission: Submission, earlier: Turn | None) -> Submission:

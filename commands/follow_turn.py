@@ -61,6 +61,10 @@ class TurnReader:
     async def opening(self, principal: Principal, operation_id: str) -> public.UserMessageEvent:
         return cast(public.UserMessageEvent, (await self.subscriptions.opening(operation_id, principal)).event)
 
+    async def first(self, principal: Principal, operation_id: str) -> Recorded:
+        """`opening`, in its envelope."""
+        return await self.subscriptions.opening(operation_id, principal)
+
     async def events(
         self,
         principal: Principal,

@@ -57,14 +57,16 @@ class Mentions:
     def types(self) -> list[str]:
         return list({**self.of_features, **self.of_host})
 
-    async def build_context(self, owner: Owner, items: Iterable[Mention | Mapping[str, Any]] | None) -> str:
+    async def build_context(
+        self, owner: Owner, items: Iterable[Mention | Mapping[str, Any]] | None, claims: Mapping[str, Any]
+    ) -> str:
         try:
             mentions = [Mention.model_validate(item) for item in items or ()]
         except ValidationError as error:
             raise InvalidInputError(f"A mention is an object with a type and an id: {faults(error)}.") from None
         if len(mentions) > self.config.max_mentions:
             raise LimitError(f"There may be at most {self.config.max_mentions} mentions (the setting max_mentions).")
-        outcomes = await self._resolve(TurnContext(**owner._asdict(), mentions=tuple(mentions)), [])
+        outcomes = await self._resolve(TurnContext(**owner._asdict(), mentions=tuple(mentions), claims=claims), [])
         if failure := next((outcome for _, outcome in outcomes if isinstance(outcome, Exception)), None):
             raise failure
         return "\n\n".join(outcome for _, outcome in outcomes if isinstance(outcome, str))

@@ -1,18 +1,20 @@
 """Accepting a message. It is checked, then committed with its place in the conversation, all or nothing."""
 
 import asyncio
-import json
 import uuid
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from hashlib import sha256
 from typing import Any, NamedTuple, TypedDict, get_args
 
 from pydantic import ValidationError
 
+from turnlog.commands.agent.context import TurnContext, with_fields
 from turnlog.commands.agent.models import Models, Setup
 from turnlog.commands.attachments import Attachment, Attachments, check_attachments
 from turnlog.commands.follow_turn import TurnReader
+from turnlog.commands.json_objects import json_object
 from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.claim import DetachedContext
 from turnlog.commands.runtime.clock import new_id
@@ -23,15 +25,18 @@ from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.runtime.worker import Worker
 from turnlog.commands.time_zones import check_zone
 from turnlog.domain.aggregate import Aggregate
+from turnlog.domain.content import text_message
 from turnlog.domain.conversation.aggregate import Conversation
-from turnlog.domain.errors import InvalidInputError, LimitError
+from turnlog.domain.errors import InvalidInputError, LimitError, Refused
+from turnlog.domain.events.internal import ServerContextEvent
 from turnlog.domain.events.turn import UserMessageEvent
 from turnlog.domain.options import Mention, OnBusy, ReasoningEffort, TurnOptions, check_disabled_tools, check_mentions
 from turnlog.domain.owner import Owner, check_name
-from turnlog.domain.text import nests_deeper_than, scrub
+from turnlog.domain.text import scrub
 from turnlog.domain.turn.aggregate import Turn
 
 _NO_OPTIONS = TurnOptions.model_construct()
+_TRIGGER_KEY = "turnlog-trigger:"
 
 
 class Started(NamedTuple):
@@ -59,6 +64,11 @@ class Submission:
     """Makes the turn a detached one."""
     inherited: Collection[str] = ()
     """The arguments that come from a stored turn, which an earlier release may have accepted past a limit."""
+    claims: Mapping[str, Any] | None = None
+    triggered: bool = False
+    """`text` is the application's note."""
+    guarded: bool = False
+    """It has been through the guards."""
 
 
 class TurnArguments(TypedDict, total=False):
@@ -87,12 +97,11 @@ class TurnArguments(TypedDict, total=False):
 _BESIDE_OPTIONS = ("metadata", "idempotency_key", "on_busy", "site_id", "domain", "mentions", "attachments")
 
 
-def as_submission(
-    message: str, stream_id: str | None, arguments: Mapping[str, Any], message_id: str | None = None
-) -> Submission:
+def as_submission(message: str, stream_id: str | None, arguments: Mapping[str, Any], **more: Any) -> Submission:
+    """`arguments` are a caller's, and can't reach the fields of `more`."""
     options = {name: value for name, value in arguments.items() if name not in _BESIDE_OPTIONS}
     fields = {name: arguments[name] for name in _BESIDE_OPTIONS if arguments.get(name) is not None}
-    return Submission(text=message, stream_id=stream_id, options=options, message_id=message_id, **fields)
+    return Submission(text=message, stream_id=stream_id, options=options, **fields, **more)
 
 
 @dataclass(frozen=True)
@@ -110,6 +119,12 @@ class MessageSender:
     async def send(self, owner: Owner, submission: Submission) -> Started:
         fields = await self.check(submission)
         stream_id = submission.stream_id or str(uuid.uuid4())
+        if self.setup.guards and not submission.guarded:
+            # A repeat gives the first turn, whatever a guard would say by now.
+            if earlier := await self.earlier(owner, submission):
+                return earlier
+            submission = await self.guarded(owner, submission, fields, stream_id)
+            fields = await self.check(submission)
         change = self.conversations.change_stream(
             owner,
             stream_id,
@@ -121,9 +136,43 @@ class MessageSender:
         # A caller that goes away in mid-commit must not leave a claimed turn with nobody running it.
         return await shielded(change)
 
-    async def earlier(self, owner: Owner, idempotency_key: str | None) -> Started | None:
-        """The turn that this key has already started."""
-        found = idempotency_key and await self.store.find(Turn.kind, owner, idempotency_key)
+    async def guarded(self, owner: Owner, submission: Submission, fields: dict[str, Any], stream_id: str) -> Submission:
+        """As the guards leave it. `fields` are what `check` gave. Raises `Refused` or `GuardError`."""
+        guards, text, detached = self.setup.guards, submission.text, submission.detached
+        context = self._context(owner, stream_id, fields, submission.claims)
+        context = with_fields(context, trigger=text if submission.triggered else None)
+        if detached:  # All of its context goes into the logged request.
+            said = [
+                text_message(it.role, await guards.said(context, it.role, it.text))
+                for it in detached.messages
+                if it.role != "tool"
+            ]
+            text, detached = said[-1].text, replace(detached, messages=said)
+        else:
+            text = await guards.said(context, "user", text)
+        if not text.strip() and not submission.attachments:
+            raise Refused("Nothing is left of the message once the application has checked it.")
+        return replace(submission, text=text, detached=detached, guarded=True)
+
+    async def as_stored(self, like: UserMessageEvent, claims: Mapping[str, Any], text: str) -> str:
+        """What would be stored of a text that came in that message's place."""
+        check_length(text, self.config.max_message_chars)
+        context = self._context(like.owner, like.stream_id, dict(like), claims)
+        return await self.setup.guards.said(context, "user", text)
+
+    def _context(
+        self, owner: Owner, stream_id: str, fields: Mapping[str, Any], claims: Mapping[str, Any] | None
+    ) -> TurnContext:
+        """For a guard, before there is a turn."""
+        known = {name: fields[name] for name in ("metadata", "mentions", "options", "site_id", "domain", "detached")}
+        return TurnContext(
+            **owner._asdict(), **known, stream_id=stream_id, claims=json_object("claims", claims, self.config)
+        )
+
+    async def earlier(self, owner: Owner, submission: Submission) -> Started | None:
+        """The turn that its key has already started."""
+        key = _stored_key(submission)
+        found = key and await self.store.find(Turn.kind, owner, key)
         return Started(found, (await self.turns.opening(owner, found)).stream_id) if found else None
 
     async def check(self, submission: Submission) -> dict[str, Any]:
@@ -142,6 +191,10 @@ class MessageSender:
         for name in ("stream_id", "idempotency_key", "site_id", "message_id"):
             if (value := getattr(submission, name)) is not None:
                 check_name(name, value)
+        if not submission.triggered and (submission.idempotency_key or "").startswith(_TRIGGER_KEY):
+            raise InvalidInputError(f"Only a trigger's idempotency_key may begin with {_TRIGGER_KEY!r}.")
+        if submission.triggered and submission.attachments:
+            raise InvalidInputError("A trigger takes no attachments.")
         check_attachments(submission.attachments, config)
         try:
             mentions = tuple(Mention.model_validate(mention) for mention in submission.mentions)
@@ -155,33 +208,48 @@ class MessageSender:
         if options.time_zone is not None:
             await asyncio.to_thread(check_zone, options.time_zone)
         return {
-            "text": text,
+            "text": "" if submission.triggered else text,
+            "triggered": submission.triggered,
             "message_id": submission.message_id or new_id("msg"),
             "app": config.name,
             "domain": setup.named_domain(submission.domain or setup.domain).name,
             "site_id": submission.site_id,
-            "idempotency_key": submission.idempotency_key,
+            "idempotency_key": _stored_key(submission),
             "mentions": mentions,
             "options": options,
             "given_model": options.model_id if options.model_id in self.models.given_ids else None,
-            "metadata": _metadata(submission.metadata, config),
+            "metadata": json_object("metadata", submission.metadata, config),
             "detached": submission.detached is not None,
         }
 
     async def _start(self, submission: Submission, fields: dict[str, Any], conversation: Conversation) -> Started:
         owner, worker = conversation.owner, self.worker
-        if earlier := await self.earlier(owner, submission.idempotency_key):
+        if earlier := await self.earlier(owner, submission):
             return earlier
         files: list[Aggregate] = []
         if submission.attachments:
             fields["attachments"], files = await self.attachments.stage(owner, submission.attachments)
         others = await submission.prepare(conversation) if submission.prepare else ()
         names = {**owner._asdict(), "stream_id": conversation.stream_id, "conversation_id": conversation.id}
-        turn = Turn.begin(new_id("op", 12), UserMessageEvent(**fields, **names))
-        conversation.enqueue(turn.id, submission.on_busy, detached=turn.opening.detached)
+        turn = Turn.begin(new_id("op", 12), UserMessageEvent(**fields, **names), self._server_context(submission))
+        conversation.enqueue(
+            turn.id, submission.on_busy, detached=turn.opening.detached, triggered=submission.triggered
+        )
         with worker.admitting(turn, conversation, submission.detached):
             await self.repository.save(*files, *others, conversation, turn)
         return Started(turn.id, conversation.stream_id)
+
+    def _server_context(self, submission: Submission) -> ServerContextEvent | None:
+        if not (submission.claims or submission.triggered):
+            return None
+        claims = json_object("claims", submission.claims, self.config)
+        return ServerContextEvent(claims=claims, note=submission.text if submission.triggered else None)
+
+
+def _stored_key(submission: Submission) -> str | None:
+    """A trigger's keys are apart from those of messages, or a client could use up one that the host will need."""
+    key = submission.idempotency_key
+    return _TRIGGER_KEY + sha256(key.encode()).hexdigest() if key and submission.triggered else key
 
 
 def check_length(message: str, limit: int) -> None:
@@ -202,24 +270,6 @@ def _options(options: TurnOptions | Mapping[str, Any]) -> TurnOptions:
         return TurnOptions.model_validate(scrub(dict(options)))
     except ValidationError as error:
         raise InvalidInputError(f"Invalid option {_first_fault(error)}.") from None
-
-
-def _metadata(metadata: Mapping[str, Any] | None, config: Config) -> dict[str, Any]:
-    """A copy as the log will give it back, so that callbacks see the same before and after a restart."""
-    if metadata is None:
-        return {}
-    if not isinstance(metadata, Mapping):
-        raise InvalidInputError(f"metadata is a mapping, not {type(metadata).__name__}.")
-    if nests_deeper_than(dict(metadata), config.max_json_depth):
-        raise LimitError(f"metadata nests more than {config.max_json_depth} deep (max_json_depth).")
-    try:
-        text = scrub(json.dumps(dict(metadata), allow_nan=False, ensure_ascii=False))
-    except (TypeError, ValueError) as error:
-        raise InvalidInputError(f"metadata must be JSON: {error}.") from None
-    if len(text.encode()) > config.max_metadata_bytes:
-        raise LimitError(f"metadata has more than {config.max_metadata_bytes:,} bytes (max_metadata_bytes).")
-    copy: dict[str, Any] = json.loads(text)
-    return copy
 
 
 def _first_fault(error: ValidationError) -> str:

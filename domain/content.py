@@ -114,6 +114,8 @@ class Message(Value):
     """The id of the model that wrote it."""
     binding: str | None = None
     """The provider adapter's digest of everything before this message. Signed thinking is valid only after that."""
+    added: bool = False
+    """It was added or imported, and is of no turn. Only `ctx.history()` tells."""
 
     @property
     def text(self) -> str:

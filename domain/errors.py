@@ -140,6 +140,12 @@ class Refused(TurnlogError):
     code = "refused"
 
 
+class GuardError(TurnlogError):
+    """A guard raised, took too long or gave no string, so its text was not stored."""
+
+    code = "guard_failed"
+
+
 class InvalidExportError(TurnlogError, ValueError):
     """The file is cut short, damaged or no export. `line` counts from 1."""
 

@@ -1,16 +1,18 @@
 """What the routes need from the application, which this layer can't import. mypy checks that `Turnlog` fits."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from datetime import date
 from typing import Any, Protocol
 
+from turnlog.commands.add_messages import MessageAdder
 from turnlog.commands.answer_call import CallDecider
 from turnlog.commands.attachments import Attachments
 from turnlog.commands.branching.edit import TurnEditor
 from turnlog.commands.cancel_turn import TurnCanceller
 from turnlog.commands.erasure.receipt import Receipt
 from turnlog.commands.find_answer import AnswerFinder
+from turnlog.commands.follow_conversation import ConversationFollower
 from turnlog.commands.follow_turn import TurnReader
 from turnlog.commands.memory.memory import Memory
 from turnlog.commands.mentions import Mentions
@@ -68,7 +70,7 @@ class User(Protocol):
 class Application(AbstractAsyncContextManager[object], Protocol):
     """The part of `Turnlog` that the routes use."""
 
-    def as_user(self, tenant_id: str, user_id: str) -> User: ...
+    def as_user(self, tenant_id: str, user_id: str, *, claims: Mapping[str, Any] | None = None) -> User: ...
 
     def shared_memory(self, tenant_id: str) -> Memory: ...
 
@@ -97,6 +99,8 @@ class UseCases(Protocol):
     """For what the public API has no verb for, such as an operator who acts within one tenant."""
 
     sender: MessageSender
+    adder: MessageAdder
+    follower: ConversationFollower
     turns: TurnReader
     canceller: TurnCanceller
     decider: CallDecider

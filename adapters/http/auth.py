@@ -1,7 +1,7 @@
 """Finding a request's caller, and keeping other origins from acting with its cookies."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
@@ -12,7 +12,7 @@ from turnlog.adapters.http.config import HttpConfig
 from turnlog.adapters.http.errors import UnauthorizedError
 from turnlog.adapters.http.tokens import Tokens
 from turnlog.commands.runtime.callbacks import awaited
-from turnlog.domain.errors import ConfigurationError, ForbiddenError
+from turnlog.domain.errors import ConfigurationError, ForbiddenError, InvalidInputError
 from turnlog.domain.owner import check_owner
 
 _CALLER = "turnlog.caller"
@@ -35,7 +35,7 @@ def check_auth(auth: object) -> None:
         raise ConfigurationError("auth must take `request: Request`. With no type, FastAPI reads it from the query.")
 
 
-def signing_in_with(auth: Callable[..., Any]) -> Any:
+def signing_in_with(auth: Callable[..., Any], check_claims: Callable[[Any], Mapping[str, Any]]) -> Any:
     """A dependency that gets the caller from the host application's `auth` dependency."""
 
     async def sign_in_by_host(request: Request, found: Annotated[Any, Depends(auth)]) -> None:
@@ -44,7 +44,12 @@ def signing_in_with(auth: Callable[..., Any]) -> Any:
             raise UnauthorizedError("You are not signed in.")
         if not isinstance(found, tuple) or len(found) not in (2, 3):
             raise ConfigurationError(f"auth must give Caller(tenant_id, user_id) or None, not {type(found).__name__}.")
-        request.scope[_CALLER] = Caller(*check_owner(*found[:2]), admin=len(found) == 3 and found[2] is True)
+        try:
+            claims = check_claims(found.claims) if isinstance(found, Caller) and found.claims else None
+        except InvalidInputError as error:  # It is not the client's fault.
+            raise ConfigurationError(f"auth gave a Caller that can't be stored: {error}") from None
+        is_admin = len(found) == 3 and found[2] is True
+        request.scope[_CALLER] = Caller(*check_owner(*found[:2]), admin=is_admin, claims=claims)
 
     return Depends(sign_in_by_host)
 

@@ -3,7 +3,7 @@
 A view has lost what tells one event's source from another's, so a turn's messages are made again from its events.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from turnlog.adapters.http.filtering import CallerFilter, TurnFilter
 from turnlog.commands.follow_turn import TurnReader
 from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event, Recorded, is_reference
+from turnlog.domain.events.conversation import MessageRememberedEvent, PastToolCall
 from turnlog.domain.strategy.selection import parse_selected_nodes
 from turnlog.projections.columns import Tokens, Totals, call_of, one_call
 from turnlog.projections.streams.conversations import title_of
@@ -59,9 +60,7 @@ class FilteredViews:
         for view in views:
             title = view.title
             if view.title_source:
-                turn = logged.get(view.title_source)
-                said = await self.filter.shown(turn[0].event if turn else self._said(title))
-                title = title_of(parse_selected_nodes(said.text)[1]) if type(said) is events.UserMessageEvent else ""
+                title = title_of(parse_selected_nodes(await self._opening_text(view.title_source, logged))[1])
             selected = await self.filter.shown(events.ModelSelectedEvent(model=view.model)) if view.model else None
             shown.append(view.model_copy(update={"title": title, "model": selected and selected.model}))
         return shown
@@ -85,16 +84,24 @@ class FilteredViews:
         matches = await self.messages([message for message in stored if text in message.text.casefold()])
         return any(text in (message.text or "").casefold() for message in matches)
 
-    def _said(self, text: str) -> events.UserMessageEvent:
-        return events.UserMessageEvent(text=text, **self.filter.caller.owner._asdict())
+    async def _opening_text(self, entry: str, turns: Mapping[str, Sequence[Recorded]]) -> str:
+        """The whole message is judged, since a title may have been cut in the middle of what a filter looks for."""
+        if entry in turns:
+            said = await self.filter.shown(turns[entry][0].event)
+            return said.text if isinstance(said, events.UserMessageEvent) else ""
+        stored = await self.turns.store.event_at(entry) if is_reference(entry) else None
+        if not isinstance(stored, MessageRememberedEvent):
+            return ""
+        shown = await self.filter.remembered(stored.model_copy(update={"tool_calls": ()}), self.filter.caller.owner)
+        return shown.content if shown else ""
 
     async def _remembered(self, message: MessageView) -> MessageView | None:
-        """It has no turn, so it is judged as the event that a turn would have."""
-        if message.role == "user":
-            said = await self.filter.shown(self._said(message.text))
-            return message.model_copy(update={"text": said.text}) if said else None
-        answer = await self.filter.answer(events.ResponseCompleteEvent(text=message.text))
-        return message.model_copy(update={"text": answer.text if answer else ""})
+        calls = tuple(PastToolCall(**dict(call)) for call in message.tool_calls)
+        stored = MessageRememberedEvent(role=message.role, content=message.text, tool_calls=calls)
+        if (shown := await self.filter.remembered(stored, self.filter.caller.owner)) is None:
+            return None
+        views = [ToolCallView(**dict(call), approval=None, approver=None) for call in shown.tool_calls]
+        return message.model_copy(update={"text": shown.content, "tool_calls": views})
 
     async def _question(self, message: MessageView, turn: Sequence[Recorded]) -> MessageView | None:
         said = await self.filter.shown(turn[0].event)

@@ -10,8 +10,10 @@ from turnlog.domain.content import unshared
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event, Recorded
+from turnlog.domain.events.conversation import MessageRememberedEvent, PastToolCall
 from turnlog.domain.events.host import HostEvent
 from turnlog.domain.host_events import HostEvents
+from turnlog.domain.owner import Owner
 
 E = TypeVar("E", bound=Event)
 
@@ -54,6 +56,23 @@ class CallerFilter:
             return shown
         delta = await self.shown(events.TextDeltaEvent(text=event.text))
         return event.model_copy(update={"text": delta.text}) if delta else event
+
+    async def remembered(self, message: MessageRememberedEvent, owner: Owner) -> MessageRememberedEvent | None:
+        """It has no turn, so it is judged as the events that a turn would have."""
+        if message.role == "user":
+            said = await self.shown(events.UserMessageEvent(text=message.content, **owner._asdict()))
+            return message.model_copy(update={"content": said.text}) if said else None
+        answer = await self.answer(events.ResponseCompleteEvent(text=message.content))
+        calls = [call for past in message.tool_calls if (call := await self._past_call(past))]
+        return message.model_copy(update={"content": answer.text if answer else "", "tool_calls": tuple(calls)})
+
+    async def _past_call(self, call: PastToolCall) -> PastToolCall | None:
+        named = events.ToolCallStartEvent(tool_call_id=call.id, tool_name=call.name, arguments=call.arguments)
+        if (start := await self.shown(named)) is None:
+            return None
+        end = await self.shown(events.ToolResultEvent(tool_call_id=call.id, result=call.result, outcome=call.outcome))
+        ending = {"result": end.result, "outcome": end.outcome} if end else {"result": "", "outcome": "unknown"}
+        return call.model_copy(update={"name": start.tool_name, "arguments": start.arguments, **ending})
 
     async def approval(self, event: events.ApprovalRequestedEvent) -> events.ApprovalRequestedEvent | None:
         """An approval comes before its call's start, and has the same name and arguments."""

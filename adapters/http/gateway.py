@@ -17,6 +17,7 @@ from turnlog.adapters.http.filtering import CallerFilter, EventFilter, TurnFilte
 from turnlog.adapters.http.rate_limit import UserLimits
 from turnlog.adapters.http.sse import EventStream
 from turnlog.commands.send_message import Started, Submission
+from turnlog.domain.errors import ForbiddenError
 from turnlog.domain.owner import Owner, check_owner
 from turnlog.projections.streams.views import MessageView
 
@@ -26,6 +27,7 @@ class Gateway:
     app: Application
     config: HttpConfig
     max_json_depth: int
+    check_claims: Callable[[Any], Mapping[str, Any]]
     open_use_cases: Callable[[], UseCases]
     models: Callable[[], Sequence[str]]
     """Gives the models that a client may name."""
@@ -37,12 +39,20 @@ class Gateway:
         return self.open_use_cases()
 
     def client(self, caller: Caller) -> User:
-        return self.app.as_user(caller.tenant_id, caller.user_id)
+        return self.app.as_user(caller.tenant_id, caller.user_id, claims=caller.claims or None)
 
     async def owner_for(self, caller: Caller, aggregate_id: str) -> Owner:
         """The owner to read a turn or an attachment as: the caller, or for an operator of its tenant, its owner."""
         found = await self.use_cases.turns.owner_of(aggregate_id) if caller.admin else None
         return found if found and found.tenant_id == caller.tenant_id else caller.owner
+
+    def acting_for(self, caller: Caller, user_id: str | None) -> Caller:
+        """The caller, or a user of its tenant whom an operator names. An operator's claims are not that user's."""
+        if user_id is None or user_id == caller.user_id:
+            return caller
+        if not caller.admin:
+            raise ForbiddenError("Only an operator can name another user.")
+        return Caller(*check_owner(caller.tenant_id, user_id))
 
     def allowed(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """Check a client's options against the allowed models. Raises `ModelNotAllowedError`."""
@@ -67,7 +77,7 @@ class Gateway:
     async def submit(self, caller: Caller, submission: Submission, instead_of: str | None = None) -> Started:
         """Start a turn, or edit the turn `instead_of`, within the allowed models and the rate limit."""
         owner = check_owner(*caller.owner)
-        submission = replace(submission, options=self.allowed(dict(submission.options)))
+        submission = replace(submission, options=self.allowed(dict(submission.options)), claims=caller.claims)
         with self.admitting(caller):
             if instead_of:
                 return await self.use_cases.editor.in_place(owner, instead_of, submission)

@@ -61,6 +61,9 @@ class ProtocolEncoder:
         if isinstance(event, events.ExtensionEvent):
             yield _extension(event)
             return
+        if isinstance(event, events.UserMessageEvent) and event.triggered:  # A client would draw an empty message.
+            yield "turn_triggered", {}
+            return
         self._remember(event)
         if isinstance(event, events.UsageEvent):
             totals = self._totals()

@@ -29,7 +29,7 @@ from turnlog.domain.right_of_way import right_of_way
 
 PREFIX = "/api/v1"
 GROUPS = (
-    *("chat", "approvals", "streams", "lifecycle", "strategies", "experiments"),
+    *("chat", "approvals", "streams", "messages", "lifecycle", "strategies", "experiments"),
     *("memory", "ag-ui", "ai-sdk", "metrics"),
 )
 _TURN_GROUPS = ("chat", "approvals", "lifecycle", "ag-ui", "ai-sdk")
@@ -140,7 +140,9 @@ def guarded_router(gateway: Gateway, auth: Tokens | Callable[..., Any], prefix: 
     return APIRouter(
         prefix=prefix,
         route_class=type("GuardedRoute", (GuardedRoute,), {"gateway": gateway, "tokens": tokens}),
-        dependencies=[] if isinstance(auth, Tokens) else [signing_in_with(auth), Depends(_wait_for_share)],
+        dependencies=[]
+        if isinstance(auth, Tokens)
+        else [signing_in_with(auth, gateway.check_claims), Depends(_wait_for_share)],
         responses=documented("4XX", "5XX"),
         generate_unique_id_function=lambda route: route.name,
         **more,

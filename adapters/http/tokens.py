@@ -37,7 +37,9 @@ class Tokens:
         self._default_tenant = config.default_tenant
 
     def issue(self, caller: Caller, seconds: float) -> str:
-        claims = {"sub": caller.user_id, "tenant": caller.tenant_id, "exp": int(time.time() + seconds)}
+        claims: dict[str, Any] = {"sub": caller.user_id, "tenant": caller.tenant_id, "exp": int(time.time() + seconds)}
+        if caller.claims:  # In one of their own, so that none can pass for `admin`, and no other is stored unasked.
+            claims["claims"] = dict(caller.claims)
         return jwt.encode({**claims, **({"admin": True} if caller.admin else {})}, self._key, "HS256")
 
     def read(self, token: str) -> Caller:
@@ -56,7 +58,8 @@ class Tokens:
             owner = check_owner(self._default_tenant if tenant is None else tenant, claims["sub"])
         except InvalidInputError as error:
             raise UnauthorizedError(f"The token's {error}") from None
-        return Caller(*owner, admin=claims.get("admin") is True)
+        own = claims.get("claims")
+        return Caller(*owner, admin=claims.get("admin") is True, claims=own if isinstance(own, dict) else None)
 
     def _claims(self, token: str) -> dict[str, Any]:
         # `iat` is not checked: an issuer whose clock is a second ahead would have every new token refused.

@@ -93,6 +93,12 @@ def _decoded(data: str) -> bytes:
         raise InvalidInputError("An attachment must be base64 or a base64 data: URL. Links are not fetched.") from None
 
 
+def event_id(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) <= 18):
+        raise InvalidInputError(f"The last event's id is a number from a frame's id line, not {text[:40]!r}.")
+    return int(text)
+
+
 def camel(value: Any) -> Any:
     """A view as JSON with camelCase keys and no null fields."""
     if isinstance(value, BaseModel):

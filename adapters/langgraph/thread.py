@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
@@ -43,8 +44,9 @@ async def start_of(graph: Any, ctx: TurnContext, given: dict[str, Any]) -> Start
     state = await graph.aget_state(where)
     if state.metadata is None:
         return Start(config, whole)
-    if state.metadata.get(_DIGEST_KEY) != _digest(history[:-1]):
-        earlier = await _newest(graph, where, {_DIGEST_KEY: _digest(history[:-1])})
+    added = list(takewhile(lambda message: message.added, reversed(history[:-1])))[::-1]
+    if state.metadata.get(_DIGEST_KEY) != (known := _digest(history[: -len(added) - 1])):
+        earlier = await _newest(graph, where, {_DIGEST_KEY: known})
         state = earlier or await _newest(graph, where, {"step": -1}) or state  # The first step holds nothing yet.
         config["configurable"]["checkpoint_id"] = state.config["configurable"]["checkpoint_id"]
         if earlier is None:
@@ -53,7 +55,9 @@ async def start_of(graph: Any, ctx: TurnContext, given: dict[str, Any]) -> Start
     # The system prompt changes with each turn's recalled memory. A message with a known id replaces the old one in
     # place.
     new_system = [message for message in system if kept and field(kept[0], "id") == _SYSTEM_ID and kept[0] != message]
-    return Start(config, [*new_system, *_unanswered(kept), whole[-1]], [pause.id for pause in state.interrupts])
+    # Only the user answers the graph's question, and only if nobody else has spoken since it was asked.
+    paused = [] if added or ctx.trigger is not None else [pause.id for pause in state.interrupts]
+    return Start(config, [*new_system, *_unanswered(kept), *filter(None, map(_convert, added)), whole[-1]], paused)
 
 
 async def _newest(graph: Any, where: dict[str, Any], metadata: dict[str, Any]) -> Any:

@@ -1,6 +1,6 @@
 """The log in SQL, the same for both databases. Every call blocks; `threaded.py` makes them async."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -10,6 +10,7 @@ from eventsourcing.persistence import IntegrityError
 
 from turnlog.adapters.store import imports
 from turnlog.adapters.store.deadline import LONG_WORK
+from turnlog.adapters.store.interleaving import read_interleaved, read_passed
 from turnlog.adapters.store.leases import SqlLeases, lease_statements
 from turnlog.adapters.store.reader import SqlReader
 from turnlog.adapters.store.recorder import SELECT_EVENTS
@@ -20,7 +21,7 @@ from turnlog.adapters.store.sqlite import SqliteBackend
 from turnlog.adapters.store.sqlite_schema import SqliteSchema
 from turnlog.adapters.store.tails import read_tails
 from turnlog.adapters.store.timeline import Timeline
-from turnlog.commands.ports.store import DamagedSnapshotError, LostCommitsError, Mark, Tail
+from turnlog.commands.ports.store import DamagedSnapshotError, Interleaved, LostCommitsError, Mark, Passed, Tail
 from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.errors import StoreError, VersionConflictError
@@ -95,6 +96,14 @@ class SqlStore(SqlReader):
     def tails(self, marks: Collection[Mark], limit: int) -> dict[str, Tail]:
         with self.backend.single() as sql:
             return read_tails(sql, marks, limit)
+
+    def interleaved(self, versions: Mapping[str, int], limit: int) -> Interleaved:
+        with self.backend.single() as sql:
+            return read_interleaved(sql, versions, limit)
+
+    def passed(self, aggregate_ids: Collection[str], position: int) -> dict[str, Passed]:
+        with self.backend.single() as sql:
+            return read_passed(sql, aggregate_ids, position)
 
     def holds(self, events: Sequence[Recorded]) -> bool:
         last = self.encode(events[-1])

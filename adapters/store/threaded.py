@@ -76,6 +76,8 @@ class ThreadedStore:
         self.event_at = _on(threads, store.event_at)
         self.last = _on(threads, store.last)
         self.tails = _on(threads, store.tails)
+        self.interleaved = _on(threads, store.interleaved)
+        self.passed = _on(threads, store.passed)
         self.missing = _on(threads, store.timeline.missing)
         self.position = _on(threads, store.position)
         self.head = _on(threads, store.head)

@@ -24,7 +24,7 @@ _NEW_LINE = "\n" + " " * (19 + _LABEL_WIDTH)
 _EXTRAS = {"mentions", "attachments", "options", "metadata"}
 _BOOKKEEPING = frozenset(
     {"message_start", "tool_call_delta", "model_response", "turn_queued", "turn_finished", "turn_parked"}
-    | {"approval_opened", "approval_answered"}
+    | {"approval_opened", "approval_answered", "batch_opened"}
 )
 
 
@@ -63,7 +63,7 @@ class Timeline:
         if isinstance(event, conversation.ConversationOpenedEvent):
             self._end_conversation()
             self._conversation = Conversation(item.aggregate_id)
-        if self._conversation:
+        if self._conversation and item.aggregate_id == self._conversation.id:
             self._conversation.apply(recorded)
         if self._full or item.type not in _BOOKKEEPING:
             self._paragraph(f"{item.at:%Y-%m-%d %H:%M:%S} UTC  v{item.version}  {self._about_conversation(item)}")
@@ -93,7 +93,8 @@ class Timeline:
                 self._streaming = label
             _write(_indented(event.text))
         elif isinstance(event, turn.UserMessageEvent):
-            self._line(item, "user", event.text)
+            if not event.triggered:
+                self._line(item, "user", event.text)
             if extras := event.model_dump(mode="json", include=_EXTRAS, exclude_defaults=True):
                 self._line(item, "with", self._clip(_json(extras)))
         elif line := self._describe(state, item):
@@ -101,6 +102,9 @@ class Timeline:
 
     def _describe(self, state: Turn, item: ReplayedEvent) -> tuple[str, str] | None:
         match event := item.event:
+            case internal.ServerContextEvent():
+                said = [event.note or "", f"claims {self._clip(_json(event.claims))}" if event.claims else ""]
+                return "trigger" if event.note else "server", "\n".join(filter(None, said))
             case turn.ModelSelectedEvent():
                 return "model", event.model
             case internal.ModelRequestEvent():
@@ -158,7 +162,12 @@ class Timeline:
             case conversation.ConversationRenamedEvent():
                 return f"Renamed: {event.title}"
             case conversation.MessageRememberedEvent():
-                return f"Remembered from the {event.role}: {event.content}"
+                author = f" ({one_line(event.author)})" if event.author else ""
+                at = f", written {event.sent_at:%Y-%m-%d %H:%M:%S} UTC" if event.sent_at else ""
+                calls = (f"\n{it.name}({_json(it.arguments)}) gave {self._clip(it.result)}" for it in event.tool_calls)
+                return f"Remembered from the {event.role}{author}{at}: {event.content}{''.join(calls)}"
+            case conversation.MessagesAddedEvent():
+                return f"Added {_count(event.count, 'message')} as {event.batch_id}"
             case conversation.ContextCompactedEvent():
                 return f"Summarised: {self._clip(event.summary)}"
         return self._plain(item)

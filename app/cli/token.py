@@ -1,6 +1,8 @@
 """`turnlog token`: a token for the HTTP service."""
 
-from typing import Annotated
+import json
+from contextlib import suppress
+from typing import Annotated, Any
 
 import typer
 
@@ -18,6 +20,12 @@ def token(
     ] = None,
     admin: Annotated[bool, typer.Option("--admin", help="An operator's, for all users of its tenant.")] = False,
     hours: Annotated[float, typer.Option("--hours", metavar="HOURS", help="How long it lasts.")] = 24,
+    claim: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--claim", metavar="NAME=VALUE", help="For ctx.claims, as JSON or else as text. Repeat it for more."
+        ),
+    ] = None,
     dsn: Annotated[str | None, typer.Option("--dsn", hidden=True, help="Unused: a token needs no database.")] = None,
     app: AppOption = None,
     as_json: JsonOption = False,
@@ -32,8 +40,30 @@ def token(
     signer = build_app(app)
     tenant_id = inside(signer).settings.default_tenant if tenant_id is None else tenant_id
     user_id = "operator" if user_id is None else user_id
-    signed = signer.token(tenant_id, user_id, admin=admin, hours=hours)
+    signed = signer.token(tenant_id, user_id, admin=admin, hours=hours, claims=_claims(claim or []))
     if as_json:
         print_json({"token": signed, "tenant_id": tenant_id, "user_id": user_id, "admin": admin})
     else:
         say(signed)
+
+
+def _claims(given: list[str]) -> dict[str, Any]:
+    claims: dict[str, Any] = {}
+    for name, equals, text in (item.partition("=") for item in given):
+        if not (name and equals) or name in claims:
+            raise InvalidInputError(f"--claim takes NAME=VALUE, and each name once. Look at {name + equals + text!r}.")
+        claims[name] = _value(name, text)
+    return claims
+
+
+def _value(name: str, text: str) -> Any:
+    """`false` must not become a text, which counts as true, nor `1.10` a number, which would lose a digit."""
+    if text.startswith(('"', "[", "{")):
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InvalidInputError(f"The claim {name} begins as JSON, but is not: {error}.") from None
+    with suppress(ValueError):
+        if json.dumps(value := json.loads(text), allow_nan=False) == text:
+            return value
+    return text

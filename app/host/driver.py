@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 from turnlog.commands.agent.context import TurnContext
@@ -53,8 +54,11 @@ class Driver:
         """The newest answer, if the model was cut off in it or declined."""
         self._speaker = speaker
         self._sends: dict[FollowedTurn, Listener] = {}
+        guard = partial(
+            parts.setup.guards.said, TurnContext(**owner._asdict(), stream_id=stream_id, domain=parts.setup.domain)
+        )
         self._history = HostHistory(
-            parts.conversations, parts.history, owner, stream_id, parts.config.max_message_chars
+            parts.conversations, parts.history, owner, stream_id, parts.config.max_message_chars, guard
         )
 
     async def send(self, context: Sequence[Mapping[str, Any]], tier: Tier = "fast") -> tuple[str, str]:

@@ -1,7 +1,7 @@
 """A conversation's history for a policy. Changes apply in memory at once, and are logged in the background."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -27,8 +27,15 @@ class _Entry:
 
 class HostHistory:
     def __init__(
-        self, conversations: Conversations, history: History, owner: Owner, stream_id: str, longest_message: int
+        self,
+        conversations: Conversations,
+        history: History,
+        owner: Owner,
+        stream_id: str,
+        longest_message: int,
+        guard: Callable[[Role, str], Awaitable[str]],
     ) -> None:
+        self._guard = guard
         self._conversations = conversations
         self._history = history
         self._longest_message = longest_message
@@ -69,12 +76,15 @@ class HostHistory:
         text = scrub(content)
         entry = _Entry([(role, text)])
 
+        async def guard() -> None:
+            entry.messages = [(role, await self._guard(role, text))]
+
         def remember(conversation: Conversation) -> None:
-            conversation.remember(role, text)
+            conversation.remember(*entry.messages[0])
             entry.id = conversation.entries[-1]
 
         self._entries.append(entry)
-        self._write(remember, create=True)
+        self._write(remember, create=True, first=guard)
 
     def forget(self) -> None:
         if self._entries:
@@ -94,12 +104,20 @@ class HostHistory:
         self._summary, self._entries = text, []
         self._write(lambda conversation: conversation.compact(text, last.id if last else None), create=True)
 
-    def _write(self, command: Callable[[Conversation], object], *, create: bool = False) -> None:
+    def _write(
+        self,
+        command: Callable[[Conversation], object],
+        *,
+        create: bool = False,
+        first: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
         previous = self._last_write
 
         async def write() -> None:
             if previous:
                 await previous
+            if first:
+                await first()
             await self._conversations.update_stream(self._owner, self._stream_id, command, create=create)
 
         self._last_write = asyncio.create_task(write())

@@ -7,6 +7,7 @@ from functools import partial
 from turnlog.commands.agent.attempt import Attempts
 from turnlog.commands.agent.compaction import ContextWindow
 from turnlog.commands.agent.context import TurnContext, with_fields
+from turnlog.commands.agent.guarded_output import GuardedText
 from turnlog.commands.agent.history import History
 from turnlog.commands.agent.hooks import Hooks
 from turnlog.commands.agent.loop import agent_loop
@@ -99,15 +100,27 @@ class TurnAnswerer:
 
         before = partial(prepare.before_model_call, context) if self.setup.before_model_call else None
         filters, review = partial(prepare.text_filters, context), partial(prepare.reviewed, context)
+        guards = self.setup.guards
+        guard_text = partial(GuardedText, guards.on_output, context) if guards.on_output else None
         attempts = Attempts(
-            claim, model, choice.origin, self.requests, files, before, filters, review, self.config, self.setup.events
+            claim,
+            model,
+            choice.origin,
+            self.requests,
+            files,
+            before,
+            filters,
+            review,
+            self.config,
+            self.setup.events,
+            guard_text,
         )
         request = ModelRequest(context.system_prompt, (), [tool.spec for tool in tools.values()], context.options)
         call_model = partial(with_retries, attempts, self.config)
         window = ContextWindow(claim, self.history, model, request, call_model)
         caller = ModelCaller(request, window, call_model, partial(self.attachments.with_data, loaded=files))
         runner = ToolRunner(
-            claim, context, tools, self.hooks.on_result, self.repository, self.config, self.setup.events
+            claim, context, tools, self.hooks.on_result, self.repository, self.config, self.setup.events, guards
         )
         return await agent_loop(claim, caller, runner, self.config.max_model_calls)
 

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
+from turnlog.commands.agent.guarded_output import GuardedText, model_items
 from turnlog.commands.agent.hooks import Findings
 from turnlog.commands.agent.reply_limits import ReplySize, check_call_count, check_reply
 from turnlog.commands.agent.request_log import LoggedBody, RequestLog, logged_form
@@ -48,6 +49,7 @@ class Attempts:
     review: Callable[[Findings], Awaitable[Sequence[Event]]]
     config: Config
     host_events: HostEvents
+    guard_text: Callable[[ReplySize], GuardedText] | None = None
 
     async def make(self, request: ModelRequest, tokens: int) -> ModelReply:
         """Raises `ModelError`, and then leaves the attempt open: it is superseded only if another follows.
@@ -135,8 +137,13 @@ class Attempts:
         unfiltered = output is not None and not output.filters
         reply: ModelReply | None = None
         size, seconds = ReplySize(self.config.max_reply_chars), self.config.model_timeout_seconds
+        guarded = self.guard_text(ReplySize(self.config.max_reply_chars)) if output and self.guard_text else None
         try:
-            async with asyncio.timeout(seconds) as deadline, aclosing(self.model.stream(prepared)) as items:
+            async with (
+                asyncio.timeout(seconds) as deadline,
+                aclosing(self.model.stream(prepared)) as raw,
+                aclosing(model_items(raw, guarded)) if guarded else nullcontext(raw) as items,
+            ):
                 async for item in items:
                     if unfiltered and type(item) is str:  # Nearly every item, so it takes the shortest way.
                         meter.characters += len(item)
@@ -166,6 +173,8 @@ class Attempts:
             if not deadline.expired():
                 raise
             raise ReplyLimitError(f"The reply took more than {seconds:g} s (model_timeout_seconds).") from None
+        finally:
+            meter.characters += guarded.withheld if guarded else 0
         if reply is None:
             raise ModelError(f"The stream of {self.model.id} ended before its answer did.", retryable=True)
         return reply

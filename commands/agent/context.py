@@ -2,13 +2,15 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from turnlog.commands.runtime.any_thread import FromAnyThread
 from turnlog.domain.content import AttachmentPart, Message, unshared
 from turnlog.domain.events.base import Event
 from turnlog.domain.options import Mention, TurnOptions
 from turnlog.domain.owner import Owner
+
+C = TypeVar("C", bound="TurnContext")
 
 
 async def _no_history() -> list[Message]:
@@ -43,8 +45,12 @@ class TurnContext:
     """The turn's id."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
     """The caller's own data, as it was sent with the message."""
+    claims: Mapping[str, Any] = field(default_factory=dict)
+    """What the server knew of the sender when the message came. No client can set them."""
     message: str = ""
-    """What the user wrote."""
+    """What the user wrote. In a triggered turn it is the note, in the block that marks it as the application's."""
+    trigger: str | None = None
+    """The application's note, if no user began the turn."""
     attachments: tuple[AttachmentPart, ...] = ()
     """References to the message's images and PDFs."""
     mentions: tuple[Mention, ...] = ()
@@ -93,13 +99,13 @@ class ToolContext(TurnContext):
         return f"{self.operation_id}:{self.tool_call_id}"
 
 
-def handed_out(context: TurnContext) -> TurnContext:
+def handed_out(context: C) -> C:
     """The context for one callback, which can't change what the next one sees."""
-    return with_fields(context, metadata=unshared(context.metadata))
+    return with_fields(context, metadata=unshared(context.metadata), claims=unshared(context.claims))
 
 
-def with_fields(context: TurnContext, **changes: Any) -> TurnContext:
+def with_fields(context: C, **changes: Any) -> C:
     """`dataclasses.replace`, at a tenth of its cost."""
-    changed = object.__new__(TurnContext)
+    changed = object.__new__(type(context))
     vars(changed).update(vars(context), **changes)
     return changed

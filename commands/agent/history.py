@@ -9,9 +9,9 @@ from cachetools import LRUCache
 from turnlog.commands.agent.transcripts import transcripts
 from turnlog.commands.ports.admin import Rows
 from turnlog.commands.ports.store import EventStore
-from turnlog.domain.content import Message, text_message
-from turnlog.domain.events.base import Recorded, is_reference, parse_reference
-from turnlog.domain.events.conversation import ContextCompactedEvent, MessageRememberedEvent
+from turnlog.domain.content import Message
+from turnlog.domain.events.base import Recorded, holder_of, is_reference, parse_reference
+from turnlog.domain.events.conversation import ContextCompactedEvent, MessageRememberedEvent, remembered_messages
 from turnlog.domain.events.internal import ModelRequestEvent, ModelResponseEvent
 from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.window import Exchange, summary_in, summary_message
@@ -58,12 +58,16 @@ class History:
         """All of it, unclipped. `summary` is a conversation's reference to one."""
         text = await self.summary(summary)
         head = [summary_message(text)] if text else []
-        return head + [message for exchange in await self.exchanges(entries) for message in exchange.messages]
+        return head + [
+            message.model_copy(update={"added": True}) if is_reference(exchange.entry) else message
+            for exchange in await self.exchanges(entries)
+            for message in exchange.messages
+        ]
 
     def forget(self, aggregate_ids: Collection[str] | None) -> None:
         """Drop what was read from these turns and conversations."""
         for cache in (self._exchanges, self._summaries):
-            for key in [key for key in cache if aggregate_ids is None or key.partition("@")[0] in aggregate_ids]:
+            for key in [key for key in cache if aggregate_ids is None or holder_of(key) in aggregate_ids]:
                 del cache[key]
 
 
@@ -80,12 +84,12 @@ def _read(rows: Rows, entries: Sequence[str], damaged: set[str]) -> Iterator[tup
             )
         yield exchange, turn.status is not None
     remembered: dict[str, set[int]] = {}
-    for conversation_id, version in map(parse_reference, filter(is_reference, entries)):
-        remembered.setdefault(conversation_id, set()).add(version)
-    for conversation_id, versions in remembered.items():
-        for item in rows.history(conversation_id, after=min(versions) - 1, types=[MessageRememberedEvent.type]):
+    for holder, version in map(parse_reference, filter(is_reference, entries)):
+        remembered.setdefault(holder, set()).add(version)
+    for holder, versions in remembered.items():
+        for item in rows.history(holder, after=min(versions) - 1, types=[MessageRememberedEvent.type]):
             if item.originator_version in versions and isinstance(item.event, MessageRememberedEvent):
-                yield Exchange.of(item.reference, [text_message(item.event.role, item.event.content)]), True
+                yield Exchange.of(item.reference, remembered_messages(item.event)), True
 
 
 def _summarised(events: Sequence[Recorded]) -> bool | None:

@@ -9,6 +9,7 @@ from typing import Any, Protocol, cast
 from cachetools import LRUCache
 
 from turnlog.commands.agent.context import TurnContext, handed_out
+from turnlog.commands.agent.guards import Guards
 from turnlog.commands.agent.hooks import Domain
 from turnlog.commands.agent.tools import Tool
 from turnlog.commands.ports.model import Model
@@ -41,6 +42,7 @@ class Setup:
     resolve_model_id: Callback | None = None
     events: HostEvents = field(default_factory=HostEvents)
     mentions: Mapping[str, Callable[[TurnContext, str], Any]] = field(default_factory=dict)
+    guards: Guards = field(default_factory=Guards)
 
     @property
     def chooses_model(self) -> bool:

@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from turnlog.commands.agent.context import TurnContext, handed_out, with_fields
 from turnlog.commands.agent.emitting import Repeats
+from turnlog.commands.agent.guarded_output import agent_output
 from turnlog.commands.agent.hooks import Findings
 from turnlog.commands.agent.model_choice import ModelChooser
 from turnlog.commands.agent.models import Agent
@@ -60,7 +61,11 @@ async def run_own_agent(
     await prepare.before_model_call(context)  # Its own model calls are out of sight, so this is once for them all.
     earlier = await repository.events(buffer.turn.id, [HOST_TYPES]) if started else []
     claim.stop_if_asked()
-    async with agent_items(agent, handed_out(context)) as items:
+    size = ReplySize(config.max_reply_chars, "The agent's output")
+    async with (
+        agent_items(agent, handed_out(context)) as raw,
+        aclosing(agent_output(raw, setup.guards, context, size)) if setup.guards else nullcontext(raw) as items,
+    ):
         return await _log_items(claim, items, context, prepare, Repeats(earlier), config)
 
 

@@ -11,6 +11,7 @@ from turnlog.commands.agent.tools import Tool, as_tools
 from turnlog.commands.runtime.callbacks import call
 from turnlog.commands.runtime.claim import DetachedContext
 from turnlog.commands.runtime.logger import describe, diagnostic, get_logger
+from turnlog.domain.application_note import note_block
 from turnlog.domain.content import Message, unshared
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import ConfigurationError, Refused
@@ -25,14 +26,16 @@ from turnlog.domain.turn.aggregate import Turn
 def turn_context(
     turn: Turn, conversation: Conversation, history: Callable[[], Awaitable[list[Message]]]
 ) -> TurnContext:
-    opening = turn.opening
+    opening, note = turn.opening, turn.server_context.note
     return TurnContext(
         tenant_id=opening.tenant_id,
         user_id=opening.user_id,
         stream_id=opening.stream_id,
         operation_id=turn.id,
         metadata=unshared(opening.metadata),
-        message=opening.text,
+        claims=unshared(turn.server_context.claims),
+        message=opening.text if note is None else note_block(note),
+        trigger=note,
         attachments=opening.attachments,
         mentions=opening.mentions,
         options=opening.options,

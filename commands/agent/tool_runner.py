@@ -9,6 +9,7 @@ from typing import Any
 from turnlog.commands.agent.approval_rule import BoundRule, Verdict
 from turnlog.commands.agent.context import ToolContext, TurnContext, handed_out
 from turnlog.commands.agent.emitting import Emitter, Repeats
+from turnlog.commands.agent.guards import Guards
 from turnlog.commands.agent.hooks import ResultHook
 from turnlog.commands.agent.tools import Tool, find_tool, read_arguments
 from turnlog.commands.runtime.any_thread import FromAnyThread
@@ -44,6 +45,7 @@ class ToolRunner:
     repository: Repository
     config: Config
     host_events: HostEvents
+    guards: Guards
     _arguments: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Parsed, by call id."""
     _ran: set[str] = field(default_factory=set)
@@ -146,8 +148,7 @@ class ToolRunner:
             await log(_NOT_SAVED)
 
     async def _execute(self, call: ToolCallPart, tool: Tool, context: ToolContext) -> ToolOutput:
-        config = self.config
-        seconds = tool.timeout or config.tool_timeout_seconds
+        seconds = tool.timeout or self.config.tool_timeout_seconds
         try:
             async with asyncio.timeout(seconds) as deadline:
                 output = _as_output(call, await tool.run(context, self._arguments[call.id]))
@@ -159,8 +160,12 @@ class ToolRunner:
             if isinstance(error, asyncio.CancelledError) and self._abandoned:
                 raise
             output = _failure(call, error)
-        if (size := utf8_size(output.result)) > config.max_tool_result_bytes:
-            limit = f"the limit is {config.max_tool_result_bytes:,} (max_tool_result_bytes)"
+        output = self._within_limit(call, output)
+        return self._within_limit(call, await self.guards.tool_output(context, output)) if self.guards else output
+
+    def _within_limit(self, call: ToolCallPart, output: ToolOutput) -> ToolOutput:
+        if (size := utf8_size(output.result)) > self.config.max_tool_result_bytes:
+            limit = f"the limit is {self.config.max_tool_result_bytes:,} (max_tool_result_bytes)"
             return ToolOutput(f"{call.name} ran, but its result has {size:,} bytes, and {limit}.", "error")
         return output
 

@@ -1,7 +1,7 @@
 """Asking again from an earlier point: an edited message, or the same one for another answer."""
 
 import base64
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +20,7 @@ from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import NotFoundError
 from turnlog.domain.events.turn import UserMessageEvent
 from turnlog.domain.owner import OPERATOR, Owner, check_name
+from turnlog.domain.turn.aggregate import Turn
 
 
 @dataclass(frozen=True)
@@ -38,27 +39,36 @@ class TurnEditor:
         self,
         owner: Owner,
         operation_id: str,
-        reword: Callable[[str], str],
+        message: str | None,
         stream_id: str | None,
         fork: bool,
         arguments: Mapping[str, Any],
+        claims: Mapping[str, Any],
     ) -> Started:
-        """The new turn has the old one's arguments, but for those that are given."""
+        """The new turn has the old one's message and arguments, but for those that are given, and today's claims."""
         opening = await self.turns.opening(owner, operation_id)
         if arguments.get("model_override") or arguments.get("provider_override"):  # The two name one model together.
             arguments = {"model_override": None, "provider_override": None, **arguments}
         old = await self._arguments_of(opening)
         stream_id = opening.stream_id if stream_id is None else stream_id
         # A front end knows the message by its id, and may edit it again.
-        submission = as_submission(reword(opening.text), stream_id, {**old, **arguments}, opening.message_id or None)
-        submission = replace(submission, inherited=old.keys() - arguments.keys())
+        submission = as_submission(
+            await self._said(operation_id, opening) if message is None else message,
+            stream_id,
+            {**old, **arguments},
+            message_id=opening.message_id or None,
+            inherited=old.keys() - arguments.keys(),
+            claims=claims,
+            triggered=opening.triggered and message is None,
+        )
         return await (self._in_a_fork if fork else self.in_place)(owner, operation_id, submission)
 
     async def in_place(self, owner: Owner, operation_id: str, submission: Submission) -> Started:
         """The turn and all after it leave the history in the commit that accepts the new message."""
         stream_id = check_name("stream_id", submission.stream_id)
-        if earlier := await self._repeated(owner, submission):
-            return earlier
+        if isinstance(admitted := await self._admitted(owner, submission), Started):
+            return admitted
+        submission = admitted
         home = (await self.turns.opening(owner, operation_id)).conversation_id
         current = await self.conversations.find(owner, stream_id)
         if current is None:
@@ -86,15 +96,26 @@ class TurnEditor:
         return await self.sender.send(owner, replace(submission, prepare=rewind))
 
     async def _in_a_fork(self, owner: Owner, operation_id: str, submission: Submission) -> Started:
-        if earlier := await self._repeated(owner, submission):
-            return earlier
+        if isinstance(admitted := await self._admitted(owner, submission), Started):
+            return admitted
         stream_id = await self.forker.fork(owner, operation_id, inclusive=False)
-        return await self.sender.send(owner, replace(submission, stream_id=stream_id))
+        return await self.sender.send(owner, replace(admitted, stream_id=stream_id))
 
-    async def _repeated(self, owner: Owner, submission: Submission) -> Started | None:
+    async def _admitted(self, owner: Owner, submission: Submission) -> Started | Submission:
         """A call that is refused or repeated must change nothing, so both are found out first."""
-        await self.sender.check(submission)
-        return await self.sender.earlier(owner, submission.idempotency_key)
+        fields = await self.sender.check(submission)
+        if earlier := await self.sender.earlier(owner, submission):
+            return earlier
+        if self.sender.setup.guards:
+            submission = await self.sender.guarded(owner, submission, fields, str(submission.stream_id))
+            await self.sender.check(submission)
+        return submission
+
+    async def _said(self, operation_id: str, opening: UserMessageEvent) -> str:
+        """The user's message, or the trigger's note."""
+        if not opening.triggered:
+            return opening.text
+        return Turn.fold(await self.turns.events(OPERATOR, operation_id, until=2)).server_context.note or ""
 
     async def _arguments_of(self, opening: UserMessageEvent) -> dict[str, Any]:
         """What the turn was started with, beside its text and its idempotency key."""

@@ -3,12 +3,13 @@
 from turnlog.commands.agent.hooks import BranchPoint
 from turnlog.commands.ports.admin import Rows
 from turnlog.domain.conversation.aggregate import Conversation
+from turnlog.domain.conversation.batch import Batch
 from turnlog.domain.conversation.branching import ShownEntries
 from turnlog.domain.events import conversation as events
 from turnlog.domain.events.base import reference
 from turnlog.domain.owner import Owner
 
-_ENTRY_TYPES = (events.TurnQueuedEvent.type, events.MessageRememberedEvent.type)
+_ENTRY_TYPES = (events.TurnQueuedEvent.type, events.MessageRememberedEvent.type, events.MessagesAddedEvent.type)
 
 
 def inherited(rows: Rows, conversation_id: str) -> ShownEntries:
@@ -51,9 +52,14 @@ def branch_point(rows: Rows, conversation_id: str, operation_id: str, *, after: 
 
 
 def _entries(rows: Rows, conversation_id: str) -> list[str]:
-    """All that it ever had. An erased conversation has no events left, but the index has the turns that forks kept."""
+    """All that it ever had. An erased conversation has no events left, but the index has what forks kept."""
     if not rows.live([conversation_id]):
-        return [key for key, identity in rows.turns_of(conversation_id).items() if not identity.is_erased]
+        turns = [key for key, identity in rows.turns_of(conversation_id).items() if not identity.is_erased]
+        batches = sorted(
+            rows.live(rows.belonging_to([conversation_id], Batch.kind)).items(), key=lambda it: it[1].began
+        )
+        # No span has both kinds, so only the order within each counts.
+        return turns + [entry for key, row in batches for entry in events.batch_entries(key, row.version - 1)]
     shown = ShownEntries(conversation_id)
     for recorded in rows.history(conversation_id, types=_ENTRY_TYPES):
         shown.apply(recorded)

@@ -16,7 +16,7 @@ from turnlog.commands.runtime.records import records_in
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 from turnlog.domain.events.base import Event, Logged, Recorded, UnknownEvent
 from turnlog.domain.events.catalog import EVENT_CLASSES
-from turnlog.domain.events.conversation import TurnQueuedEvent
+from turnlog.domain.events.conversation import MessagesAddedEvent, TurnQueuedEvent
 from turnlog.domain.events.host import is_host_type, stored_type
 from turnlog.domain.events.turn import ExtensionEvent
 from turnlog.domain.host_events import HostEvents
@@ -121,6 +121,9 @@ class Replay:
                         yield inner
                     for record in about[recorded.event.operation_id]:
                         yield record
+                elif isinstance(recorded.event, MessagesAddedEvent):
+                    async for inner in self._read(recorded.event.batch_id, "batch", None):
+                        yield inner
             for record in (*timed, *about[aggregate_id]) if self.until is None else ():
                 yield record
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from turnlog.commands.agent.context import ToolContext, TurnContext
+from turnlog.commands.agent.guards import Guards
 from turnlog.commands.agent.hooks import Domain, Hooks
 from turnlog.commands.agent.model_choice import ModelChooser
 from turnlog.commands.agent.models import Models, Setup
@@ -48,6 +49,8 @@ async def rerun(recording: Recording, scratch: Scratch, models: Models, live_mod
         raise ConfigurationError("A rerun needs the built-in agent, and this application has one of its own.")
     live, turn = live_model is not None, recording.turn
     _replace_hooks(scratch, recording)
+    # What was recorded has passed the guards once. Only a live model says anything new.
+    scratch.setup.guards = Guards(on_output=scratch.setup.guards.on_output if live else None)
     _replace_tools(scratch, RecordedTools(turn, live=live))
     await stage(recording, scratch.store, scratch.repository, scratch.config.name)
     # A model that proved to be gone is not tried again, since no provider is there to say so.

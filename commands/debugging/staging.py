@@ -18,7 +18,7 @@ async def stage(recording: Recording, scratch: EventStore, repository: Repositor
     copies, conversation = await recording.store.admin.read(lambda rows: _context(rows, recording.turn))
     await scratch.admin.write(lambda rows: rows.append(copies, leases=False))
     opening = recording.turn.opening.model_copy(update={"app": app_name})
-    await repository.save(conversation, Turn.begin(recording.turn.id, opening))
+    await repository.save(conversation, Turn.begin(recording.turn.id, opening, recording.turn.server_context))
 
 
 def _context(source: Rows, turn: Turn) -> tuple[list[StoredRow], Conversation]:
@@ -35,7 +35,7 @@ def _context(source: Rows, turn: Turn) -> tuple[list[StoredRow], Conversation]:
             conversation.enqueue(entry)
             conversation.finish(entry)
         elif is_reference(entry) and isinstance(message := _event_at(source, entry), MessageRememberedEvent):
-            conversation.remember(message.role, message.content)
+            conversation.emit(message)
     # What a conversation knows of its model comes from a finished turn, which need not be in its history.
     conversation.enqueue("earlier", detached=True)
     conversation.finish("earlier", model=then.model, model_origin=then.model_origin, context_limit=then.context_limit)

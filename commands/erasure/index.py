@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 
 from turnlog.commands.erasure.receipt import Scope
 from turnlog.commands.ports.admin import Misindexed, Rows
+from turnlog.domain.conversation.batch import Batch
 from turnlog.domain.events.base import Identity
-from turnlog.domain.events.conversation import TurnQueuedEvent
+from turnlog.domain.events.conversation import MessagesAddedEvent, TurnQueuedEvent
 from turnlog.domain.owner import Owner
 
 
@@ -14,7 +15,7 @@ def in_whole_log(scope: Scope, rows: Rows) -> list[Misindexed]:
     wrong = _wrong_among(None, scope.tenant_id, scope.user_id, scope.stream_id, rows)
     if strays := set(rows.unindexed()).difference(found.aggregate_id for found in wrong):
         conversation_ids = rows.select(scope.tenant_id, scope.user_id, "conversation")
-        wrong += (found for found in _unindexed_turns(rows, conversation_ids) if found.aggregate_id in strays)
+        wrong += (found for found in _unindexed_parts(rows, conversation_ids) if found.aggregate_id in strays)
     return wrong
 
 
@@ -29,16 +30,16 @@ def in_conversations(
     suspects = {part for key in conversation_ids for part in parts_of(rows, key)}
     suspects.update(derive(key) for key in conversation_ids for derive in derived_ids.values())
     # A turn looks like a leftover of an earlier erasure if its own row is wrong, or its conversation's.
-    for key, row in rows.aggregates(rows.orphans(*owner)).items():
+    for key, row in rows.aggregates([*rows.orphans(*owner), *rows.orphans(*owner, Batch.kind)]).items():
         suspects |= {key, row.identity.conversation_id or key}
     wrong = _wrong_among(suspects, *owner, stream_id, rows)
     known = {found.aggregate_id for found in wrong}
-    return wrong + [found for found in _unindexed_turns(rows, conversation_ids) if found.aggregate_id not in known]
+    return wrong + [found for found in _unindexed_parts(rows, conversation_ids) if found.aggregate_id not in known]
 
 
 def parts_of(rows: Rows, conversation_id: str) -> set[str]:
-    """The conversation, what the index puts in it, and the turns that its own events name."""
-    return {conversation_id, *rows.belonging_to([conversation_id]), *_queued_turns(rows, conversation_id)}
+    """The conversation, what the index puts in it, and the turns and batches that its own events name."""
+    return {conversation_id, *rows.belonging_to([conversation_id]), *_named_parts(rows, conversation_id)}
 
 
 def owner_of(found: Misindexed, tenant_id: str | None, user_id: str | None, rows: Rows) -> Owner:
@@ -80,14 +81,20 @@ def _may_be_right(found: Misindexed, stream_id: str | None, rows: Rows) -> bool:
     return False
 
 
-def _unindexed_turns(rows: Rows, conversation_ids: Collection[str]) -> Iterator[Misindexed]:
-    """If a turn's first event is lost too, only its conversation still says whose it is."""
+def _unindexed_parts(rows: Rows, conversation_ids: Collection[str]) -> Iterator[Misindexed]:
+    """If the first event of a turn or a batch is lost too, only its conversation still says whose it is."""
     for key, row in rows.live(conversation_ids).items():
-        turns = _queued_turns(rows, key)
-        for turn in turns.difference(rows.aggregates(turns)):
-            yield Misindexed(turn, None, Identity("turn", *row.identity.owner, key))
+        kinds = _named_parts(rows, key)
+        for part in kinds.keys() - rows.aggregates(kinds).keys():
+            yield Misindexed(part, None, Identity(kinds[part], *row.identity.owner, key))
 
 
-def _queued_turns(rows: Rows, conversation_id: str) -> set[str]:
-    events = (item.event for item in rows.readable([conversation_id], [TurnQueuedEvent.type]))
-    return {event.operation_id for event in events if isinstance(event, TurnQueuedEvent)}
+def _named_parts(rows: Rows, conversation_id: str) -> dict[str, str]:
+    """By id, their kind."""
+    kinds = {}
+    for item in rows.readable([conversation_id], [TurnQueuedEvent.type, MessagesAddedEvent.type]):
+        if isinstance(item.event, TurnQueuedEvent):
+            kinds[item.event.operation_id] = "turn"
+        elif isinstance(item.event, MessagesAddedEvent):
+            kinds[item.event.batch_id] = Batch.kind
+    return kinds

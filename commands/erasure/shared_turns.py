@@ -1,4 +1,4 @@
-"""Erasing some of a user's conversations, while keeping the turns and attachments that their others need."""
+"""Erasing some of a user's conversations, while keeping the turns, messages and files that their others need."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -10,7 +10,8 @@ from turnlog.commands.erasure.wipe import Wiper
 from turnlog.commands.ports.admin import AggregateRow, Rows
 from turnlog.commands.runtime.records import subjects_of
 from turnlog.domain import request_patch
-from turnlog.domain.events.base import parse_reference
+from turnlog.domain.conversation.batch import Batch
+from turnlog.domain.events.base import holder_of, parse_reference
 from turnlog.domain.events.conversation import ConversationOpenedEvent, ForkPoint
 from turnlog.domain.events.internal import ModelRequestEvent
 from turnlog.domain.events.turn import UserMessageEvent
@@ -22,9 +23,11 @@ _NAME_FILES = (UserMessageEvent.type, ModelRequestEvent.type)
 
 def erase_conversations(rows: Rows, owner: Owner, conversation_ids: Collection[str], wiper: Wiper) -> None:
     """Turns that earlier erasures kept for a fork go too, once no fork shows them. A turn's records go when it does."""
-    doomed = rows.live([*rows.belonging_to(conversation_ids), *rows.orphans(*owner)])
+    doomed = rows.live([*rows.belonging_to(conversation_ids), *rows.orphans(*owner), *rows.orphans(*owner, Batch.kind)])
     turns = {key: row for key, row in doomed.items() if row.identity.kind == "turn"}
-    kept = _shown(rows, _forks(rows, owner, conversation_ids, turns, wiper), turns)
+    batches = {key: row for key, row in doomed.items() if row.identity.kind == Batch.kind}
+    forks = _forks(rows, owner, conversation_ids, turns | batches, wiper)
+    kept = _shown(rows, forks, turns)
     if lost := turns.keys() - kept:
         _detach_requests(rows, kept, lost)
     attachments, unknown = attachments_of(rows, owner, lost, [UserMessageEvent.type])
@@ -33,7 +36,7 @@ def erase_conversations(rows: Rows, owner: Owner, conversation_ids: Collection[s
         attachments = set(rows.select(*owner, "attachment"))
     records = subjects_of(rows, [*rows.belonging_to(conversation_ids, Record.kind), *rows.orphans(*owner, Record.kind)])
     kept_records = {key for key, turn_id in records.items() if turn_id in kept}
-    wiper.wipe(rows, {*doomed, *records} - kept - kept_records)
+    wiper.wipe(rows, {*doomed, *records} - kept - kept_records - _shown(rows, forks, batches))
     erase_unused(rows, owner, attachments, wiper)
     wiper.kept.update(key for key in kept if turns[key].identity.conversation_id in conversation_ids)
 
@@ -89,10 +92,11 @@ def _forks(
 
 
 def _shown(rows: Rows, forks: Iterable[ForkPoint], turns: dict[str, AggregateRow]) -> set[str]:
+    """Those of the turns, or of the batches, that these forks show."""
     ranges: defaultdict[str | None, set[tuple[int, int]]] = defaultdict(set)
     for span in (span for point in forks for span in point.shared):
-        if span.first in turns and span.last in turns:
-            ranges[span.conversation_id].add((turns[span.first].began, turns[span.last].began))
+        if (start := turns.get(holder_of(span.first))) and (end := turns.get(holder_of(span.last))):
+            ranges[span.conversation_id].add((start.began, end.began))
     within = [
         key
         for key, turn in turns.items()

@@ -53,7 +53,7 @@ class TurnMemory:
         if ctx.options.context_size:
             budget = min(budget, ctx.options.context_size // 8)
         limit = min(max(budget // _TOKENS_AN_ENTRY, _FEWEST_ENTRIES), _MOST_ENTRIES)
-        _, message = parse_selected_nodes(ctx.message)  # A front end wrote the selection, not the user.
+        _, message = parse_selected_nodes(ctx.trigger or ctx.message)  # A front end wrote the selection, not the user.
         try:
             hits = await self._service.read(
                 ctx.owner,

@@ -18,7 +18,7 @@ from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import TurnlogError
 from turnlog.domain.events.base import Event, is_reference, to_datetime
 from turnlog.domain.events.conversation import ContextCompactedEvent, MessageRememberedEvent
-from turnlog.domain.events.internal import ContextAddedEvent, ModelResponseEvent
+from turnlog.domain.events.internal import ContextAddedEvent, ModelResponseEvent, ServerContextEvent
 from turnlog.domain.events.turn import NoticeEvent, ToolResultEvent, UserMessageEvent
 from turnlog.domain.memory.events import MemoryExtractedEvent
 from turnlog.domain.memory.ops import NODE_OPS, Op
@@ -31,7 +31,9 @@ from turnlog.domain.strategy.selection import parse_selected_nodes
 NOT_FORGOTTEN = "memory_not_forgotten"
 """The code of the notice for an op that should have removed something, and will not."""
 
-_READ_BY_A_MODEL = [kind.type for kind in (UserMessageEvent, ContextAddedEvent, ToolResultEvent, ModelResponseEvent)]
+_READ_BY_A_MODEL = [
+    kind.type for kind in (UserMessageEvent, ServerContextEvent, ContextAddedEvent, ToolResultEvent, ModelResponseEvent)
+]
 _REFUSED = (
     "Something was not saved to memory, since it may have come from a tool, a file or a mention and not from you."
     " To have it saved, say it in your own words in a new conversation."
@@ -90,7 +92,7 @@ class OpReview:
         conversation = await self.repository.load(Conversation, ctx.conversation_id)
         if conversation and ((entries := conversation.entries_before(turn.id)) or conversation.summary):
             seen = await self.admin.read(partial(_earlier, conversation.summary, entries))
-        _note(seen, [turn.opening, *turn.additions, *turn.results.values()])
+        _note(seen, [turn.opening, turn.server_context, *turn.additions, *turn.results.values()])
         _note_parts(seen, [*(part for reply in turn.replies for part in reply.parts), *found.reply])
         seen.instructions.append(ctx.system_prompt.replace(MEMORY_PROMPT, ""))
         seen.instructions += [f"{spec.description} {json.dumps(spec.parameters)}" for spec in found.tools]
@@ -121,6 +123,10 @@ def _note(seen: Seen, events: Iterable[Event]) -> None:
                 seen.unreadable |= bool(event.attachments)
             case MessageRememberedEvent(role="user"):
                 seen.said.append(event.content)
+            case MessageRememberedEvent():
+                seen.outside += [call.result for call in event.tool_calls]
+            case ServerContextEvent(note=str(note)):
+                seen.outside.append(note)
             case ContextAddedEvent(source="memory"):
                 seen.recalled |= own_entries_in(event.user or "")
             case ContextAddedEvent():

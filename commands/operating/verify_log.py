@@ -13,7 +13,7 @@ from turnlog.domain import request_patch
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import StoreError
 from turnlog.domain.events.base import Identity, Recorded, UnknownEvent
-from turnlog.domain.events.conversation import TurnQueuedEvent
+from turnlog.domain.events.conversation import MessagesAddedEvent, TurnQueuedEvent
 from turnlog.domain.events.host import HOST_TYPES, stored_type
 from turnlog.domain.events.internal import ModelRequestEvent, RequestObservedEvent
 from turnlog.domain.events.skip import SKIP, EventSkippedEvent
@@ -151,6 +151,10 @@ class LogCheck:
             conversation.apply(recorded)
             if isinstance(recorded.event, TurnQueuedEvent):
                 self._queued[recorded.event.operation_id] = True
+            elif isinstance(added := recorded.event, MessagesAddedEvent):
+                batch = self._rows.live([added.batch_id]).get(added.batch_id)
+                if batch is None or batch.version != added.count + 1:
+                    yield f"it lacks some of the {added.count:,} messages that {added.batch_id} added"
             if conversation.version == version:
                 state = json.loads(json.dumps(conversation.snapshot()))
                 if any(snapshot[name] != state[name] for name in state.keys() & snapshot.keys()):

@@ -1,6 +1,6 @@
 """What the write side needs from a database. Trouble is a `StoreUnavailableError`, `StoreFullError` or `StoreError`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from turnlog.commands.ports.admin import Admin
@@ -37,6 +37,27 @@ class Tail(NamedTuple):
     newest_type: str = ""
     events: Sequence[Recorded] = ()
     """Without gaps up to `newest`. They begin after the mark, and after any that is large or damaged."""
+
+
+class Step(NamedTuple):
+    position: int
+    aggregate_id: str
+    version: int
+    recorded: Recorded | None
+    """None for a built-in internal event, which is passed without being read."""
+
+
+class Interleaved(NamedTuple):
+    steps: list[Step]
+    has_more: bool
+
+
+class Passed(NamedTuple):
+    """An aggregate's last event up to some position."""
+
+    mark: Mark
+    position: int
+    type: str
 
 
 class LostCommitsError(VersionConflictError):
@@ -115,6 +136,12 @@ class EventStore(Protocol):
 
     async def tails(self, marks: Collection[Mark], limit: int) -> dict[str, Tail]:
         """What each aggregate has after its mark, in one read: at most the newest `limit` events."""
+
+    async def interleaved(self, versions: Mapping[str, int], limit: int) -> Interleaved:
+        """The next events of these aggregates after these versions, in the log's order and from one moment of it."""
+
+    async def passed(self, aggregate_ids: Collection[str], position: int) -> dict[str, Passed]:
+        """Those that had not begun by the position are left out."""
 
     async def position(self, aggregate_id: str, version: int) -> int | None:
         """Where one event stands in the whole log."""

@@ -26,6 +26,8 @@ class Config(BaseModel):
     model_timeout_seconds: float = Field(7_200, gt=0)
     """For one model call, from its start to its end, however much its provider sends meanwhile."""
     tool_timeout_seconds: float = Field(600, gt=0)
+    guard_timeout_seconds: float = Field(30, gt=0)
+    """For one call of a guard."""
     approval_timeout_seconds: float = Field(86_400, gt=0, le=10 * 365 * 86_400)
 
     max_message_chars: int = Field(200_000, gt=0)

@@ -8,8 +8,9 @@ from turnlog.commands.erasure.shared_turns import attachments_of
 from turnlog.commands.ports.admin import Rows, StoredRow
 from turnlog.commands.runtime.records import records_in
 from turnlog.commands.transfer.export_checks import ExportCheck
+from turnlog.domain.conversation.batch import Batch
 from turnlog.domain.errors import InvalidInputError, NotFoundError
-from turnlog.domain.events.base import is_reference, parse_reference, reference
+from turnlog.domain.events.base import holder_of, is_reference, parse_reference, reference
 from turnlog.domain.events.conversation import ConversationOpenedEvent
 from turnlog.domain.events.internal import ModelRequestEvent
 from turnlog.domain.events.turn import MessageEndEvent
@@ -92,6 +93,9 @@ def _sources(rows: Rows, conversation_id: str, turns: list[str]) -> list[tuple[s
 def _end_of(rows: Rows, entry: str) -> int:
     """The position of a turn's `message_end`, or of a remembered message. An unfinished turn has no end yet."""
     if is_reference(entry):
+        holder = rows.aggregates([holder_of(entry)]).get(holder_of(entry))
+        if holder and holder.identity.kind == Batch.kind:  # Its conversation counts on all of it.
+            entry = reference(holder_of(entry), holder.version)
         return rows.position(*parse_reference(entry)) or 0
     end = next(rows.history(entry, types=[MessageEndEvent.type]), None)
     return (end and rows.position(entry, end.originator_version)) or _END

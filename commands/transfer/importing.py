@@ -16,7 +16,7 @@ from turnlog.commands.runtime.concurrency import Checkpoint
 from turnlog.commands.transfer.staging import Batch, Line, Staging, the_log_has
 from turnlog.domain.content import Value
 from turnlog.domain.errors import ConflictError, InvalidExportError, StoreError
-from turnlog.domain.events.base import Identity, Recorded, reference
+from turnlog.domain.events.base import Identity, Recorded, holder_of, reference
 from turnlog.domain.events.conversation import ConversationOpenedEvent
 from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.events.record import RecordOpenedEvent
@@ -190,7 +190,9 @@ class _Merge:
                 recorded = replace(recorded, event=event.model_copy(update={"aggregate_ids": gone}))
                 return line._replace(row=self._rows.encode(recorded))
         elif isinstance(event, ConversationOpenedEvent) and event.fork:
-            ends = {end for span in event.fork.shared for end in (span.first, span.last)}
+            spans = event.fork.shared
+            ends = {holder_of(end) for span in spans for end in (span.first, span.last)}
+            ends -= {span.conversation_id for span in spans}  # What a host remembered goes with its conversation.
             if any(known.erased for known in self._rows.aggregates(ends).values()):
                 raise self._clash(line, f"the fork {event.stream_id!r} shares turns that have been erased here")
         return line
@@ -201,7 +203,8 @@ class _Merge:
             wrong = index.in_conversations(kinds["conversation"], self._wiper.derived_ids, owner, None, self._rows)
             self._wiper.reindex(wrong, self._rows)
         for owner, kinds in self._named_by(erasure).items():  # Again, since the mended index may name other owners.
-            kinds.pop("turn", None)  # They go with their conversation, unless a fork here shows them.
+            for kind in ("turn", "batch"):  # They go with their conversation, unless a fork here shows them.
+                kinds.pop(kind, None)
             erase_conversations(self._rows, owner, kinds.pop("conversation", set()), self._wiper)
             erase_unused(self._rows, owner, kinds.pop("attachment", set()), self._wiper)
             self._wiper.wipe(self._rows, set().union(*kinds.values()))

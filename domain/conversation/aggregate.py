@@ -54,6 +54,8 @@ class Conversation(Aggregate):
         self.queue: list[str] = []
         """Unfinished turns. Only the first may run."""
         self.cancels: list[str] = []
+        self.triggered: list[str] = []
+        """The unfinished turns that no user began."""
         self.parked = False
         """The first turn waits, and nothing has happened since that would wake it."""
         self.approvals: dict[str, events.ApprovalOpenedEvent] = {}
@@ -67,7 +69,9 @@ class Conversation(Aggregate):
         self.context_limit: int | None = None
         """Learned from `model`'s refusals."""
 
-    def enqueue(self, operation_id: str, on_busy: OnBusy = "enqueue", *, detached: bool = False) -> None:
+    def enqueue(
+        self, operation_id: str, on_busy: OnBusy = "enqueue", *, detached: bool = False, triggered: bool = False
+    ) -> None:
         if self.queue and on_busy == "reject":
             raise errors.ConversationBusyError(
                 f"Turn {self.queue[0]} of this conversation is not over. Wait, or cancel it."
@@ -79,13 +83,17 @@ class Conversation(Aggregate):
                 f"A conversation holds at most {2 * MOST_QUEUED} unfinished turns, counting cancelled ones that no "
                 "worker has ended yet."
             )
-        for call_id in self.undecided:
+        for call_id in () if triggered else self.undecided:
             self._answer(call_id, False, SYSTEM, _MOVED_ON)
         if on_busy == "interrupt":
             cancelled = set(self.cancels)
             for earlier in [turn for turn in self.queue if turn not in cancelled]:
                 self.cancel(earlier)
-        self.emit(events.TurnQueuedEvent(operation_id=operation_id, first=not self.queue, detached=detached))
+        self.emit(
+            events.TurnQueuedEvent(
+                operation_id=operation_id, first=not self.queue, detached=detached, triggered=triggered
+            )
+        )
 
     def may_run(self, operation_id: str) -> bool:
         """Unless it waits behind another turn. A cancelled one only has to be ended, which need not wait."""
@@ -129,7 +137,7 @@ class Conversation(Aggregate):
                 operation_id=self.queue[0], tool_call_id=call_id, approver=approver, expires_at=expires_at
             )
         )
-        if any(later not in self.cancels for later in self.queue[1:]):
+        if {*self.queue[1:]}.difference(self.cancels, self.triggered):
             self._answer(call_id, False, SYSTEM, _MOVED_ON)
 
     def decide(
@@ -185,6 +193,10 @@ class Conversation(Aggregate):
 
     def remember(self, role: Literal["user", "assistant"], content: str) -> None:
         self.emit(events.MessageRememberedEvent(role=role, content=content))
+
+    def add_messages(self, batch_id: str, count: int) -> None:
+        """They come after every turn that is queued by now, whose models won't see them."""
+        self.emit(events.MessagesAddedEvent(batch_id=batch_id, count=count))
 
     def forget(self, entry: str | None = None) -> bool:
         """Drop an entry from the history: the newest, unless one is named."""
@@ -268,7 +280,9 @@ class Conversation(Aggregate):
             case events.TurnQueuedEvent():
                 self.queue.append(event.operation_id)
                 if not event.detached:
-                    self._add_entry(event.operation_id)
+                    self._add_entries(event.operation_id)
+                if event.triggered:
+                    self.triggered.append(event.operation_id)
             case events.TurnFinishedEvent():
                 self._turn_finished(event)
             case events.CancelRequestedEvent():
@@ -286,7 +300,9 @@ class Conversation(Aggregate):
                     del self.entries[: self.entries.index(event.through) + 1]
                 self.summary = reference(self.id, self.version)
             case events.MessageRememberedEvent():
-                self._add_entry(reference(self.id, self.version))
+                self._add_entries(reference(self.id, self.version))
+            case events.MessagesAddedEvent():
+                self._add_entries(*events.batch_entries(event.batch_id, event.count))
             case events.EntryForgottenEvent():
                 _discard(self.entries, event.entry)
             case events.HistoryClearedEvent():
@@ -295,15 +311,18 @@ class Conversation(Aggregate):
                 self.reset()
                 self.erased = True
 
-    def _add_entry(self, entry: str) -> None:
-        self.entries.append(entry)
-        del self.entries[:-MOST_ENTRIES]
+    def _add_entries(self, *entries: str) -> None:
+        self.entries += entries
+        if (excess := len(self.entries) - MOST_ENTRIES) > 0:
+            # An unfinished turn keeps its place, or its model would be sent what was added after it.
+            self.entries[:excess] = [entry for entry in self.entries[:excess] if entry in self.queue]
 
     def _turn_finished(self, event: events.TurnFinishedEvent) -> None:
         if self.queue[:1] == [event.operation_id]:
             self.approvals, self.answers, self.parked = {}, {}, False
         _discard(self.queue, event.operation_id)
         _discard(self.cancels, event.operation_id)
+        _discard(self.triggered, event.operation_id)
         if not event.in_history:
             _discard(self.entries, event.operation_id)
         if event.model is not None and event.model != self.model:
@@ -319,6 +338,7 @@ class Conversation(Aggregate):
         return {
             **{name: getattr(self, name) for name in _PLAIN_STATE.split()},
             "owner": self.owner,
+            **({"triggered": self.triggered} if self.triggered else {}),
             "model_origin": self.model_origin.model_dump(),
             "approvals": [approval.model_dump() for approval in self.approvals.values()],
             "answers": [answer.model_dump() for answer in self.answers.values()],
@@ -328,6 +348,7 @@ class Conversation(Aggregate):
         for name in _PLAIN_STATE.split():
             setattr(self, name, state[name])
         self.owner = Owner(*state["owner"])
+        self.triggered = state.get("triggered", [])
         self.model_origin = ModelOrigin(**state["model_origin"])
         self.approvals = {item["tool_call_id"]: events.ApprovalOpenedEvent(**item) for item in state["approvals"]}
         self.answers = {item["tool_call_id"]: events.ApprovalAnsweredEvent(**item) for item in state["answers"]}

@@ -1,12 +1,13 @@
 """Going back in a conversation: what a fork starts from, and what an edit takes away. Both follow from its events."""
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import groupby
 
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import ConflictError, NotFoundError
 from turnlog.domain.events import conversation as events
-from turnlog.domain.events.base import Recorded, is_reference
+from turnlog.domain.events.base import Recorded, holder_of, is_reference
 
 
 class ShownEntries:
@@ -15,7 +16,14 @@ class ShownEntries:
     This is more than `Conversation.entries`, the model's context, which lacks summarised turns and some failed ones.
     """
 
-    TYPES = ("turn_queued", "message_remembered", "entry_forgotten", "context_compacted", "history_cleared")
+    TYPES = (
+        "turn_queued",
+        "message_remembered",
+        "messages_added",
+        "entry_forgotten",
+        "context_compacted",
+        "history_cleared",
+    )
     """The events that `apply` needs."""
 
     def __init__(self, conversation_id: str, inherited: Iterable[tuple[str, list[str]]] = ()) -> None:
@@ -31,6 +39,8 @@ class ShownEntries:
                 self._own.append(event.operation_id)
             case events.MessageRememberedEvent():
                 self._own.append(recorded.reference)
+            case events.MessagesAddedEvent():
+                self._own += events.batch_entries(event.batch_id, event.count)
             case events.EntryForgottenEvent():
                 self._forgotten.add(event.entry)
             case events.ContextCompactedEvent():
@@ -47,14 +57,19 @@ class ShownEntries:
         spans = []
         for conversation_id, run in self._runs:
             shared = run[: run.index(turn_id) + inclusive] if turn_id in run else run
-            # Remembered messages go when their conversation is erased, so none may be the end of a span of turns.
-            for (hidden, _), group in groupby(shared, lambda entry: (entry in self._forgotten, is_reference(entry))):
-                if not hidden:
+            for kind, group in groupby(shared, partial(self._kind, conversation_id)):
+                if kind != "forgotten":
                     ids = list(group)
                     spans.append(events.Span(conversation_id=conversation_id, first=ids[0], last=ids[-1]))
             if turn_id in run:
                 return tuple(spans)
         raise NotFoundError(f"Turn {turn_id} is not among this conversation's messages.")
+
+    def _kind(self, conversation_id: str, entry: str) -> str:
+        """A span has one kind. Remembered messages are erased with their conversation, and a turn may end late."""
+        if entry in self._forgotten:
+            return "forgotten"
+        return "turn" if not is_reference(entry) else "remembered" if holder_of(entry) == conversation_id else "added"
 
     def from_turn_on(self, turn_id: str, conversation: Conversation) -> list[str]:
         """What an edit of this turn takes away. A turn that a summary stands for can't be taken out of it."""

@@ -142,6 +142,11 @@ def is_reference(entry: str) -> bool:
     return "@" in entry
 
 
+def holder_of(entry: str) -> str:
+    """The aggregate that has an entry's content: its turn, its batch, or the conversation that remembered it."""
+    return entry.partition("@")[0]
+
+
 def parse_reference(text: str) -> tuple[str, int]:
     aggregate_id, _, version = text.rpartition("@")
     return aggregate_id, int(version)

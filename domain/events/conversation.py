@@ -3,10 +3,14 @@
 Its history is a list of *entries*: a turn's operation id, or the reference of a `message_remembered` event.
 """
 
-from typing import ClassVar, Literal
+from datetime import datetime
+from typing import Any, ClassVar, Literal
 
-from turnlog.domain.content import Value
-from turnlog.domain.events.base import Event, Identity
+from pydantic import Field
+
+from turnlog.domain.application_note import without_note_tags
+from turnlog.domain.content import Message, Outcome, Part, TextPart, ToolCallPart, ToolResultPart, Value, text_message
+from turnlog.domain.events.base import Event, Identity, reference
 from turnlog.domain.events.turn import Approver
 from turnlog.domain.options import ModelOrigin
 
@@ -17,7 +21,7 @@ class Span(Value):
     conversation_id: str
     """The conversation in which they were said: the fork's parent, or an ancestor of that."""
     first: str
-    """The first entry. A run has only turns or only remembered messages, and none that the fork does not show."""
+    """The first entry. A run has entries of one kind, and none that the fork does not show."""
     last: str
     """The last entry, which is included."""
 
@@ -81,6 +85,8 @@ class TurnQueuedEvent(Event):
     """No turn is ahead of it, so it may run now."""
     detached: bool = False
     """It is billed, but the conversation never shows it."""
+    triggered: bool = False
+    """The application began it, so it does not mean that the user has moved on from an approval."""
 
 
 class TurnFinishedEvent(Event):
@@ -164,12 +170,54 @@ class ContextCompactedEvent(Event):
     """None if it stands for no further entry, as with a fork's copy of its parent's summary."""
 
 
+class PastToolCall(Value):
+    """A call of an imported message, with its result."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    result: str
+    outcome: Outcome = "ok"
+
+
 class MessageRememberedEvent(Event):
-    """A message joined the history without a turn. Its entry is this event's `reference`."""
+    """A message joined the history without a turn. Its entry, and its `message_id`, is this event's `reference`.
+
+    An added or imported one is an event of its batch, and a host's `remember` logs one on the conversation itself. So a
+    projector takes the conversation from `identity.conversation_id`.
+    """
 
     type: ClassVar[str] = "message_remembered"
     role: Literal["user", "assistant"]
     content: str
+    author: str | None = None
+    """The application's own name for who wrote it."""
+    sent_at: datetime | None = None
+    """When it was written, if that is not when it was logged."""
+    tool_calls: tuple[PastToolCall, ...] = ()
+
+
+def remembered_messages(event: MessageRememberedEvent) -> list[Message]:
+    """As a model is to see it."""
+    if not event.tool_calls:
+        return [text_message(event.role, without_note_tags(event.content) if event.role == "user" else event.content)]
+    said: list[Part] = [TextPart(text=event.content)] if event.content.strip() else []
+    calls = [ToolCallPart(id=call.id, name=call.name, arguments=call.arguments) for call in event.tool_calls]
+    results = [ToolResultPart(tool_call_id=it.id, result=it.result, outcome=it.outcome) for it in event.tool_calls]
+    return [Message(role="assistant", parts=(*said, *calls)), Message(role="tool", parts=tuple(results))]
+
+
+class MessagesAddedEvent(Event):
+    """A batch of messages joined the history, in the same commit as their `message_remembered` events."""
+
+    type: ClassVar[str] = "messages_added"
+    batch_id: str
+    count: int = Field(ge=1, le=1_000_000)
+    """Its messages are its events from version 2 on."""
+
+
+def batch_entries(batch_id: str, count: int) -> tuple[str, ...]:
+    return tuple(reference(batch_id, version) for version in range(2, count + 2))
 
 
 class EntryForgottenEvent(Event):

@@ -16,6 +16,16 @@ class InternalEvent(Event):
     internal: ClassVar[bool] = True
 
 
+class ServerContextEvent(InternalEvent):
+    """What the server gave with a message. It is apart from the `user_message` before it, which clients see."""
+
+    type: ClassVar[str] = "server_context"
+    claims: dict[str, Any] = Field(default_factory=dict)
+    """The sender's, as they were then."""
+    note: str | None = None
+    """What the application told the model, if it triggered the turn."""
+
+
 class TurnClaimedEvent(InternalEvent):
     """A worker took the turn. This raises the turn's version, so the previous worker's next append conflicts."""
 

@@ -51,6 +51,8 @@ class UserMessageEvent(Event):
     """Billed and replayable, but never part of the conversation's history."""
     given_model: str | None = None
     """The model that `options` names, if the process that accepted the message had it in `models=`."""
+    triggered: bool = False
+    """The application began the turn, and `text` is empty. Its note is for the model, and no client gets it."""
 
     @property
     def owner(self) -> Owner:

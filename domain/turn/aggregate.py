@@ -29,9 +29,13 @@ class Turn(TurnState):
     """Each command emits all of its events, or raises `RuleError` and emits none. There is no I/O or clock here."""
 
     @classmethod
-    def begin(cls, operation_id: str, opening: public.UserMessageEvent) -> Self:
+    def begin(
+        cls, operation_id: str, opening: public.UserMessageEvent, context: private.ServerContextEvent | None = None
+    ) -> Self:
         turn = cls(operation_id)
         turn._record(opening)
+        if context and (context.claims or context.note is not None):
+            turn._record(context)
         return turn
 
     # Decisions

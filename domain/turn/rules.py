@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from turnlog.domain.events import attachment, conversation, erasure, record, skip
+from turnlog.domain.events import attachment, batch, conversation, erasure, record, skip
 from turnlog.domain.events import internal as private
 from turnlog.domain.events import turn as public
 from turnlog.domain.events.base import Event, events_in
@@ -31,7 +31,7 @@ MAY_EMIT: Mapping[type[Event], tuple[Source, ...]] = {
 Hooks are turnlog's own code, so the events that they add pass only `broken_rule`.
 """
 
-_OF_OTHER_AGGREGATES = events_in(conversation, attachment, erasure, record, skip)
+_OF_OTHER_AGGREGATES = events_in(conversation, batch, attachment, erasure, record, skip)
 _CORE = _OF_OTHER_AGGREGATES | events_in(public, private)
 
 
@@ -50,6 +50,8 @@ def broken_rule(turn: TurnState, event: Event) -> str | None:
     if type(event) in _OF_OTHER_AGGREGATES:
         return "it is not an event of a turn"
     # By exact type: a `match` on pydantic classes is eight times slower, and this runs for every event.
+    if type(event) is private.ServerContextEvent and turn.version != 1:
+        return "it comes right after the user message"
     if type(event) is public.ModelSelectedEvent and turn.model is not None:
         return "the model is already chosen"
     if type(event) is public.MessageStartEvent and turn.started:

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from turnlog.domain.aggregate import Aggregate
+from turnlog.domain.application_note import note_block, without_note_tags
 from turnlog.domain.content import Message, Part, TextPart, ToolCallPart, ToolResultPart, text_message
 from turnlog.domain.events import internal as private
 from turnlog.domain.events import turn as public
@@ -10,12 +11,13 @@ from turnlog.domain.events.base import Event, reference
 from turnlog.domain.options import TurnOptions
 
 TRANSCRIPT_TYPES = frozenset(
-    {"user_message", "model_selected", "context_added", "model_request", "model_response"}
+    {"user_message", "server_context", "model_selected", "context_added", "model_request", "model_response"}
     | {"tool_call_end", "assistant_message", "message_end", "files_left_out"}
 )
 """The events that `Turn.messages` needs of a finished turn."""
 
 _NO_MESSAGE = public.UserMessageEvent.model_construct(text="", options=TurnOptions.model_construct())
+_NO_CONTEXT = private.ServerContextEvent.model_construct(claims={})
 
 
 class TurnState(Aggregate):
@@ -23,6 +25,7 @@ class TurnState(Aggregate):
 
     def reset(self) -> None:
         self.opening = _NO_MESSAGE
+        self.server_context = _NO_CONTEXT
         self.model: str | None = None
         self.started = False
         self.additions: list[private.ContextAddedEvent] = []
@@ -99,6 +102,7 @@ class TurnState(Aggregate):
         """The turn as a model is to see it."""
         added: list[Part] = [TextPart(text=addition.user) for addition in self.additions if addition.user]
         said = next((item.message for item in self.additions if item.message is not None), self.opening.text)
+        said = without_note_tags(said) if (note := self.server_context.note) is None else note_block(note)
         text = [TextPart(text=said)] if said.strip() else []
         messages = [Message(role="user", parts=(*added, *self.opening.attachments, *text))]
         for reply in self.replies:
@@ -147,6 +151,8 @@ class TurnState(Aggregate):
                 self.status, self.stop_reason, self.worker = event.status, event.stop_reason, None
             case private.ContextAddedEvent():
                 self.additions.append(event)
+            case private.ServerContextEvent():
+                self.server_context = event
             case private.FilesLeftOutEvent():
                 self.files_left_out |= set(event.attachment_ids)
             case public.AttemptSupersededEvent():

@@ -11,7 +11,7 @@ from turnlog.projections.streams.history import shown_entries
 from turnlog.projections.streams.operations import operation_views
 from turnlog.projections.streams.search import Where, check_page, limit_clause
 from turnlog.projections.streams.tables import ConversationRow, EntryRow, columns
-from turnlog.projections.streams.views import ConversationView, MessageView, OperationView
+from turnlog.projections.streams.views import ConversationView, MessageView, OperationView, ToolCallView
 
 _LONGEST_TITLE = 80
 _TEXT_SEARCH = (
@@ -82,29 +82,47 @@ def messages(
     ids = shown_entries(sql, found[0][0], limit=limit, before=before) if found else []
     stored = sql.rows_in(f"SELECT {columns(EntryRow)} FROM {{entries}} WHERE id IN (...)", ids)
     rows = sorted((EntryRow(*row) for row in stored), key=lambda row: row.position)
-    turns = operation_views(sql, rows)
-    return [message for row, turn in zip(rows, turns, strict=True) for message in _messages(row, turn)]
+    turns = iter(operation_views(sql, [row for row in rows if not row.role]))
+    return [message for row in rows for message in ([_added(row)] if row.role else _messages(row, next(turns)))]
+
+
+def _added(row: EntryRow) -> MessageView:
+    details = json.loads(row.details or "{}")
+    calls = [{"outcome": "ok", "approval": None, "approver": None, **call} for call in details.get("tool_calls", ())]
+    return MessageView(
+        role="assistant" if row.role == "assistant" else "user",
+        text=unpack(row.text),
+        status="completed",
+        operation_id=None,
+        created_at=to_datetime(row.created_at),
+        cursor=row.position,
+        message_id=row.id,
+        author=details.get("author"),
+        tool_calls=[ToolCallView(**call) for call in calls],
+    )
 
 
 def _messages(row: EntryRow, turn: OperationView) -> Iterator[MessageView]:
-    yield MessageView(
-        role="assistant" if row.role == "assistant" else "user",
-        text=turn.text,
-        status=turn.status,
-        operation_id=None if row.role else turn.operation_id,
-        created_at=turn.created_at,
-        cursor=turn.cursor,
-        mentions=turn.mentions,
-        attachments=turn.attachments,
-    )
-    if turn.ended_at and not row.role:
+    """An unfinished turn has one message, by which a client finds it. For a triggered one that is its empty answer."""
+    if not (triggered := turn.trigger is not None):
+        yield MessageView(
+            role="user",
+            text=turn.text,
+            status=turn.status,
+            operation_id=turn.operation_id,
+            created_at=turn.created_at,
+            cursor=turn.cursor,
+            mentions=turn.mentions,
+            attachments=turn.attachments,
+        )
+    if turn.ended_at or triggered:
         cited = [json.loads(line) for line in row.cited.split("\n") if line]
         yield MessageView(
             role="assistant",
             text=turn.answer,
             status=turn.status,
             operation_id=turn.operation_id,
-            created_at=turn.ended_at,
+            created_at=turn.ended_at or turn.created_at,
             cursor=turn.cursor,
             model=turn.model,
             reasoning=turn.reasoning,
@@ -117,4 +135,5 @@ def _messages(row: EntryRow, turn: OperationView) -> Iterator[MessageView]:
             error=turn.error,
             rating=turn.rating,
             rating_comment=turn.rating_comment,
+            triggered=triggered,
         )

@@ -21,8 +21,9 @@ STATUSES: tuple[str, ...] = get_args(OperationStatus)
 _TEXTS = ("stream_id", "tenant_id", "user_id", "model", "text", "answer", "reasoning")
 _ENDING = ("stop_reason", "error_code", "error")
 _TEXT_SEARCH = (
-    "(e.text MATCHES ? OR e.answer MATCHES ? OR e.error MATCHES ? OR EXISTS (SELECT 1 FROM {tool_calls} t"
-    " WHERE t.operation_id = e.id AND (t.arguments MATCHES ? OR t.result MATCHES ?))"
+    "(e.text MATCHES ? OR e.note MATCHES ? OR e.answer MATCHES ? OR e.error MATCHES ?"
+    " OR EXISTS (SELECT 1 FROM {tool_calls} t WHERE t.operation_id = e.id"
+    " AND (t.arguments MATCHES ? OR t.result MATCHES ?))"
     " OR EXISTS (SELECT 1 FROM {host_events} h WHERE h.operation_id = e.id AND h.text MATCHES ?)"
     " OR EXISTS (SELECT 1 FROM {ratings} r WHERE r.operation_id = e.id AND r.comment MATCHES ?))"
 )
@@ -102,6 +103,7 @@ def operation_views(sql: Sql, rows: Sequence[EntryRow]) -> list[OperationView]:
                 "usage": Tokens.model_validate(row, from_attributes=True),
                 "detached": row.detached,
                 "cursor": row.position,
+                "trigger": row.note and unpack(row.note),
             }
         )
         for row in rows

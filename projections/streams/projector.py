@@ -11,6 +11,7 @@ from turnlog.domain.events import conversation, turn
 from turnlog.domain.events.base import Event, Logged, to_microseconds
 from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.events.host import HostEvent, InternalHostEvent
+from turnlog.domain.events.internal import ServerContextEvent
 from turnlog.domain.events.record import TurnRatedEvent
 from turnlog.domain.text import canonical_json
 from turnlog.projections.columns import call_of, one_call, pack, to_json
@@ -23,7 +24,7 @@ _DETAILS = {"site_id", "metadata", "mentions", "attachments"}
 _ERASE = (
     "DELETE FROM {conversations} WHERE id IN (...)",
     "DELETE FROM {entries} WHERE id IN (...)",
-    "DELETE FROM {entries} WHERE role IS NOT NULL AND conversation_id IN (...)",
+    "DELETE FROM {entries} WHERE holder IS NOT NULL AND holder IN (...)",
     "DELETE FROM {tool_calls} WHERE operation_id IN (...)",
     "DELETE FROM {hidden_entries} WHERE conversation_id IN (...)",
     "DELETE FROM {host_events} WHERE aggregate_id IN (...)",
@@ -92,12 +93,18 @@ class _Page:
             row.title = pack(event.title)
 
     def remembered(self, logged: Logged, event: conversation.MessageRememberedEvent) -> None:
-        if row := self._touch(logged, logged.originator_id):
-            owner = (row.tenant_id, row.user_id, row.stream_id)
-            entry = EntryRow(logged.reference, row.id, logged.position, *owner, logged.at, "completed")
-            entry.role, entry.text, entry.ended_at = event.role, pack(event.content), logged.at
-            self.entries[entry.id] = entry
-            row.first_entry = row.first_entry or entry.id
+        _, tenant_id, user_id, conversation_id, _ = logged.identity
+        at = to_microseconds(event.sent_at) if event.sent_at else logged.at
+        head = (logged.reference, conversation_id or "", logged.position, pack(tenant_id), pack(user_id), "", at)
+        entry = self.entries[logged.reference] = EntryRow(*head, "completed", role=event.role, ended_at=at)
+        entry.text, entry.holder = pack(event.content), logged.originator_id
+        if event.author or event.tool_calls:
+            entry.details = event.model_dump_json(include={"author", "tool_calls"}, exclude_defaults=True)
+        if row := self.conversations.get(entry.conversation_id):
+            if (row.created_at, row.first_entry, row.turns) == (logged.at, None, 0):  # This opened it.
+                row.created_at = row.updated_at = at
+            row.created_at, row.updated_at = min(row.created_at, at), max(row.updated_at, at)
+            row.position, row.first_entry = logged.position, row.first_entry or entry.id
 
     def forgotten(self, logged: Logged, event: conversation.EntryForgottenEvent) -> None:
         self.hidden.append((logged.originator_id, logged.position, event.entry))
@@ -138,8 +145,11 @@ class _Page:
         self.entries[entry.id] = entry
         if not event.detached and (row := self._touch(logged, event.conversation_id)):
             row.turns += 1
-            row.first_entry = row.first_entry or entry.id
+            row.first_entry = row.first_entry or (None if event.triggered else entry.id)
             row.site_id = row.site_id or (event.site_id and pack(event.site_id))
+
+    def triggered(self, logged: Logged, event: ServerContextEvent, entry: EntryRow) -> None:
+        entry.note = event.note and pack(event.note)
 
     def selected(self, logged: Logged, event: turn.ModelSelectedEvent | turn.UsageEvent, entry: EntryRow) -> None:
         entry.model = pack(event.model)
@@ -234,6 +244,7 @@ _FOLDS: dict[type[Event], Callable[[_Page, Logged, Any], None]] = {
     turn.UserMessageEvent: _Page.asked,
 }
 _TURN_FOLDS: dict[type[Event], Callable[[_Page, Logged, Any, EntryRow], object]] = {
+    ServerContextEvent: _Page.triggered,
     turn.ModelSelectedEvent: _Page.selected,
     turn.ThinkingDeltaEvent: _Page.thought,
     turn.AttemptSupersededEvent: _Page.superseded,
@@ -277,7 +288,7 @@ def _earlier_rows(events: Sequence[Logged]) -> tuple[set[str], set[str], set[str
 
 class StreamsProjector(StagedProjector):
     name = "streams"
-    version = 2
+    version = 3
     types = frozenset(event_class.type for event_class in (*_FOLDS, *_TURN_FOLDS))
     tables: ClassVar[Mapping[str, Table]] = TABLES
 

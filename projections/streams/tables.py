@@ -57,7 +57,7 @@ class EntryRow(Totals, _EntryHead):
     labels: str | None = None
     """The metadata, an item on each line, for searching."""
     details: str | None = None
-    """The site, metadata, mentions and attachments, as JSON."""
+    """As JSON: a turn's site, metadata, mentions and attachments, or a message's author and tool calls."""
     error: str | None = None
     text: str = ""
     answer: str = ""
@@ -66,6 +66,10 @@ class EntryRow(Totals, _EntryHead):
     """Whether a notice has said that another model answers."""
     cited: str = ""
     """The citations and planning artifacts, each on a line as the JSON `[field, item]`."""
+    note: str | None = None
+    """A trigger's. It is not in `text`, so that no user's search or title gives it away."""
+    holder: str | None = None
+    """The aggregate that has a remembered message."""
 
 
 @dataclass(slots=True)
@@ -106,6 +110,7 @@ TABLES: Mapping[str, Table] = {
         "(position)",
         "(tenant_id, user_id, position)",
         "(tenant_id, user_id) WHERE ended_at IS NULL",
+        "(holder) WHERE holder IS NOT NULL",
     ),
     "tool_calls": _table(CallRow, "(operation_id)", "(position) WHERE approval = 'pending'"),
     # A row hides one entry from a conversation, or all earlier ones if `entry` is NULL. They may be inherited entries.

@@ -51,7 +51,7 @@ class MessageView(Value):
     status: OperationStatus
     """The status of its turn."""
     operation_id: str | None
-    """None for a message that was remembered without a turn."""
+    """None for a message that was added or imported."""
     created_at: datetime
     cursor: int
     """Pass the first message's as `before` for the page before."""
@@ -71,6 +71,12 @@ class MessageView(Value):
     rating: Rating | None = None
     """The user's latest rating of an answer."""
     rating_comment: str | None = None
+    message_id: str | None = None
+    """The id of a message that has no turn."""
+    author: str | None = None
+    """Who wrote an added or imported message, if that was given."""
+    triggered: bool = False
+    """It answers the application, and so follows no message of the user's."""
 
     @property
     def content(self) -> str:
@@ -108,6 +114,8 @@ class OperationView(Value):
     rating: Rating | None = None
     """Its user's latest."""
     rating_comment: str | None = None
+    trigger: str | None = None
+    """The application's note, if no user began it. `text` is then empty."""
 
 
 class ApprovalView(Value):

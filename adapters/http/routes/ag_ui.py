@@ -83,10 +83,17 @@ async def _run(gateway: Gateway, caller: Caller, body: ui.RunAgentInput) -> tupl
             return Run(unfinished), kept
         raise InvalidInputError("A run needs a user message, or `resume`, or an unfinished answer to go on with.")
     text, files = await _content(message)
-    if earlier and earlier.opening.text == text and _rejoins(earlier, body.run_id, answered):
+    if earlier and _rejoins(earlier, body.run_id, answered) and await _is_unchanged(gateway, caller, earlier, text):
         return Run(earlier.id), kept
     choices.metadata = {**(choices.metadata or {}), "runId": body.run_id}
     return await answer(gateway, caller, choices.submission(body.thread_id, message.id, text, files), earlier), kept
+
+
+async def _is_unchanged(gateway: Gateway, caller: Caller, earlier: Turn, text: str) -> bool:
+    """The client has the message as it was typed, and the log as `on_input` left it."""
+    if text == earlier.opening.text:
+        return True
+    return await gateway.use_cases.sender.as_stored(earlier.opening, caller.claims, text) == earlier.opening.text
 
 
 def _rejoins(earlier: Turn, run_id: str, shows_answer: bool) -> bool:

@@ -12,10 +12,17 @@ from turnlog.adapters.http import sse
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.subscription import subscription
-from turnlog.adapters.http.wire import AttachmentBody, IdempotencyKey, Items, TurnChoices, Wire, attachments_from
+from turnlog.adapters.http.wire import (
+    AttachmentBody,
+    IdempotencyKey,
+    Items,
+    TurnChoices,
+    Wire,
+    attachments_from,
+    event_id,
+)
 from turnlog.commands.record_event import LONGEST_COMMENT
 from turnlog.commands.send_message import Submission
-from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.events.record import Rating, TurnRatedEvent
 from turnlog.domain.options import LONGEST_MENTION_FIELD, OnBusy
 from turnlog.domain.owner import check_owner
@@ -142,7 +149,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         format: Literal["protocol", "typed"] = "protocol",
     ) -> Response:
         """A turn's events, live or long past, up to `message_end`."""
-        cursor = _cursor(last_event_id or after or "0")
+        cursor = event_id(last_event_id or after or "0")
         return await subscription(gateway, caller, operation_id, cursor, typed=format == "typed")
 
     @router.post("/operations/{operation_id}/cancel", status_code=202, response_model_exclude_none=True)
@@ -170,9 +177,3 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     async def me(caller: CurrentCaller) -> Me:
         """Who the server takes you for."""
         return Me(**caller._asdict(), models=list(gateway.models()))
-
-
-def _cursor(text: str) -> int:
-    if not (text.isascii() and text.isdecimal() and len(text) <= 18):
-        raise InvalidInputError(f"The last event's id is a number from a frame's id line, not {text[:40]!r}.")
-    return int(text)

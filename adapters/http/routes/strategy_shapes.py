@@ -143,6 +143,7 @@ def _message(message: MessageView) -> dict[str, Any]:
         timestamp=message.created_at,
         status=message.status,
         operationId=message.operation_id,
+        author=message.author,
         mentions=[camel(mention) for mention in message.mentions] or None,
         modelId=message.model,
         reasoning=message.reasoning or None,

@@ -5,14 +5,17 @@ from contextlib import nullcontext
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Header, Query, Response
 from pydantic import Field
 
+from turnlog.adapters.http import sse
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
+from turnlog.adapters.http.following import following
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.paging import read_page
-from turnlog.adapters.http.wire import Before, PageSize, Wire
+from turnlog.adapters.http.wire import Before, PageSize, Wire, event_id
+from turnlog.commands.follow_conversation import After
 from turnlog.domain.content import Outcome
 from turnlog.domain.events.record import Rating
 from turnlog.domain.events.turn import Approver
@@ -94,6 +97,9 @@ class StreamMessage(Wire):
     error: str | None = None
     rating: Rating | None = Field(None, description="The user's latest, on an answer.")
     rating_comment: str | None = None
+    message_id: str | None = Field(None, description="Of a message that was added or imported, and so has no turn.")
+    author: str | None = None
+    triggered: bool | None = Field(None, description="It answers the application, and follows no user's message.")
 
 
 class MessagePage(Wire):
@@ -140,6 +146,27 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     ) -> MessagePage:
         """The last `limit` turns, oldest first. An unfinished turn has only its user's message: subscribe to it."""
         return await message_page(gateway, caller, stream_id, limit, before)
+
+    @router.get(
+        "/streams/{stream_id}/follow",
+        response_class=Response,
+        responses=sse.DOCUMENTED,
+        dependencies=[Depends(gateway.hold_subscription)],
+    )
+    async def follow_stream(
+        stream_id: str,
+        caller: CurrentCaller,
+        last_event_id: Annotated[str | None, Header(description="Wins over `lastEventId`.")] = None,
+        after: Annotated[
+            str | None, Query(alias="lastEventId", description="The last id that you saw, or `now`.")
+        ] = None,
+        user_id: Annotated[str | None, Query(alias="userId", description="For an operator: whose it is.")] = None,
+        format: Literal["protocol", "typed"] = "protocol",
+    ) -> Response:
+        """The conversation's turns and their events, added messages, edits and renames, up to its deletion."""
+        owner, given = gateway.acting_for(caller, user_id).owner, last_event_id or after or "0"
+        cursor: After = "now" if given == "now" else event_id(given)
+        return await following(gateway, caller, owner, stream_id, cursor, typed=format == "typed")
 
     @router.get("/attachments/{attachment_id}", response_class=Response, responses=_FILES)
     async def get_attachment(attachment_id: str, caller: CurrentCaller) -> Response:

@@ -30,6 +30,8 @@ export function Turn({ turn, me, own, actions, past, last, inspected }) {
   const facts = [turn.model, turn.usage?.calls && tokens(turn.usage), priced && cost(turn.usage)];
   if (![turn.status, "end_turn"].includes(turn.stopReason)) facts.push(turn.stopReason);
   return html`<article class="turn ${inspected ? "inspected" : ""}" aria-busy=${unfinished(turn) && !past}>
+    ${turn.author && html`<p class="muted clip" dir="auto">Written by ${turn.author}</p>`}
+    ${turn.triggered && html`<p class="muted">Begun by the application</p>`}
     ${turn.question != null && html`<${Question} turn=${turn} run=${action.run} />`}
     ${turn.reasoning && html`<${Reasoning} text=${turn.reasoning} />`}
     ${turn.calls.length > 0 && html`<div class="calls">${turn.calls.map(drawCall)}</div>`}

@@ -14,13 +14,13 @@ export function fromMessages(messages) {
   const turns = [];
   for (const message of messages) {
     const id = message.operationId;
-    // A message that was remembered without a turn has no id, and stands alone.
-    if (!id || turns.at(-1)?.id !== id) turns.push({ ...blank(id), key: id ?? message.role + message.timestamp });
+    // A message that was added or imported has no turn, and stands alone.
+    if (!id || turns.at(-1)?.id !== id) turns.push({ ...blank(id), key: id ?? message.messageId });
     const { content, status, mentions = [], attachments = [], reasoning = "", toolCalls: calls = [] } = message;
-    const { usage, error, stopReason, rating, modelId: model } = message;
+    const { usage, error, stopReason, rating, author, triggered, modelId: model } = message;
     const said = { question: content, mentions, attachments };
     const answered = { answer: content, reasoning, calls, usage, error, stopReason, rating, model };
-    Object.assign(turns.at(-1), { status }, message.role === "user" ? said : answered);
+    Object.assign(turns.at(-1), { status, author, triggered }, message.role === "user" ? said : answered);
   }
   return turns;
 }
@@ -49,7 +49,8 @@ export function fromEvents(id, events) {
   for (const { type, version, data } of events) {
     switch (type) {
       case "user_message":
-        turn.question = data.text;
+        turn.triggered = data.triggered;
+        turn.question = data.triggered ? null : data.text;
         turn.mentions = data.mentions.map((mention) => ({ ...mention, displayName: mention.display_name }));
         turn.attachments = data.attachments.map((file) => ({ ...file, attachmentId: file.attachment_id }));
         break;
