@@ -9,12 +9,16 @@ from benchmarks.bench import Bench
 from benchmarks.consumers import consumers
 from benchmarks.growth import growth
 from benchmarks.maintenance import maintenance
+from benchmarks.messages import followers, guards, imports
 
 NAMES = ("burst", "paced", "size", "long", "subscribers", "noisy", "workers", "large", "release")
 PARTS = {name: getattr(parts, name) for name in NAMES} | {
     "consumers": consumers,
     "growth": growth,
     "maintenance": maintenance,
+    "imports": imports,
+    "followers": followers,
+    "guards": guards,
 }
 
 parser = argparse.ArgumentParser(

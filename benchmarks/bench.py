@@ -71,6 +71,24 @@ def on_call(module: str, *arguments: str, variables: Mapping[str, str]) -> Itera
         process.communicate(timeout=60)
 
 
+def cpu_round(
+    bench: Bench, store: str, load: str, size: tuple[int, int, int], systems: tuple[str, ...]
+) -> dict[str, float]:
+    """Each system's CPU ms a turn. They alternate in short slices, since a shared machine's speed drifts."""
+    at_once, turns_each, slices = size
+    with ExitStack() as stack:
+        askers = {}
+        for system in systems:
+            arguments = (load, stack.enter_context(bench.database(store)), str(at_once), str(turns_each), ".", system)
+            askers[system] = stack.enter_context(on_call("benchmarks.cpu_time", *arguments, variables={}))
+            askers[system]()
+        costs = dict.fromkeys(askers, 0.0)
+        for _ in range(slices):
+            for system, ask in askers.items():
+                costs[system] += ask()["cpu_ms"] / slices
+    return costs
+
+
 def apart(module: str, *arguments: str) -> dict[str, float]:
     """Run a module in a new process, which prints its figures as its last line."""
     done = subprocess.run(**_child(module, arguments, {}), capture_output=True, timeout=3_600)

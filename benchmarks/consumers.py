@@ -2,10 +2,9 @@
 
 import sys
 from collections import defaultdict
-from contextlib import ExitStack
 from typing import Any
 
-from benchmarks.bench import Bench, on_call, ratio, spread, table
+from benchmarks.bench import Bench, cpu_round, ratio, spread, table
 
 _SYSTEMS = ("turnlog", "turnlog:consumers", "turnlog:consumers-of-all")
 _FEWEST_ROUNDS = 5
@@ -20,7 +19,7 @@ def consumers(bench: Bench) -> None:
     for number in range(1 if bench.quick else max(bench.rounds, _FEWEST_ROUNDS)):
         for load, store in cells:
             systems = _SYSTEMS[:: -1 if number % 2 else 1]  # None always goes first.
-            for system, cost in _round(bench, store, load, loads[load], systems).items():
+            for system, cost in cpu_round(bench, store, load, loads[load], systems).items():
                 costs[system, load, store].append(cost)
                 print(f"  consumers {store} {load}, {system}: {cost:.2f} ms a turn", file=sys.stderr)
     rows = []
@@ -35,21 +34,3 @@ def consumers(bench: Bench) -> None:
         found = [bench.trial("consumer_delay", store, at_once=2 if bench.quick else 50) for _ in range(bench.rounds)]
         rows.append([store, *(spread([item[name] for item in found]) for name in ("p50_ms", "p99_ms", "longest_ms"))])
     table("From an event to its consumer", ["p50 ms", "p99 ms", "Longest ms"], rows)
-
-
-def _round(
-    bench: Bench, store: str, load: str, size: tuple[int, int, int], systems: tuple[str, ...]
-) -> dict[str, float]:
-    """The sides alternate in short slices, since a shared machine's speed drifts within seconds."""
-    at_once, turns_each, slices = size
-    with ExitStack() as stack:
-        askers = {}
-        for system in systems:
-            arguments = (load, stack.enter_context(bench.database(store)), str(at_once), str(turns_each), ".", system)
-            askers[system] = stack.enter_context(on_call("benchmarks.cpu_time", *arguments, variables={}))
-            askers[system]()
-        costs = dict.fromkeys(askers, 0.0)
-        for _ in range(slices):
-            for system, ask in askers.items():
-                costs[system] += ask()["cpu_ms"] / slices
-    return costs

@@ -32,14 +32,17 @@ class Service:
     def token(self) -> str:
         return jwt.encode({"sub": self.user, "tenant": self.tenant, "exp": time.time() + 3_600}, self.secret, "HS256")
 
-    async def start(self, message: str) -> str:
-        reader, writer = await self._request("POST", "chat", json.dumps({"message": message}))
+    async def start(self, message: str, stream_id: str | None = None) -> str:
+        reader, writer = await self._request("POST", "chat", json.dumps({"message": message, "streamId": stream_id}))
         reply = json.loads(await reader.read())
         writer.close()
         return str(reply["operationId"])
 
     async def subscribe(self, operation_id: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         return await self._request("GET", f"operations/{operation_id}/subscribe?format=typed")
+
+    async def follow(self, stream_id: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        return await self._request("GET", f"streams/{stream_id}/follow?format=typed")
 
     async def _request(self, verb: str, path: str, body: str = "") -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port)

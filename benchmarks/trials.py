@@ -100,19 +100,21 @@ async def long_conversation(stores: Stores, context_size: int) -> Figures:
     return {"ms_at_100": statistics.mean(seconds[80:120]) * 1000, "ms_at_1000": statistics.mean(seconds[980:]) * 1000}
 
 
-async def idle_subscribers(stores: Stores, count: int) -> Figures:
-    """Each has a turn of its own, which stays queued, as the server runs none."""
+async def idle_subscribers(stores: Stores, count: int, follow: bool = False) -> Figures:
+    """Each has a turn of its own, which stays queued, as the server runs none. Or it follows that conversation."""
     from benchmarks.service import NO_QUOTAS, serving
 
     async with serving(stores.dsn, "--no-worker", **NO_QUOTAS) as service:
         turns: list[str] = []
         while len(turns) < count + 100:
-            turns += await asyncio.gather(*(service.start("hello") for _ in range(50)))
+            streams = [str(len(turns) + number) for number in range(50)]
+            started = await asyncio.gather(*(service.start("hello", stream_id) for stream_id in streams))
+            turns += streams if follow else started
         held = []
 
-        async def subscribe(operation_ids: list[str]) -> int:
-            for operation_id in operation_ids:
-                held.append(await service.subscribe(operation_id))
+        async def subscribe(ids: list[str]) -> int:
+            for key in ids:
+                held.append(await (service.follow if follow else service.subscribe)(key))
                 await held[-1][0].readuntil(b"UserMessageEvent")
             await asyncio.sleep(1)
             return int(psutil.Process(service.pid).memory_info().rss)

@@ -10,8 +10,15 @@ DELTAS = 100
 PACE_SECONDS = 0.02
 PACED_TURN_SECONDS = 2 * DELTAS * PACE_SECONDS
 _DELTA_SIZE = 4
+_SENTENCE = 40
 _BANK = "".join(random.Random(0).choices("abcdefghijklmnopqrstuvwxyz     ", k=100_000))
 _live: "WeakValueDictionary[str, Turn]" = WeakValueDictionary()
+
+
+def speak_in_sentences() -> None:
+    """For this process. The usual text has no full stop, so a guard would get it at once and cost next to nothing."""
+    global _BANK
+    _BANK = "".join(f"{_BANK[start : start + _SENTENCE - 5]}end. " for start in range(0, len(_BANK), _SENTENCE))
 
 
 def _text(number: int, part: int, size: int) -> str:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple, cast
 
-from turnlog.commands.ports.admin import TOMBSTONE
 from turnlog.commands.ports.store import EventStore, Interleaved, LostCommitsError, Mark, Passed, Step
 from turnlog.commands.runtime.watchers import Watch, Watchers
 from turnlog.domain.conversation.aggregate import Conversation
@@ -15,6 +14,7 @@ from turnlog.domain.errors import InvalidInputError, NotFoundError, StoreUnavail
 from turnlog.domain.events import conversation as events
 from turnlog.domain.events.base import Event, Recorded, reference
 from turnlog.domain.events.deletion import ConversationDeletedEvent
+from turnlog.domain.events.erasure import TombstoneEvent
 from turnlog.domain.events.turn import MessageEndEvent, UserMessageEvent
 from turnlog.domain.host_events import HostEvents
 from turnlog.domain.owner import Owner, check_name
@@ -178,8 +178,7 @@ class ConversationFollower:
         return earlier if (await self._deletion(earlier)).position > position else None
 
     async def _is_erased(self, conversation_id: str) -> bool:
-        first = await self._store.event_at(reference(conversation_id, 1))
-        return first is not None and first.type == TOMBSTONE
+        return isinstance(await self._store.event_at(reference(conversation_id, 1)), TombstoneEvent)
 
     async def _deletion(self, conversation_id: str) -> Positioned:
         """An erasure adds one last event to the conversation, which gives every follower the same cursor."""
@@ -194,7 +193,7 @@ class ConversationFollower:
                 async with self._reads:
                     steps, has_more = await self._read(place, watch)
                     is_missing = await self._store.missing([place.last])
-                    has_tombstone = any(step.recorded and step.recorded.event.type == TOMBSTONE for step in steps)
+                    has_tombstone = any(it.recorded and type(it.recorded.event) is TombstoneEvent for it in steps)
                     if (is_missing or has_tombstone) and await self._is_erased(place.conversation_id):
                         return None
             except StoreUnavailableError:
@@ -234,7 +233,7 @@ class ConversationFollower:
             if recorded is None:
                 continue
             place.last, event = Mark.of(recorded), recorded.event
-            if isinstance(event, _OF_THE_CONVERSATION) or (key != place.conversation_id and event.type != TOMBSTONE):
+            if isinstance(event, _OF_THE_CONVERSATION) or (key != place.conversation_id and not event.internal):
                 page.append(Positioned(position, recorded))
             if type(event) is MessageEndEvent or place.batch_ends.get(key) == version:
                 self._watchers.remove(watch, key)

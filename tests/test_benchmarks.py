@@ -4,7 +4,7 @@ from contextlib import aclosing
 
 import pytest
 
-from benchmarks import cpu_time, large_log, trials
+from benchmarks import cpu_time, importing, large_log, trials
 from benchmarks.systems import Stores, open_system
 from benchmarks.workload import Turn
 from tests.support.roles import run
@@ -36,6 +36,12 @@ async def test_the_trial_with_consumers_waits_for_them(dsn):
         await system.run(Turn(0))
         await system.settle()
         assert run(dsn, "SELECT count(worker) FROM turnlog_consumers") == [(3,)]
+
+
+async def test_both_kinds_of_import_add_the_same_events(dsn, tmp_path):
+    export = str(tmp_path / "export.jsonl")
+    added = await importing.measure("messages", dsn, export, "3")
+    assert added["events"] == (await importing.measure("export", ":memory:", export, "3"))["events"] == 3 * 103
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from turnlog.adapters.store.timeline import STORED_AT
 from turnlog.commands.ports.store import Interleaved, Mark, Passed, Step
 from turnlog.domain.events.catalog import EVENT_CLASSES
 
-_UNREAD = mapper.topics([name for name, cls in EVENT_CLASSES.items() if cls.internal])
+_UNREAD = mapper.topics([name for name, cls in EVENT_CLASSES.items() if cls.internal and name != "tombstone"])
 
 
 def read_interleaved(sql: Transaction, versions: Mapping[str, int], limit: int) -> Interleaved:

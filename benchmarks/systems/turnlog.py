@@ -6,12 +6,13 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from benchmarks.systems import Opened, Stores
-from benchmarks.workload import Turn, tool_result
+from benchmarks.workload import Turn, speak_in_sentences, tool_result
 from turnlog import Client, Turnlog, tool
 from turnlog.testing import ScriptedModel, ToolCall
 
 CONSUMERS = 3
 _CONSUMED = {"consumers": {"message_end"}, "consumers-of-all": None}
+_GUARDS = ("on_input", "on_tool_result", "on_output")
 
 
 @tool
@@ -55,9 +56,14 @@ async def opened(stores: Stores, variant: str = "") -> AsyncIterator[Opened]:
     variants: dict[str, dict[str, Any]] = {
         "": {},
         **{name: {} for name in _CONSUMED},
+        "sentences": {},
+        "sync-guards": dict.fromkeys(_GUARDS, _unchanged),
+        "async-guards": dict.fromkeys(_GUARDS, _unchanged_async),
         "no-window": {"commit_window_ms": 0},
         "no-worker": {"worker": False, "redis_url": stores.redis_url},
     }
+    if variant == "sentences" or variant.endswith("guards"):
+        speak_in_sentences()
     app, begun, ends = application(stores.dsn, **variants[variant]), list[int](), list[int]()
     for number in range(count := CONSUMERS * (variant in _CONSUMED)):
         app.consumer(f"consumer {number}", types=_CONSUMED[variant])(_counting_ends(ends.append))
@@ -81,3 +87,11 @@ def _counting_ends(note: Callable[[int], None]) -> Callable[[Any], Any]:
             note(logged.position)
 
     return consume
+
+
+def _unchanged(ctx: object, text: str) -> str:
+    return text
+
+
+async def _unchanged_async(ctx: object, text: str) -> str:
+    return text

@@ -242,3 +242,18 @@ async def mentioned_text(bench, size):
     for item in await bench.app.replay(outcome.operation_id):
         if item.type == "notice":
             raise Refusal(item.event.message)
+
+
+@trials.of("An import of messages", far=100)
+async def imported_messages(bench, size):
+    await bench.client.import_messages(CHAT, ({"role": "user", "content": "Hi"} for _ in range(size)))
+
+
+@trials.of("An import of messages", number=1, sizes=(15_990_000, 16_000_001, 60_000_000))
+async def imported_characters(bench, size):
+    await bench.client.import_messages(CHAT, [{"role": "assistant", "content": "x" * (size // 100)}] * 100)
+
+
+@trials.of("A message's author")
+async def author(bench, size):
+    await bench.client.add_message(CHAT, "Hi", author="a" * size)

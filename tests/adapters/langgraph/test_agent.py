@@ -206,3 +206,32 @@ async def test_options_that_a_graph_does_not_get_are_reported():
         assert await notices(disabled_tools=[], disable_rag=True) == []
         [notice] = await notices(temperature=0, disabled_tools=["refund"])
         assert "temperature, disabled_tools" in notice
+
+
+@pytest.mark.parametrize("checkpointer", [lambda: None, InMemorySaver], ids=["log", "checkpointer"])
+async def test_a_graph_sees_each_added_message_once(make_app, checkpointer):
+    def script(messages):
+        yield "|".join(message.text for message in messages[1:] if "|" not in message.text)
+
+    client = (await make_app(agent=LangGraphAgent(react(script, checkpointer=checkpointer())))).as_user("t", "u")
+    await client.add_message("s", "old")
+    await client.ask("one", "s")
+    await client.add_message("s", "a person", role="assistant")
+    assert (await client.ask("two", "s")).text == "old|one|a person|two"
+    await client.add_message("s", "aside")
+    assert (await client.ask("three", "s")).text == "old|one|a person|two|aside|three"
+
+
+async def test_a_trigger_does_not_answer_the_question_that_a_graph_asked_the_user(make_app):
+    answers = []
+
+    async def confirm(state):
+        answers.append(interrupt("Refund it?"))
+
+    client = (await make_app(agent=LangGraphAgent(chain(checkpointer=InMemorySaver(), confirm=confirm)))).as_user(
+        "t", "u"
+    )
+    await client.ask("Refund", "s")
+    await client.wait((await client.trigger("s", "The export has finished.")).operation_id)
+    await client.ask("yes", "s")
+    assert answers == ["yes"]

@@ -3,6 +3,8 @@ import random
 
 import pytest
 
+from tests.support.guards import CARD, GUARDS, leaks
+from tests.support.lifecycle import exported
 from tests.support.strict_provider import WIRES, Fail, StrictProvider, Text
 from tests.support.turns import assert_sound, eventually, of_type, said, scripted, stall
 from turnlog import InvalidInputError, LimitError, Refused
@@ -168,3 +170,10 @@ async def test_wrong_calls_are_refused_and_store_nothing(make_rig):
         rig.host.speak("Hi", None, 2.1)
     await rig.host.saved()
     assert [logged async for logged in rig.app.events()] == []
+
+
+async def test_the_guards_cover_what_a_policy_remembers_and_sends(make_rig):
+    rig = await make_rig(scripted([f"You said {CARD}."]), **GUARDS)
+    await rig.type(f"Mine is {CARD}")
+    assert (await rig.history())[-2:] == [("user", "Mine is [card]"), ("assistant", "You said [card].")]
+    assert not leaks(await exported(rig.app))

@@ -7,6 +7,7 @@ from contextlib import aclosing
 import pytest
 
 from tests.adapters.http.processes.kitchen import counted, plan, runs
+from tests.support import following
 from tests.support.service import data_of, text_of
 from tests.support.turns import eventually
 
@@ -34,6 +35,40 @@ async def test_either_server_serves_any_part_of_a_turn(servers, operator, tmp_pa
     await keeps_nul_characters(one, two)
     for stream in ("resumed", "contested", "cancelled", "nul"):
         await goes_on(two, stream)
+
+
+async def test_two_followers_see_the_same_though_one_is_cut_off_every_few_events(servers, operator):
+    one, two = (server.api for server in servers)
+    client = operator.as_user("t1", "u1")
+    await client.add_message("s", "Hello", role="assistant")
+
+    async def cut_off():
+        seen, drops = [], 0
+        while not (seen and following.is_last(seen[-1])):
+            got = await following.frames(two, "s", seen[-1].id if seen else None, most=2 + drops % 4)
+            # As an EventSource does, it resumes from the last id. Frames that came after that come again.
+            seen += reversed([*itertools.dropwhile(lambda frame: not frame.id, reversed(got))])
+            drops += 1
+        return seen, drops
+
+    async def talk():
+        turns = [await api.start(plan(("quick", {}), deltas=60, pause=0.004), "s") for api in (one, two)]
+        for number in range(10):
+            await client.add_message("s", f"Aside {number}")
+            await two.patch("/streams/s", json={"title": f"Title {number}"})
+        await client.wait((await client.trigger("s", "It is done.")).operation_id)
+        await client.wait((await client.edit(turns[1], plan(deltas=5))).operation_id)
+        await client.rename("s", following.END)
+
+    steady, (broken, drops), _ = await asyncio.gather(following.frames(one, "s"), cut_off(), talk())
+    assert broken == steady and drops > 15
+    assert text_of(steady) == ("Working." + counted(60)) * 2 + counted(1) + counted(5)
+    counts = {name: len(data_of(steady, name)) for name in ("message_remembered", "entry_forgotten", "message_end")}
+    assert counts == {"message_remembered": 11, "entry_forgotten": 12, "message_end": 4}
+    ends = [asyncio.create_task(following.frames(api, "s", steady[-1].id)) for api in (one, two)]
+    await client.delete("s")
+    first, second = await asyncio.gather(*ends)
+    assert first == second and [frame.event for frame in first] == ["conversation_deleted"]
 
 
 async def resumes_on_alternating_servers(one, two):
