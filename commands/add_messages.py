@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any, Literal, cast
 
 from turnlog.commands.agent.context import TurnContext
+from turnlog.commands.agent.guards import NOTHING_LEFT
 from turnlog.commands.agent.models import Setup
 from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.clock import new_id, now
@@ -140,7 +141,7 @@ class MessageAdder:
     async def _guarded(self, context: TurnContext, message: MessageRememberedEvent) -> MessageRememberedEvent:
         guarded = await self.setup.guards.message(context, message)
         if not guarded.content.strip() and not guarded.tool_calls:
-            raise Refused("Nothing is left of the message once the application has checked it.")
+            raise Refused(NOTHING_LEFT)
         return self._checked(guarded)
 
     async def _store(

@@ -40,9 +40,13 @@ class AnswerFinder:
         conversation = await self.conversations.find(owner, check_name("The chat's id", stream_id))
         if conversation is None:
             return None
-        if unfinished:  # A message may have been added while it runs.
-            last = next((entry for entry in reversed(conversation.entries) if not is_reference(entry)), None)
-            return last if last in conversation.queue else None
+        if unfinished:
+            shown = set(conversation.entries)
+            turns = [turn for turn in conversation.queue if turn in shown]
+            # A trigger waits behind an approval, which the page would then never be shown.
+            return next(
+                (turn for turn in reversed(turns) if turn not in conversation.triggered), next(iter(turns), None)
+            )
         return next((entry for entry in conversation.entries[-1:] if not is_reference(entry)), None)
 
 

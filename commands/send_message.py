@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypedDict, get_args
 from pydantic import ValidationError
 
 from turnlog.commands.agent.context import TurnContext, with_fields
+from turnlog.commands.agent.guards import NOTHING_LEFT
 from turnlog.commands.agent.models import Models, Setup
 from turnlog.commands.attachments import Attachment, Attachments, check_attachments
 from turnlog.commands.follow_turn import TurnReader
@@ -67,8 +68,14 @@ class Submission:
     claims: Mapping[str, Any] | None = None
     triggered: bool = False
     """`text` is the application's note."""
+    again: bool = False
+    """It is an edit or a regenerate."""
     guarded: bool = False
     """It has been through the guards."""
+
+    @property
+    def is_new_trigger(self) -> bool:
+        return self.triggered and not self.again
 
 
 class TurnArguments(TypedDict, total=False):
@@ -151,7 +158,7 @@ class MessageSender:
         else:
             text = await guards.said(context, "user", text)
         if not text.strip() and not submission.attachments:
-            raise Refused("Nothing is left of the message once the application has checked it.")
+            raise Refused(NOTHING_LEFT)
         return replace(submission, text=text, detached=detached, guarded=True)
 
     async def as_stored(self, like: UserMessageEvent, claims: Mapping[str, Any], text: str) -> str:
@@ -191,7 +198,7 @@ class MessageSender:
         for name in ("stream_id", "idempotency_key", "site_id", "message_id"):
             if (value := getattr(submission, name)) is not None:
                 check_name(name, value)
-        if not submission.triggered and (submission.idempotency_key or "").startswith(_TRIGGER_KEY):
+        if not submission.is_new_trigger and (submission.idempotency_key or "").startswith(_TRIGGER_KEY):
             raise InvalidInputError(f"Only a trigger's idempotency_key may begin with {_TRIGGER_KEY!r}.")
         if submission.triggered and submission.attachments:
             raise InvalidInputError("A trigger takes no attachments.")
@@ -249,7 +256,7 @@ class MessageSender:
 def _stored_key(submission: Submission) -> str | None:
     """A trigger's keys are apart from those of messages, or a client could use up one that the host will need."""
     key = submission.idempotency_key
-    return _TRIGGER_KEY + sha256(key.encode()).hexdigest() if key and submission.triggered else key
+    return _TRIGGER_KEY + sha256(key.encode()).hexdigest() if key and submission.is_new_trigger else key
 
 
 def check_length(message: str, limit: int) -> None:

@@ -24,7 +24,7 @@ _LOOK_AHEAD = 16
 
 
 class Sentences:
-    """A line's end counts as a sentence's. Nothing is cut between two digits, whatever marks stand between them.
+    """A line's end counts as a sentence's. Nothing is cut between two digits that up to eight marks or spaces part.
 
     The cuts don't depend on how the text comes in pieces, and the time is linear in its length.
     """
@@ -45,7 +45,10 @@ class Sentences:
         text, base = self._before + self._open + piece, len(self._before)
         sentences, start, settled = [], base, None
         for end in _END.finditer(text, base):
-            if (is_cut := _is_cut(text, end)) is None:
+            opening = (
+                "".join(self._held[:_LOOK_AHEAD])[:_LOOK_AHEAD] + text[start : min(end.end(), start + _LOOK_AHEAD)]
+            )
+            if (is_cut := _is_cut(text, end, opening[:_LOOK_AHEAD])) is None:
                 settled = end.start()
                 break
             if is_cut:
@@ -55,13 +58,9 @@ class Sentences:
         if settled is None:
             unfinished = _UNFINISHED_END.search(text, max(base, len(text) - _LOOK_AHEAD))
             settled = unfinished.start() if unfinished else len(text)
-        self._held.append(text[start:settled])
+        self._held += filter(None, [text[start:settled]])
         self._open, self._before = text[settled:], text[max(settled - _LOOK_BACK, 0) : settled]
         return sentences
-
-    @property
-    def ends_in_a_number(self) -> bool:
-        return bool(_IN_A_NUMBER.search(self._before + self._open))
 
     def flush(self) -> str:
         """What is left. The next piece begins a new text."""
@@ -70,12 +69,12 @@ class Sentences:
         return rest
 
     def _hold(self, piece: str) -> None:
-        self._held.append(piece)
+        self._held += filter(None, [piece])
         self._before = (self._before + piece)[-_LOOK_BACK:]
 
 
-def _is_cut(text: str, end: re.Match[str]) -> bool | None:
-    """None until more of the text has come."""
+def _is_cut(text: str, end: re.Match[str], opening: str) -> bool | None:
+    """None until more of the text has come. `opening` is how the sentence began."""
     before, after = text[max(end.start() - _LOOK_BACK, 0) : end.start()], text[end.end() : end.end() + _LOOK_AHEAD]
     if end[0][0] == "." and end[0][-1] != "\n":
         ending = full_stop_after(before)
@@ -88,7 +87,8 @@ def _is_cut(text: str, end: re.Match[str]) -> bool | None:
                 return False
     if not _IN_A_NUMBER.search(before):
         return True
-    if end[0][-1] == "\n" and _LIST_ITEM.match(after):  # Or a numbered list of prices would be held to its end.
+    # Or a numbered list of prices would be held to its end.
+    if end[0][-1] == "\n" and _LIST_ITEM.match(opening) and _LIST_ITEM.match(after):
         return True
     if len(after) < _LOOK_AHEAD and (_UNDECIDED.match(after) or _MAY_BE_A_LIST_ITEM.match(after)):
         return None

@@ -5,12 +5,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from turnlog.commands.agent.guards import NOTHING_LEFT
 from turnlog.commands.agent.history import History
 from turnlog.commands.runtime.conversations import Conversations
 from turnlog.commands.send_message import check_length
 from turnlog.domain.content import TextPart
 from turnlog.domain.conversation.aggregate import Conversation
-from turnlog.domain.errors import InvalidInputError
+from turnlog.domain.errors import InvalidInputError, Refused
 from turnlog.domain.owner import Owner
 from turnlog.domain.text import scrub
 from turnlog.domain.window import Exchange, summary_message
@@ -77,7 +78,10 @@ class HostHistory:
         entry = _Entry([(role, text)])
 
         async def guard() -> None:
-            entry.messages = [(role, await self._guard(role, text))]
+            guarded = await self._guard(role, text)
+            if text.strip() and not guarded.strip():
+                raise Refused(NOTHING_LEFT)
+            entry.messages = [(role, guarded)]
 
         def remember(conversation: Conversation) -> None:
             conversation.remember(*entry.messages[0])

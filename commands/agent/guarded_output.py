@@ -40,10 +40,6 @@ class GuardedText:
     async def finish(self) -> str:
         return await self.check(self._sentences.flush())
 
-    async def before_a_call(self) -> str:
-        """A tool call ends the sentence before it, unless a number may go on after the call."""
-        return "" if self._sentences.ends_in_a_number else await self.finish()
-
     def drop(self) -> None:
         self._sentences.flush()
         self._checked = []
@@ -88,7 +84,7 @@ async def model_items(items: AsyncIterator[ModelItem], text: GuardedText) -> Asy
                 yield rest
             yield ModelReply(await _guarded_parts(item.parts, text), item.stop_reason)
         else:
-            if type(item) is events.ToolCallDeltaEvent and (rest := await text.before_a_call()):
+            if type(item) is events.ToolCallDeltaEvent and (rest := await text.finish()):
                 yield rest
             yield item
 
@@ -134,7 +130,7 @@ async def _agent_item(item: object, text: GuardedText) -> list[object]:
         return [await text.check(sentence) for sentence in text.take(piece)]
     match item:
         case events.ToolCallStartEvent() | events.ToolCallDeltaEvent():
-            return [await text.before_a_call(), item]
+            return [await text.finish(), item]
         case events.ResponseCompleteEvent():
             return [await text.finish(), item.model_copy(update={"text": (await text.again([str(item.text)]))[0]})]
         case (

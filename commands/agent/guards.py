@@ -19,6 +19,8 @@ from turnlog.domain.turn.tool_calls import ToolOutput
 TextGuard = Callable[[TurnContext, str], Any]
 ResultGuard = Callable[[ToolContext, str], Any]
 
+NOTHING_LEFT = "Nothing is left of the message once the application has checked it."
+
 
 @dataclass(frozen=True)
 class Guard:

@@ -11,7 +11,7 @@ from turnlog.commands.agent.tools import Tool, as_tools
 from turnlog.commands.runtime.callbacks import call
 from turnlog.commands.runtime.claim import DetachedContext
 from turnlog.commands.runtime.logger import describe, diagnostic, get_logger
-from turnlog.domain.application_note import note_block
+from turnlog.domain.application_note import note_block, without_note_tags
 from turnlog.domain.content import Message, unshared
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import ConfigurationError, Refused
@@ -34,7 +34,7 @@ def turn_context(
         operation_id=turn.id,
         metadata=unshared(opening.metadata),
         claims=unshared(turn.server_context.claims),
-        message=opening.text if note is None else note_block(note),
+        message=without_note_tags(opening.text) if note is None else note_block(note),
         trigger=note,
         attachments=opening.attachments,
         mentions=opening.mentions,

@@ -59,6 +59,7 @@ class TurnEditor:
             message_id=opening.message_id or None,
             inherited=old.keys() - arguments.keys(),
             claims=claims,
+            again=True,
             triggered=opening.triggered and message is None,
         )
         return await (self._in_a_fork if fork else self.in_place)(owner, operation_id, submission)

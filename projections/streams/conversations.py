@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 
+from turnlog.domain.batches import batches
 from turnlog.domain.events.base import to_datetime
 from turnlog.domain.owner import Owner
 from turnlog.projections.columns import unpack
@@ -14,6 +15,7 @@ from turnlog.projections.streams.tables import ConversationRow, EntryRow, column
 from turnlog.projections.streams.views import ConversationView, MessageView, OperationView, ToolCallView
 
 _LONGEST_TITLE = 80
+_ENTRIES_A_READ = 16
 _TEXT_SEARCH = (
     "(c.title MATCHES ? OR opening.text MATCHES ? OR EXISTS (SELECT 1 FROM {entries} e"
     " WHERE e.conversation_id = c.id AND e.detached = 0 AND (e.text MATCHES ? OR e.answer MATCHES ?)))"
@@ -39,13 +41,28 @@ def conversations(
     where.add("c.position < ?", before)
     where.matches(_TEXT_SEARCH, search)
     rows = sql.rows(
-        f"SELECT substr(opening.text, 1, 4000), {columns(ConversationRow, 'c')} FROM {{conversations}} c"
+        f"SELECT substr(opening.text, 1, 4000), opening.note IS NOT NULL, {columns(ConversationRow, 'c')}"
+        " FROM {conversations} c"
         f" LEFT JOIN {{entries}} opening ON opening.id = c.first_entry WHERE {where}"
         # No ORDER BY when looking up one id: SQLite would choose the index on position, to avoid sorting.
         + (f" ORDER BY c.position DESC{limit_clause(limit)}" if stream_id is None else ""),
         where.parameters,
     )
-    return [_conversation_view(ConversationRow(*row[1:]), own_words(unpack(row[0] or ""))) for row in rows]
+    views = []
+    for text, is_triggered, *stored in rows:
+        row = ConversationRow(*stored)
+        if is_triggered:  # Only in a fork, whose opening does not say which of the shared turns a user began.
+            row.first_entry, text = _first_said(sql, row.id)
+        views.append(_conversation_view(row, own_words(unpack(text or ""))))
+    return views
+
+
+def _first_said(sql: Sql, conversation_id: str) -> tuple[str | None, str]:
+    statement = "SELECT position, id, substr(text, 1, 4000) FROM {entries} WHERE note IS NULL AND id IN (...)"
+    for batch in batches(shown_entries(sql, conversation_id), _ENTRIES_A_READ):
+        for _, entry, text in sorted(sql.rows_in(statement, batch)):
+            return entry, text
+    return None, ""
 
 
 def _conversation_view(row: ConversationRow, opening: str) -> ConversationView:

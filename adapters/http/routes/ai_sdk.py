@@ -141,5 +141,4 @@ async def _regenerate(gateway: Gateway, caller: Caller, body: AiSdkRequest) -> R
     if operation_id is None:
         raise NotFoundError("This chat has no answer to regenerate.")
     options = gateway.allowed(body.options())
-    with gateway.admitting(caller):
-        return Run((await gateway.client(caller).regenerate(operation_id, stream_id=body.id, **options)).operation_id)
+    return Run((await gateway.regenerate(caller, operation_id, stream_id=body.id, **options)).operation_id)

@@ -84,9 +84,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     ) -> AskedAgain:
         """Ask this turn's message again. It and all later turns leave the conversation."""
         arguments = body.arguments(gateway) if body else {}
-        with gateway.admitting(caller):
-            client = gateway.client(caller)
-            started = await client.regenerate(operation_id, idempotency_key=idempotency_key, **arguments)
+        started = await gateway.regenerate(caller, operation_id, idempotency_key=idempotency_key, **arguments)
         return AskedAgain.model_validate(started)
 
     @router.delete("/streams/{stream_id}", status_code=204, response_class=Response, responses=_ERASED)

@@ -1,5 +1,6 @@
 """Adding, importing, triggering and claims, over HTTP."""
 
+import asyncio
 import uuid
 from typing import Annotated
 
@@ -7,8 +8,9 @@ import pytest
 from fastapi import FastAPI, Header
 
 from tests.support.cli import turnlog
-from tests.support.front_ends import AgUi, AiSdk
+from tests.support.front_ends import AgUi, AiSdk, events_of
 from tests.support.guards import CARD, GUARDS
+from tests.support.lifecycle import Parrot
 from tests.support.service import SECRET, token
 from tests.support.turns import scripted, stall
 from turnlog import Caller, LimitError, Refused
@@ -86,6 +88,25 @@ async def test_a_front_end_rejoins_a_turn_whose_message_was_guarded_or_followed_
     await service.api.post("/streams/s/messages", json={"content": "Meanwhile"})
     async with service.api.stream("GET", "/ai-sdk/s/stream") as response:
         assert response.status_code == 200
+
+
+async def test_a_user_cannot_run_a_trigger_again(make_service):
+    service = await make_service()
+    turn, _ = await service.app.as_user("t1", "u1").trigger("s", "Give a credit.", metadata={"amount": 5})
+    await service.api.frames(turn)
+    ai_sdk = AiSdk(service.api, "s")
+    assert (await ai_sdk.post(ai_sdk.regenerating([]))).status_code == 403
+    for api, status in ((service.api, 403), (service.as_user(admin=True), 202)):
+        assert (await api.post(f"/operations/{turn}/regenerate")).status_code == status
+
+
+async def test_a_reloaded_page_gets_the_approval_that_a_trigger_waits_behind(make_service):
+    service = await make_service(**Parrot().arguments)
+    ai_sdk = AiSdk(service.api, "s")
+    asked = ai_sdk.approvals(await ai_sdk.say("refund tea"))
+    await service.app.as_user("t1", "u1").trigger("s", "News.")
+    async with asyncio.timeout(20):
+        assert ai_sdk.approvals((await events_of(await service.api.get("/ai-sdk/s/stream")))[:-1]) == asked != []
 
 
 def noting(seen):

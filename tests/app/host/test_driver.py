@@ -177,3 +177,10 @@ async def test_the_guards_cover_what_a_policy_remembers_and_sends(make_rig):
     await rig.type(f"Mine is {CARD}")
     assert (await rig.history())[-2:] == [("user", "Mine is [card]"), ("assistant", "You said [card].")]
     assert not leaks(await exported(rig.app))
+
+
+async def test_a_message_of_which_a_guard_leaves_nothing_is_not_remembered(make_rig):
+    rig = await make_rig(on_input=lambda ctx, text: "")
+    rig.host.remember("user", "Hi")
+    with pytest.raises(Refused, match="Nothing is left"):
+        await rig.host.saved()

@@ -118,11 +118,11 @@ async def test_an_agent_of_your_own_is_guarded_too(make_app):
         async def run(self, ctx):
             pieces = SPLITS[int(ctx.metadata["split"])]
             assert not leaks(ctx.message) and not leaks(await ctx.history())
-            yield pieces[0]
-            yield {"progress": 1}
             if ctx.metadata["calls"]:
                 yield ToolCallStartEvent(tool_call_id="c", tool_name="wallet")
                 yield ToolResultEvent(tool_call_id="c", result=CARD)
+            yield pieces[0]
+            yield {"progress": 1}
             for piece in pieces[1:]:
                 yield TextDeltaEvent(text=piece)
             if ending := ctx.metadata["ending"]:

@@ -12,6 +12,7 @@ from tests.support.lifecycle import Parrot, exported
 from tests.support.turns import assert_sound, collect, crash, of_type, scripted, stall, until
 from turnlog import ConfigurationError, GuardError, LimitError, Refused, Turnlog, tool
 from turnlog.domain.errors import ModelError
+from turnlog.events import ToolCallStartEvent, ToolResultEvent
 from turnlog.testing import ToolCall
 
 
@@ -207,3 +208,15 @@ async def test_the_limits_hold_for_what_is_held_back_and_for_what_a_guard_gives(
 def test_a_guard_that_cannot_be_called_is_refused_at_once(guard):
     with pytest.raises(ConfigurationError, match=r"on_output is a function that takes \(ctx, text\)"):
         Turnlog(on_output=guard)
+
+
+async def test_a_guard_that_changes_nothing_leaves_an_agents_answer_in_its_order(make_app):
+    class Own:
+        async def run(self, ctx):
+            yield "I'll look up order 17."
+            yield ToolCallStartEvent(tool_call_id="c", tool_name="look")
+            yield ToolResultEvent(tool_call_id="c", result="shipped")
+            yield "It has shipped."
+
+    client = (await make_app(agent=Own(), on_output=redact)).as_user("t", "u")
+    assert (await client.ask("Hi")).text == "I'll look up order 17.\n\nIt has shipped."

@@ -50,11 +50,12 @@ export function Turn({ turn, me, own, actions, past, last, inspected }) {
         ${
           own &&
           !unfinished(turn) && [
-            act(
-              "Regenerate",
-              () => actions.regenerate(turn.id, !last),
-              last ? "Answer again, in this answer's place" : "Answer again in a fork, and keep the later turns here",
-            ),
+            (me.admin || !turn.triggered) &&
+              act(
+                "Regenerate",
+                () => actions.regenerate(turn.id, !last),
+                last ? "Answer again, in this answer's place" : "Answer again in a fork, and keep the later turns here",
+              ),
             act("Fork", () => actions.fork(turn.id), "Go on from here in a new conversation"),
             rate("up", "Good"),
             rate("down", "Bad"),
