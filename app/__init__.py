@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from turnlog.commands.add_messages import Added as Added
     from turnlog.commands.agent.context import ToolContext as ToolContext
     from turnlog.commands.agent.context import TurnContext as TurnContext
+    from turnlog.commands.agent.fallback import Fallback as Fallback
     from turnlog.commands.agent.hooks import Domain as Domain
+    from turnlog.commands.agent.later_results import Deferred as Deferred
+    from turnlog.commands.agent.later_results import Delegate as Delegate
     from turnlog.commands.agent.tools import Tool as Tool
     from turnlog.commands.agent.tools import tool as tool
     from turnlog.commands.attachments import Attachment as Attachment
@@ -36,6 +39,8 @@ _HOMES = {
     "client": "Client",
     "commands.add_messages": "Added",
     "commands.follow_conversation": "Change",
+    "commands.agent.fallback": "Fallback",
+    "commands.agent.later_results": "Deferred Delegate",
     "commands.attachments": "Attachment",
     "commands.agent.context": "ToolContext TurnContext",
     "commands.follow_turn": "TurnOutcome",
@@ -46,7 +51,8 @@ _HOMES = {
     "domain.errors": (
         "ConfigurationError ConflictError ConversationBusyError ForbiddenError InvalidInputError LimitError "
         "MissingExtraError NotFoundError ProjectionLagError Refused StoreError StoreFullError StoreUnavailableError "
-        "GuardError InvalidExportError ToolError TurnlogError UnavailableError"
+        "GuardError InvalidExportError OutputError StepChangedError StepError StepInterruptedError ToolError "
+        "TurnlogError UnavailableError"
     ),
     "projections.ports": "Projector Sql Table",
 }

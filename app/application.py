@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 from turnlog import exports, serving
 from turnlog.adapters.export.files import File
 from turnlog.client import Client
+from turnlog.commands.agent.fallback import Fallback
 from turnlog.commands.agent.guards import ResultGuard, TextGuard
 from turnlog.commands.agent.hooks import Domain
 from turnlog.commands.agent.models import Agent, Callback
@@ -58,7 +59,7 @@ class Turnlog:
 
     Args:
         dsn: A SQLite file's path, `sqlite:///PATH` or `postgresql://…`. By default `TURNLOG_DSN`, or `turnlog.db`.
-        model: A model's name, a model object, or a callback that takes the turn's context and gives either.
+        model: A model's name, a model object, a `Fallback`, or a callback that takes the turn's context and gives one.
         models: Further model objects that a turn may name.
         tools: Tools or plain functions, or a callback that takes the turn's context and gives them.
         system_prompt: Text, or a callback that takes the turn's context and gives it.
@@ -85,7 +86,7 @@ class Turnlog:
         self,
         dsn: str | os.PathLike[str] | None = None,
         *,
-        model: str | Model | Callback | None = None,
+        model: str | Model | Fallback | Callback | None = None,
         models: Sequence[Model] = (),
         tools: Sequence[Tool | Callable[..., Any]] | Callback = (),
         system_prompt: str | Callback = "",
@@ -261,6 +262,30 @@ class Turnlog:
         """
         decider, actor = self._inside.parts.decider, check_name("actor", actor)
         return await decider.decide(OPERATOR, operation_id, tool_call_id, approve, actor=actor, reason=reason)
+
+    async def resolve(
+        self, operation_id: str, tool_call_id: str, result: object, *, error: bool = False, actor: str = "operator"
+    ) -> bool:
+        """Give any deferred call, or a call of a client's tool, its result. It may come before the tool has returned.
+
+        Args:
+            operation_id: The turn. For a child's call, either the child or the turn above it.
+            tool_call_id: The call, from `ctx.tool_call_id` or `outcome.pending`.
+            result: A string, or anything that has a JSON form.
+            error: The call failed, and `result` says why.
+            actor: Who gave it, for the log.
+
+        Returns:
+            False if it is too late: the call has a result or has expired, or its turn is over. Nothing changes then.
+
+        Raises:
+            NotFoundError: There is no such turn, or no such call has started.
+            ConflictError: A child turn answers the call.
+            InvalidInputError: The result has no JSON form, or is too large.
+            Refused: `on_tool_result` refused it. The call goes on waiting.
+        """
+        resolver, actor = self._inside.parts.resolver, check_name("actor", actor)
+        return await resolver.resolve(OPERATOR, operation_id, tool_call_id, result, error=error, actor=actor)
 
     # Queries
 

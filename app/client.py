@@ -1,10 +1,12 @@
 """What one user of one tenant can do."""
 
 from collections.abc import AsyncGenerator, Collection, Iterable, Mapping
+from dataclasses import replace
 from datetime import date, datetime
 from typing import Any, Literal, Unpack
 
 from turnlog.commands.add_messages import Added
+from turnlog.commands.agent.typed_answer import as_type
 from turnlog.commands.erasure.receipt import Receipt, Scope
 from turnlog.commands.follow_conversation import Change
 from turnlog.commands.follow_turn import TurnOutcome
@@ -139,21 +141,26 @@ class Client:
             Refused: `on_input` refused the message.
         """
         started = await self.start_chat_stream(message, stream_id, strategy_id=strategy_id, **arguments)
-        return await self.wait(started.operation_id)
+        return await self.wait(started.operation_id, output_type=arguments.get("output_type"))
 
-    async def wait(self, operation_id: str) -> TurnOutcome:
-        """Wait until a turn has ended, or is `waiting` for an approval.
+    async def wait(self, operation_id: str, *, output_type: object = None) -> TurnOutcome:
+        """Wait until a turn has ended, or is `waiting` for a decision or a result from outside.
 
         Args:
             operation_id: The turn.
+            output_type: The type to give `output` as. By default it is plain JSON values.
 
         Returns:
             The outcome.
 
         Raises:
             NotFoundError: There is no such turn.
+            OutputError: The answer breaks a rule of `output_type` that its schema does not hold.
         """
-        return await self._inside.parts.turns.wait(self._owner, operation_id)
+        outcome = await self._inside.parts.turns.wait(self._owner, operation_id)
+        if output_type is None or outcome.status != "completed" or outcome.stop_reason == "refusal":
+            return outcome
+        return replace(outcome, output=as_type(output_type, outcome.output))
 
     async def cancel_chat_operation(self, operation_id: str) -> bool:
         """Stop a turn, wherever it runs. What it has said so far is kept.
@@ -186,6 +193,27 @@ class Client:
         """
         decider = self._inside.parts.decider
         return await decider.decide(self._owner, operation_id, tool_call_id, approve, actor=self.user_id, reason=reason)
+
+    async def resolve(self, operation_id: str, tool_call_id: str, result: object, *, error: bool = False) -> bool:
+        """Give a deferred call, or a call of a client's tool, its result. It may come before the tool has returned.
+
+        Args:
+            operation_id: The turn. For a child's call, either the child or the turn above it.
+            tool_call_id: The call, from `ctx.tool_call_id` or `outcome.pending`.
+            result: A string, or anything that has a JSON form.
+            error: The call failed, and `result` says why.
+
+        Returns:
+            False if it is too late: the call has a result or has expired, or its turn is over. Nothing changes then.
+
+        Raises:
+            NotFoundError: There is no such turn, or no such call has started.
+            ConflictError: A child turn answers the call.
+            InvalidInputError: The result has no JSON form, or is too large.
+            Refused: `on_tool_result` refused it. The call goes on waiting.
+        """
+        resolver = self._inside.parts.resolver
+        return await resolver.resolve(self._owner, operation_id, tool_call_id, result, error=error, actor=self.user_id)
 
     # Events outside a turn
 
@@ -481,7 +509,7 @@ class Client:
         return await self._inside.parts.queries.operation(*self._owner, operation_id)
 
     async def active_operations(self, stream_id: str | None = None) -> list[OperationView]:
-        """List the turns that are queued, running or waiting for an approval.
+        """List the turns that are queued, running or waiting, without their children.
 
         Args:
             stream_id: Only this conversation's.
@@ -489,7 +517,8 @@ class Client:
         Returns:
             The oldest first.
         """
-        return (await self._inside.parts.queries.operations(*self._owner, stream_id=stream_id, unfinished=True))[::-1]
+        found = await self._inside.parts.queries.operations(*self._owner, stream_id=stream_id, unfinished=True)
+        return [turn for turn in reversed(found) if turn.parent_id is None]
 
     async def approvals(self) -> list[ApprovalView]:
         """List the tool calls that wait for a decision.

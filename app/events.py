@@ -6,8 +6,11 @@ from turnlog.domain.events.base import Event as Event
 from turnlog.domain.events.base import Logged as Logged
 from turnlog.domain.events.base import UnknownEvent as UnknownEvent
 from turnlog.domain.events.batch import BatchOpenedEvent as BatchOpenedEvent
+from turnlog.domain.events.child import ChildEvent as ChildEvent
 from turnlog.domain.events.conversation import ApprovalAnsweredEvent as ApprovalAnsweredEvent
 from turnlog.domain.events.conversation import ApprovalOpenedEvent as ApprovalOpenedEvent
+from turnlog.domain.events.conversation import CallOpenedEvent as CallOpenedEvent
+from turnlog.domain.events.conversation import CallResolvedEvent as CallResolvedEvent
 from turnlog.domain.events.conversation import CancelRequestedEvent as CancelRequestedEvent
 from turnlog.domain.events.conversation import ContextCompactedEvent as ContextCompactedEvent
 from turnlog.domain.events.conversation import ConversationOpenedEvent as ConversationOpenedEvent
@@ -31,6 +34,7 @@ from turnlog.domain.events.record import TurnRatedEvent as TurnRatedEvent
 from turnlog.domain.events.turn import ApprovalDecidedEvent as ApprovalDecidedEvent
 from turnlog.domain.events.turn import ApprovalRequestedEvent as ApprovalRequestedEvent
 from turnlog.domain.events.turn import AttemptSupersededEvent as AttemptSupersededEvent
+from turnlog.domain.events.turn import CallPendingEvent as CallPendingEvent
 from turnlog.domain.events.turn import ErrorEvent as ErrorEvent
 from turnlog.domain.events.turn import ExtensionEvent as ExtensionEvent
 from turnlog.domain.events.turn import MessageEndEvent as MessageEndEvent
@@ -72,7 +76,7 @@ from turnlog.domain.strategy.events import StrategyRenamedEvent as StrategyRenam
 
 _Opening = UserMessageEvent | ModelSelectedEvent | MessageStartEvent
 _Model = ModelRequestEvent | TextDeltaEvent | ThinkingDeltaEvent | UsageEvent | AttemptSupersededEvent
-_Tools = ToolCallDeltaEvent | ToolCallStartEvent | ToolResultEvent
+_Tools = ToolCallDeltaEvent | ToolCallStartEvent | ToolResultEvent | CallPendingEvent | ChildEvent
 _Approvals = ApprovalRequestedEvent | ApprovalDecidedEvent | TurnWaitingEvent
 _Memory = ActivationEvent | MemoryExtractedEvent | ConsolidationScheduledEvent
 _Graph = GraphNodeCreatedEvent | GraphEdgeCreatedEvent

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from turnlog import wiring
 from turnlog.adapters.http.rate_limit import UserLimits
+from turnlog.commands.agent.fallback import Fallback
 from turnlog.commands.agent.guards import Guards
 from turnlog.commands.agent.models import Agent, Callback, Setup
 from turnlog.commands.agent.tools import Tool, as_tools
@@ -145,7 +146,7 @@ def _current_loop() -> asyncio.AbstractEventLoop | None:
 
 
 def _check_callbacks(setup: Setup) -> None:
-    if not isinstance(setup.model, str) and not hasattr(setup.model, "stream"):
+    if not isinstance(setup.model, str | Fallback) and not hasattr(setup.model, "stream"):
         check_callback("model, unless it is a name or a model object,", setup.model, "ctx")
     if not isinstance(setup.system_prompt, str):
         check_callback("system_prompt, unless it is text,", setup.system_prompt, "ctx")

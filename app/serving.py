@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from turnlog.adapters.http.application import Application
 from turnlog.adapters.http.caller import Caller
+from turnlog.commands.agent.fallback import Fallback
 from turnlog.commands.json_objects import json_object
 from turnlog.commands.ports.model import Model
 from turnlog.commands.runtime.callbacks import check_callback
@@ -89,6 +90,7 @@ def _gateway(app: Application, inside: Internals, event_filter: "EventFilter | N
 
 def _offered_models(inside: Internals) -> list[str]:
     default, own = inside.setup.model, []
+    default = default.models[0] if isinstance(default, Fallback) else default
     if isinstance(default, str):
         own = [default]
         with suppress(ConfigurationError):  # A server that runs no turns may have no key.

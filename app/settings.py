@@ -184,6 +184,10 @@ class SettingArguments(TypedDict, total=False):
     max_mention_chars: int | None
     max_event_bytes: int | None
     guard_timeout_seconds: float | None
+    result_timeout_seconds: float | None
+    output_retries: int | None
+    max_child_depth: int | None
+    max_children: int | None
     max_model_calls: int | None
     max_tool_result_bytes: int | None
     max_attachments: int | None

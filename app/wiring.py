@@ -16,6 +16,8 @@ from turnlog.adapters.store.store import SqlStore
 from turnlog.adapters.store.threaded import ThreadedStore
 from turnlog.commands.add_messages import MessageAdder
 from turnlog.commands.agent.answerer import TurnAnswerer
+from turnlog.commands.agent.children import Children
+from turnlog.commands.agent.fallback import Fallback, chain_of
 from turnlog.commands.agent.history import History
 from turnlog.commands.agent.hooks import Domain, Hooks
 from turnlog.commands.agent.model_choice import ModelChooser
@@ -44,6 +46,7 @@ from turnlog.commands.ports.model import Model
 from turnlog.commands.ports.relay import Relay
 from turnlog.commands.ports.store import EventStore
 from turnlog.commands.record_event import Recorder
+from turnlog.commands.resolve_call import CallResolver
 from turnlog.commands.runtime.concurrency import cancel_all
 from turnlog.commands.runtime.config import Config
 from turnlog.commands.runtime.consumers import Consumers
@@ -89,7 +92,7 @@ class Arguments:
     """`Turnlog`'s, as they were given."""
 
     dsn: str | os.PathLike[str] | None
-    model: str | Model | Callback | None
+    model: str | Model | Fallback | Callback | None
     models: Sequence[Model]
     tools: Sequence[Tool | Callable[..., Any]] | Callback
     system_prompt: str | Callback
@@ -144,7 +147,10 @@ class Components:
         history = History(store, requests.forget)
         self.history, self.attachments = history, attachments
         chooser = ModelChooser(setup, models, store)
-        answerer = TurnAnswerer(settings, setup, hooks, models, chooser, repository, history, requests, attachments)
+        children = Children(settings, setup, store, repository)
+        answerer = TurnAnswerer(
+            settings, setup, hooks, models, chooser, repository, history, requests, attachments, store, children
+        )
         self.worker = Worker(
             settings, store.leases, repository, conversations, subscriptions, answerer, own_only=own_only
         )
@@ -182,6 +188,7 @@ class Components:
         prepare = Preparation(setup, hooks)
         waiting = WaitingCalls(store, history, prepare, settings.name, has_all_tools=runs_turns and not own_only)
         self.decider = CallDecider(turns, conversations, waiting)
+        self.resolver = CallResolver(settings, setup, turns, conversations)
         self.answers = AnswerFinder(admin, conversations)
         self.adder = MessageAdder(settings, setup, store, repository, conversations)
         self.follower = ConversationFollower(store, self._watchers, setup.events)
@@ -266,8 +273,13 @@ class Components:
 async def build(stack: AsyncExitStack, given: Arguments, settings: Settings, setup: Setup) -> Components:
     """Connect, and make the parts. `stack` closes them, last first."""
     models = await stack.enter_async_context(aclosing(Models(build_model, PROVIDERS, given.models)))
-    if given.worker and isinstance(setup.model, str) and setup.create_agent is None:
-        models.named(setup.model)  # A wrong name or a missing key is refused before anything is stored.
+    if (
+        given.worker and setup.create_agent is None
+    ):  # A wrong name or a missing key is refused before anything is stored.
+        fixed = [None if setup.chooses_model else setup.model, *(domain.model for domain in given.domains)]
+        for chain in (chain_of(item) for item in fixed if item is not None):
+            for place in range(len(chain)):
+                models.member(chain, place)
     store = await open_threaded(
         settings.dsn,
         schema=settings.postgres_schema,

@@ -37,8 +37,9 @@ class CallDecider:
         try:
             if approve:
                 conversation = await self.conversations.load(opening.conversation_id)
-                if conversation.queue[:1] == [operation_id] and call_id in conversation.undecided:
-                    await self.waiting.check(conversation, call_id, operator)
+                key = conversation.key_of(operation_id, call_id)
+                if conversation.is_current(operation_id) and key in conversation.undecided:
+                    await self.waiting.check(conversation, key, operator)
             return await self.conversations.update(
                 opening.conversation_id,
                 lambda it: it.decide(

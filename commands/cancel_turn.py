@@ -61,6 +61,6 @@ def _ends(operation_id: str, rows: Rows) -> list[MessageEndEvent]:
 
 def _let_go(operation_id: str, end: MessageEndEvent, conversation: Conversation) -> None:
     """A conversation queues an ended turn only if the row that finished it is missing."""
-    if operation_id in conversation.queue:
+    if conversation.is_unfinished(operation_id):
         # Only that row said whether a failed turn is fit for the history.
         conversation.finish(operation_id, in_history=end.status != "failed" and end.stop_reason != "refusal")

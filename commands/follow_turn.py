@@ -5,7 +5,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from turnlog.commands.debugging.past_request import PastRequest, past_request
 from turnlog.commands.ports.admin import Rows
@@ -39,9 +39,13 @@ class TurnOutcome:
     error: public.ErrorEvent | None = None
     """Why a `failed` turn failed."""
     approvals: tuple[public.ApprovalRequestedEvent, ...] = ()
-    """The calls that a `waiting` turn waits for."""
+    """The calls of a `waiting` turn, or of its children, that wait for a decision."""
     usage: tuple[public.UsageEvent, ...] = ()
-    """One for each attempt at a model call."""
+    """One for each attempt at a model call: the turn's own, and then its children's."""
+    pending: tuple[public.CallPendingEvent, ...] = ()
+    """The calls of a `waiting` turn, or of its children, that wait for `resolve`."""
+    output: Any = None
+    """The answer as its `output_type`, if the turn has one and is completed."""
 
     @property
     def cost_usd(self) -> Decimal | None:
@@ -156,7 +160,7 @@ class TurnReader:
                         )
 
     async def wait(self, principal: Principal, operation_id: str) -> TurnOutcome:
-        """Until the turn ends, or waits for an approval that has not been given."""
+        """Until the turn ends, or waits for a decision or a result that has not been given."""
         while True:
             with suppress(LostCommitsError):  # It has shown nothing yet, so it can start again.
                 return await self._wait(principal, operation_id)
@@ -180,7 +184,9 @@ class TurnReader:
             stop_reason=turn.stop_reason,
             error=turn.error,
             approvals=tuple(unshared(turn.approvals[call_id]) for call_id in turn.undecided),
-            usage=tuple(turn.usage),
+            usage=(*turn.usage, *turn.child_usage),
+            pending=tuple(map(unshared, turn.outside_calls)),
+            output=unshared(turn.output) if turn.status else None,
         )
 
     async def _so_far(self, principal: Principal, operation_id: str) -> Turn:
@@ -193,11 +199,11 @@ class TurnReader:
     async def _is_at_rest(self, turn: Turn) -> bool:
         if turn.status or turn.worker:
             return bool(turn.status)
-        return bool(undecided := turn.undecided) and await self.still_waits(turn.opening, undecided)
+        return bool(asked := turn.asked_of_the_outside) and await self.still_waits(turn.id, turn.opening, asked)
 
-    async def still_waits(self, opening: public.UserMessageEvent, call_ids: Collection[str]) -> bool:
+    async def still_waits(self, operation_id: str, opening: public.UserMessageEvent, call_ids: Collection[str]) -> bool:
         """After `turn_waiting`: whether nothing has yet happened that will wake the turn."""
-        return (await self.conversations.load(opening.conversation_id)).waits_for(call_ids)
+        return (await self.conversations.load(opening.conversation_id)).waits_for(call_ids, operation_id)
 
     async def owner_of(self, aggregate_id: str) -> Owner | None:
         """Whose a turn or an attachment is, for a caller that then decides who may see it."""

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from turnlog.commands.agent.context import TurnContext, with_fields
 from turnlog.commands.agent.guards import NOTHING_LEFT
 from turnlog.commands.agent.models import Models, Setup
+from turnlog.commands.agent.typed_answer import schema_of
 from turnlog.commands.attachments import Attachment, Attachments, check_attachments
 from turnlog.commands.follow_turn import TurnReader
 from turnlog.commands.json_objects import json_object
@@ -65,6 +66,7 @@ class Submission:
     """Makes the turn a detached one."""
     inherited: Collection[str] = ()
     """The arguments that come from a stored turn, which an earlier release may have accepted past a limit."""
+    output_type: object = None
     claims: Mapping[str, Any] | None = None
     triggered: bool = False
     """`text` is the application's note."""
@@ -99,9 +101,19 @@ class TurnArguments(TypedDict, total=False):
     disabled_tools: Sequence[str] | None
     disable_rag: bool | None
     time_zone: str | None
+    output_type: object
 
 
-_BESIDE_OPTIONS = ("metadata", "idempotency_key", "on_busy", "site_id", "domain", "mentions", "attachments")
+_BESIDE_OPTIONS = (
+    "metadata",
+    "idempotency_key",
+    "on_busy",
+    "site_id",
+    "domain",
+    "mentions",
+    "attachments",
+    "output_type",
+)
 
 
 def as_submission(message: str, stream_id: str | None, arguments: Mapping[str, Any], **more: Any) -> Submission:
@@ -184,7 +196,7 @@ class MessageSender:
 
     async def check(self, submission: Submission) -> dict[str, Any]:
         """Give the fields of its `user_message`, or raise `InvalidInputError` or `ConfigurationError`."""
-        config, setup, text = self.config, self.setup, submission.text
+        config, setup, text, wanted = self.config, self.setup, submission.text, submission.output_type
         if not isinstance(text, str):
             raise InvalidInputError(f"A message is a string, not {type(text).__name__}.")
         check_length(text, config.max_message_chars)
@@ -226,6 +238,7 @@ class MessageSender:
             "options": options,
             "given_model": options.model_id if options.model_id in self.models.given_ids else None,
             "metadata": json_object("metadata", submission.metadata, config),
+            "output_schema": None if wanted is None else await asyncio.to_thread(schema_of, wanted, config),
             "detached": submission.detached is not None,
         }
 
@@ -242,6 +255,7 @@ class MessageSender:
         conversation.enqueue(
             turn.id, submission.on_busy, detached=turn.opening.detached, triggered=submission.triggered
         )
+        self.setup.keep_type(turn.id, submission.output_type)
         with worker.admitting(turn, conversation, submission.detached):
             await self.repository.save(*files, *others, conversation, turn)
         return Started(turn.id, conversation.stream_id)

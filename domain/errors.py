@@ -140,6 +140,30 @@ class Refused(TurnlogError):
     code = "refused"
 
 
+class OutputError(TurnlogError):
+    """An answer does not fit the turn's `output_type`."""
+
+    code = "invalid_output"
+
+
+class StepError(TurnlogError):
+    """A step raised before a crash, and its exception can't be made again. Or its result can't be logged."""
+
+    code = "step_failed"
+
+
+class StepInterruptedError(StepError):
+    """A step was running when its worker stopped, so it may or may not have taken effect."""
+
+    code = "step_interrupted"
+
+
+class StepChangedError(StepError):
+    """After a crash, a step was given other arguments than before. This fails the turn, even if it is caught."""
+
+    code = "step_changed"
+
+
 class GuardError(TurnlogError):
     """A guard raised, took too long or gave no string, so its text was not stored."""
 

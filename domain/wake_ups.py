@@ -35,8 +35,10 @@ def _wake_up(recorded: Recorded) -> WakeUp | None:
         return WakeUp(event.operation_id, "first_in_queue", recorded)
     if type(event) is conversation.TurnFinishedEvent and event.successor:
         return WakeUp(event.successor, "first_in_queue", recorded)
-    if type(event) is conversation.ApprovalAnsweredEvent:
-        return WakeUp(event.operation_id, "answered", recorded)
+    if type(event) is conversation.ApprovalAnsweredEvent or type(event) is conversation.CallResolvedEvent:
+        return WakeUp(event.child_id or event.operation_id, "answered", recorded)
+    if type(event) is conversation.TurnParkedEvent and event.wakes:
+        return WakeUp(event.wakes, "answered", recorded)
     if type(event) is TurnReleasedEvent:
         return WakeUp(recorded.originator_id, "released", recorded)
     if type(event) is conversation.CancelRequestedEvent:

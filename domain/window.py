@@ -37,6 +37,16 @@ class Exchange:
         results = [estimate_tokens(part.result) for part in parts if part.type == "tool_result"]
         return cls(entry, messages, sum(_tokens(part) + _PER_PART for part in parts), results)
 
+    @classmethod
+    def joined(cls, entry: str, parts: Sequence["Exchange"]) -> Self:
+        messages = [message for part in parts for message in part.messages]
+        results = [size for part in parts for size in part.result_tokens]
+        return cls(entry, messages, sum(part.fixed_tokens for part in parts), results)
+
+    @property
+    def whole_tokens(self) -> int:
+        return self.fixed_tokens + sum(self.result_tokens)
+
     def tokens(self, result_limit: int) -> int:
         return self.fixed_tokens + sum(min(size, result_limit) for size in self.result_tokens)
 
@@ -59,11 +69,12 @@ class Window:
 
     @property
     def result_limit(self) -> int:
-        """The most tokens that one tool result may take: a third of the room, rounded down to a power of two.
+        return result_limit(self.room)
 
-        Rounding keeps it the same from turn to turn, so earlier messages don't change and the prompt cache hits.
-        """
-        return max(1 << max(self.room // 3, 1).bit_length() - 1, _SMALLEST_RESULT)
+    @property
+    def own_room(self) -> int:
+        """What the current turn may take once all else has been summarised."""
+        return self.room - self._summary().fixed_tokens
 
     @property
     def message_count(self) -> int:
@@ -74,7 +85,7 @@ class Window:
         """How many of the oldest exchanges to summarise: none if all fits, else enough to free half of the room."""
         limit = self.result_limit
         sizes = [exchange.tokens(limit) for exchange in self.history]
-        current = self.current.tokens(limit)
+        current = self.current.whole_tokens
         if sum(sizes) + current + self._summary().fixed_tokens <= self.room and len(sizes) <= MOST_EXCHANGES:
             return 0
         if Exchange.of("", self.current.messages[:1]).fixed_tokens > self.room:
@@ -84,7 +95,7 @@ class Window:
     def fit(self) -> tuple[list[Message], int]:
         """The messages to send, and their tokens. The newest user message stays whole, even if it does not fit."""
         limit, summary, current = self.result_limit, self._summary(), self.current
-        own_limit = limit
+        own_limit = max(current.result_tokens, default=0)  # The turn has made room already, so this is a last resort.
         while current.tokens(own_limit) + summary.fixed_tokens > self.room and own_limit > _SMALLEST_RESULT:
             own_limit = max(own_limit // 2, _SMALLEST_RESULT)
         while current.tokens(own_limit) > self.room and (shorter := _without_oldest_step(current)):
@@ -99,6 +110,14 @@ class Window:
 
     def _summary(self) -> Exchange:
         return Exchange.of("", [summary_message(clip(self.summary, max(self.room // 4, 1)))] if self.summary else [])
+
+
+def result_limit(room: int) -> int:
+    """The most tokens that a result of an earlier turn may take: a third of the room, rounded down to a power of two.
+
+    Rounding keeps it the same from turn to turn, so earlier messages don't change and the prompt cache hits.
+    """
+    return max(1 << max(room // 3, 1).bit_length() - 1, _SMALLEST_RESULT)
 
 
 def is_finished(stop_reason: str | None) -> bool:

@@ -18,6 +18,7 @@ from turnlog.commands.memory.memory import Memory
 from turnlog.commands.mentions import Mentions
 from turnlog.commands.operating.status import Status
 from turnlog.commands.record_event import Recorder
+from turnlog.commands.resolve_call import CallResolver
 from turnlog.commands.send_message import MessageSender, Started
 from turnlog.commands.strategy.experiments import Experiments
 from turnlog.commands.strategy.repository import StrategyRepository
@@ -104,6 +105,7 @@ class UseCases(Protocol):
     turns: TurnReader
     canceller: TurnCanceller
     decider: CallDecider
+    resolver: CallResolver
     answers: AnswerFinder
     editor: TurnEditor
     mentions: Mentions

@@ -12,6 +12,7 @@ from turnlog.adapters.http.filtering import CallerFilter, TurnFilter
 from turnlog.commands.follow_turn import TurnReader
 from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event, Recorded, is_reference
+from turnlog.domain.events.child import ChildEvent
 from turnlog.domain.events.conversation import MessageRememberedEvent, PastToolCall
 from turnlog.domain.strategy.selection import parse_selected_nodes
 from turnlog.projections.columns import Tokens, Totals, call_of, one_call
@@ -21,7 +22,7 @@ from turnlog.projections.streams.views import ApprovalView, ConversationView, Me
 
 _OF_AN_ANSWER = (
     *("model_selected", "usage", "notice", "extension", "assistant_message", "error"),
-    *("approval_requested", "approval_decided", "tool_call_start", "tool_call_end"),
+    *("approval_requested", "approval_decided", "tool_call_start", "tool_call_end", "child_event"),
 )
 _TURNS_A_READ = 50
 
@@ -113,6 +114,8 @@ class FilteredViews:
     async def _answer(self, message: MessageView, turn: Sequence[Recorded]) -> MessageView:
         turn_filter, answer = TurnFilter(self.filter, self.turns.host_events), _Answer()
         for recorded in turn[1:]:
+            if isinstance(recorded.event, ChildEvent) and recorded.event.name != events.UsageEvent.type:
+                continue
             if not isinstance(recorded.event, events.ExtensionEvent) or recorded.event.name in KEPT_EXTENSIONS:
                 for event in await turn_filter.feed(recorded):
                     answer.add(event)
@@ -143,6 +146,8 @@ class _Answer:
                 self._used.add(one_call(call_of(event)))
                 if self._model_changed and event.model:
                     self._fields["model"] = event.model
+            case ChildEvent(event=events.UsageEvent() as usage):
+                self._used.add(one_call(call_of(usage)))
             case events.NoticeEvent(code=events.MODEL_CHANGED):
                 self._model_changed = True
             case events.ExtensionEvent():

@@ -10,12 +10,14 @@ from turnlog.domain.content import unshared
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event, Recorded
+from turnlog.domain.events.child import ChildEvent
 from turnlog.domain.events.conversation import MessageRememberedEvent, PastToolCall
 from turnlog.domain.events.host import HostEvent
 from turnlog.domain.host_events import HostEvents
 from turnlog.domain.owner import Owner
 
 E = TypeVar("E", bound=Event)
+W = TypeVar("W", events.ApprovalRequestedEvent, events.CallPendingEvent)
 
 EventFilter = Callable[[Event, Caller], Event | bool | Awaitable[Event | bool | None] | None]
 """Gives True to show an event, False or None to hide it, or an event to show in its place. It may be async."""
@@ -52,10 +54,10 @@ class CallerFilter:
     async def answer(self, event: events.ResponseCompleteEvent) -> events.ResponseCompleteEvent | None:
         """The whole text is changed as a delta would be. Hiding the deltas leaves it, and only turns streaming off."""
         shown = await self.shown(event)
-        if shown != event or not event.text:
-            return shown
-        delta = await self.shown(events.TextDeltaEvent(text=event.text))
-        return event.model_copy(update={"text": delta.text}) if delta else event
+        if shown == event and event.text and (delta := await self.shown(events.TextDeltaEvent(text=event.text))):
+            shown = event.model_copy(update={"text": delta.text})
+        # A typed answer is the same text once more.
+        return _inheriting(shown, event, {"output": None}) if shown and shown.text != event.text else shown
 
     async def remembered(self, message: MessageRememberedEvent, owner: Owner) -> MessageRememberedEvent | None:
         """It has no turn, so it is judged as the events that a turn would have."""
@@ -75,16 +77,21 @@ class CallerFilter:
         return call.model_copy(update={"name": start.tool_name, "arguments": start.arguments, **ending})
 
     async def approval(self, event: events.ApprovalRequestedEvent) -> events.ApprovalRequestedEvent | None:
-        """An approval comes before its call's start, and has the same name and arguments."""
+        return await self._waiting_call(event, must_act=event.approver == "user" or self.caller.admin)
+
+    async def pending(self, event: events.CallPendingEvent) -> events.CallPendingEvent | None:
+        return await self._waiting_call(event, must_act=event.kind == "client")
+
+    async def _waiting_call(self, event: W, *, must_act: bool) -> W | None:
+        """It has the name and the arguments of its call's start."""
         shown = await self.shown(event)
         if shown is None:
             return None
         call = {name: getattr(event, name) for name in events.ToolCallStartEvent.model_fields}
         if start := await self.shown(events.ToolCallStartEvent(**call)):
             return _inheriting(shown, event, {"tool_name": start.tool_name, "arguments": start.arguments})
-        # Whoever must decide still has to be asked, or the turn would wait in silence.
-        decides = event.approver == "user" or self.caller.admin
-        return _inheriting(shown, event, {"arguments": {}}) if decides else None
+        # Whoever must act still has to be asked, or the turn would wait in silence.
+        return _inheriting(shown, event, {"arguments": {}}) if must_act else None
 
 
 class TurnFilter:
@@ -93,17 +100,18 @@ class TurnFilter:
     Text and thinking deltas may be left out, as no verdict depends on them.
     """
 
-    __slots__ = ("_classes", "_filter", "_hidden_approvals", "_model", "_pieces", "_reasons", "_starts", "_withheld_at")
+    __slots__ = ("_children", "_classes", "_filter", "_hidden_waits", "_model", "_pieces", "_reasons", "_starts", "_withheld_at")
 
     def __init__(self, caller_filter: CallerFilter, host_events: HostEvents) -> None:
         self._filter, self._classes = caller_filter, host_events
+        self._children: dict[str, TurnFilter] = {}
         self._model: dict[str, Any] = {}
         """The `model` to name in later events, if that is not the real one."""
         self._pieces: dict[str, list[Event]] = {}
         """By call, its deltas. They wait for the verdict on the whole call."""
         self._starts: dict[str, bool | None] = {}
         """By call, whether its start was shown unchanged, or None if it was hidden."""
-        self._hidden_approvals: set[str] = set()
+        self._hidden_waits: set[str] = set()
         self._reasons: dict[str, tuple[str, str]] = {}
         """By call, the reason of a decision that was not shown as it is, and what stands for it."""
         self._withheld_at: int | None = None
@@ -145,8 +153,14 @@ class TurnFilter:
                 return None
             case events.ApprovalRequestedEvent():
                 if (approval := await self._filter.approval(event)) is None:
-                    self._hidden_approvals.add(event.tool_call_id)
+                    self._hidden_waits.add(event.tool_call_id)
                 return approval
+            case events.CallPendingEvent():
+                if (pending := await self._filter.pending(event)) is None:
+                    self._hidden_waits.add(event.tool_call_id)
+                return pending
+            case ChildEvent():
+                return await self._of_a_child(event, at)
             case events.ApprovalDecidedEvent():
                 return await self._decision(event)
             case events.ModelSelectedEvent():
@@ -162,10 +176,25 @@ class TurnFilter:
                 self._pieces.clear()
             # Without these two, a client would not know that a turn has paused or ended.
             case events.TurnWaitingEvent():
-                asked = tuple(call for call in event.tool_call_ids if call not in self._hidden_approvals)
+                asked = tuple(call for call in event.tool_call_ids if call not in self._hidden_waits)
                 return event.model_copy(update={"tool_call_ids": asked})
             case events.MessageEndEvent():
                 return event
+        return await self._filter.shown(event)
+
+    async def _of_a_child(self, event: ChildEvent, at: int) -> Event | None:
+        """It is judged as in its own turn. It also tells of its call's arguments and result, so those must be shown."""
+        inner = event.event
+        own = self._children.setdefault(event.operation_id, TurnFilter(self._filter, self._classes))
+        shown = await own.feed(Recorded(event.operation_id, event.version, at, inner))
+        if not (shown and self._starts.get(event.tool_call_id)):
+            return None
+        as_result = events.ToolResultEvent(tool_call_id=event.tool_call_id, result=str(getattr(inner, "text", "")))
+        if await self._filter.shown(as_result) != as_result:
+            return None
+        if shown[-1] != (self._classes.shown(inner) if isinstance(inner, HostEvent) else inner):
+            changed = ChildEvent.of(shown[-1], event.tool_call_id, event.operation_id, event.version)
+            event = event.model_copy(update={"name": changed.name, "data": changed.data})
         return await self._filter.shown(event)
 
     async def _hosts_own(self, event: HostEvent) -> Event | None:
@@ -183,7 +212,7 @@ class TurnFilter:
         return [*pieces, shown] if shown == event else [shown]
 
     async def _decision(self, event: events.ApprovalDecidedEvent) -> Event | None:
-        shown = None if event.tool_call_id in self._hidden_approvals else await self._filter.shown(event)
+        shown = None if event.tool_call_id in self._hidden_waits else await self._filter.shown(event)
         reason = shown.reason if shown else None
         if event.reason and reason != event.reason:
             self._reasons[event.tool_call_id] = event.reason.strip(), reason or ""

@@ -3,27 +3,29 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from decimal import Decimal
 from typing import Any
 
 from pydantic.alias_generators import to_camel
 
 from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event, events_in
+from turnlog.domain.events import child
+from turnlog.domain.events.child import ChildEvent
 from turnlog.domain.jsonable import jsonable
+from turnlog.domain.turn.usage import total_cost
 
 Named = tuple[str, dict[str, Any]]
 
 REMEMBERED = frozenset(
     {
         *("model_selected", "message_start", "thinking_delta", "usage", "notice"),
-        *("attempt_superseded", "tool_call_start", "approval_requested", "assistant_message"),
+        *("attempt_superseded", "tool_call_start", "approval_requested", "assistant_message", "child_event"),
     }
 )
 """The types that later frames depend on. An encoder that starts in mid-turn must first be given the earlier ones."""
 
 _NAME = re.compile(r"[\w.:/-]{1,100}", re.ASCII)
-_BUILT_IN_TYPES = frozenset(event.type for event in events_in(events))
+_BUILT_IN_TYPES = frozenset(event.type for event in events_in(events, child))
 # The client lets these two be null, and reads that as a value.
 _NULLABLE = {("strategy_meta", "recordType"), ("strategy_link", "isSaved")}
 _ENDS_REASONING = (
@@ -34,7 +36,7 @@ _ENDS_REASONING = (
 class ProtocolEncoder:
     """Encodes one turn. `strategy` is the summary of the conversation's strategy that `message_start` carries."""
 
-    __slots__ = ("_message_id", "_model", "_model_changed", "_reasoning", "_tool_calls", "_usage", "strategy")
+    __slots__ = ("_children", "_message_id", "_model", "_model_changed", "_reasoning", "_tool_calls", "_usage", "strategy")
 
     def __init__(self, strategy: Mapping[str, Any] | None = None, *, message_id: str = "", model: str = "") -> None:
         self.strategy = strategy or {}
@@ -44,6 +46,7 @@ class ProtocolEncoder:
         self._reasoning: list[str] = []
         self._usage: list[events.UsageEvent] = []
         self._tool_calls = 0
+        self._children: dict[str, ProtocolEncoder] = {}
 
     def encode(self, event: Event) -> list[Named]:
         """The names and payloads that stand for an event: none for an internal one, and seldom more than one."""
@@ -60,6 +63,11 @@ class ProtocolEncoder:
             self._reasoning = []
         if isinstance(event, events.ExtensionEvent):
             yield _extension(event)
+            return
+        if isinstance(event, ChildEvent):
+            about = {"toolCallId": event.tool_call_id, "childId": event.operation_id, "childVersion": event.version}
+            *_, (name, data) = self._children.setdefault(event.operation_id, ProtocolEncoder()).encode(event.event)
+            yield event.type, {**about, "event": name, "data": data}
             return
         if isinstance(event, events.UserMessageEvent) and event.triggered:  # A client would draw an empty message.
             yield "turn_triggered", {}
@@ -106,7 +114,7 @@ class ProtocolEncoder:
             case events.ToolResultEvent():
                 return {"id": event.tool_call_id, "result": event.result, "outcome": event.outcome}
             case events.ResponseCompleteEvent():
-                return {"messageId": self._message_id, "content": event.text}
+                return {"messageId": self._message_id, "content": event.text, "output": event.output}
             case events.ErrorEvent():
                 return {"error": event.message, "code": event.code}
             case events.MessageEndEvent():
@@ -116,7 +124,8 @@ class ProtocolEncoder:
     def _totals(self) -> dict[str, Any]:
         usage = self._usage
         prompt, completion = sum(used.input_tokens for used in usage), sum(used.output_tokens for used in usage)
-        costs = [Decimal(used.cost_usd) for used in usage if used.cost_usd is not None]
+        delegated = [used for encoder in self._children.values() for used in encoder._usage]
+        cost = total_cost([*usage, *delegated])
         return {
             "modelId": self._model or None,
             "promptTokens": prompt,
@@ -126,10 +135,10 @@ class ProtocolEncoder:
             "toolCallCount": self._tool_calls,
             "registeredToolCount": max((used.tools_offered for used in usage), default=0),
             "llmCallCount": len(usage),
-            "subKaniPromptTokens": 0,
-            "subKaniCompletionTokens": 0,
-            "subKaniCallCount": 0,
-            "estimatedCostUsd": float(sum(costs)) if len(costs) == len(usage) else None,
+            "subKaniPromptTokens": sum(used.input_tokens for used in delegated),
+            "subKaniCompletionTokens": sum(used.output_tokens for used in delegated),
+            "subKaniCallCount": len(delegated),
+            "estimatedCostUsd": None if cost is None else float(cost),
         }
 
 

@@ -1,12 +1,13 @@
 """The shapes of JSON that the routes share."""
 
 import base64
+import json
 import re
 from collections.abc import Sequence
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Header, Query
-from pydantic import AliasChoices, AliasGenerator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, AliasChoices, AliasGenerator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from turnlog.commands.attachments import Attachment
@@ -68,6 +69,20 @@ class TurnChoices(Wire):
         for name in ("context_size", "response_tokens", "disabled_tools"):
             options[name] = options[name] or None
         return {name: value for name, value in options.items() if value is not None}
+
+
+def _without_patterns_for_keys(schema: dict[str, Any] | None) -> dict[str, Any] | None:
+    """The validator matches those with a regular expression that can't be stopped."""
+    if '"patternProperties"' in json.dumps(schema):
+        raise ValueError("patternProperties is not supported here. Use propertyNames")
+    return schema
+
+
+OutputSchema = Annotated[
+    dict[str, Any] | None,
+    AfterValidator(_without_patterns_for_keys),
+    Field(description="A JSON Schema that the answer must fit. It comes as `output` in `assistant_message`."),
+]
 
 
 class AttachmentBody(Wire):

@@ -10,7 +10,7 @@ from turnlog.adapters.store.sql import Backend, Statement, Transaction, in_batch
 from turnlog.commands.ports.admin import Lease
 from turnlog.commands.ports.leases import PendingWork, Renewal, Taker
 from turnlog.domain.events.base import Recorded, to_microseconds
-from turnlog.domain.events.internal import TurnClaimedEvent, TurnReleasedEvent
+from turnlog.domain.events.internal import TurnClaimedEvent, TurnReleasedEvent, TurnSuspendedEvent
 from turnlog.domain.events.turn import MessageEndEvent, TurnWaitingEvent, UserMessageEvent
 from turnlog.domain.wake_ups import WakeUp
 
@@ -20,7 +20,7 @@ _CANCEL = """UPDATE {leases} SET cancelled = 1, due_at = CASE WHEN state = 'runn
 _MOVE = "UPDATE {leases} SET state = ?, worker = ?, due_at = {now} + ? WHERE operation_id = ?"
 _EXPIRED = 0
 """The `due_at` of a running turn that may be taken over. Any other says only when it was last renewed."""
-# A clock may step, so only an approval's deadline goes by it.
+# A clock may step, so only a waiting call's deadline goes by it.
 _DUE = f"""CASE state WHEN 'ready' THEN TRUE WHEN 'running' THEN due_at = {_EXPIRED}
     ELSE cancelled = 1 OR due_at <= {{now}} END"""
 _DUE_SINCE = "CASE WHEN due_at > {now} THEN 0 ELSE due_at END"
@@ -38,7 +38,7 @@ def lease_statements(events: Sequence[Recorded], due: Sequence[WakeUp]) -> list[
             new[turn] = event.app, event.tenant_id
         elif type(event) is TurnClaimedEvent:
             moves[turn] = "running", event.worker, event.lease_ms
-        elif type(event) is TurnWaitingEvent:
+        elif type(event) is TurnWaitingEvent or type(event) is TurnSuspendedEvent:
             wait = (to_microseconds(event.until) - recorded.at) // 1000 + 1 if event.until else None
             moves[turn] = "waiting", None, wait
         elif type(event) is MessageEndEvent:

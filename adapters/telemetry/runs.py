@@ -10,7 +10,7 @@ from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.turn import UserMessageEvent
 
 OPENING_TYPES = frozenset({"user_message", "model_selected", "turn_claimed"})
-_ENDS = frozenset({"message_end", "turn_waiting", "turn_released"})
+_ENDS = frozenset({"message_end", "turn_waiting", "turn_suspended", "turn_released"})
 # A run whose worker lost its lease never ends, so past this many the oldest run is dropped.
 _MOST_RUNS = 50_000
 

@@ -5,8 +5,10 @@ from decimal import Decimal
 from functools import partial
 
 from turnlog.commands.agent.attempt import Attempts
+from turnlog.commands.agent.children import Children
 from turnlog.commands.agent.compaction import ContextWindow
 from turnlog.commands.agent.context import TurnContext, with_fields
+from turnlog.commands.agent.fallback import another_model_may_avoid
 from turnlog.commands.agent.guarded_output import GuardedText
 from turnlog.commands.agent.history import History
 from turnlog.commands.agent.hooks import Hooks
@@ -15,12 +17,16 @@ from turnlog.commands.agent.model_call import ModelCaller, with_retries
 from turnlog.commands.agent.model_choice import ModelChoice, ModelChooser
 from turnlog.commands.agent.models import Models, Setup
 from turnlog.commands.agent.own_agent import run_own_agent
+from turnlog.commands.agent.pending_calls import PendingCalls
 from turnlog.commands.agent.prepare import Preparation, turn_context
 from turnlog.commands.agent.request_log import RequestLog
+from turnlog.commands.agent.result_reader import result_reader
 from turnlog.commands.agent.tool_offer import TOOLS_UNAVAILABLE
 from turnlog.commands.agent.tool_runner import ToolRunner
+from turnlog.commands.agent.typed_answer import judge
 from turnlog.commands.attachments import Attachments
 from turnlog.commands.ports.model import ModelRequest
+from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.claim import Claim
 from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.runtime.config import Config
@@ -29,7 +35,7 @@ from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.runtime.turn_runner import Effects
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.content import Message, unshared
-from turnlog.domain.errors import UnknownModelError
+from turnlog.domain.errors import TurnlogError, UnknownModelError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.turn import MODEL_CHANGED, Status
 from turnlog.domain.needs import Needs
@@ -51,10 +57,21 @@ class TurnAnswerer:
     history: History
     requests: RequestLog
     attachments: Attachments
+    store: EventStore
+    children: Children
 
     async def answer(self, claim: Claim) -> Wait | End:
+        if claim.buffer.turn.opening.parent_id is None:
+            return await self._answer(claim)
+        async with self.children.reporting(claim):
+            return await self._answer(claim)
+
+    async def catch_up(self, claim: Claim) -> None:
+        await self.children.catch_up(claim)
+
+    async def _answer(self, claim: Claim) -> Wait | End:
         buffer, detached = claim.buffer, claim.detached
-        create_agent = None if detached else self.setup.create_agent
+        create_agent = None if buffer.turn.opening.detached else self.setup.create_agent
         if end := buffer.turn.reason_not_to_run(own_agent=bool(create_agent), has_context=bool(detached)):
             return end
         files: dict[str, str] = {}
@@ -63,13 +80,28 @@ class TurnAnswerer:
             prepare = Preparation(self.setup, self.hooks)
             return await run_own_agent(claim, context, prepare, self.chooser, self.repository, self.config)
         choice = await self._choose(claim, context)
-        try:
-            return await self._answer_with(choice, claim, context, files)
-        except UnknownModelError as error:
-            if (default := self.chooser.after_retirement(choice)) is None:
-                raise
-            buffer.execute(partial(Turn.supersede_attempt, reason=error.code))
-        return await self._answer_with(default, claim, context, files)
+        while True:
+            try:
+                return await self._answer_with(choice, claim, context, files)
+            except Exception as error:
+                if (successor := self._successor(choice, claim, error)) is None:
+                    raise
+                choice, claim.context_limit = successor, None
+
+    def _successor(self, failed: ModelChoice, claim: Claim, error: Exception) -> ModelChoice | None:
+        """The model that takes over after this error, if any. The window is fitted afresh, since its own may differ."""
+        if failed.backups and another_model_may_avoid(error, came_from_the_model=error is claim.model_failure):
+            backup, *rest = failed.backups
+            if not isinstance(error, TurnlogError):
+                claim.buffer.add(diagnostic("model", error))
+            cause = error.code if isinstance(error, TurnlogError) else "internal_error"
+            get_logger().warning("model_fell_back", failed=failed.model.id, model=backup.id, code=cause)
+            claim.buffer.execute(lambda turn: turn.fall_back(failed.model.id, backup.id, cause))
+            return ModelChoice(backup, backups=rest)
+        if isinstance(error, UnknownModelError) and (default := self.chooser.after_retirement(failed)):
+            claim.buffer.execute(partial(Turn.supersede_attempt, reason=error.code))
+            return default
+        return None
 
     async def _choose(self, claim: Claim, context: TurnContext) -> ModelChoice:
         if (detached := claim.detached) is None:
@@ -102,31 +134,31 @@ class TurnAnswerer:
         filters, review = partial(prepare.text_filters, context), partial(prepare.reviewed, context)
         guards = self.setup.guards
         guard_text = partial(GuardedText, guards.on_output, context) if guards.on_output else None
+        schema, type_check = context.output_schema, self.setup.type_checks.get(context.operation_id)
+        verdict = None if schema is None else partial(judge, schema, config=self.config, type_check=type_check)
         attempts = Attempts(
-            claim,
-            model,
-            choice.origin,
-            self.requests,
-            files,
-            before,
-            filters,
-            review,
-            self.config,
-            self.setup.events,
-            guard_text,
+            *(claim, model, choice.origin, self.requests, files, before, filters, review),
+            *(self.config, self.setup.events, guard_text, verdict),
         )
-        request = ModelRequest(context.system_prompt, (), [tool.spec for tool in tools.values()], context.options)
-        call_model = partial(with_retries, attempts, self.config)
+        specs = [tool.spec for tool in tools.values()]
+        request = ModelRequest(context.system_prompt, (), specs, context.options, output_schema=schema)
+        call_model = partial(with_retries, attempts, self.config, bool(choice.backups))
         window = ContextWindow(claim, self.history, model, request, call_model)
         caller = ModelCaller(request, window, call_model, partial(self.attachments.with_data, loaded=files))
+        earlier = partial(self._earlier_result, claim)
         runner = ToolRunner(
-            claim, context, tools, self.hooks.on_result, self.repository, self.config, self.setup.events, guards
+            *(claim, context, tools, self.hooks.on_result, self.repository, self.config, self.setup.events, guards),
+            PendingCalls(claim, self.config, self.store, self.children),
+            result_reader(buffer, earlier, lambda: window.part_tokens),
         )
-        return await agent_loop(claim, caller, runner, self.config.max_model_calls)
+        return await agent_loop(claim, caller, runner, self.config)
+
+    async def _earlier_result(self, claim: Claim, call_id: str) -> str | None:
+        return await self.history.result(claim.conversation.entries_before(claim.buffer.turn.id), call_id)
 
     def needs_met(self) -> list[Needs]:
-        default = self.setup.model
-        models = {None, *self.models.given_ids, default if isinstance(default, str) else getattr(default, "id", None)}
+        own = (model if isinstance(model, str) else model.id for model in self.setup.fixed_models)
+        models = {None, *self.models.given_ids, *own}
         return [Needs(domain, model) for domain in self.setup.domains for model in models]
 
     def price(self, model_id: str, counts: TokenCounts) -> Decimal | None:
@@ -147,5 +179,6 @@ class TurnAnswerer:
 
     async def _history(self, claim: Claim, files: dict[str, str]) -> list[Message]:
         conversation = claim.conversation
-        earlier = await self.history.messages(conversation.summary, conversation.entries_before(claim.buffer.turn.id))
+        summary = None if claim.buffer.turn.opening.parent_id else conversation.summary
+        earlier = await self.history.messages(summary, conversation.entries_before(claim.buffer.turn.id))
         return unshared(await self.attachments.with_data([*earlier, claim.buffer.turn.messages()[0]], files))

@@ -11,13 +11,14 @@ from turnlog.commands.agent.guarded_output import GuardedText, model_items
 from turnlog.commands.agent.hooks import Findings
 from turnlog.commands.agent.reply_limits import ReplySize, check_call_count, check_reply
 from turnlog.commands.agent.request_log import LoggedBody, RequestLog, logged_form
+from turnlog.commands.agent.typed_answer import Verdict
 from turnlog.commands.ports.model import Model, ModelReply, ModelRequest, Prepared, ReplyLimitError, RequestSent
 from turnlog.commands.runtime.claim import Claim
 from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.runtime.config import Config
 from turnlog.commands.runtime.deltas import as_piece
 from turnlog.domain import request_patch
-from turnlog.domain.content import ToolCallPart
+from turnlog.domain.content import Message, ToolCallPart
 from turnlog.domain.errors import ModelError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.internal import ModelRequestEvent
@@ -27,6 +28,7 @@ from turnlog.domain.options import ModelOrigin
 from turnlog.domain.text import canonical_json, estimate_tokens, nests_deeper_than, scrub
 from turnlog.domain.turn.agent_output import AgentOutput, TextFilter
 from turnlog.domain.turn.aggregate import Turn
+from turnlog.domain.turn.tool_calls import split_key
 from turnlog.domain.turn.usage import Meter, TokenCounts
 
 T = TypeVar("T")
@@ -50,6 +52,8 @@ class Attempts:
     config: Config
     host_events: HostEvents
     guard_text: Callable[[ReplySize], GuardedText] | None = None
+    judge: Callable[[str], Verdict] | None = None
+    """For a turn whose answer must fit a schema."""
 
     async def make(self, request: ModelRequest, tokens: int) -> ModelReply:
         """Raises `ModelError`, and then leaves the attempt open: it is superseded only if another follows.
@@ -77,10 +81,14 @@ class Attempts:
                 if isinstance(reply, SystemExit):
                     raise reply
                 check_reply(reply.parts, config)
+            except Exception as error:
+                self.claim.model_failure = error
+                raise
             finally:
                 buffer.add(output.flush() if output else None)
+            value, errors = await self._verdict(reply) if output else (None, [])
             # Before the reply is logged, so that no crash can keep the one and lose the other.
-            if found := output and output.found():
+            if found := output and not errors and output.found():
                 found = list(await self.review(Findings(found, buffer.turn, reply.parts, request.tools)))
         except BaseException as error:
             buffer.execute(partial(Turn.fail_attempt, error=error, meter=meter), more_to_come=True)
@@ -92,12 +100,23 @@ class Attempts:
         ]
         if not meter.characters:
             meter.characters = sum(len(canonical_json(part.model_dump(exclude_none=True))) for part in parts)
-        buffer.execute(
-            lambda turn: turn.finish_attempt(parts, reply.stop_reason, prepared.binding, meter), more_to_come=True
-        )
+        if errors:
+            buffer.execute(lambda turn: turn.reject_answer(parts, reply.stop_reason, errors, meter), more_to_come=True)
+        else:
+            ending = (parts, reply.stop_reason, prepared.binding, meter, value)
+            buffer.execute(lambda turn: turn.finish_attempt(*ending), more_to_come=True)
         for event in found or ():
             buffer.add(event)
         return ModelReply(parts, reply.stop_reason)
+
+    async def _verdict(self, reply: ModelReply) -> tuple[object, list[str]]:
+        """Only a last reply is the answer. It is judged as it was shown, without what the filters took out."""
+        goes_on = reply.stop_reason == "pause_turn" or any(type(part) is ToolCallPart for part in reply.parts)
+        if self.judge is None or goes_on or reply.stop_reason == "refusal":
+            return None, []
+        self.claim.buffer.seal()
+        shown = "".join(self.claim.buffer.turn.streamed) or Message(role="assistant", parts=tuple(reply.parts)).text
+        return await asyncio.to_thread(self.judge, shown)
 
     async def _log_request(self, prepared: Prepared, request: ModelRequest, tokens: int) -> LoggedBody:
         buffer = self.claim.buffer
@@ -216,5 +235,5 @@ class _CallIds:
     def _unique(self, call_id: str) -> str:
         if call_id not in self._given:
             unusable = not call_id or call_id in self._taken or not call_id.isprintable() or len(call_id) > 1_000
-            self._given[call_id] = new_id("call") if unusable else call_id
+            self._given[call_id] = new_id("call") if unusable or split_key(call_id)[0] else call_id
         return self._given[call_id]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from turnlog.commands.agent.history import History
 from turnlog.commands.agent.old_files import OldFiles
+from turnlog.commands.agent.own_past import OwnPast
 from turnlog.commands.agent.summary_request import SummaryRequest
 from turnlog.commands.ports.model import Model, ModelReply, ModelRequest
 from turnlog.commands.runtime.claim import Claim
@@ -17,7 +18,7 @@ from turnlog.domain.errors import ConflictError, ContextOverflowError, ModelErro
 from turnlog.domain.schemas import with_plain_root
 from turnlog.domain.text import canonical_json, clip, estimate_tokens, scrub
 from turnlog.domain.turn.aggregate import Turn
-from turnlog.domain.window import Exchange, Window, failed_summaries, is_summary_due, summary_in
+from turnlog.domain.window import Exchange, Window, failed_summaries, is_summary_due, result_limit, summary_in
 
 RetriedCall = Callable[[ModelRequest, int], Awaitable[ModelReply]]
 """Makes a model call of about so many tokens, with retries."""
@@ -27,6 +28,11 @@ OUTPUT_LIMIT_REFUSED = "output_limit_refused"
 _RESPONSE_RESERVE = 16_384
 _LOWEST_OUTPUT_LIMIT = 256
 _SHRINK = 0.6
+_TOO_LONG = "A tool's result did not fit the window, and was clipped. The model can read it in parts."
+_CLIPPED = "Older results of this turn were clipped to make room. The model can read them again."
+_SUMMARISED = "The earliest steps of this turn were summarised to make room."
+_NOT_SUMMARISED = "The earliest steps of this turn could not be summarised, and were left out."
+_GAP = "\n(Some of your steps are left out here.)"
 
 
 class _Compaction(NamedTuple):
@@ -47,6 +53,7 @@ class ContextWindow:
             estimate_tokens(spec.name + spec.description + canonical_json(with_plain_root(spec.parameters)))
             for spec in request.tools
         )
+        self._fixed += estimate_tokens(canonical_json(request.output_schema)) if request.output_schema else 0
         options, conversation = request.options, claim.conversation
         size = min(options.context_size or model.context_window, model.context_window)
         self._budget = size - min(options.response_tokens or _RESPONSE_RESERVE, size // 4)
@@ -62,20 +69,35 @@ class ContextWindow:
         """Made after a refusal, for which the history may not be at fault. It is kept once a request passes."""
         self._may_summarise = True
         self.old_files = OldFiles(claim.buffer, model.id)
+        self._own = OwnPast(claim.buffer, claim.detached.messages[-1] if claim.detached else None)
+        self.has_clipped = False
+        """Whether the last request that was fitted lacks part of one of the turn's own results."""
 
     async def fit(self) -> tuple[list[Message], int]:
         """The messages to send, and the tokens of the whole request."""
-        room, own = self._budget - self._fixed, self._claim.buffer.turn.messages()
+        room, summary = self._budget - self._fixed, self._claim.conversation.summary
+        own = self._own.current(room)
         if detached := self._claim.detached:
-            *earlier, newest = detached.messages
-            exchanges = self.old_files.shown([Exchange.of("", [message]) for message in earlier])
-            window = Window(room, None, exchanges, Exchange.of("", [newest, *own[1:]]))
+            exchanges = self.old_files.shown([Exchange.of("", [message]) for message in detached.messages[:-1]])
+            window = Window(room, None, exchanges, own)
         else:
             window = await self._compacted(room, own)
+        # A new summary of the history changes the request's start anyway, so the turn makes its own room with it.
+        if own.whole_tokens > window.own_room // (1 if summary == self._claim.conversation.summary else 2):
+            await self._make_room(window.own_room)
+            window = replace(window, current=self._own.current(room))
+        if has_cut_result := self._own.has_cut_result:
+            self._notify("results_clipped", _TOO_LONG)
+        self.has_clipped = has_cut_result or self._claim.buffer.turn.room_made.clipped > 0
         messages, tokens = window.fit()
         if len(messages) < window.message_count and self._may_summarise:  # A failed summary has its own notice.
             self._left_out("The oldest messages did not fit the window, and were left out.")
         return messages, tokens + self._fixed
+
+    @property
+    def part_tokens(self) -> int:
+        """How much of a clipped result the model may read at a time."""
+        return result_limit(self._budget - self._fixed)
 
     def shrink(self, refused_tokens: int) -> None:
         """Our count is only an estimate, and a server's real window may be smaller than its model's."""
@@ -106,16 +128,20 @@ class ContextWindow:
         output = (self.options.response_tokens or 0) if counts_output else 0
         self._claim.context_limit = max(prompt, (prompt + output) * 3 // 4)
 
-    async def _compacted(self, room: int, own: list[Message]) -> Window:
+    async def _compacted(self, room: int, own: Exchange) -> Window:
         conversation, turn_id = self._claim.conversation, self._claim.buffer.turn.id
         history = await self._history.exchanges(conversation.entries_before(turn_id))
-        earlier, folded = self._on_trial or (await self._history.summary(conversation.summary), ())
+        summary = None if self._claim.buffer.turn.opening.parent_id else conversation.summary
+        earlier, folded = self._on_trial or (await self._history.summary(summary), ())
         gone = {exchange.entry for exchange in folded}
         rest = [exchange for exchange in history if exchange.entry not in gone]
-        window = Window(room, earlier, self.old_files.shown(rest), Exchange.of(turn_id, own))
+        window = Window(room, earlier, self.old_files.shown(rest), own)
         if self._may_summarise and (count := window.to_summarise()):
+            longest = max(min(room // 4, 4_000), 32)
             failures = len(failed_summaries(history, self._model_id))
-            if is_summary_due(history, self._model_id) and (summary := await self._summarise(window, count, failures)):
+            if is_summary_due(history, self._model_id) and (
+                summary := await self._summarise(window.summary, window.history[:count], longest, failures)
+            ):
                 compaction = _Compaction(summary, [*folded, *window.history[:count]])
                 if self._was_refused:
                     self._on_trial = compaction
@@ -126,12 +152,29 @@ class ContextWindow:
             self._left_out("The oldest messages could not be summarised, and were left out.")
         return window
 
-    async def _summarise(self, window: Window, count: int, failures: int) -> str | None:
-        longest = max(min(window.room // 4, 4_000), 32)
+    async def _make_room(self, room: int) -> None:
+        made = self._claim.buffer.turn.room_made
+        if (plan := self._own.plan(room)) is None:
+            return
+        summary = made.summary
+        if plan.summarised > made.summarised:
+            steps, longest = self._own.to_summarise(plan.summarised), max(min(room // 10, 4_000), 32)
+            if new := await self._summarise(made.summary, steps, longest, 0):
+                self._notify("steps_summarised", _SUMMARISED)
+            else:
+                self._notify("steps_left_out", _NOT_SUMMARISED)
+            summary = new or f"{(summary or '').removesuffix(_GAP)}{_GAP}"
+        else:
+            self._notify("results_clipped", _CLIPPED)
+        self._claim.buffer.execute(lambda turn: turn.make_room(plan.clipped, plan.summarised, summary))
+
+    async def _summarise(
+        self, earlier: str | None, history: Sequence[Exchange], longest: int, failures: int
+    ) -> str | None:
         wanted = SummaryRequest.within(self._budget, longest, failures)
-        reply = await self._ask(wanted, window.summary, window.history[:count])
+        reply = await self._ask(wanted, earlier, history)
         if reply and reply.stop_reason == "max_tokens" and not failures:
-            reply = await self._ask(wanted.after_cut(reply), window.summary, window.history[:count])
+            reply = await self._ask(wanted.after_cut(reply), earlier, history)
         summary = summary_in(reply.parts, reply.stop_reason) if reply else None
         return clip(scrub(summary), longest) if summary else None
 
@@ -149,7 +192,10 @@ class ContextWindow:
         return None
 
     def _left_out(self, message: str) -> None:
-        self._claim.buffer.execute(lambda turn: turn.notify("history_left_out", message))
+        self._notify("history_left_out", message)
+
+    def _notify(self, code: str, message: str) -> None:
+        self._claim.buffer.execute(lambda turn: turn.notify(code, message))
 
 
 def _compact(compaction: _Compaction, turn: Turn, conversation: Conversation) -> None:

@@ -1,10 +1,12 @@
 """The one object that every callback takes."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from turnlog.commands.runtime.any_thread import FromAnyThread
+from turnlog.commands.runtime.callbacks import call
 from turnlog.domain.content import AttachmentPart, Message, unshared
 from turnlog.domain.events.base import Event
 from turnlog.domain.options import Mention, TurnOptions
@@ -28,6 +30,29 @@ async def _discard(event: Event) -> None:
     Args:
         event: Dropped here. In a turn, `emit` logs it for subscribers.
     """
+
+
+def _unlogged(
+    name: str, function: Callable[..., Any], /, *arguments: Any, idempotent: bool = False, **keywords: Any
+) -> Any:
+    """The default `step`, for a context that has no turn behind it. It only calls the function.
+
+    Args:
+        name: With its count among the steps of this name, this is how a turn knows the step after a crash.
+        function: Sync or async. Its result must have a JSON form.
+        *arguments: The function's. They must have a JSON form, and be the same after a crash.
+        idempotent: Run it again if it was caught running. Otherwise that raises `StepInterruptedError`.
+        **keywords: The function's too.
+
+    Returns:
+        Something to await for the result. Sync code gets the result itself.
+    """
+    work = call(function, *arguments, **keywords)
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return asyncio.run(work)
+    return work
 
 
 _DISCARD = FromAnyThread(_discard)
@@ -73,6 +98,13 @@ class TurnContext:
     """The whole system prompt. Empty until it is assembled, which is before the agent runs."""
     history: Callable[[], Awaitable[list[Message]]] = field(default=_no_history, repr=False)
     """`await ctx.history()` gives the conversation so far, ending with this turn's message."""
+    parent_id: str | None = None
+    """The turn that delegated to this one, if any."""
+    output_schema: Mapping[str, Any] | None = None
+    """The JSON Schema that the answer must fit, if any."""
+    step: Callable[..., Any] = field(default=_unlogged, repr=False)
+    """`await ctx.step(name, function, *arguments)` logs a call, and after a crash gives its result in place of a second
+    run. It is for agents and tools. A sync tool just calls it."""
 
     @property
     def owner(self) -> Owner:
@@ -101,7 +133,8 @@ class ToolContext(TurnContext):
 
 def handed_out(context: C) -> C:
     """The context for one callback, which can't change what the next one sees."""
-    return with_fields(context, metadata=unshared(context.metadata), claims=unshared(context.claims))
+    metadata, claims, schema = unshared((context.metadata, context.claims, context.output_schema))
+    return with_fields(context, metadata=metadata, claims=claims, output_schema=schema)
 
 
 def with_fields(context: C, **changes: Any) -> C:

@@ -55,7 +55,7 @@ class Emitter:
         if buffer.crowded:
             await buffer.sync()
         await buffer.settled()
-        if not buffer.turn.is_open(call.id) or buffer.error:
+        if not buffer.turn.is_open(call.id) or call.id in buffer.turn.pending or buffer.error:
             raise ConflictError(f"Nothing was emitted: the call of {call.name} is not running, or has ended.")
         read = self._output.read(event)
         self._size.add(read)

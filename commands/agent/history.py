@@ -13,6 +13,7 @@ from turnlog.domain.content import Message
 from turnlog.domain.events.base import Recorded, holder_of, is_reference, parse_reference
 from turnlog.domain.events.conversation import ContextCompactedEvent, MessageRememberedEvent, remembered_messages
 from turnlog.domain.events.internal import ModelRequestEvent, ModelResponseEvent
+from turnlog.domain.events.turn import ToolResultEvent
 from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.window import Exchange, summary_in, summary_message
 
@@ -63,6 +64,19 @@ class History:
             for exchange in await self.exchanges(entries)
             for message in exchange.messages
         ]
+
+    async def result(self, entries: Sequence[str], call_id: str) -> str | None:
+        """The whole result of the newest call with this id, which an exchange may have clipped or left out."""
+
+        def find(rows: Rows) -> str | None:
+            for entry in reversed(entries):
+                if not is_reference(entry):
+                    for item in rows.history(entry, types=[ToolResultEvent.type]):
+                        if isinstance(item.event, ToolResultEvent) and item.event.tool_call_id == call_id:
+                            return item.event.result
+            return None
+
+        return await self._store.admin.read(find)
 
     def forget(self, aggregate_ids: Collection[str] | None) -> None:
         """Drop what was read from these turns and conversations."""

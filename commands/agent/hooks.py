@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from turnlog.commands.agent.context import ToolContext, TurnContext
+from turnlog.commands.agent.fallback import Fallback
 from turnlog.commands.agent.tools import Tool
-from turnlog.commands.ports.model import ToolSpec
+from turnlog.commands.ports.model import Model, ToolSpec
 from turnlog.commands.runtime.lost_commits import Forget
 from turnlog.commands.runtime.turn_runner import Effects
 from turnlog.commands.runtime.writer import CommitListener
@@ -23,11 +24,13 @@ from turnlog.domain.turn.tool_calls import ToolOutput
 
 @dataclass(frozen=True)
 class Domain:
-    """A named prompt with tools."""
+    """A named prompt with tools, and perhaps a model of its own."""
 
     name: str
     prompt: str = ""
     tools: Sequence[Tool | Callable[..., object]] = ()
+    model: str | Model | Fallback | None = None
+    """It answers this domain's turns in place of the application's model."""
 
 
 class BranchPoint(NamedTuple):

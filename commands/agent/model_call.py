@@ -8,6 +8,7 @@ from functools import partial
 
 from turnlog.commands.agent.attempt import Attempts
 from turnlog.commands.agent.compaction import ContextWindow, RetriedCall
+from turnlog.commands.agent.result_reader import SPEC
 from turnlog.commands.ports.model import ModelReply, ModelRequest
 from turnlog.commands.runtime.config import Config
 from turnlog.domain.content import Message
@@ -25,6 +26,7 @@ from turnlog.domain.turn.aggregate import Turn
 _MOST_SHRINKS = 8
 _MOST_AMENDMENTS = 20
 _LONGEST_WAIT_SECONDS = 60
+_LONGEST_WAIT_BESIDE_A_BACKUP = 5
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class ModelCaller:
             if refused and tokens >= refused_tokens:
                 break
             request = replace(self.request, messages=await self.with_attachments(messages), options=self.window.options)
+            if self.window.has_clipped and all(spec.name != SPEC.name for spec in request.tools):
+                request = replace(request, tools=[*request.tools, SPEC])
             try:
                 await self.call_model(request, tokens)
             except FilesRefusedError as error:
@@ -76,8 +80,11 @@ def _is_mostly_files(messages: list[Message]) -> bool:
     return sum(file.size for file in files_in(messages)) > sum(len(message.text) for message in messages)
 
 
-async def with_retries(attempts: Attempts, config: Config, request: ModelRequest, tokens: int) -> ModelReply:
+async def with_retries(
+    attempts: Attempts, config: Config, has_backup: bool, request: ModelRequest, tokens: int
+) -> ModelReply:
     buffer, retries, amendments = attempts.claim.buffer, 0, 0
+    patience = _LONGEST_WAIT_BESIDE_A_BACKUP if has_backup else _LONGEST_WAIT_SECONDS
     # Only an overflow leaves an attempt open and then asks again.
     buffer.execute(lambda turn: turn.supersede_attempt(ContextOverflowError.code))
     while True:
@@ -88,7 +95,7 @@ async def with_retries(attempts: Attempts, config: Config, request: ModelRequest
                 wait, amendments = 0.0, amendments + 1
             else:
                 wait = _wait(error, config, retries)
-                if not error.retryable or retries >= config.model_retries or wait > _LONGEST_WAIT_SECONDS:
+                if not error.retryable or retries >= config.model_retries or wait > patience:
                     raise
                 retries += 1
             # To a rerun, the code of an overflow would mean that a shorter request follows.

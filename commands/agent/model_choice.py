@@ -32,6 +32,8 @@ class ModelChoice(NamedTuple):
     """Why it is not the model that the conversation had."""
     instead_of: str | Model | None = None
     """The default, if this model was only remembered. It takes over should the provider have retired this one."""
+    backups: Sequence[Model] = ()
+    """Those that take over if it fails."""
 
     @property
     def origin(self) -> ModelOrigin:
@@ -46,7 +48,23 @@ class ModelChooser:
 
     async def choose(self, context: TurnContext, conversation: Conversation | None, turn: Turn | None) -> ModelChoice:
         """`turn` has a model already if it goes on after a wait or a crash."""
-        default, options = await self.models.default(self.setup, context), context.options
+        chain = await self.models.chain(self.setup, context)
+        if len(chain) == 1:
+            return await self._choose(context, conversation, turn, chain[0])
+        primary, *backups = members = [self.models.member(chain, place) for place in range(len(chain))]
+        if turn and 0 < turn.fallbacks < len(chain):
+            return ModelChoice(members[turn.fallbacks], backups=members[turn.fallbacks + 1 :])
+        choice = await self._choose(context, conversation, turn, primary)
+        if choice.model.id == primary.id:
+            return choice._replace(backups=backups)
+        return choice
+
+    async def _choose(
+        self, context: TurnContext, conversation: Conversation | None, turn: Turn | None, default: str | Model
+    ) -> ModelChoice:
+        options, domain = context.options, self.setup.domains.get(context.domain)
+        if context.parent_id and domain and domain.model:  # What the user asked for was the parent's model.
+            conversation = None
         if turn and turn.request:
             origin = turn.request.origin or ModelOrigin(asked=options.names_model or None)
             named = options.names_model or self.setup.resolve_model_id is not None
@@ -116,11 +134,11 @@ class ModelChooser:
     async def _remembered(
         self, context: TurnContext, conversation: Conversation | None
     ) -> tuple[str, ModelOrigin] | None:
-        """The conversation's model, unless the turn or a `model=` callback sets it aside."""
+        """The conversation's model, unless the turn, or the application's own choice, sets it aside."""
         if not conversation or not conversation.model or context.options.model_override == DEFAULT_MODEL:
             return None
         origin = conversation.model_origin
-        if self.setup.chooses_model:
+        if not self.setup.has_one_model:
             if origin.asked is None:
                 origin = origin.model_copy(update={"asked": await self._was_asked(context, conversation)})
             if not origin.asked:

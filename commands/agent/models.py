@@ -1,17 +1,20 @@
 """Which model, prompt, tools and agent a turn gets."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 from typing import Any, Protocol, cast
 
 from cachetools import LRUCache
 
 from turnlog.commands.agent.context import TurnContext, handed_out
+from turnlog.commands.agent.fallback import Fallback, chain_of
 from turnlog.commands.agent.guards import Guards
 from turnlog.commands.agent.hooks import Domain
 from turnlog.commands.agent.tools import Tool
+from turnlog.commands.agent.typed_answer import TypeCheck, type_errors
 from turnlog.commands.ports.model import Model
 from turnlog.commands.runtime.callbacks import call
 from turnlog.domain.errors import ConfigurationError
@@ -32,7 +35,7 @@ class Agent(Protocol):
 class Setup:
     """How the application wants its turns answered. A callback may be sync or async."""
 
-    model: str | Model | Callback = "mock"
+    model: str | Model | Fallback | Callback = "mock"
     system_prompt: str | Callback = ""
     tools: Sequence[Tool] | Callback = ()
     domain: str = "generic"
@@ -43,6 +46,24 @@ class Setup:
     events: HostEvents = field(default_factory=HostEvents)
     mentions: Mapping[str, Callable[[TurnContext, str], Any]] = field(default_factory=dict)
     guards: Guards = field(default_factory=Guards)
+    type_checks: MutableMapping[str, TypeCheck] = field(default_factory=lambda: LRUCache(10_000))
+    """By turn, the validators of its `output_type`. Only the process that accepted the turn has them."""
+
+    def keep_type(self, operation_id: str, output_type: object) -> None:
+        if output_type is not None and not isinstance(output_type, Mapping):
+            self.type_checks[operation_id] = partial(type_errors, output_type)
+
+    @property
+    def fixed_models(self) -> list[str | Model]:
+        """All that the application and its domains name, as far as no callback chooses."""
+        given = [None if self.chooses_model else self.model, *(domain.model for domain in self.domains.values())]
+        return [model for item in given if item is not None for model in chain_of(item)]
+
+    @property
+    def has_one_model(self) -> bool:
+        """Otherwise the model of a conversation's last turn says nothing of the next one's, unless it was asked for."""
+        has_more = isinstance(self.model, Fallback) or any(domain.model for domain in self.domains.values())
+        return not (self.chooses_model or has_more)
 
     @property
     def chooses_model(self) -> bool:
@@ -64,11 +85,20 @@ class Models:
         self._roots: dict[str, Model] = {}
         """One built model for each provider, whose client the others share."""
 
+    async def chain(self, setup: Setup, context: TurnContext) -> tuple[str | Model, ...]:
+        """The application's model for this turn, and then its backups."""
+        if (domain := setup.domains.get(context.domain)) and domain.model:
+            return chain_of(domain.model)
+        return chain_of(
+            await call(cast(Callback, setup.model), handed_out(context)) if setup.chooses_model else setup.model
+        )
+
     async def default(self, setup: Setup, context: TurnContext) -> str | Model:
-        model = await call(cast(Callback, setup.model), handed_out(context)) if setup.chooses_model else setup.model
-        if not isinstance(model, str) and not hasattr(model, "stream"):
-            raise ConfigurationError(f"A model is a name or a model object, not {type(model).__name__}.")
-        return model  # type: ignore[return-value]
+        return (await self.chain(setup, context))[0]
+
+    def member(self, chain: Sequence[str | Model], place: int) -> Model:
+        model = chain[place]
+        return self.resolve(model if place else None, chain[0]) if isinstance(model, str) else model
 
     @property
     def given_ids(self) -> Collection[str]:
@@ -99,9 +129,12 @@ class Models:
 
     def price(self, setup: Setup, model_id: str, counts: TokenCounts) -> Decimal | None:
         """For a call that another worker made. None where finding its model would need the user's callback."""
+        given = {model.id: model for model in setup.fixed_models if not isinstance(model, str)}
         with suppress(ConfigurationError):
+            if model_id in given:
+                return given[model_id].price(counts)
             if not setup.chooses_model:
-                return self.resolve(model_id, cast(str | Model, setup.model)).price(counts)
+                return self.resolve(model_id, chain_of(setup.model)[0]).price(counts)
         return None
 
     def named(self, spec: str) -> Model:

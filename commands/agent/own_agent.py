@@ -1,5 +1,6 @@
 """Answering with an agent of the user's own."""
 
+import asyncio
 import inspect
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, nullcontext
@@ -8,13 +9,15 @@ from functools import partial
 from typing import Any
 
 from turnlog.commands.agent.context import TurnContext, handed_out, with_fields
-from turnlog.commands.agent.emitting import Repeats
 from turnlog.commands.agent.guarded_output import agent_output
 from turnlog.commands.agent.hooks import Findings
 from turnlog.commands.agent.model_choice import ModelChooser
 from turnlog.commands.agent.models import Agent
 from turnlog.commands.agent.prepare import Preparation
 from turnlog.commands.agent.reply_limits import ReplySize, check_call_count
+from turnlog.commands.agent.restart import AgentRun
+from turnlog.commands.agent.steps import Steps
+from turnlog.commands.agent.typed_answer import judge
 from turnlog.commands.ports.model import ReplyLimitError
 from turnlog.commands.runtime.callbacks import call
 from turnlog.commands.runtime.claim import Claim
@@ -22,10 +25,10 @@ from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.runtime.config import Config
 from turnlog.commands.runtime.repository import Repository
 from turnlog.domain.errors import ConfigurationError
-from turnlog.domain.events.host import HOST_TYPES, HostEvent
-from turnlog.domain.events.turn import ToolCallStartEvent, UsageEvent
+from turnlog.domain.events.host import HOST_TYPES
+from turnlog.domain.events.turn import ToolCallStartEvent
 from turnlog.domain.turn.agent_output import AgentOutput
-from turnlog.domain.turn.aggregate import Turn
+from turnlog.domain.turn.aggregate import unfit_answer
 from turnlog.domain.turn.steps import End
 
 
@@ -45,6 +48,7 @@ async def run_own_agent(
     context = with_fields(context, model_id=model_id)
     added = [] if started else await prepare.added_context(context)
     context = await prepare.with_prompt(context, [*buffer.turn.additions, *added], None)
+    steps = Steps(buffer, context, None, setup.guards.on_tool_result, config.max_tool_result_bytes)
     agent = await call(setup.create_agent, handed_out(context))
     if not callable(getattr(agent, "run", None)):
         raise ConfigurationError(f"create_agent_fn must give an object with run(ctx), not {type(agent).__name__}.")
@@ -59,14 +63,28 @@ async def run_own_agent(
         await buffer.commit(lambda turn: turn.start_message(context.model_id, new_id("msg"), added))
     await buffer.sync()  # The agent may act at once, so a stale owner must be fenced first.
     await prepare.before_model_call(context)  # Its own model calls are out of sight, so this is once for them all.
-    earlier = await repository.events(buffer.turn.id, [HOST_TYPES]) if started else []
+    types = None if buffer.turn.steps else [HOST_TYPES]
+    run = AgentRun(buffer, await repository.events(buffer.turn.id, types) if started else [])
     claim.stop_if_asked()
     size = ReplySize(config.max_reply_chars, "The agent's output")
-    async with (
-        agent_items(agent, handed_out(context)) as raw,
-        aclosing(agent_output(raw, setup.guards, context, size)) if setup.guards else nullcontext(raw) as items,
-    ):
-        return await _log_items(claim, items, context, prepare, Repeats(earlier), config)
+    try:
+        async with (
+            agent_items(agent, with_fields(handed_out(context), step=steps.step)) as raw,
+            aclosing(agent_output(raw, setup.guards, context, size)) if setup.guards else nullcontext(raw) as items,
+        ):
+            end = await _log_items(claim, items, context, prepare, run, steps, config)
+    finally:
+        steps.close()
+    steps.check()
+    if context.output_schema is None or end.status != "completed" or end.stop_reason == "refusal":
+        return end
+    buffer.seal()
+    # Its model is out of reach, so an answer that does not fit can't be sent back.
+    text = end.text or next(filter(str.strip, ["".join(buffer.turn.streamed), *reversed(buffer.turn.texts)]), "")
+    output, errors = await asyncio.to_thread(
+        judge, context.output_schema, text, config, setup.type_checks.get(context.operation_id)
+    )
+    return unfit_answer(errors, in_history=bool(buffer.turn.calls)) if errors else replace(end, output=output)
 
 
 @asynccontextmanager
@@ -89,23 +107,20 @@ async def _log_items(
     items: AsyncIterator[object],
     context: TurnContext,
     prepare: Preparation,
-    repeats: Repeats,
+    run: AgentRun,
+    steps: Steps,
     config: Config,
 ) -> End:
     buffer, output = claim.buffer, AgentOutput("agent", partial(prepare.text_filters, context), prepare.setup.events)
     size = ReplySize(config.max_reply_chars, "The agent's output")
     try:
         async for item in items:
+            steps.check()
             read = output.read(item)
             size.add(read or item)
             if type(read) is ToolCallStartEvent:
                 check_call_count(len(buffer.turn.calls) - len(buffer.turn.results) + 1, config.max_tool_calls)
-            if type(read) is UsageEvent:
-                buffer.execute(partial(Turn.bill_agent, usage=read))
-            elif isinstance(read, HostEvent):
-                repeats.add(buffer, read)
-            else:
-                buffer.add(read)
+            run.add(read)
             if output.end.error:
                 return replace(output.end, text=None, in_history=buffer.execute(lambda turn: turn.has_output))
             claim.stop_if_asked()
@@ -115,7 +130,8 @@ async def _log_items(
         # In the history, so much text could fail every later turn too.
         return replace(End.failed(error.code, str(error), in_history=False), text="")
     finally:
-        buffer.add(output.flush())
+        run.add(output.flush())
+    run.finish()
     for event in await prepare.reviewed(context, Findings(output.found(), buffer.turn)):
         buffer.add(event)
     return output.end

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import NoReturn
 
 from turnlog.commands.agent.context import TurnContext, handed_out, with_fields
 from turnlog.commands.agent.hooks import Findings, Hooks
@@ -24,7 +25,7 @@ from turnlog.domain.turn.aggregate import Turn
 
 
 def turn_context(
-    turn: Turn, conversation: Conversation, history: Callable[[], Awaitable[list[Message]]]
+    turn: Turn, conversation: Conversation, history: Callable[[], Awaitable[list[Message]]] = TurnContext.history
 ) -> TurnContext:
     opening, note = turn.opening, turn.server_context.note
     return TurnContext(
@@ -45,7 +46,14 @@ def turn_context(
         conversation_id=conversation.id,
         last_model_id=conversation.model,
         history=history,
+        parent_id=opening.parent_id,
+        output_schema=opening.output_schema,
+        step=_no_step,
     )
+
+
+def _no_step(*_: object, **__: object) -> NoReturn:
+    raise ConfigurationError("Only an agent or a tool can take a step. Other callbacks run afresh on each worker.")
 
 
 @dataclass(frozen=True)

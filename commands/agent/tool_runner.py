@@ -1,33 +1,34 @@
 """Running the tool calls that `Turn.plan_tool_calls` allows."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from turnlog.commands.agent.approval_rule import BoundRule, Verdict
-from turnlog.commands.agent.context import ToolContext, TurnContext, handed_out
+from turnlog.commands.agent.context import ToolContext, TurnContext, handed_out, with_fields
 from turnlog.commands.agent.emitting import Emitter, Repeats
 from turnlog.commands.agent.guards import Guards
 from turnlog.commands.agent.hooks import ResultHook
+from turnlog.commands.agent.later_results import Deferred, Delegate
+from turnlog.commands.agent.pending_calls import PendingCalls
+from turnlog.commands.agent.steps import Steps
 from turnlog.commands.agent.tools import Tool, find_tool, read_arguments
 from turnlog.commands.runtime.any_thread import FromAnyThread
 from turnlog.commands.runtime.claim import Claim
-from turnlog.commands.runtime.clock import now
 from turnlog.commands.runtime.config import Config
 from turnlog.commands.runtime.logger import describe, diagnostic, get_logger
 from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.runtime.turn_buffer import BufferClosedError
 from turnlog.domain.content import ToolCallPart
-from turnlog.domain.conversation.aggregate import Conversation
-from turnlog.domain.errors import Refused, ToolError, VersionConflictError
-from turnlog.domain.events.base import Recorded, to_datetime, to_microseconds
+from turnlog.domain.errors import Refused, StepInterruptedError, ToolError, VersionConflictError
+from turnlog.domain.events.base import Recorded
 from turnlog.domain.host_events import HostEvents
 from turnlog.domain.jsonable import NotJsonError, json_text
 from turnlog.domain.text import utf8_size
 from turnlog.domain.turn.aggregate import Turn
-from turnlog.domain.turn.tool_calls import CheckedCall, ToolOutput
+from turnlog.domain.turn.tool_calls import INTERRUPTED, CheckedCall, ToolOutput
 
 _NOT_SAVED = ToolOutput("Something else changed the same thing at the same time, so nothing was saved.", "error")
 _NEEDS_OPERATOR = ToolOutput(
@@ -46,6 +47,9 @@ class ToolRunner:
     config: Config
     host_events: HostEvents
     guards: Guards
+    pending: PendingCalls
+    reader: Tool
+    """It is always taken, since a history may tell of it, and offered only where it is needed."""
     _arguments: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Parsed, by call id."""
     _ran: set[str] = field(default_factory=set)
@@ -53,26 +57,25 @@ class ToolRunner:
     _abandoned: bool = False
     """One call's result could not be logged, which cancels the others."""
 
-    async def take_decisions(self) -> None:
-        """Bring the turn the decisions that its conversation has, and deny the calls that have expired."""
-
-        def expire(turn: Turn, conversation: Conversation) -> None:
-            conversation.expire(now())
-            turn.take_decisions(conversation.answers)
-
-        if (deadline := self.claim.buffer.turn.approval_deadline) and to_microseconds(deadline) <= now():
-            await self.claim.commit_both(expire)
-        self.claim.buffer.execute(lambda turn: turn.take_decisions(self.claim.conversation.answers))
+    async def take_answers(self) -> None:
+        """Bring the turn the decisions and the results that came while it waited."""
+        await self.pending.take_decisions()
+        for call in [call for call in self.claim.buffer.turn.unanswered_calls if self.pending.is_resolved(call)]:
+            context, (output, is_unguarded) = self._context(call, Repeats()), await self.pending.result_of(call)
+            if is_unguarded:
+                output = await self._checked(call, context, output)
+            tool = self.tools.get(call.name)
+            await self._log(call, context, output, extract=bool(tool and tool.extract))
 
     async def run(self, calls: Sequence[ToolCallPart]) -> None:
-        """Give each call a result, or ask for its approval."""
+        """Give each call a result, or make it wait."""
         checked = [await self._check(call) for call in calls]
         self._ran.update(self.claim.buffer.turn.open_calls)
         plan = await self.claim.buffer.commit(lambda turn: turn.plan_tool_calls(checked))
         if plan.ask:
-            await self.claim.commit_both(
-                partial(_ask, plan.ask, now() + int(self.config.approval_timeout_seconds * 1e6))
-            )
+            await self.pending.ask(plan.ask)
+        for item in plan.hand_over:
+            await self.pending.hand_over(item, self.tools[item.call.name].timeout)
         if plan.run:
             await self.claim.buffer.sync()  # A call's start is durable before it has any effect.
             await self._run_all(plan.run)
@@ -82,7 +85,7 @@ class ToolRunner:
         try:
             if call.error:
                 raise ToolError(f"{call.name} was not run. {call.error}")
-            tool = find_tool(self.tools, call.name)
+            tool = self._tool(call)
             self._arguments[call.id] = read_arguments(tool, call.arguments)
             if turn.may_need_approval(call.id):
                 verdict = await self._verdict(call, tool)
@@ -91,9 +94,19 @@ class ToolRunner:
         if verdict == "unclear":
             await self.claim.buffer.commit(partial(Turn.notify, code="approval_rule_unclear", message=_unclear(tool)))
         conversation = self.claim.conversation
-        if tool.approver == "operator" and conversation.approved_by_its_user(call.id):
+        if tool.approver == "operator" and conversation.approved_by_its_user(conversation.key_of(turn.id, call.id)):
             return CheckedCall(call, failure=_NEEDS_OPERATOR)
-        return CheckedCall(call, idempotent=tool.idempotent, approver=None if verdict == "run" else tool.approver)
+        return CheckedCall(
+            call,
+            idempotent=tool.idempotent and tool.runs_on == "server",
+            approver=None if verdict == "run" else tool.approver,
+            on_client=tool.runs_on == "client",
+            outlasts_messages=tool.on_new_message == "wait",
+        )
+
+    def _tool(self, call: ToolCallPart) -> Tool:
+        is_reader = call.name == self.reader.name and call.name not in self.tools
+        return self.reader if is_reader else find_tool(self.tools, call.name)
 
     async def _verdict(self, call: ToolCallPart, tool: Tool) -> Verdict:
         if not callable(tool.needs_approval):
@@ -108,13 +121,13 @@ class ToolRunner:
             try:
                 for call in lane:
                     self.claim.stop_if_asked()
-                    await self._run_one(call, self.tools[call.name])
+                    await self._run_one(call, self._tool(call))
             except BaseException:
                 self._abandoned = True
                 raise
 
-        lanes = [[call] for call in calls if not self.tools[call.name].sequential]
-        if sequential := [call for call in calls if self.tools[call.name].sequential]:
+        lanes = [[call] for call in calls if not self._tool(call).sequential]
+        if sequential := [call for call in calls if self._tool(call).sequential]:
             lanes.append(sequential)
         if len(lanes) == 1:
             return await in_order(lanes[0])
@@ -126,40 +139,69 @@ class ToolRunner:
             raise errors.exceptions[0] from None
 
     async def _run_one(self, call: ToolCallPart, tool: Tool) -> None:
-        context = await self._context_of_run(call)
-        output, stale = await self._execute(call, tool, context), False
+        async def run() -> ToolOutput | None:
+            context = await self._context_of_run(call)
+            output = await self._execute(call, tool, context)
+            return output if isinstance(output, ToolOutput) else await self.pending.defer(call, context, output)
 
-        async def current_output() -> ToolOutput:
+        if output := await run():
+            again = run if tool.idempotent else None
+            await self._log(call, self._context(call, Repeats()), output, extract=tool.extract, run_again=again)
+
+    async def _log(
+        self,
+        call: ToolCallPart,
+        context: ToolContext,
+        first: ToolOutput,
+        *,
+        extract: bool,
+        run_again: Callable[[], Awaitable[ToolOutput | None]] | None = None,
+    ) -> None:
+        output: ToolOutput | None = first
+        stale = False
+
+        async def current_output() -> ToolOutput | None:
             """After a conflict the tool's own aggregates are out of date, and only running it again renews them."""
             nonlocal output, stale
             if stale:
-                if not tool.idempotent:
-                    return _NOT_SAVED
-                output = await self._execute(call, tool, await self._context_of_run(call))
-            stale = bool(output.aggregates)
-            return await self._reacted(call, context, output) if tool.extract else output
+                output = await run_again() if run_again else _NOT_SAVED
+            stale = bool(output and output.aggregates)
+            return await self._reacted(call, context, output) if output and extract else output
 
-        async def log(final: ToolOutput) -> None:
-            await self.claim.buffer.commit(lambda turn: turn.end_tool_call(call.id, final), final.aggregates)
+        async def log(final: ToolOutput | None) -> None:
+            if final:
+                await self.claim.buffer.commit(lambda turn: turn.end_tool_call(call.id, final), final.aggregates)
 
         try:
             await self.repository.execute(current_output, log)
         except VersionConflictError:
             await log(_NOT_SAVED)
 
-    async def _execute(self, call: ToolCallPart, tool: Tool, context: ToolContext) -> ToolOutput:
-        seconds = tool.timeout or self.config.tool_timeout_seconds
+    async def _execute(self, call: ToolCallPart, tool: Tool, context: ToolContext) -> ToolOutput | Deferred | Delegate:
+        config = self.config
+        seconds = tool.timeout or config.tool_timeout_seconds
+        steps = Steps(self.claim.buffer, context, call.id, self.guards.on_tool_result, config.max_tool_result_bytes)
         try:
             async with asyncio.timeout(seconds) as deadline:
-                output = _as_output(call, await tool.run(context, self._arguments[call.id]))
+                output = _as_output(
+                    call, await tool.run(with_fields(context, step=steps.step), self._arguments[call.id])
+                )
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, BufferClosedError) or self.claim.stopping:
                 raise
+            steps.check()
             if deadline.expired():
                 return ToolOutput(f"{call.name} timed out after {seconds:g} s, and may have taken effect.", "unknown")
             if isinstance(error, asyncio.CancelledError) and self._abandoned:
                 raise
             output = _failure(call, error)
+        finally:
+            steps.close()
+        steps.check()
+        is_new = isinstance(output, ToolOutput) and tool is not self.reader
+        return await self._checked(call, context, cast(ToolOutput, output)) if is_new else output
+
+    async def _checked(self, call: ToolCallPart, context: ToolContext, output: ToolOutput) -> ToolOutput:
         output = self._within_limit(call, output)
         return self._within_limit(call, await self.guards.tool_output(context, output)) if self.guards else output
 
@@ -194,13 +236,6 @@ class ToolRunner:
         return ToolContext(**shared, tool_call_id=call.id, tool_name=call.name, emit=emit)
 
 
-def _ask(calls: Sequence[CheckedCall], expires_at: int, turn: Turn, conversation: Conversation) -> None:
-    for checked in calls:
-        assert checked.approver is not None
-        conversation.open_approval(checked.call.id, checked.approver, expires_at)
-        turn.request_approval(checked.call, checked.approver, to_datetime(expires_at))
-
-
 def _unclear(tool: Tool) -> str:
     names = ", ".join(tool.spec.parameters.get("properties") or ["none"])
     return (
@@ -209,8 +244,8 @@ def _unclear(tool: Tool) -> str:
     )
 
 
-def _as_output(call: ToolCallPart, value: Any) -> ToolOutput:
-    if isinstance(value, ToolOutput):
+def _as_output(call: ToolCallPart, value: Any) -> ToolOutput | Deferred | Delegate:
+    if isinstance(value, ToolOutput | Deferred | Delegate):
         return value
     try:
         return ToolOutput(value if isinstance(value, str) else json_text(value))
@@ -219,6 +254,8 @@ def _as_output(call: ToolCallPart, value: Any) -> ToolOutput:
 
 
 def _failure(call: ToolCallPart, error: BaseException) -> ToolOutput:
+    if isinstance(error, StepInterruptedError):
+        return INTERRUPTED
     if isinstance(error, ToolError | Refused):
         return ToolOutput(str(error) or f"{call.name} failed.", "error")
     get_logger().warning("tool_failed", tool=call.name, error=describe(error))

@@ -8,17 +8,18 @@ import typing
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
 from turnlog.commands.agent.approval_rule import ApprovalRule, BoundRule
 from turnlog.commands.agent.context import ToolContext
+from turnlog.commands.agent.later_results import LONGEST_WAIT_SECONDS
 from turnlog.commands.ports.model import ToolSpec
 from turnlog.commands.runtime.callbacks import call, refuse_generator
 from turnlog.domain.content import unshared
 from turnlog.domain.errors import ConfigurationError, ToolError
-from turnlog.domain.events.turn import Approver
+from turnlog.domain.events.turn import Approver, OnNewMessage
 from turnlog.domain.turn.arguments import decoded
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -49,6 +50,8 @@ class Tool:
     """The decorated function, if there is one."""
     extract: bool = True
     """Whether extractors may derive events from its results."""
+    runs_on: Literal["server", "client"] = "server"
+    on_new_message: OnNewMessage = "deny"
 
     @property
     def name(self) -> str:
@@ -60,6 +63,12 @@ class Tool:
             raise ConfigurationError(f"A tool's name is 1 to 64 letters, digits, _ or -, and {self.name!r} is not.")
         if self.approver not in ("user", "operator"):
             raise ConfigurationError(f"The approver of {self.name} is 'user' or 'operator', not {self.approver!r}.")
+        if self.runs_on not in ("server", "client"):
+            raise ConfigurationError(f"{self.name} runs on 'server' or 'client', not {self.runs_on!r}.")
+        if self.on_new_message not in ("deny", "wait"):
+            raise ConfigurationError(f"on_new_message of {self.name} is 'deny' or 'wait', not {self.on_new_message!r}.")
+        if self.runs_on == "client" and (self.timeout or 0) > LONGEST_WAIT_SECONDS:
+            raise ConfigurationError(f"The timeout of {self.name} is at most ten years, not {self.timeout}.")
         if self.timeout is not None and not self.timeout > 0:
             raise ConfigurationError(f"The timeout of {self.name} must be above 0 seconds, not {self.timeout}.")
         if callable(self.needs_approval):
@@ -85,6 +94,8 @@ def tool(
     timeout: float | None = None,
     sequential: bool = False,
     extract: bool = True,
+    runs_on: Literal["server", "client"] = "server",
+    on_new_message: OnNewMessage = "deny",
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a tool of a typed function, sync or async. Use it as `@tool`, or as `@tool(...)` with options.
@@ -104,6 +115,10 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         timeout: In seconds. By default the setting `tool_timeout_seconds`.
         sequential: Such tools run one at a time, in the order of the calls.
         extract: With False, no event such as `reasoning` or `graph_plan` is derived from its results.
+        runs_on: With `client` the function is never called. The turn waits until the client resolves the call, or for
+            `timeout`, which is then by default `result_timeout_seconds`.
+        on_new_message: With `wait` the user's next message queues behind this call's approval, or its wait for the
+            client. By default that message denies the call.
 
     Returns:
         The `Tool`, or without `function` a decorator that makes one. Calling a `Tool` calls the function.

@@ -12,6 +12,7 @@ from turnlog.commands.runtime.logger import describe, get_logger
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import ConflictError, ForbiddenError, ToolError
 from turnlog.domain.turn.aggregate import Turn
+from turnlog.domain.turn.tool_calls import split_key
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,10 @@ class WaitingCalls:
     has_all_tools: bool
     """False for a process that runs no turns, and so may have been given none of the tools."""
 
-    async def check(self, conversation: Conversation, call_id: str, operator: bool) -> None:
+    async def check(self, conversation: Conversation, key: str, operator: bool) -> None:
         """Raise `ForbiddenError` if the tool now needs an operator, and `ConflictError` if the call can't run."""
-        turn = await self.store.load(Turn, conversation.queue[0])
+        child_id, call_id = split_key(key)
+        turn = await self.store.load(Turn, child_id or conversation.queue[0])
         if turn is None or turn.opening.app != self.app_name or call_id not in turn.approvals:
             return
         asked = turn.approvals[call_id]

@@ -126,4 +126,5 @@ class TurnEditor:
                 stored = await self.attachments.load(OPERATOR, part.attachment_id)
                 attachments.append(Attachment(base64.b64decode(stored.data), name=part.name))
         beside = {name: getattr(opening, name) for name in ("metadata", "site_id", "domain", "mentions")}
+        beside["output_type"] = opening.output_schema
         return {**opening.options.model_dump(exclude_none=True), **beside, "attachments": attachments}

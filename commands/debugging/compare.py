@@ -9,6 +9,7 @@ from typing import Any
 from turnlog.commands.debugging.recording import ModelCall, Recording
 from turnlog.commands.debugging.report import Difference
 from turnlog.domain.events.base import Event
+from turnlog.domain.turn.tool_calls import split_key
 
 # Deltas are not compared, as they differ by chunking. Nor are a tool's own events, since no tool runs.
 _TOOL_EVENTS = ("approval_requested", "approval_decided", "tool_call_start", "tool_call_end")
@@ -69,12 +70,13 @@ def _in_event(call: ModelCall, old: Event | None, new: Event | None) -> Iterator
 
 
 def _compared(call: ModelCall, types: Sequence[str]) -> list[Event]:
-    """Parallel calls end in any order, so each call's events are put together."""
+    """Parallel calls end in any order, so each call's events are put together. No child runs again."""
 
     def place(event: Event) -> tuple[bool, str, int]:
         return event.type not in _TOOL_EVENTS, getattr(event, "tool_call_id", ""), types.index(event.type)
 
-    return sorted((event for event in call.events if event.type in types), key=place)
+    own = (event for event in call.events if not split_key(getattr(event, "tool_call_id", None) or "")[0])
+    return sorted((event for event in own if event.type in types), key=place)
 
 
 def _walk(path: str, old: Any, new: Any) -> Iterator[Found]:

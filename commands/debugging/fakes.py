@@ -1,6 +1,7 @@
 """A model and tools that answer from a recording, and so cost nothing and change nothing."""
 
 import asyncio
+import copy
 from collections import deque
 from collections.abc import AsyncGenerator
 from dataclasses import replace
@@ -29,10 +30,13 @@ class RecordedModel:
             purpose: deque(call for call in recording.calls if call.request.purpose == purpose)
             for purpose in ("answer", "summary")
         }
+        self._model: Model
 
     def standing_for(self, model: Model) -> Model:
-        self._model = model
-        return self
+        """One for each of a turn's models. They share the recorded replies."""
+        stand_in = copy.copy(self)
+        stand_in._model = model
+        return stand_in
 
     @property
     def id(self) -> str:
@@ -87,7 +91,8 @@ class RecordedTools:
             found = self._like(tool, arguments) if self._live else self._turn.results.get(context.tool_call_id)
             return ToolOutput(found.result, found.outcome) if found else ToolOutput(NOT_RECORDED, "error")
 
-        return replace(tool, run=run, function=None, needs_approval=False if self._live else tool.needs_approval)
+        needs_approval = False if self._live else tool.needs_approval
+        return replace(tool, run=run, function=None, needs_approval=needs_approval, runs_on="server")
 
     def _like(self, tool: Tool, arguments: dict[str, Any]) -> ToolResultEvent | None:
         """Equal calls get their results in the recorded order, and after that the last one again."""

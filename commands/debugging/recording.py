@@ -1,6 +1,7 @@
 """A finished turn as it was logged: its model calls, and the context that it started from."""
 
 import json
+from bisect import bisect
 from dataclasses import dataclass, field
 from typing import Any, Self, cast
 
@@ -17,8 +18,8 @@ from turnlog.domain.errors import (
     NotFoundError,
     StoreError,
 )
-from turnlog.domain.events.base import Event, Recorded
-from turnlog.domain.events.internal import ModelRequestEvent, ModelResponseEvent
+from turnlog.domain.events.base import Event, Recorded, parse_reference
+from turnlog.domain.events.internal import AnswerRejectedEvent, FellBackEvent, ModelRequestEvent, ModelResponseEvent
 from turnlog.domain.events.turn import AttemptSupersededEvent, ModelSelectedEvent, UserMessageEvent
 from turnlog.domain.turn.aggregate import Turn
 
@@ -33,7 +34,7 @@ class ModelCall:
     digests: set[str]
     reply: ModelResponseEvent | None = None
     refusal: ModelError | None = None
-    """The provider's refusal of its length or its files, after which the turn made a smaller request."""
+    """The provider's refusal of its length or its files, or a failure after which a backup took over."""
     events: list[Event] = field(default_factory=list)
     """What followed, up to the next call."""
 
@@ -45,6 +46,8 @@ class Recording:
     calls: list[ModelCall]
     changed_model: bool
     """The default took over in mid-turn."""
+    first_calls: list[ModelCall | None]
+    """The first for an answer, of the turn's model and of each backup that took over. None if that one made none."""
 
     @classmethod
     async def read(cls, store: EventStore, operation_id: str) -> Self:
@@ -52,7 +55,12 @@ class Recording:
         if not events or not isinstance(events[0].event, UserMessageEvent):
             raise NotFoundError(f"No turn {operation_id[:200]} in {store.location}.")
         models = {item.event.model for item in events if isinstance(item.event, ModelSelectedEvent | ModelRequestEvent)}
-        return cls(store, Turn.fold(events), _model_calls(events), len(models) > 1)
+        turn, calls = Turn.fold(events), _model_calls(events)
+        takeovers = [item.originator_version for item in events if isinstance(item.event, FellBackEvent)]
+        first_calls: list[ModelCall | None] = [None] * (len(takeovers) + 1)
+        for call in (call for call in reversed(calls) if call.request.purpose == "answer"):
+            first_calls[bisect(takeovers, parse_reference(call.reference)[1])] = call
+        return cls(store, turn, calls, len(models) > 1 and not takeovers, first_calls)
 
     @property
     def obstacle(self) -> str | None:
@@ -61,7 +69,7 @@ class Recording:
             return "it has not ended"
         if not self.calls:
             return "it has no logged model request, and only the built-in agent logs them"
-        if self.turn.opening.detached:
+        if self.turn.opening.detached and not self.turn.opening.parent_id:
             return "it is a detached turn, whose context is not stored"
         return None
 
@@ -101,6 +109,11 @@ def _model_calls(events: list[Recorded]) -> list[ModelCall]:
                 calls.append(ModelCall(event, recorded.reference, {event.digest}))
         elif last and isinstance(event, ModelResponseEvent):
             last.reply = event
+        elif last and isinstance(event, AnswerRejectedEvent):
+            last.reply = ModelResponseEvent(attempt=event.attempt, parts=event.parts, stop_reason=event.stop_reason)
+        elif last and isinstance(event, FellBackEvent):
+            if not (last.reply or last.refusal) and last.request.purpose == "answer":
+                last.refusal = ModelError("The recorded model failed here.")
         elif last and isinstance(event, AttemptSupersededEvent):
             last.refusal = _refusal(event.reason)
         elif last:

@@ -2,14 +2,16 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from turnlog.commands.agent.context import ToolContext, TurnContext
+from turnlog.commands.agent.fallback import Fallback
 from turnlog.commands.agent.guards import Guards
 from turnlog.commands.agent.hooks import Domain, Hooks
 from turnlog.commands.agent.model_choice import ModelChooser
 from turnlog.commands.agent.models import Models, Setup
 from turnlog.commands.agent.tools import Tool, as_tools
+from turnlog.commands.agent.typed_answer import TypeCheck, judge
 from turnlog.commands.answer_call import CallDecider
 from turnlog.commands.debugging.compare import first_difference
 from turnlog.commands.debugging.fakes import RecordedModel, RecordedTools
@@ -23,6 +25,7 @@ from turnlog.commands.runtime.callbacks import call
 from turnlog.commands.runtime.config import Config
 from turnlog.commands.runtime.repository import Repository
 from turnlog.commands.runtime.worker import Worker
+from turnlog.domain.content import Message
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.events.base import Event
@@ -58,7 +61,10 @@ async def rerun(recording: Recording, scratch: Scratch, models: Models, live_mod
         None if recording.changed_model else await scratch.repository.load(Conversation, turn.opening.conversation_id)
     )
     chooser = ModelChooser(replace(scratch.setup), models, scratch.store)
-    choice = _ModelChoice(chooser, conversation, live_model, RecordedModel(recording))
+    choice = _ModelChoice(chooser, conversation, live_model, RecordedModel(recording), turn.fallbacks)
+    scratch.setup.domains = {name: replace(domain, model=None) for name, domain in scratch.setup.domains.items()}
+    if not live:
+        scratch.setup.type_checks[turn.id] = _recorded_type_check(recording, scratch.config)
     scratch.setup.model, scratch.setup.resolve_model_id = choice.model, choice.model_id
 
     scratch.worker.start()
@@ -95,6 +101,21 @@ def use_recorded_setup(scratch: Scratch, recording: Recording, system: str, spec
     scratch.setup.domains[turn.opening.domain] = Domain(turn.opening.domain)
     scratch.hooks.instructions.clear()
     scratch.hooks.tools.clear()
+
+
+def _recorded_type_check(recording: Recording, config: Config) -> TypeCheck:
+    """A type's own validators are not in the log, but what they said is."""
+    schema = recording.turn.opening.output_schema or {}
+    rejected = [(Message(role="assistant", parts=event.parts).text, event) for _, event in recording.turn.rejections]
+
+    def check(value: object) -> list[str]:
+        for place, (text, event) in enumerate(rejected):
+            if judge(schema, text, config) == (value, []):
+                del rejected[place]
+                return list(event.errors)
+        return []
+
+    return check
 
 
 def _replace_hooks(scratch: Scratch, recording: Recording) -> None:
@@ -138,30 +159,34 @@ class _ModelChoice:
         conversation: Conversation | None,
         live: str | Model | None,
         recorded: RecordedModel,
+        fallbacks: int,
     ) -> None:
+        self._fallbacks = fallbacks
         self.error: ConfigurationError | None = None
         self._chooser = chooser
         self._conversation = conversation
         self._live = live
         self._recorded = recorded
-        self._chosen: Model | None = None
+        self._chosen: Fallback | None = None
 
-    async def model(self, context: TurnContext) -> Model:
+    async def model(self, context: TurnContext) -> Fallback:
         if self._chosen is None:
             try:
-                self._chosen = await self._choose(context)
+                self._chosen = Fallback(*await self._choose(context))
             except ConfigurationError as error:
                 self.error = error
                 raise
         return self._chosen
 
     async def model_id(self, context: TurnContext) -> str:
-        return (await self.model(context)).id
+        return cast(Model, (await self.model(context)).models[0]).id
 
-    async def _choose(self, context: TurnContext) -> Model:
+    async def _choose(self, context: TurnContext) -> list[Model]:
         if self._live is not None and not isinstance(self._live, str):
-            return self._live
+            return [self._live]
         chooser = self._chooser
         if self._live is not None:
-            return chooser.models.resolve(self._live, await chooser.models.default(chooser.setup, context))
-        return self._recorded.standing_for((await chooser.choose(context, self._conversation, None)).model)
+            return [chooser.models.resolve(self._live, await chooser.models.default(chooser.setup, context))]
+        choice = await chooser.choose(context, self._conversation, None)
+        # No more backups than the turn used, or one that ran out of recorded replies would go on to the next.
+        return [self._recorded.standing_for(model) for model in (choice.model, *choice.backups[: self._fallbacks])]

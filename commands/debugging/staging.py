@@ -28,7 +28,11 @@ def _context(source: Rows, turn: Turn) -> tuple[list[StoredRow], Conversation]:
     earlier = source.read_many([entry for entry in entries if not is_reference(entry)], TRANSCRIPT_TYPES)
     copies = [recorded for events in earlier.values() for recorded in events]
     conversation = Conversation.open(then.id, opening.owner, opening.stream_id, site_id=then.site_id)
-    if then.summary and isinstance(summary := _event_at(source, then.summary), ContextCompactedEvent):
+    if (
+        then.summary
+        and not opening.parent_id
+        and isinstance(summary := _event_at(source, then.summary), ContextCompactedEvent)
+    ):
         conversation.compact(summary.summary, None)
     for entry in entries:
         if entry in earlier:
@@ -39,7 +43,7 @@ def _context(source: Rows, turn: Turn) -> tuple[list[StoredRow], Conversation]:
     # What a conversation knows of its model comes from a finished turn, which need not be in its history.
     conversation.enqueue("earlier", detached=True)
     conversation.finish("earlier", model=then.model, model_origin=then.model_origin, context_limit=then.context_limit)
-    conversation.enqueue(turn.id)
+    conversation.enqueue(turn.id, detached=opening.detached)
     return [*_attachments(source, opening, copies), *map(source.encode, copies)], conversation
 
 
@@ -48,7 +52,7 @@ def _conversation_at_start(source: Rows, turn: Turn) -> Conversation:
     conversation = Conversation(turn.opening.conversation_id)
     for recorded in source.history(conversation.id):
         conversation.apply(recorded)
-        if conversation.queue[:1] == [turn.id]:
+        if conversation.is_current(turn.id):
             return conversation
     raise NotFoundError(f"The conversation of turn {turn.id} is erased or missing, and with it the context.")
 

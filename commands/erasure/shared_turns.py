@@ -27,7 +27,7 @@ def erase_conversations(rows: Rows, owner: Owner, conversation_ids: Collection[s
     turns = {key: row for key, row in doomed.items() if row.identity.kind == "turn"}
     batches = {key: row for key, row in doomed.items() if row.identity.kind == Batch.kind}
     forks = _forks(rows, owner, conversation_ids, turns | batches, wiper)
-    kept = _shown(rows, forks, turns)
+    kept = _with_children(rows, _shown(rows, forks, turns), turns)
     if lost := turns.keys() - kept:
         _detach_requests(rows, kept, lost)
     attachments, unknown = attachments_of(rows, owner, lost, [UserMessageEvent.type])
@@ -104,6 +104,11 @@ def _shown(rows: Rows, forks: Iterable[ForkPoint], turns: dict[str, AggregateRow
     ]
     openings = rows.readable(within, [UserMessageEvent.type])
     return set(within) - {item.originator_id for item in openings if cast(UserMessageEvent, item.event).detached}
+
+
+def _with_children(rows: Rows, shown: set[str], turns: Collection[str]) -> set[str]:
+    openings = rows.readable({*turns} - shown if shown else (), [UserMessageEvent.type])
+    return shown | {item.originator_id for item in openings if cast(UserMessageEvent, item.event).root_id in shown}
 
 
 def _detach_requests(rows: Rows, kept: Collection[str], lost: Collection[str]) -> None:

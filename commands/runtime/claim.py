@@ -35,6 +35,8 @@ class Claim:
     detached: DetachedContext | None
     context_limit: int | None = None
     """A context size that worked after the provider had refused a larger one. The conversation keeps it."""
+    model_failure: Exception | None = None
+    """What the last attempt at a model call raised, as opposed to a callback before it."""
     stopping: bool = False
     """The answer's task was cancelled. `Task.cancelling` won't do: a user's failed `TaskGroup` leaves it set."""
 

@@ -29,6 +29,10 @@ class Config(BaseModel):
     guard_timeout_seconds: float = Field(30, gt=0)
     """For one call of a guard."""
     approval_timeout_seconds: float = Field(86_400, gt=0, le=10 * 365 * 86_400)
+    result_timeout_seconds: float = Field(86_400, gt=0, le=10 * 365 * 86_400)
+    """For a deferred call or a client's tool that sets none."""
+    output_retries: int = Field(2, ge=0, le=20)
+    """How often an answer that does not fit its `output_type` is sent back."""
 
     max_message_chars: int = Field(200_000, gt=0)
     max_json_depth: int = Field(64, gt=0, le=150)
@@ -39,6 +43,9 @@ class Config(BaseModel):
     max_event_bytes: int = Field(LARGEST_EVENT, gt=0)
     """One of the host's registered events, as JSON."""
     max_model_calls: int = Field(50, gt=0)
+    max_child_depth: int = Field(3, ge=0, le=20)
+    max_children: int = Field(50, ge=0, le=1_000)
+    """Of one turn, with their own children."""
     max_reply_chars: int = Field(16_000_000, gt=0)
     """What one model call or one run of an own agent may give, and what one tool call may emit."""
     max_stream_bytes: int = Field(128 * 2**20, gt=0)

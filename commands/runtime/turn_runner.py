@@ -41,6 +41,9 @@ class Answerer(Protocol):
     async def answer(self, claim: Claim) -> Wait | End:
         """Go on with the turn from whatever state it is in."""
 
+    async def catch_up(self, claim: Claim) -> None:
+        """Copy to the turn what its children have logged."""
+
     def needs_met(self) -> Collection[Needs]:
         """Of all the turns that this process is set up to answer."""
 
@@ -142,15 +145,20 @@ class TurnRunner:
         return self.buffer.execute(lambda turn: turn.end_after(error))
 
     async def _park(self, wait: Wait) -> bool:
-        """False if a decision or a cancel came first."""
+        """False if an answer or a cancel came first."""
 
-        def park(turn: Turn, conversation: Conversation) -> bool:
-            if parked := conversation.park(wait.call_ids):
-                turn.wait()
+        def park(conversation: Conversation, turn: Turn) -> bool:
+            if parked := conversation.park(wait.call_ids, turn.id):
+                turn.wait(stalled=conversation.is_stalled(turn.id))
             return parked
 
+        async def commit(conversation: Conversation) -> bool:
+            # After the conversation was read, so that a child which parks meanwhile makes this commit conflict.
+            await self._answerer.catch_up(self._claim)
+            return await self.buffer.commit(partial(park, conversation), [conversation])
+
         self.leaving = True
-        self.leaving = await self._claim.commit_both(park)
+        self.leaving = await self._claim.change_conversation(commit)
         if self.buffer.turn.id in self._claim.conversation.cancels:
             self.stop("cancel")
         return self.leaving
@@ -174,17 +182,22 @@ class TurnRunner:
     async def _commit_end(self, end: End, conversation: Conversation) -> None:
         """The closing events, the features' effects and the next turn's wake-up are one commit."""
         cancelled = self.buffer.turn.id in conversation.cancels
+        await self._answerer.catch_up(self._claim)
         effects = await self._answerer.closing_effects(self.buffer.turn, end.status_given(cancelled))
 
         def close(turn: Turn) -> None:
-            price, answers = self._answerer.price, conversation.answers
+            price, answers = self._answerer.price, conversation.answers_for(turn.id)
+            if conversation.resolutions:
+                turn.note_unused_results(
+                    lambda call_id: conversation.key_of(turn.id, call_id) in conversation.resolutions
+                )
             turn.close(end, price=price, cancel_requested=cancelled, answers=answers, events=effects.events)
             conversation.finish(
                 turn.id,
                 in_history=end.in_history,
                 model=turn.model if turn.proves_model else None,
                 model_origin=turn.model_origin(conversation) if turn.proves_model else None,
-                request_base=turn.request_reference,
+                request_base=None if turn.opening.parent_id else turn.request_reference,
                 context_limit=self._claim.context_limit if turn.proves_model else None,
             )
 

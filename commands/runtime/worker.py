@@ -30,6 +30,7 @@ from turnlog.domain.wake_ups import wake_ups
 _POLL_SECONDS = 0.1
 _SETTLE_SECONDS = 0.25
 _CLAIMS_AT_ONCE = 32
+_CLAIM_TRIES = 40
 _HANDOVER_SECONDS = 5
 
 
@@ -86,7 +87,7 @@ class Worker:
         if detached:
             self._detached[turn.id] = detached
         if self._own is not None:
-            self._own.update(conversation.queue)  # The turns ahead too, in case their process has died.
+            self._own.update(conversation.queue, conversation.children)  # Those ahead too, whose process may be dead.
         self._promised += mine
         try:
             with self._subscriptions.holding(turn.id) as feed:
@@ -105,6 +106,8 @@ class Worker:
     def notice(self, events: Sequence[Recorded]) -> None:
         """React to a commit, this process's or another's, without waiting for the next poll."""
         for wake_up in wake_ups(events):
+            if self._own is not None and getattr(wake_up.recorded.event, "parent_id", None) in self._own:
+                self._own.add(wake_up.operation_id)
             if wake_up.cause == "cancelled" and (runner := self.runners.get(wake_up.operation_id)):
                 runner.stop("cancel")
             self.nudge()
@@ -231,28 +234,36 @@ class Worker:
                     elif operation_id not in ours:
                         del self._in_doubt[operation_id]
 
-    async def _take_over(self, operation_id: str, previous: asyncio.Task[None] | None) -> None:
+    async def _take_over(
+        self, operation_id: str, previous: asyncio.Task[None] | None, tries: int = _CLAIM_TRIES
+    ) -> None:
         if previous:
             await asyncio.wait([previous])
         claimed = self._in_doubt.pop(operation_id, 0)
         try:
             turn = await self._repository.load(Turn, operation_id)
-            if turn is None or turn.status:
-                return
+            if turn is None or turn.status or (turn.worker and tries < _CLAIM_TRIES):
+                return None
             # A failover during an earlier claim may have put it back behind another turn. It then waits a lease.
             if turn.worker and not (await self._conversation_of(turn)).may_run(turn.id):
-                return
+                return None
             if (turn.worker, turn.version) != (self.id, claimed):
+                was_parked = turn.worker is None and bool(turn.children)
                 passing_on = await self._should_pass_on(turn)
                 self._claim(turn)
                 claimed = turn.version
                 if passing_on:
                     turn.pass_on()
                 # A conflict means that the old owner is alive after all, or that another worker came first.
-                await self._repository.save(turn)
+                try:
+                    await self._repository.save(turn)
+                except VersionConflictError:
+                    if was_parked and tries > 1:  # Or that a child has just copied its progress here.
+                        return await self._take_over(operation_id, None, tries - 1)
+                    raise
                 if passing_on:
                     get_logger().warning("turn_passed_on", operation_id=operation_id, needs=str(turn.needs))
-                    return
+                    return None
             if (conversation := await self._conversation_of(turn)).may_run(turn.id):
                 self._launch(turn, conversation)
         except TurnlogError as error:

@@ -11,7 +11,7 @@ from pydantic import Field
 from turnlog.domain.application_note import without_note_tags
 from turnlog.domain.content import Message, Outcome, Part, TextPart, ToolCallPart, ToolResultPart, Value, text_message
 from turnlog.domain.events.base import Event, Identity, reference
-from turnlog.domain.events.turn import Approver
+from turnlog.domain.events.turn import Approver, PendingKind
 from turnlog.domain.options import ModelOrigin
 
 
@@ -87,6 +87,10 @@ class TurnQueuedEvent(Event):
     """It is billed, but the conversation never shows it."""
     triggered: bool = False
     """The application began it, so it does not mean that the user has moved on from an approval."""
+    parent_id: str | None = None
+    """The turn that delegated to it. Such a child is `detached`, and runs beside the queue."""
+    key: str | None = None
+    """The parent's call, which the child answers."""
 
 
 class TurnFinishedEvent(Event):
@@ -129,6 +133,10 @@ class ApprovalOpenedEvent(Event):
     """Who may decide: the `user`, or only an `operator`."""
     expires_at: int | None = None
     """When it is denied if nobody has decided, in microseconds since 1970."""
+    child_id: str | None = None
+    """The child whose call it is. `operation_id` is then the topmost turn, and the call's id begins with this."""
+    outlasts_messages: bool | None = None
+    """True if the user's next message queues behind it, and does not deny it."""
 
 
 class ApprovalAnsweredEvent(Event):
@@ -146,17 +154,55 @@ class ApprovalAnsweredEvent(Event):
     """What they gave as the reason."""
     by_operator: bool | None = None
     """None where an earlier release did not log it, and for a denial that no person made."""
+    child_id: str | None = None
+    """The child whose call it is. `operation_id` is then the topmost turn, and the call's id begins with this."""
+
+
+class CallOpenedEvent(Event):
+    """A tool call waits for its result. The turn's `call_pending`, in the same commit, has its arguments."""
+
+    type: ClassVar[str] = "call_opened"
+    operation_id: str
+    """The turn."""
+    tool_call_id: str
+    """The call."""
+    kind: PendingKind
+    expires_at: int | None = None
+    """When it fails if no result has come, in microseconds since 1970."""
+    outlasts_messages: bool = True
+    """False if the user's next message ends it."""
+    child_id: str | None = None
+    """The child whose call it is. `operation_id` is then the topmost turn, and the call's id begins with this."""
+
+
+class CallResolvedEvent(Event):
+    """A call's result came, perhaps before its `call_opened`. The turn's `tool_call_end` follows when it resumes."""
+
+    type: ClassVar[str] = "call_resolved"
+    operation_id: str
+    """The turn."""
+    tool_call_id: str
+    """The call."""
+    result: str
+    """Empty where a child has ended, whose answer is the result."""
+    outcome: Outcome = "ok"
+    actor: str
+    """Who gave it. It is `turnlog` if the time ran out, the user sent another message, or a child ended."""
+    child_id: str | None = None
+    """The child whose call it is. `operation_id` is then the topmost turn, and the call's id begins with this."""
 
 
 class TurnParkedEvent(Event):
-    """The running turn waits for a decision, until an `approval_answered` or a `cancel_requested`.
+    """A running turn waits, until an `approval_answered`, a `call_resolved` or a `cancel_requested`.
 
-    It is committed with `turn_waiting`. A concurrent decision or cancel then gets a version conflict, and is not lost.
+    The turn gives up its worker in the same commit. A concurrent answer then gets a version conflict, and is not lost.
     """
 
     type: ClassVar[str] = "turn_parked"
     operation_id: str
     """The turn."""
+    wakes: str | None = None
+    """Its parent, which is to tell its subscribers what the child waits for."""
 
 
 class ContextCompactedEvent(Event):

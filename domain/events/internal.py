@@ -1,5 +1,6 @@
 """The events of a turn that only operators see."""
 
+from datetime import datetime
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field
@@ -40,6 +41,14 @@ class TurnReleasedEvent(InternalEvent):
     type: ClassVar[str] = "turn_released"
     needs: str | None = None
     """What the next worker should have, where this one did not."""
+
+
+class TurnSuspendedEvent(InternalEvent):
+    """The turn gave up its worker while a child is still at work. Otherwise it would log `turn_waiting`."""
+
+    type: ClassVar[str] = "turn_suspended"
+    until: datetime | None = None
+    """When the first of its own waiting calls expires."""
 
 
 class ContextAddedEvent(InternalEvent):
@@ -102,6 +111,40 @@ class ModelResponseEvent(InternalEvent):
     parts: tuple[Part, ...]
     stop_reason: str | None = None
     binding: str | None = None
+    output: Any = None
+    """The answer as JSON values, if it was checked against the turn's schema."""
+
+
+class AnswerRejectedEvent(InternalEvent):
+    """An attempt's reply does not fit the turn's `output_schema`. The model is sent it again, with the errors."""
+
+    type: ClassVar[str] = "answer_rejected"
+    attempt: int
+    parts: tuple[Part, ...]
+    errors: tuple[str, ...]
+    stop_reason: str | None = None
+
+
+class FellBackEvent(InternalEvent):
+    """The turn's model failed, and the next one of its `Fallback` answers from here on."""
+
+    type: ClassVar[str] = "fell_back"
+    model: str
+    """The one that takes over."""
+    cause: str
+    """The error's code."""
+
+
+class RoomMadeEvent(InternalEvent):
+    """The turn's oldest replies gave way in the window, for this turn and for later ones."""
+
+    type: ClassVar[str] = "room_made"
+    clipped: int = Field(0, ge=0)
+    """The results of so many replies are sent clipped."""
+    summarised: int = Field(0, ge=0)
+    """So many replies are not sent, nor their results."""
+    summary: str | None = None
+    """What stands for those."""
 
 
 class CompactionEvent(InternalEvent):

@@ -12,6 +12,8 @@ from turnlog.domain.owner import Owner
 
 Status = Literal["completed", "failed", "cancelled"]
 Approver = Literal["user", "operator"]
+PendingKind = Literal["deferred", "client", "child"]
+OnNewMessage = Literal["deny", "wait"]
 
 MODEL_CHANGED = "model_changed"
 """The code of a notice that another model answers. A turn has one `model_selected`, so later `usage` names that one."""
@@ -53,6 +55,12 @@ class UserMessageEvent(Event):
     """The model that `options` names, if the process that accepted the message had it in `models=`."""
     triggered: bool = False
     """The application began the turn, and `text` is empty. Its note is for the model, and no client gets it."""
+    output_schema: dict[str, Any] | None = None
+    """The JSON Schema that the answer must fit."""
+    parent_id: str | None = None
+    """The turn that delegated to this one, whose tool wrote `text`. Such a child is `detached`."""
+    root_id: str | None = None
+    """For a child, the topmost turn."""
 
     @property
     def owner(self) -> Owner:
@@ -171,14 +179,30 @@ class ApprovalDecidedEvent(Event):
     """The explanation that came with the decision, if any."""
 
 
+class CallPendingEvent(Event):
+    """A call of `tool_name` with `arguments` has started, and its result is to come from elsewhere."""
+
+    type: ClassVar[str] = "call_pending"
+    tool_call_id: str
+    """Pass it to `resolve`."""
+    tool_name: str = ""
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    kind: PendingKind = "deferred"
+    """Who gives the result: the application, the client, or a child turn."""
+    expires_at: datetime | None = None
+    """The call fails if no result has come by then."""
+    child_id: str | None = None
+    """The child's operation id."""
+
+
 class TurnWaitingEvent(Event):
-    """The turn gave up its worker, and goes on when one of these calls is decided or expires."""
+    """Nothing more happens in the turn or its children until one of these calls is decided, resolved or expires."""
 
     type: ClassVar[str] = "turn_waiting"
     tool_call_ids: tuple[str, ...]
-    """The calls that wait for approval."""
+    """The calls that wait for approval, or for a result from the application or the client."""
     until: datetime | None = None
-    """When the first of them expires."""
+    """When the first of the turn's own expires."""
 
 
 class ToolResultEvent(Event):
@@ -217,6 +241,8 @@ class ResponseCompleteEvent(Event):
 
     type: ClassVar[str] = "assistant_message"
     text: str
+    output: Any = None
+    """For a completed turn with an `output_type`, the answer as JSON values."""
 
 
 class ErrorEvent(Event):

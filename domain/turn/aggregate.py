@@ -1,24 +1,27 @@
 """A turn: one user message, and all that answers it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Self
 
 from turnlog.domain.content import Part, TextPart, ToolCallPart
-from turnlog.domain.conversation.aggregate import SYSTEM, Conversation
-from turnlog.domain.errors import Refused, RequestRejectedError, RuleError, TurnlogError
+from turnlog.domain.conversation.aggregate import Conversation
+from turnlog.domain.conversation.queue import SYSTEM
+from turnlog.domain.errors import OutputError, Refused, RequestRejectedError, RuleError, TurnlogError
 from turnlog.domain.events import internal as private
 from turnlog.domain.events import turn as public
-from turnlog.domain.events.base import Event
+from turnlog.domain.events.base import Event, Recorded
 from turnlog.domain.events.conversation import ApprovalAnsweredEvent
+from turnlog.domain.events.step import StepEndedEvent, StepStartedEvent
 from turnlog.domain.needs import Needs
 from turnlog.domain.options import DEFAULT_MODEL, ModelOrigin
 from turnlog.domain.text import estimate_tokens
 from turnlog.domain.turn.agent_output import as_extension
+from turnlog.domain.turn.children import copies
 from turnlog.domain.turn.rules import broken_rule
-from turnlog.domain.turn.state import TurnState
+from turnlog.domain.turn.state import RESTART, TurnState
 from turnlog.domain.turn.steps import CallModel, End, RunTools, Wait
-from turnlog.domain.turn.tool_calls import INTERRUPTED, CheckedCall, ToolOutput, ToolPlan
+from turnlog.domain.turn.tool_calls import INTERRUPTED, CheckedCall, ToolOutput, ToolPlan, split_key
 from turnlog.domain.turn.usage import Meter, Price, TokenCounts
 
 MOST_LOST_WORKERS = 3
@@ -40,16 +43,19 @@ class Turn(TurnState):
 
     # Decisions
 
-    def next_step(self, max_calls: int) -> CallModel | RunTools | Wait | End:
+    def next_step(self, max_calls: int, max_corrections: int = 0) -> CallModel | RunTools | Wait | End:
         """It follows from the events alone, so a worker that takes the turn over goes on from the same step."""
-        undecided = dict.fromkeys(self.undecided)
-        if calls := [call for call in self.unanswered_calls if call.id not in undecided]:
-            return RunTools(calls)
-        if undecided:
-            return Wait(list(undecided))
+        if unanswered := self.unanswered_calls:
+            waiting = dict.fromkeys([*self.undecided, *self.pending])
+            calls = [call for call in unanswered if call.id not in waiting]
+            return RunTools(calls) if calls else Wait([call.id for call in unanswered])
         if self.replies and not self.replies[-1].tool_calls and self.stop_reason != "pause_turn":
             # A refused request would be refused again in every later turn.
-            return End("completed", stop_reason=self.stop_reason, in_history=self.stop_reason != "refusal")
+            return End(
+                "completed", stop_reason=self.stop_reason, in_history=self.stop_reason != "refusal", output=self.output
+            )
+        if len(self.rejections) > max_corrections:
+            return unfit_answer(self.rejections[-1][1].errors, in_history=bool(self.calls))
         if len(self.replies) < max_calls:
             return CallModel()
         return End.failed(
@@ -58,9 +64,9 @@ class Turn(TurnState):
 
     def reason_not_to_run(self, *, own_agent: bool, has_context: bool) -> End | None:
         """What a turn needs may have gone with an earlier worker."""
-        if self.opening.detached and not has_context:
+        if self.opening.detached and not (has_context or self.opening.parent_id):
             return End.failed("context_lost", "The process that held this detached turn's context has gone.")
-        if own_agent and self.calls:
+        if own_agent and self.calls and not self.has_steps(None):
             message = "The worker stopped after the agent had called a tool, and running it again could repeat that."
             return End.failed("agent_interrupted", message)
         return None
@@ -119,11 +125,14 @@ class Turn(TurnState):
         self.notify("waiting_for_worker", "The turn is waiting for a worker that has its domain and its model.")
         self._record(private.TurnReleasedEvent(needs=str(self.needs)))
 
-    def wait(self) -> None:
-        """Give up the worker until one of the undecided calls is decided or expires."""
-        if not (waiting := self.undecided):
-            raise RuleError(f"Turn {self.id} can't wait: no call is undecided.")
-        self._record(public.TurnWaitingEvent(tool_call_ids=tuple(waiting), until=self.approval_deadline))
+    def wait(self, *, stalled: bool = True) -> None:
+        """Give up the worker. Subscribers are told only if it is `stalled`, with no child at work."""
+        if not (self.undecided or self.pending):
+            raise RuleError(f"Turn {self.id} can't wait: no call is undecided or pending.")
+        if stalled and (asked := self.asked_of_the_outside):
+            self._record(public.TurnWaitingEvent(tool_call_ids=tuple(asked), until=self.deadline))
+        else:
+            self._record(private.TurnSuspendedEvent(until=self.deadline))
 
     # The answer
 
@@ -153,6 +162,16 @@ class Turn(TurnState):
     def note_compaction(self, entries: int) -> None:
         self._record(private.CompactionEvent(entries=entries))
 
+    def make_room(self, clipped: int, summarised: int, summary: str | None) -> None:
+        self._record(private.RoomMadeEvent(clipped=clipped, summarised=summarised, summary=summary))
+
+    def withdraw_text(self) -> None:
+        """An agent that runs again has said something else than before."""
+        self._record(public.AttemptSupersededEvent(attempt=len(self.usage) + 1, after_version=0, reason=RESTART))
+
+    def log_step(self, event: StepStartedEvent | StepEndedEvent) -> None:
+        self._record(event)
+
     def leave_out_files(self, attachment_ids: Sequence[str]) -> None:
         self._record(private.FilesLeftOutEvent(attachment_ids=tuple(attachment_ids)))
 
@@ -164,11 +183,30 @@ class Turn(TurnState):
     def observe_request(self, match: private.Match, digest: str | None, patch: dict[str, Any] | None) -> None:
         self._record(private.RequestObservedEvent(attempt=self.attempt, match=match, digest=digest, patch=patch))
 
-    def finish_attempt(self, parts: Sequence[Part], stop_reason: str | None, binding: str | None, meter: Meter) -> None:
+    def finish_attempt(
+        self, parts: Sequence[Part], stop_reason: str | None, binding: str | None, meter: Meter, output: object = None
+    ) -> None:
         response = private.ModelResponseEvent(
-            attempt=self.attempt, parts=tuple(parts), stop_reason=stop_reason, binding=binding
+            attempt=self.attempt, parts=tuple(parts), stop_reason=stop_reason, binding=binding, output=output
         )
         self._record(response, meter.usage(self._request()))
+
+    def reject_answer(
+        self, parts: Sequence[Part], stop_reason: str | None, errors: Sequence[str], meter: Meter
+    ) -> None:
+        """In place of `finish_attempt`. Subscribers drop the answer, as after a retry."""
+        rejected = private.AnswerRejectedEvent(
+            attempt=self.attempt, parts=tuple(parts), errors=tuple(errors), stop_reason=stop_reason
+        )
+        self._record(rejected, meter.usage(self._request()), self._superseded_event(self.attempt, OutputError.code))
+
+    def fall_back(self, failed: str, model: str, cause: str) -> None:
+        self.supersede_attempt(cause)
+        message = f"{failed} failed ({cause}), so {model} answers."
+        self._record(
+            private.FellBackEvent(model=model, cause=cause),
+            public.NoticeEvent(code=public.MODEL_CHANGED, message=message),
+        )
 
     def fail_attempt(self, error: BaseException, meter: Meter) -> None:
         """Bill the attempt and leave it open. Its text stands, unless another attempt supersedes it."""
@@ -183,7 +221,7 @@ class Turn(TurnState):
 
     def plan_tool_calls(self, checked: Sequence[CheckedCall]) -> ToolPlan:
         """Start the calls that may run, end those that must not, and name those that need approval first."""
-        plan = ToolPlan([], [])
+        plan = ToolPlan([], [], [])
         starts: list[Event] = []
         ends: list[Event] = []
         for item in checked:
@@ -191,6 +229,9 @@ class Turn(TurnState):
                 ends += [*_ending(item.call.id, refusal), *self._broken_promise(item)]
             elif item.approver and self.may_need_approval(item.call.id):
                 plan.ask.append(item)
+                continue
+            elif item.on_client and item.call.id not in self.calls:
+                plan.hand_over.append(item)
                 continue
             else:
                 plan.run.append(item.call)
@@ -204,7 +245,27 @@ class Turn(TurnState):
 
     def take_decisions(self, answers: Mapping[str, ApprovalAnsweredEvent]) -> None:
         """Copy the conversation's answers, by call id, to the calls that are still undecided here."""
-        self._record(*(_decision(answers[call_id]) for call_id in self.undecided if call_id in answers))
+        self._record(*(_decision(call_id, answers[call_id]) for call_id in self.undecided if call_id in answers))
+
+    def await_result(
+        self, call: ToolCallPart, kind: public.PendingKind, expires_at: datetime | None, child_id: str | None = None
+    ) -> None:
+        pending = public.CallPendingEvent(**dict(_start(call)), kind=kind, expires_at=expires_at, child_id=child_id)
+        self._record(*([] if call.id in self.calls else [_start(call)]), pending)
+
+    def copy_child(self, call_id: str, events: Sequence[Recorded]) -> None:
+        """Take the next events of the child that answers this call."""
+        for recorded in events:
+            if recorded.originator_version > self.copied_through.get(call_id, 0):
+                for event in copies(self, call_id, recorded):
+                    self._record(event)
+
+    def note_unused_results(self, resolved: Callable[[str], bool]) -> None:
+        """`resolve` may come before a tool returns, and the tool may then give a result of its own after all."""
+        for call_id in self.results:
+            if call_id not in self.waited and not split_key(call_id)[0] and resolved(call_id):
+                name = self.calls[call_id].tool_name
+                self.notify("result_not_used", f"A result for {name} was not used, since the tool gave its own.")
 
     def end_tool_call(self, call_id: str, output: ToolOutput) -> None:
         self._record(*_ending(call_id, output))
@@ -226,7 +287,9 @@ class Turn(TurnState):
             *self._estimated_usage(price),
             *self._loose_ends(status, answers or {}),
             *events,
-            public.ResponseCompleteEvent(text=self.text if end.text is None else end.text),
+            public.ResponseCompleteEvent(
+                text=self.text if end.text is None else end.text, output=end.output if status == "completed" else None
+            ),
             *([end.error] if end.error else []),
             public.MessageEndEvent(status=status, stop_reason=end.stop_reason if status == "completed" else status),
         )
@@ -251,7 +314,8 @@ class Turn(TurnState):
 
     def _abandonment(self, price: Price) -> list[Event]:
         events = self._estimated_usage(price)
-        own_agent_starts_over = self.request is None and not self.calls and self.has_deltas
+        # One that has taken steps keeps its text, and what it repeats is left out.
+        own_agent_starts_over = self.request is None and self.has_deltas and not (self.calls or self.steps)
         if self.attempt_open or own_agent_starts_over:
             events.append(self._superseded_event(self.attempt or len(self.usage) + 1, "recovery"))
         return events
@@ -269,7 +333,7 @@ class Turn(TurnState):
             return ToolOutput(f"The call was denied, and did not run. {decision.reason or ''}".strip(), "denied")
         if checked.failure:
             return INTERRUPTED if started else checked.failure
-        return INTERRUPTED if started and not checked.idempotent else None
+        return INTERRUPTED if started and not (checked.idempotent or self.has_steps(checked.call.id)) else None
 
     def _broken_promise(self, checked: CheckedCall) -> list[Event]:
         """The notice for a call that was approved, and whose tool has changed since."""
@@ -283,7 +347,7 @@ class Turn(TurnState):
         """A decision and a result for every call that lacks one, and the text so far as the model's reply."""
         for call_id in self.undecided:
             if call_id in answers:
-                yield _decision(answers[call_id])
+                yield _decision(call_id, answers[call_id])
             else:
                 reason = f"The turn {_ENDED[status]}."
                 yield public.ApprovalDecidedEvent(tool_call_id=call_id, approved=False, actor=SYSTEM, reason=reason)
@@ -307,5 +371,11 @@ def _ending(call_id: str, output: ToolOutput) -> list[Event]:
     return [public.ToolResultEvent(tool_call_id=call_id, result=output.result, outcome=output.outcome), *output.events]
 
 
-def _decision(answer: ApprovalAnsweredEvent) -> Event:
-    return public.ApprovalDecidedEvent(**dict(answer))
+def _decision(call_id: str, answer: ApprovalAnsweredEvent) -> Event:
+    return public.ApprovalDecidedEvent(**{**dict(answer), "tool_call_id": call_id})
+
+
+def unfit_answer(errors: Sequence[str], *, in_history: bool) -> End:
+    return End.failed(
+        OutputError.code, f"The answer does not fit its schema: {'; '.join(errors)}", in_history=in_history
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from turnlog.domain.events import attachment, batch, conversation, erasure, record, skip
+from turnlog.domain.events import attachment, batch, child, conversation, erasure, record, skip, step
 from turnlog.domain.events import internal as private
 from turnlog.domain.events import turn as public
 from turnlog.domain.events.base import Event, events_in
@@ -32,7 +32,7 @@ Hooks are turnlog's own code, so the events that they add pass only `broken_rule
 """
 
 _OF_OTHER_AGGREGATES = events_in(conversation, batch, attachment, erasure, record, skip)
-_CORE = _OF_OTHER_AGGREGATES | events_in(public, private)
+_CORE = _OF_OTHER_AGGREGATES | events_in(public, private, child, step)
 
 
 def may_emit(source: Source, event_class: type[Event]) -> bool:
@@ -78,8 +78,18 @@ def broken_rule(turn: TurnState, event: Event) -> str | None:
         return f"the call {event.tool_call_id} is past asking"
     if type(event) is public.ApprovalDecidedEvent and not turn.is_undecided(event.tool_call_id):
         return f"the call {event.tool_call_id} does not wait for approval"
-    if type(event) is public.TurnWaitingEvent and not set(event.tool_call_ids) <= set(turn.undecided):
-        return "it can wait only for calls that are undecided"
+    if type(event) is public.TurnWaitingEvent and not set(event.tool_call_ids) <= {*turn.undecided, *turn.pending}:
+        return "it can wait only for calls that are undecided or pending"
+    if type(event) is public.CallPendingEvent and (
+        not turn.is_open(event.tool_call_id) or event.tool_call_id in turn.pending
+    ):
+        return f"the call {event.tool_call_id} is not running"
+    if type(event) is child.ChildEvent and event.tool_call_id not in turn.children:
+        return f"no child answers the call {event.tool_call_id}"
+    if type(event) is step.StepStartedEvent and event.key in turn.steps:
+        return f"the step {event.name} has already started"
+    if type(event) is step.StepEndedEvent and (event.key not in turn.steps or event.key in turn.step_ends):
+        return f"the step {event.name} is not running"
     if type(event) is public.ResponseCompleteEvent and turn.answer is not None:
         return "it already has its answer"
     if type(event) is public.MessageEndEvent:

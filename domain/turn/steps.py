@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from turnlog.domain.content import ToolCallPart
 from turnlog.domain.events.turn import ErrorEvent, Status
@@ -22,7 +22,7 @@ class RunTools:
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """Nothing can be done until one of these calls is decided."""
+    """Nothing can be done until one of these calls is decided or resolved."""
 
     call_ids: Sequence[str]
 
@@ -38,6 +38,8 @@ class End:
     stop_reason: str | None = None
     in_history: bool = True
     """Whether later turns' requests include this turn."""
+    output: Any = None
+    """The answer as JSON values, where the turn has a schema."""
 
     @classmethod
     def failed(cls, code: str, message: str, *, in_history: bool = True) -> Self:

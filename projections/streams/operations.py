@@ -103,6 +103,7 @@ def operation_views(sql: Sql, rows: Sequence[EntryRow]) -> list[OperationView]:
                 "usage": Tokens.model_validate(row, from_attributes=True),
                 "detached": row.detached,
                 "cursor": row.position,
+                "parent_id": row.parent_id,
                 "trigger": row.note and unpack(row.note),
             }
         )
@@ -113,8 +114,8 @@ def operation_views(sql: Sql, rows: Sequence[EntryRow]) -> list[OperationView]:
 def approvals(
     sql: Sql, now: datetime, *, tenant_id: str | None = None, user_id: str | None = None
 ) -> list[ApprovalView]:
-    """The calls that can still be decided, oldest first."""
-    where = Where(sql, "t.approval = 'pending'", "e.id = t.operation_id", "e.ended_at IS NULL")
+    """The calls that can still be decided, oldest first. A child's are listed under its topmost turn."""
+    where = Where(sql, "t.approval = 'pending'", "e.id = t.operation_id", "e.ended_at IS NULL", "e.parent_id IS NULL")
     where.equal("e", tenant_id=tenant_id, user_id=user_id)
     where.add("(t.expires_at IS NULL OR t.expires_at > ?)", to_microseconds(now))
     rows = sql.rows(

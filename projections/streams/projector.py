@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from turnlog.domain.events import conversation, turn
 from turnlog.domain.events.base import Event, Logged, to_microseconds
+from turnlog.domain.events.child import ChildEvent
 from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.events.host import HostEvent, InternalHostEvent
 from turnlog.domain.events.internal import ServerContextEvent
@@ -122,6 +123,11 @@ class _Page:
     def answered(self, logged: Logged, event: conversation.ApprovalAnsweredEvent) -> None:
         """Mark the call decided now. The turn's own `approval_decided` comes only once a worker resumes the turn."""
         self._decide(event.operation_id, event.tool_call_id, event.approved)
+        self._wake(event.child_id or "")
+
+    def resolved(self, logged: Logged, event: conversation.CallResolvedEvent) -> None:
+        self._wake(event.operation_id)
+        self._wake(event.child_id or "")
 
     def erase(self, logged: Logged, event: ErasedEvent) -> None:
         self.erased.update(event.aggregate_ids)
@@ -138,7 +144,7 @@ class _Page:
     def asked(self, logged: Logged, event: turn.UserMessageEvent) -> None:
         owner = (pack(event.tenant_id), pack(event.user_id), pack(event.stream_id))
         entry = EntryRow(logged.originator_id, event.conversation_id, logged.position, *owner, logged.at, "active")
-        entry.text, entry.detached = pack(event.text), int(event.detached)
+        entry.text, entry.detached, entry.parent_id = pack(event.text), int(event.detached), event.parent_id
         if event.site_id or event.metadata or event.mentions or event.attachments:
             entry.details = event.model_dump_json(include=_DETAILS, exclude_defaults=True)
             entry.labels = "\n".join(["", *labels(event.metadata), ""]) if event.metadata else None
@@ -171,6 +177,10 @@ class _Page:
         entry.add(one_call(call_of(event)))
         if entry.model_changed and event.model:
             self.selected(logged, event, entry)
+
+    def copied(self, logged: Logged, event: ChildEvent, entry: EntryRow) -> None:
+        if event.name == turn.UsageEvent.type and isinstance(usage := event.event, turn.UsageEvent):
+            entry.add(one_call(call_of(usage)))
 
     def notified(self, logged: Logged, event: turn.NoticeEvent, entry: EntryRow) -> None:
         entry.model_changed |= event.code == turn.MODEL_CHANGED
@@ -237,6 +247,7 @@ _FOLDS: dict[type[Event], Callable[[_Page, Logged, Any], None]] = {
     conversation.HistoryClearedEvent: _Page.cleared,
     conversation.CancelRequestedEvent: _Page.cancel_requested,
     conversation.ApprovalAnsweredEvent: _Page.answered,
+    conversation.CallResolvedEvent: _Page.resolved,
     ErasedEvent: _Page.erase,
     HostEvent: _Page.hosts_own,
     InternalHostEvent: _Page.hosts_own,
@@ -249,6 +260,7 @@ _TURN_FOLDS: dict[type[Event], Callable[[_Page, Logged, Any, EntryRow], object]]
     turn.ThinkingDeltaEvent: _Page.thought,
     turn.AttemptSupersededEvent: _Page.superseded,
     turn.UsageEvent: _Page.billed,
+    ChildEvent: _Page.copied,
     turn.NoticeEvent: _Page.notified,
     turn.ToolCallStartEvent: _Page.called,
     turn.ApprovalRequestedEvent: _Page.approval_requested,
@@ -260,6 +272,9 @@ _TURN_FOLDS: dict[type[Event], Callable[[_Page, Logged, Any, EntryRow], object]]
     turn.ErrorEvent: _Page.failed,
     turn.MessageEndEvent: _Page.ended,
 }
+_WAKING_EVENTS = frozenset(
+    {conversation.CancelRequestedEvent, conversation.ApprovalAnsweredEvent, conversation.CallResolvedEvent}
+)
 _TOOL_CALL_EVENTS = frozenset(
     {turn.ToolCallStartEvent, turn.ToolResultEvent, turn.ApprovalRequestedEvent, turn.ApprovalDecidedEvent}
 )
@@ -273,8 +288,9 @@ def _earlier_rows(events: Sequence[Logged]) -> tuple[set[str], set[str], set[str
     for logged in events:
         event: Any = logged.event
         kind = type(event)
-        if kind is conversation.CancelRequestedEvent or kind is conversation.ApprovalAnsweredEvent:
+        if kind in _WAKING_EVENTS:
             operation_id = event.operation_id
+            entries.update({getattr(event, "child_id", None) or operation_id} - begun)
         elif kind in _TURN_FOLDS:
             operation_id = logged.originator_id
         else:

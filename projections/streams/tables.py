@@ -70,6 +70,8 @@ class EntryRow(Totals, _EntryHead):
     """A trigger's. It is not in `text`, so that no user's search or title gives it away."""
     holder: str | None = None
     """The aggregate that has a remembered message."""
+    parent_id: str | None = None
+    """The turn that delegated to it."""
 
 
 @dataclass(slots=True)

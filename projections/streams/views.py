@@ -84,7 +84,7 @@ class MessageView(Value):
 
 
 class OperationView(Value):
-    """A turn. One that is queued behind another is `active`; `waiting` is for an approval."""
+    """A turn. One that is queued behind another is `active`; `waiting` is for a decision or a result from outside."""
 
     operation_id: str
     stream_id: str
@@ -116,6 +116,8 @@ class OperationView(Value):
     rating_comment: str | None = None
     trigger: str | None = None
     """The application's note, if no user began it. `text` is then empty."""
+    parent_id: str | None = None
+    """The turn that delegated to it. That one's `usage` includes this one's."""
 
 
 class ApprovalView(Value):

@@ -6,7 +6,8 @@ import pytest
 
 from tests.support.turns import assert_sound, eventually, stall
 from turnlog import LimitError
-from turnlog.domain.conversation.aggregate import MOST_QUEUED, Conversation
+from turnlog.domain.conversation.aggregate import Conversation
+from turnlog.domain.conversation.queue import MOST_QUEUED
 from turnlog.domain.owner import Owner
 from turnlog.testing import ScriptedModel
 

@@ -1,4 +1,4 @@
-"""Tool calls that wait for a person's decision."""
+"""Tool calls that wait for a person's decision, or for their result."""
 
 from datetime import datetime
 from typing import Any
@@ -37,6 +37,17 @@ class Decided(Wire):
     decided: bool = Field(description="False if it was too late, and nothing changed.")
 
 
+class Resolution(Wire):
+    result: Any = Field(description="A string, or any JSON.")
+    error: StrictBool = Field(False, description="The call failed, and `result` says why.")
+
+
+class Resolved(Wire):
+    operation_id: str
+    tool_call_id: str
+    resolved: bool = Field(description="False if it was too late, and nothing changed.")
+
+
 def add_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.get("/approvals", response_model_exclude_none=True)
     async def list_approvals(caller: CurrentCaller) -> list[PendingApproval]:
@@ -56,3 +67,17 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
             owner, operation_id, tool_call_id, body.approve, actor=caller.user_id, reason=body.reason
         )
         return Decided(operation_id=operation_id, tool_call_id=tool_call_id, decided=decided)
+
+    @router.post("/operations/{operation_id}/results/{tool_call_id}", status_code=202)
+    async def resolve(operation_id: str, tool_call_id: str, body: Resolution, caller: CurrentCaller) -> Resolved:
+        """Give a call of a client's tool its result. Only an operator may do so for a deferred call."""
+        resolved = await gateway.use_cases.resolver.resolve(
+            await gateway.owner_for(caller, operation_id),
+            operation_id,
+            tool_call_id,
+            body.result,
+            error=body.error,
+            actor=caller.user_id,
+            from_client=not caller.admin,
+        )
+        return Resolved(operation_id=operation_id, tool_call_id=tool_call_id, resolved=resolved)

@@ -16,6 +16,7 @@ from turnlog.adapters.http.wire import (
     AttachmentBody,
     IdempotencyKey,
     Items,
+    OutputSchema,
     TurnChoices,
     Wire,
     attachments_from,
@@ -58,6 +59,7 @@ class ChatBody(TurnChoices):
     attachments: Items[AttachmentBody] | None = None
     on_busy: OnBusy | None = Field(None, description="For a conversation with an unfinished turn. Else `enqueue`.")
     metadata: dict[str, Any] | None = Field(None, description="Kept with the turn, and handed to its callbacks.")
+    output_type: OutputSchema = None
 
 
 class Accepted(Wire):
@@ -87,7 +89,7 @@ class ActiveOperation(Wire):
     stream_id: str
     type: Literal["chat"] = "chat"
     status: Literal["active"] = "active"
-    waiting: bool = Field(description="For an approval.")
+    waiting: bool = Field(description="For a decision or a result from outside.")
     created_at: datetime
 
 
@@ -113,6 +115,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
             mentions=[dict(mention) for mention in body.mentions or ()],
             attachments=await attachments_from(body.attachments or ()),
             options=body.options(),
+            output_type=body.output_type,
         )
         operation_id, stream_id = await gateway.submit(caller, submission)
         return Accepted(operation_id=operation_id, strategy_id=stream_id)
@@ -123,7 +126,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         stream_id: Annotated[str | None, Query(alias="streamId")] = None,
         kind: Annotated[str | None, Query(alias="type")] = None,
     ) -> list[ActiveOperation]:
-        """Your turns that are queued, running or waiting for an approval, oldest first."""
+        """Your turns that are queued, running or waiting, oldest first."""
         turns = await gateway.client(caller).active_operations(stream_id or None) if kind in (None, "", "chat") else []
         return [
             ActiveOperation(

@@ -150,7 +150,7 @@ async def frames(
             yield framed(encoded)
             if isinstance(item.event, TurnWaitingEvent) and isinstance(opening.event, UserMessageEvent):
                 calls = list(item.event.tool_call_ids)
-                if asked.keys() >= set(calls) and await turns.still_waits(opening.event, calls):
+                if asked.keys() >= set(calls) and await turns.still_waits(run.operation_id, opening.event, calls):
                     yield framed(encoder.pause({f"{run.operation_id}:{version}:{call}": asked[call] for call in calls}))
                     break
     yield last

@@ -8,7 +8,7 @@ from pydantic import AliasChoices, Field
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.chat import MentionBody, check_mention_types
-from turnlog.adapters.http.wire import AttachmentBody, IdempotencyKey, Items, TurnChoices, Wire, attachments_from
+from turnlog.adapters.http.wire import AttachmentBody, IdempotencyKey, Items, OutputSchema, TurnChoices, Wire, attachments_from
 from turnlog.commands.runtime.logger import get_logger
 
 ERASURE_HEADER = "Turnlog-Erasure"
@@ -34,10 +34,11 @@ class RegenerateBody(TurnChoices):
     )
     fork: bool = Field(False, description="Leave the conversation as it is, and ask in a new fork.")
     metadata: dict[str, Any] | None = None
+    output_type: OutputSchema = None
 
     def arguments(self, gateway: Gateway) -> dict[str, Any]:
-        metadata = {} if self.metadata is None else {"metadata": self.metadata}
-        return {**gateway.allowed(self.options()), **metadata, "stream_id": self.stream_id, "fork": self.fork}
+        given = {name: value for name in ("metadata", "output_type") if (value := getattr(self, name)) is not None}
+        return {**gateway.allowed(self.options()), **given, "stream_id": self.stream_id, "fork": self.fork}
 
 
 class EditBody(RegenerateBody):

@@ -9,7 +9,7 @@ from pydantic import Field
 from turnlog.adapters.http.auth import CurrentCaller, Operator
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.chat import MentionBody, check_mention_types
-from turnlog.adapters.http.wire import IdempotencyKey, Items, TurnChoices, Wire
+from turnlog.adapters.http.wire import IdempotencyKey, Items, OutputSchema, TurnChoices, Wire
 from turnlog.commands.add_messages import Added
 from turnlog.commands.send_message import Submission
 from turnlog.domain.errors import ForbiddenError
@@ -40,6 +40,7 @@ class TriggerBody(TurnChoices):
     mentions: Items[MentionBody] | None = None
     on_busy: OnBusy | None = Field(None, description="For a conversation with an unfinished turn. Else `enqueue`.")
     metadata: dict[str, Any] | None = Field(None, description="Kept with the turn, and handed to its callbacks.")
+    output_type: OutputSchema = None
 
 
 class LeftOutPart(Wire):
@@ -97,6 +98,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
             on_busy=body.on_busy or "enqueue",
             mentions=[dict(mention) for mention in body.mentions or ()],
             options=body.options(),
+            output_type=body.output_type,
         )
         return Triggered.model_validate(await gateway.submit(gateway.acting_for(caller, body.user_id), submission))
 

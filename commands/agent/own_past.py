@@ -1,0 +1,72 @@
+"""A running turn's own steps in its window. Each is measured once, so a call costs the same however long the turn."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from turnlog.commands.runtime.turn_buffer import TurnBuffer
+from turnlog.domain.content import Message
+from turnlog.domain.turn.long_turn import Room, StepSize, as_far_as_fits, make_room, with_stubs, with_summary
+from turnlog.domain.window import Exchange, result_limit
+
+
+class _Step(NamedTuple):
+    whole: Exchange
+    """As far as the window lets it be."""
+    clipped: Exchange
+    is_cut: bool
+
+
+class OwnPast:
+    def __init__(self, buffer: TurnBuffer, first: Message | None) -> None:
+        """`first` stands in place of the turn's own message, for a detached turn."""
+        self._buffer, self._first = buffer, first
+        self._steps: dict[int, _Step] = {}
+        self._room = 0
+
+    def current(self, room: int) -> Exchange:
+        """The turn as its next request is to have it, in a window with so much room."""
+        turn = self._buffer.turn
+        if room != self._room:
+            self._room, self._steps = room, {}
+        made = turn.room_made
+        steps = [step.clipped if place < made.clipped else step.whole for place, step in self._shown()]
+        last = Exchange.of("", turn.corrections(len(turn.replies)))
+        return Exchange.joined(turn.id, [self._head(made.summary), *steps, last])
+
+    @property
+    def has_cut_result(self) -> bool:
+        """Whether a result did not fit whole, even when it was new."""
+        return any(step.is_cut for _, step in self._shown())
+
+    def plan(self, room: int) -> Room | None:
+        """What must give way for the turn to take half of this room, counted from its start. None if nothing can."""
+        made, head = self._buffer.turn.room_made, self._head(self._buffer.turn.room_made.summary).whole_tokens
+        sizes = [StepSize(step.whole.whole_tokens, step.clipped.whole_tokens) for _, step in self._shown()]
+        if not sizes:
+            return None
+        clipped, summarised = make_room(sizes, made.clipped - made.summarised, room - head, max(room - head, 0) // 2)
+        plan = Room(made.summarised + clipped, made.summarised + summarised)
+        saves = summarised or any(size.clipped < size.whole for size in sizes[made.clipped - made.summarised : clipped])
+        return plan if saves else None
+
+    def to_summarise(self, count: int) -> Sequence[Exchange]:
+        """The turn's message, and its steps up to this many that no summary stands for yet."""
+        return [self._head(None), *(step.whole for place, step in self._shown() if place < count)]
+
+    def _head(self, summary: str | None) -> Exchange:
+        return Exchange.of("", [with_summary(self._first or self._buffer.turn.first_message(), summary)])
+
+    def _shown(self) -> list[tuple[int, _Step]]:
+        turn = self._buffer.turn
+        places = range(turn.room_made.summarised, len(turn.replies))
+        self._steps = {place: self._steps.get(place) or self._measured(place) for place in places}
+        return list(self._steps.items())
+
+    def _measured(self, place: int) -> _Step:
+        """It does not depend on what follows the step, so a request's start stays the same once it has been read."""
+        messages, room = self._buffer.turn.step(place), self._room
+        whole = Exchange.of("", messages)
+        left = room - room // 8 - self._head(None).whole_tokens - whole.fixed_tokens  # An eighth is for summaries.
+        fitted = messages if sum(whole.result_tokens) <= left else as_far_as_fits(messages, left, result_limit(room))
+        is_cut = fitted != messages
+        return _Step(Exchange.of("", fitted) if is_cut else whole, Exchange.of("", with_stubs(messages)), is_cut)

@@ -1,0 +1,37 @@
+"""The events of `ctx.step`. Only operators see them."""
+
+from typing import Any, ClassVar
+
+from turnlog.domain.events.internal import InternalEvent
+
+StepKey = tuple[str | None, str, int]
+
+
+class _OfAStep(InternalEvent):
+    name: str
+    number: int
+    """Counts from 1 among the steps of this name, within its tool call or its agent."""
+    tool_call_id: str | None = None
+    """The call whose tool took the step. None for an agent of the user's own."""
+
+    @property
+    def key(self) -> StepKey:
+        return self.tool_call_id, self.name, self.number
+
+
+class StepStartedEvent(_OfAStep):
+    """This is committed before the step's function runs."""
+
+    type: ClassVar[str] = "step_started"
+    digest: str
+    """The SHA-256 of its arguments, which no guard sees and which may repeat a whole history."""
+
+
+class StepEndedEvent(_OfAStep):
+    """The step's function returned or raised."""
+
+    type: ClassVar[str] = "step_ended"
+    result: Any = None
+    """As JSON values. If it raised, the exception's message."""
+    error: str | None = None
+    """If it raised, the exception's class, as `module:name`."""
