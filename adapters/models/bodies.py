@@ -10,12 +10,20 @@ from turnlog.adapters.models.openai import OpenAIModel
 from turnlog.adapters.models.openai.chat_history import INSTRUCTIONS_HEADING
 from turnlog.adapters.models.provider import OWN_KEYS
 from turnlog.adapters.models.transcript import IMAGES, PDF
+from turnlog.adapters.models.typed.asking import ANTHROPIC_FIELD, CHAT_FIELD, RESPONSES_FIELD, SCHEMA_IN, without_field
+from turnlog.adapters.models.typed.prompt import without_schema
 from turnlog.commands.ports.model import Model, ModelRequest, ToolSpec
 from turnlog.domain.content import text_message
 from turnlog.domain.options import TurnOptions
 
 
 def system_prompt_of(body: Mapping[str, Any]) -> str:
+    """Without the schema of a typed answer, which the model adds again. An offline model adds none."""
+    system = _system_text(body)
+    return without_schema(system) if "stream" in body else system
+
+
+def _system_text(body: Mapping[str, Any]) -> str:
     first = (body.get("messages") or body.get("input") or [{}])[0]
     if isinstance(said := first.get("content"), str) and said.startswith(INSTRUCTIONS_HEADING):
         return said.removeprefix(INSTRUCTIONS_HEADING)
@@ -41,6 +49,10 @@ def unsent_model_like(
     hello = [text_message("user", "Hello")]
     request = ModelRequest(system_prompt_of(body), hello, tools_of(body), options, adjustments=adjustments)
     plain = _provider_model(model_id, body, adjustments).prepare(request).body
+    if SCHEMA_IN in adjustments:  # The field is the turn's, and no setting of the model.
+        is_anthropic = model_id.startswith("anthropic/")
+        path = ANTHROPIC_FIELD if is_anthropic else CHAT_FIELD if "messages" in body else RESPONSES_FIELD
+        body, plain = without_field(body, path), without_field(plain, path)
     extra = {key: body.get(key) for key in (*body, *plain) if key not in OWN_KEYS and plain.get(key) != body.get(key)}
     if "container" in extra and adjustments.get("container"):  # The id is the conversation's, and the rest the host's.
         extra["container"] = {key: value for key, value in body["container"].items() if key != "id"}

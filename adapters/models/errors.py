@@ -138,9 +138,13 @@ class ProviderFault(Exception):
         return bool(_POLICY_CODE.search(self.codes))
 
     @property
+    def has_filter_code(self) -> bool:
+        return self.is_policy_block or bool(_FILTER_CODE.search(self.codes))
+
+    @property
     def is_moderated(self) -> bool:
         """A policy or a filter stopped the request. The reason that it gives is about the content, not the form."""
-        if self.is_policy_block or _FILTER_CODE.search(self.codes) or _FLAGGED.search(self.wording):
+        if self.has_filter_code or _FLAGGED.search(self.wording):
             return True
         return self.effective_status in (400, 422) and bool(_NAMES_A_POLICY.search(self.wording))
 

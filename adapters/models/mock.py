@@ -1,11 +1,14 @@
 """A model that needs no key: it repeats the question."""
 
+import json
 import re
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 from decimal import Decimal
 
 from turnlog.adapters.models.offline import OfflineModel, sampling_options
+from turnlog.adapters.models.typed.example import example_of
+from turnlog.adapters.models.typed.schema import plain_schema
 from turnlog.commands.ports.model import ModelItem, ModelReply, ModelRequest, Prepared
 from turnlog.domain.content import TextPart
 from turnlog.domain.turn.usage import TokenCounts
@@ -15,7 +18,10 @@ _WORDS_STREAMED = 200
 
 
 class MockModel(OfflineModel):
-    """Streams `[mock] Responding to: <query>`, where the query is the user's last message unless one is given."""
+    """Streams `[mock] Responding to: <query>`, where the query is the user's last message unless one is given.
+
+    Asked for a typed answer, it streams a small value that matches the schema.
+    """
 
     def __init__(self, query: str | None = None) -> None:
         super().__init__("mock", 1_000_000)
@@ -29,6 +35,9 @@ class MockModel(OfflineModel):
         request = prepared.request
         if request.purpose == "summary":
             text = "[mock] Summary of the earlier conversation."
+        elif request.output_schema is not None:
+            schema = plain_schema(request.output_schema)
+            text = json.dumps(None if schema is None else example_of(schema), ensure_ascii=False)
         else:
             text = f"[mock] Responding to: {_last_query(request) if self._query is None else self._query}"
         sent = 0

@@ -4,6 +4,7 @@ import copy
 from decimal import Decimal
 from typing import Any, Self
 
+from turnlog.adapters.models.typed.schema import plain_schema, schema_text
 from turnlog.commands.ports.model import ModelRequest, Prepared
 from turnlog.domain.content import Message, Part, TextPart
 from turnlog.domain.turn.usage import TokenCounts
@@ -35,6 +36,9 @@ class OfflineModel:
                 for tool in request.tools
             ],
         }
+        if request.output_schema is not None:
+            schema = plain_schema(request.output_schema)
+            body["output_schema"] = schema_text(request.output_schema) if schema is None else schema
         return Prepared(request, body | sampling_options(request))
 
     def price(self, counts: TokenCounts) -> Decimal | None:

@@ -24,13 +24,17 @@ from turnlog.adapters.models.optional_fields import (
     notices_of,
     optional_fields,
 )
+from turnlog.adapters.models.policy_blocks import comes_from_policy
 from turnlog.adapters.models.prices import Listing, tier_of
 from turnlog.adapters.models.refusals import Refusals, quirks_asked_for
 from turnlog.adapters.models.stop_reasons import notice_if_unknown
 from turnlog.adapters.models.storable import storable
 from turnlog.adapters.models.stream_limit import StreamLimit
 from turnlog.adapters.models.transcript import Json, Prefix, Quirk, Recipient
-from turnlog.commands.ports.model import ModelItem, ModelReply, ModelRequest, Prepared, RequestSent
+from turnlog.adapters.models.typed.asking import SCHEMA_IN, Asking, Place, refuses_field, subject_of
+from turnlog.adapters.models.typed.prompt import with_schema
+from turnlog.adapters.models.typed.schema import plain_schema
+from turnlog.commands.ports.model import ModelItem, ModelReply, ModelRequest, Prepared, RequestSent, as_policy_block
 from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.errors import (
     ConfigurationError,
@@ -188,6 +192,7 @@ class ProviderModel(ABC):
     def _prefix(
         self,
         request: ModelRequest,
+        system: str,
         tools: list[Json],
         usual_media: Collection[str],
         usual_quirks: Callable[[Recipient], Iterable[Quirk]],
@@ -200,7 +205,24 @@ class ProviderModel(ABC):
             adjustments |= {quirk.value: True for quirk in usual_quirks(recipient)}
         quirks = [quirk for quirk in Quirk if adjustments.get(quirk)]
         recipient = replace(recipient, pdf_as_image=bool(adjustments.get("pdf_as_image")), quirks=quirks)
-        return Prefix(recipient, request.system, tools)
+        return Prefix(recipient, system, tools)
+
+    def _asking(
+        self, request: ModelRequest, adjustments: Json, path: str, usual: Place, write: Callable[[Json], Json | None]
+    ) -> Asking:
+        """Choose where the answer's schema goes, and add that to `adjustments`. `write` gives the field at `path`."""
+        if request.output_schema is None:
+            return Asking(request.system)
+        if request.adjustments is None:
+            adjustments |= self._learned.changes(self._name, {SCHEMA_IN: subject_of(request)})
+            if self._extra_body.get(path.partition(".")[0], True) is None:
+                adjustments[SCHEMA_IN] = "prompt"
+        place = adjustments.get(SCHEMA_IN, usual)
+        schema = None if place == "prompt" else plain_schema(request.output_schema)
+        value = None if schema is None else write(schema)
+        adjustments[SCHEMA_IN] = place = place if value else "prompt"
+        system = request.system if place == "field" else with_schema(request.system, request.output_schema)
+        return Asking(system, path, value)
 
     def _adjustments(self, request: ModelRequest, usual: Json) -> Json:
         """What this model usually needs, as changed by what its server has refused. A rerun gives its own."""
@@ -242,6 +264,13 @@ class ProviderModel(ABC):
 
     def _error_of(self, prepared: Prepared, fault: ProviderFault) -> ModelError:
         error = model_error(self.id, fault, self._connection.secrets)
+        # First, since such a refusal quotes the schema, whose words may look like any other trouble.
+        if refuses_field(prepared.adjustments, fault) and not fault.has_filter_code:
+            self._learned.propose(self._name, SCHEMA_IN, "prompt", subject_of(prepared.request), None)
+            return RequestAmendedError(str(error))
+        if comes_from_policy(fault, error):
+            error.retryable = False
+            as_policy_block(error)
         if fault.is_moderated:
             return error
         quirks = [Amendment(quirk.value, True) for quirk in quirks_asked_for(prepared, fault)]

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from turnlog.adapters.models.offline import OfflineModel
+from turnlog.adapters.models.typed.schema import plain_schema
 from turnlog.commands.ports.model import ModelItem, ModelReply, ModelRequest, Prepared
 from turnlog.commands.runtime.callbacks import check_callback
 from turnlog.domain.content import Part, TextPart, ThinkingPart, ToolCallPart, unshared
@@ -59,7 +60,10 @@ class ScriptedModel(OfflineModel):
     async def stream(self, prepared: Prepared) -> AsyncGenerator[ModelItem, None]:
         reply = _Reply()
         add_text = reply.text.append
-        items = self._script(replace(prepared.request, messages=unshared(list(prepared.request.messages))))
+        request = replace(prepared.request, messages=unshared(list(prepared.request.messages)))
+        if request.output_schema is not None and (copy := plain_schema(request.output_schema)) is not None:
+            request = replace(request, output_schema=copy)
+        items = self._script(request)
         try:
             async for item in items:
                 if isinstance(item, str):

@@ -13,11 +13,24 @@ from turnlog.domain.events.internal import Match, Purpose
 from turnlog.domain.options import TurnOptions
 from turnlog.domain.turn.usage import TokenCounts
 
+_POLICY_BLOCK = "_policy_block"
+
 
 class ReplyLimitError(ModelError):
     """A reply is past a limit, which the message names. It is not retried."""
 
     code = LimitError.code
+
+
+def as_policy_block(error: ModelError) -> ModelError:
+    """Mark an error for `is_policy_block`. A mark, unlike a subclass, leaves the error's class and code as they are."""
+    vars(error)[_POLICY_BLOCK] = True
+    return error
+
+
+def is_policy_block(error: ModelError) -> bool:
+    """Whether a provider's content policy or filter stopped the request, so that no other model should be tried."""
+    return _POLICY_BLOCK in vars(error)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +54,8 @@ class ModelRequest:
     """Only in a rerun: those of the recorded request, to be made in place of the ones that the model would choose."""
     max_stream_bytes: int = sys.maxsize
     """The most that a model should read of its provider's response."""
+    output_schema: Mapping[str, Any] | None = None
+    """A JSON Schema that the final answer's text is to match. The model only asks for that: the caller checks it."""
 
 
 @dataclass(frozen=True, slots=True)

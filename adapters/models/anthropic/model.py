@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from turnlog.adapters.models.anthropic.answer_format import answer_format, usual_place
 from turnlog.adapters.models.anthropic.containers import container_field, container_to_resume
 from turnlog.adapters.models.anthropic.history import usual_quirks, write_history
 from turnlog.adapters.models.anthropic.options import write_options
@@ -13,6 +15,7 @@ from turnlog.adapters.models.errors import ProviderFault
 from turnlog.adapters.models.optional_fields import Amendment
 from turnlog.adapters.models.provider import Endpoint, ProviderModel, plain_json
 from turnlog.adapters.models.transcript import IMAGES, PDF, Json
+from turnlog.adapters.models.typed.asking import ANTHROPIC_FIELD, SCHEMA_IN, without_field
 from turnlog.commands.ports.model import ModelRequest, Prepared
 from turnlog.domain.errors import ConfigurationError, ModelError
 
@@ -90,7 +93,9 @@ class AnthropicModel(ProviderModel):
             disabled = request.options.disabled_tools or ()
             tools += [tool for tool in self._server_tools if tool.get("name") not in disabled]
         adjustments = self._adjustments(request, self._usual_container(request, tools))
-        prefix = self._prefix(request, tools, IMAGES | {PDF}, usual_quirks, adjustments)
+        place = usual_place(self._base_model or self._name)
+        asking = self._asking(request, adjustments, ANTHROPIC_FIELD, place, answer_format)
+        prefix = self._prefix(request, asking.system, tools, IMAGES | {PDF}, usual_quirks, adjustments)
         write_history(request.messages, prefix)
         options, notices = write_options(self.id, self._base_model or self._name, request.options)
         # A summary's prompt is never sent twice, so writing it to the cache would only cost more. The markers are all
@@ -100,8 +105,8 @@ class AnthropicModel(ProviderModel):
         # A top-level cache marker applies to the last block, so earlier messages need none and never change.
         body = self._with_settings({**cached, "model": self._name, "stream": True}, options, notices)
         body.setdefault("max_tokens", _default_max_tokens(body))
-        if request.system.strip():
-            body["system"] = [{"type": "text", "text": request.system, **cached}]
+        if asking.system.strip():
+            body["system"] = [{"type": "text", "text": asking.system, **cached}]
         if tools:
             body["tools"] = tools
         body["messages"] = prefix.items
@@ -113,7 +118,7 @@ class AnthropicModel(ProviderModel):
         elif "container" in self._learned.on_trial(self._name, adjustments):
             notices.append(f"{self.id} no longer has this conversation's container, so the files in it are gone.")
         caching = bool(cached) or "cache_control" in body
-        body = self._without_refused(request, body, adjustments, notices)
+        body = asking.written_into(self._without_refused(request, body, adjustments, notices))
         if caching and "cache_control" not in body:
             body["messages"] = _with_last_block_marked(prefix.items, marker)
         return Prepared(request, body, [*notices, *about_tools, *prefix.notices], prefix.binding, adjustments)
@@ -137,6 +142,12 @@ class AnthropicModel(ProviderModel):
         container = prepared.adjustments.get("container")
         if container and fault.effective_status in (400, 404) and "container" in fault.wording.lower():
             return [Amendment("container", None, container)]
+        if SCHEMA_IN in prepared.adjustments:
+            # Beside the answer's format, the host's own `output_config` would pass for one that may be amended.
+            body, hosts = (without_field(it, ANTHROPIC_FIELD) for it in (prepared.body, self._extra_body))
+            if body.get("output_config") == hosts.get("output_config"):
+                body.pop("output_config", None)
+            prepared = replace(prepared, body=body)
         return super()._amendments(prepared, fault, error)
 
 

@@ -22,9 +22,14 @@ def write_options(model: str, base_model: str, options: TurnOptions) -> tuple[Js
     return body, notices
 
 
-def _thinking(model: str, base_model: str, options: TurnOptions, notices: list[str]) -> Json:
+def version_of(base_model: str) -> tuple[int, int]:
+    """A name that tells none counts as the newest."""
     found = _VERSION.search(base_model)
-    version = (int(found[1]), int(found[2] or 0)) if found else _NEWEST
+    return (int(found[1]), int(found[2] or 0)) if found else _NEWEST
+
+
+def _thinking(model: str, base_model: str, options: TurnOptions, notices: list[str]) -> Json:
+    version = version_of(base_model)
     effort, budget = options.reasoning_effort, options.reasoning_budget
     if effort == "none" or (budget == 0 and effort is None):
         if budget:

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
+from functools import partial
 from typing import Any, Literal
 
 from turnlog.adapters.models.connection import Connection, Sdk
 from turnlog.adapters.models.errors import ProviderFault
+from turnlog.adapters.models.openai.answer_format import answer_format, usual_place
 from turnlog.adapters.models.openai.chat_history import chat_quirks, write_messages, write_system
 from turnlog.adapters.models.openai.chat_stream import ChatFold
 from turnlog.adapters.models.openai.family import Family
@@ -16,6 +18,7 @@ from turnlog.adapters.models.openai.responses_stream import ResponseFold
 from turnlog.adapters.models.optional_fields import Amendment
 from turnlog.adapters.models.provider import Endpoint, ProviderModel
 from turnlog.adapters.models.transcript import IMAGES, PDF, Json
+from turnlog.adapters.models.typed.asking import CHAT_FIELD, RESPONSES_FIELD, SCHEMA_IN, Asking
 from turnlog.commands.ports.model import ModelRequest, Prepared
 from turnlog.domain.content import AttachmentPart
 from turnlog.domain.errors import ConfigurationError, ModelError, UnknownModelError
@@ -114,7 +117,8 @@ class OpenAIModel(ProviderModel):
             {"name": tool.name, "description": tool.description, "parameters": tool.parameters} for tool in specs
         ]
         quirks = responses_quirks if api == "responses" else chat_quirks
-        prefix = self._prefix(request, functions, self._usual_media(api), quirks, adjustments)
+        asking = self._asking_on(api, family, request, adjustments)
+        prefix = self._prefix(request, asking.system, functions, self._usual_media(api), quirks, adjustments)
         body: Json = {"model": self._name, "stream": True}
         tools: list[Json]
         if api == "responses":
@@ -122,25 +126,35 @@ class OpenAIModel(ProviderModel):
             write_input(request.messages, prefix)
             # The log is the history, so the provider is asked to keep none.
             body |= {"store": False, "input": prefix.items}
-            if request.system.strip() and adjustments.get("prompt_as_input"):
-                body["input"] = [{"role": "system", "content": request.system}, *prefix.items]
-            elif request.system.strip():
-                body["instructions"] = request.system
+            if asking.system.strip() and adjustments.get("prompt_as_input"):
+                body["input"] = [{"role": "system", "content": asking.system}, *prefix.items]
+            elif asking.system.strip():
+                body["instructions"] = asking.system
             tools = [{"type": "function", **function, "strict": False} for function in functions]
         else:
             options, notices = chat_options(self.id, family, request.options, bool(functions), self._max_tokens_field)
-            write_system(request.system, prefix)
+            write_system(asking.system, prefix)
             write_messages(request.messages, prefix)
             body |= {"stream_options": {"include_usage": True}, "messages": prefix.items}
             tools = [{"type": "function", "function": function} for function in functions]
         if tools:
             body["tools"] = tools
         body = self._without_refused(request, self._with_settings(body, options, notices), adjustments, notices)
+        body = asking.written_into(body)
         return Prepared(request, body, [*notices, *about_tools, *prefix.notices], prefix.binding, adjustments)
 
     def price(self, counts: TokenCounts) -> Decimal | None:
         """A model that Ollama runs is not billed at its maker's prices."""
         return None if self._provider == "ollama" else super().price(counts)
+
+    def _asking_on(self, api: str, family: Family, request: ModelRequest, adjustments: Json) -> Asking:
+        name = self._base_model or self._name
+        is_openais = self._at_openai or (family.version is not None and self._provider != "ollama")
+        place = usual_place(name, request, is_openais=is_openais, at_google=self._at_google)
+        # Where the prompt has the schema too, a field that enforces nothing would add nothing.
+        must_be_strict = adjustments.get(SCHEMA_IN, place) == "both"
+        write = partial(answer_format, base_model=name, api=api, must_be_strict=must_be_strict)
+        return self._asking(request, adjustments, RESPONSES_FIELD if api == "responses" else CHAT_FIELD, place, write)
 
     def _usual_api(self, family: Family, request: ModelRequest) -> Api:
         if (self._at_openai and family.reasons) or family.needs_responses(bool(request.tools), request.options):

@@ -1,0 +1,1 @@
+"""Asking a model for an answer that matches a JSON Schema."""
