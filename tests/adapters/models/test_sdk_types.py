@@ -26,7 +26,8 @@ def drained(value):
 
 
 @pytest.mark.slow
-async def test_every_field_of_a_request_is_one_that_the_sdk_knows(provider, connect, wire):
+@pytest.mark.parametrize("schema", [None, {"type": "object", "properties": {"sum": {"type": "integer"}}}])
+async def test_every_field_of_a_request_is_one_that_the_sdk_knows(provider, connect, wire, schema):
     files = [
         AttachmentPart(attachment_id=kind, media_type=kind, data="AA==") for kind in ("image/png", "application/pdf")
     ]
@@ -36,6 +37,7 @@ async def test_every_field_of_a_request_is_one_that_the_sdk_knows(provider, conn
         "tools": [ToolSpec("add", "Adds.", {"type": "object"})],
         "reasoning_effort": "low",
         "response_tokens": 4_000,
+        "schema": schema,
     }
     provider.queue([*[Thinking("hm")] * (wire != "chat"), "Adding.", Call("add", {"a": 1})])
     first = await attempt(model, question, **options)

@@ -54,9 +54,10 @@ class Attempt:
         return [self.message, Message(role="tool", parts=results)]
 
 
-async def attempt(model, *messages, system="Be brief.", tools=(), **options):
+async def attempt(model, *messages, system="Be brief.", tools=(), schema=None, **options):
     await model.load()
-    prepared = model.prepare(ModelRequest(system, messages or [HELLO], tools, TurnOptions(**options)))
+    request = ModelRequest(system, messages or [HELLO], tools, TurnOptions(**options), output_schema=schema)
+    prepared = model.prepare(request)
     return Attempt(model.id, prepared, [item async for item in model.stream(prepared)])
 
 

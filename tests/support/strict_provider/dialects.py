@@ -60,6 +60,22 @@ def gemini(received):
     for name in ("seed", "store"):
         require(name not in received.body, f'Invalid JSON payload received. Unknown name "{name}": Cannot find field.')
     require(all(part["type"] != "file" for part in _parts(received)), "Invalid content part type: file")
+    require(
+        not (received.body.get("tools") and "response_format" in received.body),
+        "Function calling with a response mime type: 'application/json' is unsupported",
+    )
+
+
+def no_json_schema(received):
+    """DeepSeek, which has only `json_object`."""
+    kind = received.body.get("response_format", {}).get("type")
+    require(kind != "json_schema", "This response_format type is unavailable now")
+
+
+def no_output_format(received):
+    """Some of Claude's models on Bedrock."""
+    message = "output_config.format: Extra inputs are not permitted"
+    require("format" not in received.body.get("output_config", {}), message)
 
 
 def openai_models(deployments=None):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.strict_provider import rules, wires
+from tests.support.strict_provider import answer_formats, rules, wires
 from tests.support.strict_provider.steps import (
     Call,
     Cut,
@@ -121,6 +121,7 @@ class StrictProvider:
         try:
             if self.strict:
                 check(received.body)
+                answer_formats.check(received)
             for rule in self.dialect:
                 rule(received)
             size, most = len(received.text), self.max_prompt_chars
