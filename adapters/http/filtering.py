@@ -100,7 +100,17 @@ class TurnFilter:
     Text and thinking deltas may be left out, as no verdict depends on them.
     """
 
-    __slots__ = ("_children", "_classes", "_filter", "_hidden_waits", "_model", "_pieces", "_reasons", "_starts", "_withheld_at")
+    __slots__ = (
+        "_children",
+        "_classes",
+        "_filter",
+        "_hidden_waits",
+        "_model",
+        "_pieces",
+        "_reasons",
+        "_starts",
+        "_withheld_at",
+    )
 
     def __init__(self, caller_filter: CallerFilter, host_events: HostEvents) -> None:
         self._filter, self._classes = caller_filter, host_events

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
+from turnlog.domain.events import child
 from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event, events_in
-from turnlog.domain.events import child
 from turnlog.domain.events.child import ChildEvent
 from turnlog.domain.jsonable import jsonable
 from turnlog.domain.turn.usage import total_cost
@@ -36,7 +36,16 @@ _ENDS_REASONING = (
 class ProtocolEncoder:
     """Encodes one turn. `strategy` is the summary of the conversation's strategy that `message_start` carries."""
 
-    __slots__ = ("_children", "_message_id", "_model", "_model_changed", "_reasoning", "_tool_calls", "_usage", "strategy")
+    __slots__ = (
+        "_children",
+        "_message_id",
+        "_model",
+        "_model_changed",
+        "_reasoning",
+        "_tool_calls",
+        "_usage",
+        "strategy",
+    )
 
     def __init__(self, strategy: Mapping[str, Any] | None = None, *, message_id: str = "", model: str = "") -> None:
         self.strategy = strategy or {}

@@ -8,7 +8,15 @@ from pydantic import AliasChoices, Field
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.chat import MentionBody, check_mention_types
-from turnlog.adapters.http.wire import AttachmentBody, IdempotencyKey, Items, OutputSchema, TurnChoices, Wire, attachments_from
+from turnlog.adapters.http.wire import (
+    AttachmentBody,
+    IdempotencyKey,
+    Items,
+    OutputSchema,
+    TurnChoices,
+    Wire,
+    attachments_from,
+)
 from turnlog.commands.runtime.logger import get_logger
 
 ERASURE_HEADER = "Turnlog-Erasure"
