@@ -1,92 +1,164 @@
 """What a graph is given for a turn, with or without a checkpointer of its own."""
 
-import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import takewhile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import BaseMessage, SystemMessage
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER
+from langgraph.types import Command
 
+from turnlog.adapters.langgraph.bookmark import DIGEST_KEY, RUN_KEY, Bookmark, Bookmarks, at, digest, new_run
+from turnlog.adapters.langgraph.locating import Locator, turns_of
+from turnlog.adapters.langgraph.messages import converted
+from turnlog.adapters.langgraph.open_calls import closing_results, note_results
 from turnlog.adapters.langgraph.reading import field
+from turnlog.adapters.langgraph.view import View
 from turnlog.commands.agent.context import TurnContext
-from turnlog.domain.content import AttachmentPart, Message, text_message
-from turnlog.domain.text import canonical_json
+from turnlog.domain.content import Message, text_message
+from turnlog.domain.events.base import Event
 
-_DIGEST_KEY = "turnlog_history"
 _SYSTEM_ID = "turnlog-system"
 
 
-@dataclass(frozen=True)
-class Start:
-    config: dict[str, Any]
-    messages: list[BaseMessage]
-    paused: Sequence[str] = ()
-    """The ids of the interrupts that this turn's message answers."""
-
-
-async def start_of(graph: Any, ctx: TurnContext, given: dict[str, Any]) -> Start:
-    """The config and the messages to start the graph with.
-
-    Each checkpoint stores a digest of the history that led to it, so that after a regenerate or an edit the thread goes
-    on from the right checkpoint.
-    """
+async def thread_of(graph: Any, ctx: TurnContext, given: dict[str, Any]) -> "NoThread":
     history = await ctx.history() or [text_message("user", ctx.message)]
     # A stream's id is its owner's choice, so two users may share one. The conversation's id is unique.
-    thread = {"thread_id": ctx.conversation_id or ctx.operation_id, **given.get("configurable", {})}
-    config = {**given, "configurable": {**thread, "turnlog": ctx}}
-    system: list[BaseMessage] = [SystemMessage(ctx.system_prompt, id=_SYSTEM_ID)] if ctx.system_prompt else []
-    whole = [*system, *(converted for message in history if (converted := _convert(message)))]
+    where = {"thread_id": ctx.conversation_id or ctx.operation_id, **given.get("configurable", {})}
+    config = {**given, "configurable": {**where, "turnlog": ctx}}
     if not hasattr(getattr(graph, "checkpointer", None), "alist"):
-        return Start(config, whole)
-    config["metadata"] = {**given.get("metadata", {}), _DIGEST_KEY: _digest(history)}
-    where = {"configurable": thread}
-    state = await graph.aget_state(where)
-    if state.metadata is None:
-        return Start(config, whole)
-    added = list(takewhile(lambda message: message.added, reversed(history[:-1])))[::-1]
-    if state.metadata.get(_DIGEST_KEY) != (known := _digest(history[: -len(added) - 1])):
-        earlier = await _newest(graph, where, {_DIGEST_KEY: known})
-        state = earlier or await _newest(graph, where, {"step": -1}) or state  # The first step holds nothing yet.
-        config["configurable"]["checkpoint_id"] = state.config["configurable"]["checkpoint_id"]
-        if earlier is None:
-            return Start(config, whole)
-    kept = field(state.values, "messages") or []
-    # The system prompt changes with each turn's recalled memory. A message with a known id replaces the old one in
-    # place.
-    new_system = [message for message in system if kept and field(kept[0], "id") == _SYSTEM_ID and kept[0] != message]
-    # Only the user answers the graph's question, and only if nobody else has spoken since it was asked.
-    paused = [] if added or ctx.trigger is not None else [pause.id for pause in state.interrupts]
-    return Start(config, [*new_system, *_unanswered(kept), *filter(None, map(_convert, added)), whole[-1]], paused)
+        return NoThread(ctx, history, config)
+    thread = Thread(graph, ctx, history, config, {**where, "thread_id": str(where["thread_id"])})
+    await thread.open()
+    return thread
 
 
-async def _newest(graph: Any, where: dict[str, Any], metadata: dict[str, Any]) -> Any:
-    return next(iter([state async for state in graph.aget_state_history(where, filter=metadata, limit=1)]), None)
+class NoThread:
+    """A graph with no checkpointer starts from the log's history in every turn."""
+
+    paused = False
+    """The graph waits for the user."""
+    failed_before = False
+    """An earlier message has failed to continue it."""
+    kept: Sequence[Any] = ()
+    """The messages in the graph's state when the turn began."""
+
+    def __init__(self, ctx: TurnContext, history: Sequence[Message], config: dict[str, Any]) -> None:
+        self.config = config
+        self._ctx, self._history = ctx, history
+        self._system: list[BaseMessage] = [SystemMessage(ctx.system_prompt, id=_SYSTEM_ID)] if ctx.system_prompt else []
+
+    async def messages(self) -> list[BaseMessage]:
+        return [*self._system, *converted(self._history)]
+
+    def graph_input(self, given: Any, messages: list[BaseMessage]) -> Any:
+        """`given` is what the `input` callback made of the messages."""
+        return {"messages": messages} if _resumes(given) else given  # No question is open.
+
+    def note(self, raw: Any, events: Iterable[Event]) -> None:
+        """Watch the run."""
+
+    async def questions(self, raised: Sequence[Any]) -> Sequence[Any]:
+        """What to ask the user, now that the run has ended. It also sets `paused`."""
+        self.paused = bool(raised)
+        return raised
+
+    def drop_question(self) -> None:
+        """Go back to before the turn, and let its message start the graph again."""
+
+    async def leave(self, *, ended: bool, failed: bool) -> None:
+        """Save where the turn left the graph."""
 
 
-def _digest(history: Sequence[Message]) -> str:
-    said = [message.text for message in history if message.role == "user"]
-    return hashlib.sha256(canonical_json(said).encode()).hexdigest()
+class Thread(NoThread):
+    """A turn starts at the bookmark of the one before it in the history, so it follows edits and regenerates."""
+
+    def __init__(
+        self, graph: Any, ctx: TurnContext, history: Sequence[Message], config: dict[str, Any], where: dict[str, Any]
+    ) -> None:
+        super().__init__(ctx, history, config)
+        self._graph, self._where, self._run = graph, where, new_run()
+        self._bookmarks = Bookmarks(graph.checkpointer, where)
+        self._asked: str | None = None
+        config["metadata"] = {**config.get("metadata", {}), DIGEST_KEY: digest(history), RUN_KEY: self._run}
+
+    async def open(self) -> None:
+        self._begin(await Locator(self._graph.checkpointer, self._where).find(self._history[:-1]))
+        self._before = await self._state()
+        self.kept = _messages(self._before)
+        if self.paused and not self._before.next:  # The host, or a new version of the graph, has ended the pause.
+            self.drop_question()
+
+    async def messages(self) -> list[BaseMessage]:
+        if self.paused:
+            return converted(self._history[-1:])
+        new = converted([*(self._history[place] for place in self._start.owed), self._history[-1]])
+        if len(self._start.owed) == len(self._history) - 1:  # The graph has had no turn yet.
+            return [*self._system, *new]
+        # The system prompt changes with each turn's recalled memory. A message with a known id replaces the old one in
+        # place.
+        first = self.kept[0] if self.kept else None
+        system = [message for message in self._system if field(first, "id") == _SYSTEM_ID and first != message]
+        settled = _messages(await self._state(self._start.heads[""])) if self._before.tasks else self.kept
+        return [*system, *closing_results(settled, self.kept, self._start.results), *new]
+
+    def graph_input(self, given: Any, messages: list[BaseMessage]) -> Any:
+        if not self.paused:
+            return super().graph_input(given, messages)
+        if (asked := self._start.asked) is None:
+            return given if isinstance(given, Command) else None
+        if not _resumes(given):
+            return Command(resume={asked: self._ctx.message})
+        pending = {pause.id for pause in self._before.interrupts}
+        by_id = isinstance(given.resume, Mapping) and given.resume and pending.issuperset(given.resume)
+        return given if by_id else replace(given, resume={asked: given.resume})
+
+    def note(self, raw: Any, events: Iterable[Event]) -> None:
+        note_results(self._results, raw, events)
+
+    async def questions(self, raised: Sequence[Any]) -> Sequence[Any]:
+        state = await self._state()
+        wanted = {self._start.asked} if self._start.paused and self._ctx.trigger is not None else self._view.raised
+        # One at a time, since one message is one answer.
+        first = [pause for pause in state.interrupts if pause.id in wanted][:1]
+        self.paused, self._asked = bool(state.next), first[0].id if first else None
+        return first
+
+    def drop_question(self) -> None:
+        self._begin(replace(self._start, paused=False))
+
+    async def leave(self, *, ended: bool, failed: bool) -> None:
+        start, left = self._start, self._view.bookmark(paused=ended and self.paused)
+        if start.paused and self._ctx.trigger is not None:
+            left = replace(start, owed=[*start.owed, len(self._history) - 1])
+        elif start.paused or left.heads != start.heads:
+            # Owed messages wait for the next start: a resumed node runs again, and must find what it asked about.
+            owed = start.owed if start.paused else []
+            results = {} if ended and not self.paused else self._results
+            left = replace(left, asked=self._asked, owed=owed, results=results)
+        else:
+            return  # The graph never got the message, so the next turn is to give it.
+        await self._bookmarks.save(digest(self._history), self._run, left)
+        if failed and start.paused:  # A failed turn may stay out of the history, and the next then starts here too.
+            asking = self._history[: turns_of(self._history[:-1])[-1] + 1]
+            await self._bookmarks.save(digest(asking), self._run, replace(start, failed=True))
+
+    def _begin(self, start: Bookmark) -> None:
+        self._start, self.paused, self.failed_before = start, start.paused, start.paused and start.failed
+        self._results = dict(start.results) if start.paused else {}
+        self._view = View(self._graph.checkpointer, self._where["thread_id"], start)
+        self.config["configurable"][CONFIG_KEY_CHECKPOINTER] = self._view.checkpointer()
+
+    async def _state(self, checkpoint_id: str | None = None) -> Any:
+        """With an id, it leaves out what the nodes of an unfinished step wrote."""
+        where = {**self._where, CONFIG_KEY_CHECKPOINTER: self._view.checkpointer()}
+        return await self._graph.aget_state(at(where, "", checkpoint_id))
 
 
-def _unanswered(messages: Sequence[Any]) -> list[BaseMessage]:
-    """Results for the calls that a cancel or a failure left open, since a provider refuses a history without them."""
-    calls = field(messages[-1], "tool_calls") if messages else None
-    text = "The tool was interrupted, and may or may not have taken effect."
-    return [ToolMessage(text, tool_call_id=call["id"], status="error") for call in calls or ()]
+def _resumes(given: Any) -> bool:
+    return isinstance(given, Command) and given.resume is not None
 
 
-def _convert(message: Message) -> BaseMessage | None:
-    if message.role != "user":
-        return AIMessage(message.text) if message.role == "assistant" and message.text.strip() else None
-    files: list[str | dict[Any, Any]] = [_file(part) for part in message.parts if isinstance(part, AttachmentPart)]
-    if not files:
-        return HumanMessage(message.text)
-    return HumanMessage([*files, {"type": "text", "text": message.text}] if message.text else files)
-
-
-def _file(part: AttachmentPart) -> dict[str, Any]:
-    block = {"base64": part.data, "mime_type": part.media_type}
-    if part.media_type.startswith("image/"):
-        return {"type": "image", **block}
-    return {"type": "file", **block, "filename": part.name or "document.pdf"}
+def _messages(state: Any) -> list[Any]:
+    messages = field(state.values, "messages")
+    return messages if isinstance(messages, list) else []

@@ -7,6 +7,7 @@ from typing import Any
 
 from turnlog.adapters.langgraph import reading
 from turnlog.adapters.langgraph.calls import Calls
+from turnlog.adapters.langgraph.floor import Floor
 from turnlog.adapters.langgraph.reading import field
 from turnlog.adapters.langgraph.values import extension, plain
 from turnlog.domain.events import turn as events
@@ -37,9 +38,15 @@ class EventTranspiler:
             async for raw in source:
                 for event in run.feed(raw):
                     yield TimestampedEvent(event, (time.monotonic() - began) * 1000)
+        except Exception:
+            for event in run.floor.end_all():
+                yield TimestampedEvent(event, (time.monotonic() - began) * 1000)
+            raise
         finally:
             if close := getattr(source, "aclose", None):
                 await close()
+        for event in run.floor.end_all():
+            yield TimestampedEvent(event, (time.monotonic() - began) * 1000)
         if run.answered:
             yield TimestampedEvent(
                 events.MessageEndEvent(stop_reason=run.stop_reason), (time.monotonic() - began) * 1000
@@ -63,7 +70,9 @@ class _ModelRun:
 class GraphRun:
     """Converts one run of a graph. A model call that `is_visible` rejects shows only its usage and its tool runs."""
 
-    def __init__(self, is_visible: Callable[[Any], bool] = lambda raw: True) -> None:
+    def __init__(self, is_visible: Callable[[Any], bool] = lambda raw: True, gap: str = "") -> None:
+        """`gap` goes between the texts of two model calls."""
+        self.floor = Floor(gap)
         self.answered = False
         self.stop_reason: str | None = None
         self._is_visible = is_visible
@@ -71,16 +80,12 @@ class GraphRun:
         self._models: dict[str, _ModelRun] = {}
         self._attempts = 0
         self._failed: _ModelRun | None = None
-        self._finished_text: list[str] = []
-        """Finished answers since the last tool call. `attempt_superseded` voids them too, so they are sent again."""
 
     def feed(self, raw: Any) -> list[Event]:
         found: list[Event] = []
         try:
             for event in self._read(raw):
-                found.append(event)
-                if isinstance(event, events.ToolCallStartEvent):
-                    self._failed, self._finished_text = None, []
+                found += self._tool_call(event) if isinstance(event, events.ToolCallStartEvent) else [event]
         except Exception:
             payload = plain(raw)
             kind = payload.get("event") if isinstance(payload, dict) else None
@@ -88,6 +93,17 @@ class GraphRun:
                 events.ExtensionEvent(name=kind if kind and isinstance(kind, str) else "unknown", payload=payload)
             )
         return found
+
+    def _tool_call(self, start: Event) -> Iterator[Event]:
+        """A call ends a paragraph and can't wait to be logged, so another branch's unfinished text moves behind it."""
+        if (speaker := self.floor.midway) in self._models:
+            self.floor.take_back(speaker)
+            reason = "Another branch of the graph called a tool."
+            yield events.AttemptSupersededEvent(attempt=self._models[speaker].attempt, reason=reason)
+            yield from self.floor.again()
+        self._failed = None
+        yield start
+        yield from self.floor.after_tool_call()
 
     def _read(self, raw: Any) -> Iterator[Event]:
         kind, name, run = raw["event"], raw.get("name") or "", str(raw.get("run_id") or "")
@@ -100,7 +116,7 @@ class GraphRun:
             case "on_chat_model_end":
                 yield from self._model_ended(run, self._model(run, raw), data["output"])
             case "on_chat_model_error":
-                self._model_failed(run)
+                yield from self._model_failed(run)
                 yield events.ExtensionEvent(name=kind, payload={"error": reading.error_text(data["error"])})
             case "on_tool_start" if name:
                 yield from self._calls.start(run, name, data.get("input"), data.get("tool_call_id"))
@@ -131,8 +147,7 @@ class GraphRun:
         if self._failed and model.visible:
             yield events.AttemptSupersededEvent(attempt=self._failed.attempt, reason="The graph called a model again.")
             self._failed = None
-            if kept := "\n\n".join(self._finished_text):
-                yield events.TextDeltaEvent(text=kept)
+            yield from self.floor.again()
 
     def _chunk(self, run: str, model: _ModelRun, chunk: Any) -> Iterator[Event]:
         if not model.visible:
@@ -143,13 +158,14 @@ class GraphRun:
                 if isinstance(event, events.TextDeltaEvent):
                     model.text += event.text
                 model.thought |= isinstance(event, events.ThinkingDeltaEvent)
-                yield event
+                yield from self.floor.say(run, event)
         for fragment in fragments:
             yield from self._calls.fragment(run, fragment)
 
     def _model_ended(self, run: str, model: _ModelRun, message: Any) -> Iterator[Event]:
         del self._models[run]
         if message is None or isinstance(message, int | float | list):
+            yield from self.floor.end(run)
             raise TypeError("A model's output is a message.")
         self.answered = True
         self._calls.requested(run, field(message, "tool_calls"))
@@ -157,9 +173,8 @@ class GraphRun:
             for event in reading.content_events(message):
                 streamed = model.thought if isinstance(event, events.ThinkingDeltaEvent) else bool(model.text)
                 if not streamed and (isinstance(event, _TEXTS) or not model.thought):
-                    yield event
-            if text := model.text or reading.text_of(message):
-                self._finished_text.append(text)
+                    yield from self.floor.say(run, event)
+        yield from self.floor.end(run)
         details = field(message, "response_metadata")
         if model.visible:
             reason = field(details, "finish_reason") or field(details, "stop_reason")
@@ -167,11 +182,12 @@ class GraphRun:
         if usage := reading.usage_of(message, model.model or field(details, "model_name") or "", model.attempt):
             yield usage
 
-    def _model_failed(self, run: str) -> None:
+    def _model_failed(self, run: str) -> Iterator[Event]:
         self._calls.abandon(run)
         model = self._models.pop(run, None)
         if model and model.visible:
             self._failed = model
+        return self.floor.drop(run)
 
     def _result(self, run: str, name: str, output: Any) -> Iterator[Event]:
         return self._calls.end(run, name, field(output, "tool_call_id"), *reading.result_of(output))
