@@ -10,6 +10,11 @@ if TYPE_CHECKING:
     from turnlog.adapters.models.anthropic import AnthropicModel as AnthropicModel
     from turnlog.adapters.models.openai import OpenAIModel as OpenAIModel
     from turnlog.application import Turnlog as Turnlog
+    from turnlog.blocking.application import BlockingTurnlog as BlockingTurnlog
+    from turnlog.blocking.client import BlockingClient as BlockingClient
+    from turnlog.blocking.client import BlockingExperiments as BlockingExperiments
+    from turnlog.blocking.client import BlockingMemory as BlockingMemory
+    from turnlog.blocking.client import BlockingStrategies as BlockingStrategies
     from turnlog.client import Client as Client
     from turnlog.commands.agent.context import ToolContext as ToolContext
     from turnlog.commands.agent.context import TurnContext as TurnContext
@@ -31,6 +36,8 @@ _HOMES = {
     "adapters.models.anthropic": "AnthropicModel",
     "adapters.models.openai": "OpenAIModel",
     "application": "Turnlog",
+    "blocking.application": "BlockingTurnlog",
+    "blocking.client": "BlockingClient BlockingExperiments BlockingMemory BlockingStrategies",
     "client": "Client",
     "commands.attachments": "Attachment",
     "commands.agent.context": "ToolContext TurnContext",

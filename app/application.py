@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from fastapi import APIRouter
 
     from turnlog.adapters.http.filtering import EventFilter
+    from turnlog.blocking.application import BlockingTurnlog
     from turnlog.commands.debugging.report import Rerun
 
 H = TypeVar("H", bound=Callable[[Logged], Any])
@@ -111,6 +112,20 @@ class Turnlog:
     async def __aexit__(self, *_: object) -> None:
         """Let running turns finish for `drain_seconds`, and hand the rest over to other workers or a restart."""
         await self._inside.__aexit__()
+
+    def sync(self) -> "BlockingTurnlog":
+        """Use this application from code that has no event loop, such as Django, Flask, Celery or a script.
+
+        This starts nothing. In a `with` block the application is open until the block ends. Without one it opens at the
+        first call, and closes when the process exits.
+
+        Returns:
+            An object with this one's async methods as blocking ones, for any thread and any forked process.
+        """
+        from turnlog.blocking.application import BlockingTurnlog
+        from turnlog.blocking.handle import Handle
+
+        return BlockingTurnlog(Handle(self._inside), lambda: self)
 
     def configure(
         self, *, create_agent_fn: Callback | None = None, resolve_model_id_fn: Callback | None = None

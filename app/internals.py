@@ -95,6 +95,11 @@ class Internals:
         other.setup.resolve_model_id = self.setup.resolve_model_id
         return other
 
+    def disown(self) -> object:
+        """In a forked child: count as closed, without closing anything. It gives the parts, which are the parent's."""
+        parents, self._stack, self._open = (self._stack, self._open), None, None
+        return parents
+
     async def __aenter__(self) -> Components:
         if self._stack is not None:
             raise ConfigurationError("The application is already open.")

@@ -26,6 +26,7 @@ from turnlog.adapters.store.sql import (
     without_nul,
 )
 from turnlog.adapters.store.sqlite_confinement import Authorizer
+from turnlog.adapters.store.sqlite_forks import ForkGuard
 from turnlog.adapters.store.sqlite_watchdog import Watchdog
 from turnlog.domain.errors import (
     NoLogError,
@@ -147,6 +148,7 @@ class SqliteBackend(Backend):
         self._idle: dict[bool, list[sqlite3.Connection]] = {True: [], False: []}
         self._only: sqlite3.Connection | None = None
         self._closed = False
+        self._in_use = ForkGuard(None if self._in_memory else Path(path).resolve(), self._idle.values())
         self._watchdog = Watchdog()
 
     def reading(self, seconds: float | None = None) -> AbstractContextManager[SqliteTransaction]:
@@ -207,7 +209,7 @@ class SqliteBackend(Backend):
             if self._only:
                 self._only.close()
         for connections in self._idle.values():
-            with suppress(IndexError):
+            with self._in_use, suppress(IndexError):
                 while True:
                     connections.pop().close()
         self._watchdog.close()
@@ -218,7 +220,7 @@ class SqliteBackend(Backend):
     ) -> Iterator[SqliteTransaction]:
         is_large = False
         try:
-            with self._locked(self.timeout) if writes or self._in_memory else nullcontext():
+            with self._in_use, self._locked(self.timeout) if writes or self._in_memory else nullcontext():
                 connection = self._take(durable)
                 # In memory there is one connection, so a thread's inner transaction is part of its outer one.
                 begins = begin is not None and not connection.in_transaction

@@ -1,0 +1,1 @@
+"""`app.sync()`: the application for code that has no event loop."""
