@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from turnlog.adapters.environment import variable
 from turnlog.adapters.models import boundary
 from turnlog.adapters.models.errors import ProviderFault, one_line
+from turnlog.adapters.models.sockets import leave_foreign_sockets
 from turnlog.adapters.models.stream_limit import StreamLimit, limit_responses, read_lines_in_linear_time
 from turnlog.adapters.urls import http_url, split_login
 from turnlog.commands.ports.model import RequestSent
@@ -80,6 +81,7 @@ class Connection:
     async def aclose(self) -> None:
         client, self._client = self._client, None
         if client is not None and self._given is None:
+            leave_foreign_sockets(client)
             await client.close()
 
     async def events(
@@ -111,6 +113,7 @@ class Connection:
         endpoint = operator.attrgetter(resource)(client)
         if not boundary.is_sdk_client(client):
             return await endpoint.create(**body)
+        leave_foreign_sockets(client)
         # Send the rest as `extra_body`, which takes keys that the SDK has no parameter for.
         named = {key: body[key] for key in required}
         rest = {key: value for key, value in body.items() if key not in named}
