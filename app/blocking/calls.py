@@ -1,11 +1,17 @@
-"""Calls and iterations that other threads run on an event loop."""
+"""Calls and iterations that other threads run on an event loop.
 
+A signal's handler may raise between any two steps of the main thread. Inside a `Future` or an `Event`, that can leave
+its lock held, and the loop would then block on it for ever. So a caller uses only what is written in C.
+"""
+
+import _thread
 import asyncio
 import os
 import queue
+import threading
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator
-from concurrent.futures import Future, wait
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any, Generic, TypeVar
 
 from anyio.from_thread import BlockingPortal
@@ -23,9 +29,12 @@ _END: Any = object()
 class _Call(Generic[T]):
     def __init__(self, work: Callable[[], Awaitable[T]]) -> None:
         self._work = work
-        self._cancelled = False
+        self._cancelled = self.is_done = False
+        self._value: T
+        self._error: BaseException | None = None
         self.task: asyncio.Task[Any] | None = None
-        self.outcome: Future[T] = Future()
+        self.news: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        """An iteration's items, and then `_END`."""
 
     async def run(self) -> None:
         """It raises nothing, since the portal's task group would then cancel every other call."""
@@ -33,11 +42,23 @@ class _Call(Generic[T]):
         try:
             if self._cancelled:
                 raise asyncio.CancelledError
-            self.outcome.set_result(await self._work())
+            self._value = await self._work()
         except asyncio.CancelledError:
-            self.outcome.set_exception(ClosedError("The application closed before this call ended."))
+            self.end(ClosedError("The application closed before this call ended."))
         except BaseException as error:
-            self.outcome.set_exception(error)
+            self.end(error)
+        else:
+            self.end(None)
+
+    def end(self, error: BaseException | None) -> None:
+        self.task = None  # Freed by the caller, it would run a finalizer there, which swallows a signal's exception.
+        self._error, self.is_done = error, True
+        self.news.put(_END)
+
+    def result(self) -> T:
+        if self._error is not None:
+            raise self._error
+        return self._value
 
     def cancel(self) -> None:
         """Once, as asyncio does. The portal's own way cancels again at each await, which would cut a clean-up short."""
@@ -59,39 +80,38 @@ class Calls:
         call = _Call(work)
         try:
             self._start(call)
-            return call.outcome.result()
+            call.news.get()
         except BaseException:
-            if not call.outcome.done():  # A signal's handler raised in this thread.
-                self._soon(call.cancel)
-                if call.task:
-                    wait([call.outcome], _TIDY_SECONDS)
+            self._soon(call.cancel)
+            if call.task and not call.is_done:
+                with suppress(queue.Empty):
+                    call.news.get(timeout=_TIDY_SECONDS)
             raise
+        return call.result()
 
     def iterate(self, source: Callable[[], AsyncIterable[T]]) -> Generator[T, None, None]:
         """One task runs the whole iteration, so that a timeout or a task group may span the source's yields."""
-        items: queue.SimpleQueue[T] = queue.SimpleQueue()
         wanted = asyncio.Semaphore(0)
 
         async def pump() -> None:
             iterator = aiter(source())
             try:
                 async for item in iterator:
-                    items.put(item)
+                    call.news.put(item)
                     await wanted.acquire()
             finally:
                 if isinstance(iterator, AsyncGenerator):
                     await iterator.aclose()
 
         call = _Call(pump)
-        call.outcome.add_done_callback(lambda _: items.put(_END))
         try:
             self._start(call)
-            while (item := items.get()) is not _END:
+            while (item := call.news.get()) is not _END:
                 yield item
                 if self._pid != os.getpid():
                     raise ClosedError("This iterator began before the process was forked. Make a new one.")
                 self._soon(wanted.release)
-            call.outcome.result()
+            call.result()
         finally:
             self._soon(call.cancel)
 
@@ -109,10 +129,19 @@ class Calls:
             self._unfinished.add(call)  # Before the check, so that either this or `aclose` sees the other.
             if self._closed:
                 raise ClosedError("The application has closed.")
-            self._portal.start_task_soon(self._run, call)
+            if threading.current_thread() is threading.main_thread():  # The portal waits on a `Future`.
+                _thread.start_new_thread(copy_context().run, (self._hand_over, call))
+            else:
+                self._hand_over(call)
         except BaseException:
             self._unfinished.discard(call)
             raise
+
+    def _hand_over(self, call: _Call[Any]) -> None:
+        try:
+            self._portal.start_task_soon(self._run, call)
+        except RuntimeError:
+            call.end(ClosedError("The application has closed."))
 
     async def _run(self, call: _Call[Any]) -> None:
         self._unfinished.add(call)  # Again, if its caller was interrupted while handing it over.

@@ -26,6 +26,9 @@ class Portal:
         self._previous = previous
         self._pid = os.getpid()
         self._has_application = False
+        # Each call reads these two, and not the futures, whose locks a signal's handler could leave held.
+        self._calls: Calls | None = None
+        self._is_stopped = False
         self._opened: Future[Calls] = Future()
         self._stop: Future[None] = Future()
         self.ended: Future[None] = Future()
@@ -45,7 +48,7 @@ class Portal:
 
     @property
     def is_usable(self) -> bool:
-        return not self.is_inherited and not self._stop.done()
+        return not self.is_inherited and not self._is_stopped
 
     @property
     def is_this_thread(self) -> bool:
@@ -61,12 +64,15 @@ class Portal:
                 "A blocking call on the application's own event loop would wait for itself. "
                 "In an async tool or callback, await the application's method instead."
             )
+        if self._calls:
+            return self._calls
         if error := self._opened.exception():
             self._thread.join()
             raise error
         return self._opened.result()
 
     def stop(self) -> None:
+        self._is_stopped = True
         with suppress(InvalidStateError):
             self._stop.set_result(None)
 
@@ -136,6 +142,7 @@ class Portal:
         self._has_application = True
         try:
             async with self.inside:
+                self._calls = calls
                 self._opened.set_result(calls)
                 await asyncio.wrap_future(self._stop)
         finally:

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -278,6 +279,61 @@ def test_a_child_refuses_a_sqlite_file_that_was_in_a_transaction(run, sqlite_dsn
     said = run(program, sqlite_dsn)
     assert ["forked during a long transaction" in line for line in said] == [True, True]
     assert completed(sqlite_dsn) == {"parent": 2}
+
+
+def test_a_child_starts_its_own_mcp_server(run, sqlite_dsn):
+    program = """
+    async def script(request):
+        yield ToolCall("process_id") if len(request.messages) == 1 else request.messages[-1].text
+
+    servers = {"test": {"command": sys.executable, "args": [sys.argv[2]]}}
+    blocking = Turnlog(DSN, model=ScriptedModel(script), mcp_servers=servers).sync()
+    print(ask(blocking, "parent").text)
+    if child := os.fork():
+        join(child)
+    print(ask(blocking, "either").text)
+    """
+    parents, childs, parents_again = map(
+        int, run(program, sqlite_dsn, Path(__file__).parents[2] / "adapters/mcp/server.py")
+    )
+    assert childs != parents == parents_again
+
+
+def test_a_signals_handler_may_raise_at_any_step_of_a_call(run, sqlite_dsn):
+    program = """
+    import random, signal
+
+    class Interrupted(Exception):
+        pass
+
+    def interrupt(*_):
+        global armed
+        armed = False
+        raise Interrupted
+
+    async def approvals():
+        return []
+
+    # One that lands in a finalizer is only reported.
+    sys.unraisablehook = lambda report: report.exc_type is Interrupted or sys.__unraisablehook__(report)
+    signal.signal(signal.SIGALRM, interrupt)
+    app = Turnlog(DSN)
+    app.approvals = approvals
+    with app.sync() as blocking:
+        for _ in range(20_000):
+            try:
+                armed = True
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(0.000_001, 0.000_3))
+                while armed:
+                    blocking.approvals()
+            except Interrupted:
+                pass
+        other = threading.Thread(target=ask, args=[blocking, "u1"])
+        other.start()
+        other.join()
+    """
+    run(program, sqlite_dsn)
+    assert completed(sqlite_dsn) == {"u1": 1}
 
 
 MODELS = {
