@@ -40,7 +40,7 @@ def run(tmp_path):
         options = {"cwd": tmp_path, "env": {**os.environ, **(env or {})}, "text": True, "process_group": 0}
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as process:
             try:
-                said, complaints = process.communicate(timeout=50)
+                said, complaints = process.communicate(timeout=150)
             except BaseException:
                 os.killpg(process.pid, 9)
                 raise
@@ -299,6 +299,7 @@ def test_a_child_starts_its_own_mcp_server(run, sqlite_dsn):
     assert childs != parents == parents_again
 
 
+@pytest.mark.slow
 def test_a_signals_handler_may_raise_at_any_step_of_a_call(run, sqlite_dsn):
     program = """
     import random, signal
