@@ -10,6 +10,11 @@ if TYPE_CHECKING:
     from turnlog.adapters.models.anthropic import AnthropicModel as AnthropicModel
     from turnlog.adapters.models.openai import OpenAIModel as OpenAIModel
     from turnlog.application import Turnlog as Turnlog
+    from turnlog.blocking.application import BlockingTurnlog as BlockingTurnlog
+    from turnlog.blocking.client import BlockingClient as BlockingClient
+    from turnlog.blocking.client import BlockingExperiments as BlockingExperiments
+    from turnlog.blocking.client import BlockingMemory as BlockingMemory
+    from turnlog.blocking.client import BlockingStrategies as BlockingStrategies
     from turnlog.client import Client as Client
     from turnlog.commands.add_messages import Added as Added
     from turnlog.commands.agent.context import ToolContext as ToolContext
@@ -36,6 +41,8 @@ _HOMES = {
     "adapters.models.anthropic": "AnthropicModel",
     "adapters.models.openai": "OpenAIModel",
     "application": "Turnlog",
+    "blocking.application": "BlockingTurnlog",
+    "blocking.client": "BlockingClient BlockingExperiments BlockingMemory BlockingStrategies",
     "client": "Client",
     "commands.add_messages": "Added",
     "commands.follow_conversation": "Change",

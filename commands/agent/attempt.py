@@ -18,7 +18,7 @@ from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.runtime.config import Config
 from turnlog.commands.runtime.deltas import as_piece
 from turnlog.domain import request_patch
-from turnlog.domain.content import Message, ToolCallPart
+from turnlog.domain.content import Message, TextPart, ToolCallPart
 from turnlog.domain.errors import ModelError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.internal import ModelRequestEvent
@@ -116,7 +116,11 @@ class Attempts:
             return None, []
         self.claim.buffer.seal()
         shown = "".join(self.claim.buffer.turn.streamed) or Message(role="assistant", parts=tuple(reply.parts)).text
-        return await asyncio.to_thread(self.judge, shown)
+        verdict = await asyncio.to_thread(self.judge, shown)
+        *remarks, last = [part.text for part in reply.parts if type(part) is TextPart] or [""]
+        if verdict.errors and remarks and not (alone := await asyncio.to_thread(self.judge, last)).errors:
+            return alone  # Some models remark on their work in a block of its own.
+        return verdict
 
     async def _log_request(self, prepared: Prepared, request: ModelRequest, tokens: int) -> LoggedBody:
         buffer = self.claim.buffer

@@ -4,11 +4,12 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from typing import Any
 
 from turnlog.commands.agent.context import ToolContext, TurnContext
-from turnlog.commands.agent.guards import Guard, Guards
+from turnlog.commands.agent.guards import Guard, Guards, guarded_json
 from turnlog.commands.agent.reply_limits import ReplySize
 from turnlog.commands.ports.model import ModelItem, ModelReply
 from turnlog.domain.content import Part, TextPart
 from turnlog.domain.events import turn as events
+from turnlog.domain.jsonable import jsonable
 from turnlog.domain.sentences import Sentences
 from turnlog.domain.text import scrub
 from turnlog.domain.turn.tool_calls import ToolOutput
@@ -65,6 +66,10 @@ class GuardedText:
                     found[place].append(guarded)
                 offset, left = offset + step, left - step
         return ["".join(pieces) for pieces in found]
+
+    async def within(self, value: object) -> Any:
+        """JSON values, each of whose strings is checked whole."""
+        return await guarded_json(self._guard, self._context, jsonable(value))
 
     async def _trimmed(self, sentence: str) -> str:
         """The guard gets no white space around a sentence, so one that strips it does not join two."""
@@ -131,6 +136,8 @@ async def _agent_item(item: object, text: GuardedText) -> list[object]:
     match item:
         case events.ToolCallStartEvent() | events.ToolCallDeltaEvent():
             return [await text.finish(), item]
+        case events.ExtensionEvent(name="interrupt"):  # A graph's question, which is also the turn's answer.
+            return [item.model_copy(update={"payload": await text.within(item.payload)})]
         case events.ResponseCompleteEvent():
             return [await text.finish(), item.model_copy(update={"text": (await text.again([str(item.text)]))[0]})]
         case (

@@ -11,6 +11,8 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import RetryPolicy, interrupt
 
 from tests.adapters.langgraph.graphs import Model, calls, parallel_script, react, usage
+from tests.support.guards import CARD, GUARDS, leaks
+from tests.support.lifecycle import exported
 from turnlog import Attachment, Turnlog
 from turnlog.adapters.langgraph import LangGraphAgent
 from turnlog.commands.agent.context import TurnContext
@@ -235,3 +237,12 @@ async def test_a_trigger_does_not_answer_the_question_that_a_graph_asked_the_use
     await client.wait((await client.trigger("s", "The export has finished.")).operation_id)
     await client.ask("yes", "s")
     assert answers == ["yes"]
+
+
+async def test_a_guard_covers_both_copies_of_a_graphs_question(make_app):
+    async def confirm(state):
+        interrupt(f"Charge {CARD}?")
+
+    app = await make_app(agent=LangGraphAgent(chain(checkpointer=InMemorySaver(), confirm=confirm)), **GUARDS)
+    assert (await app.as_user("t", "u").ask("Pay")).text == "Charge [card]?"
+    assert not leaks(await exported(app))

@@ -282,7 +282,7 @@ PLANS = {
 @pytest.mark.parametrize(("history", "checked", "verdict", "events"), PLANS.values(), ids=PLANS)
 def test_planning_tool_calls(history, checked, verdict, events):
     turn = given(*replied(A), *history)
-    assert turn.plan_tool_calls([checked]) == ([A] * (verdict == "run"), [checked] * (verdict == "ask"))
+    assert turn.plan_tool_calls([checked]) == ([A] * (verdict == "run"), [checked] * (verdict == "ask"), [])
     assert emitted(turn) == events
 
 
