@@ -1,0 +1,225 @@
+"""`ctx.step` in agents and tools, through a crash."""
+
+import asyncio
+from functools import partial
+
+import pytest
+from pydantic import BaseModel
+
+from tests.support.guards import CARD, GUARDS, leaks
+from tests.support.lifecycle import exported
+from tests.support.turns import assert_sound, collect, crash, eventually, of_type, scripted, stall
+from turnlog import ConfigurationError, ConflictError, StepError, StepInterruptedError, ToolContext, TurnContext, tool
+from turnlog.events import ExtensionEvent, ThinkingDeltaEvent, ToolCallStartEvent, ToolResultEvent, UsageEvent
+from turnlog.testing import ToolCall
+
+
+class Receipt(BaseModel):
+    amount: int
+
+
+class Till:
+    """`await till.crash_point()` stops the first run dead, once all that it gave is durable."""
+
+    def __init__(self, make_app):
+        self.charges, self.crashed, self._make_app = [], False, make_app
+
+    def charge(self, amount) -> Receipt:
+        self.charges.append(amount)
+        return Receipt(amount=amount)
+
+    async def crash_point(self):
+        if not self.crashed:
+            await next(iter(self.app._inside.parts.worker.runners.values())).buffer.sync()
+            self.crashed = True
+            crash(self.app)
+            await stall()
+
+    async def run(self, run=None, **arguments):
+        """The turn's events, as its user sees them."""
+        if run:
+            arguments["agent"] = type("Agent", (), {"run": staticmethod(run)})()
+        self.app = await self._make_app(lease_seconds=0.3, **arguments)
+        self.turn, _ = await self.app.as_user("t", "u").start_chat_stream("Pay")
+        await eventually(lambda: self.crashed)
+        self.app = await self._make_app(lease_seconds=0.3, **arguments)
+        events = await collect(self.app.as_user("t", "u"), self.turn)
+        await assert_sound(self.app)
+        return events
+
+
+@pytest.fixture
+def till(make_app):
+    return Till(make_app)
+
+
+def streamed(events):
+    return "".join(event.text for event in of_type(events, "assistant_delta"))
+
+
+async def test_an_agent_runs_again_and_nothing_that_it_did_or_said_is_doubled(till):
+    async def run(ctx):
+        yield ThinkingDeltaEvent(text="Hm.")
+        yield "Charging"
+        yield ToolCallStartEvent(tool_call_id="c", tool_name="charge")
+        first, second = await asyncio.gather(*(ctx.step("charge", till.charge, amount) for amount in (250, 5)))
+        yield ToolResultEvent(tool_call_id="c", result="ok")
+        yield UsageEvent(input_tokens=3)
+        yield ExtensionEvent(name="progress", payload=1)
+        yield f"Paid {first.amount}"
+        await till.crash_point()
+        yield f" and {second.amount} and {(await ctx.step('charge', till.charge, amount=1)).amount}."
+
+    events = await till.run(run)
+    assert sorted(till.charges) == [1, 5, 250]
+    assert (streamed(events), events[-2].text) == ("ChargingPaid 250 and 5 and 1.", "Charging\n\nPaid 250 and 5 and 1.")
+    once = ("thinking_delta", "tool_call_start", "tool_call_end", "usage", "extension")
+    assert [len(of_type(events, name)) for name in (*once, "attempt_superseded")] == [1] * 5 + [0]
+    with pytest.raises(ConflictError, match="only the built-in agent"):
+        await till.app.rerun(till.turn)
+
+
+@pytest.mark.parametrize(("before", "after"), [("One two", "One more"), ("One two", "One"), ("One", "")])
+async def test_text_that_differs_on_the_second_run_is_withdrawn(till, before, after):
+    async def run(ctx):
+        await ctx.step("charge", till.charge, 1)
+        for letter in after if till.crashed else before:
+            yield letter
+        await till.crash_point()
+
+    events = await till.run(run)
+    [withdrawn] = of_type(events, "attempt_superseded")
+    assert withdrawn.after_version == 0 and streamed(events[events.index(withdrawn) :]) == events[-2].text == after
+
+
+@pytest.mark.parametrize("idempotent", [False, True])
+async def test_a_step_that_was_caught_running_runs_again_only_if_it_may(till, idempotent):
+    async def slow():
+        till.charges.append(1)
+        await till.crash_point()
+        return "paid"
+
+    async def run(ctx):
+        yield await ctx.step("slow", slow, idempotent=idempotent)
+
+    events = await till.run(run)
+    assert len(till.charges) == 1 + idempotent
+    assert events[-2].text == "paid" if idempotent else events[-2].code == StepInterruptedError.code
+
+
+async def test_changed_arguments_fail_the_turn_even_if_that_is_caught(till):
+    async def run(ctx):
+        try:
+            await ctx.step("charge", till.charge, 5 if till.crashed else 250)
+        except Exception:
+            yield "Never mind."
+        await till.crash_point()
+
+    events = await till.run(run)
+    assert (events[-2].code, till.charges, streamed(events)) == ("step_changed", [250], "")
+
+
+async def test_a_step_that_raised_raises_again_without_running(till):
+    class Local(Exception):
+        pass
+
+    def decline(kind):
+        till.charges.append(kind)
+        raise kind("Declined")
+
+    caught = []
+
+    async def run(ctx):
+        for kind in (ValueError, Local):
+            try:
+                await ctx.step("decline", partial(decline, kind))
+            except Exception as error:
+                caught.append(error)
+        await till.crash_point()
+        yield "Sorry."
+
+    await till.run(run)
+    assert [type(error) for error in caught] == [ValueError, Local, ValueError, StepError]
+    assert (str(caught[2]), len(till.charges)) == ("Declined", 2)
+
+
+@pytest.mark.parametrize("kind", ["sync", "async", "changed"])
+async def test_a_tool_that_has_taken_a_step_goes_on_after_a_crash(till, kind):
+    loop = asyncio.get_running_loop()
+
+    def sync(ctx: ToolContext) -> int:
+        """Pay."""
+        receipt = ctx.step("charge", till.charge, 250)
+        if not till.crashed:
+            asyncio.run_coroutine_threadsafe(till.crash_point(), loop).result(20)
+        return receipt.amount
+
+    async def awaiting(ctx: ToolContext) -> int:
+        """Pay."""
+        receipt = await ctx.step("charge", till.charge, 5 if till.crashed and kind == "changed" else 250)
+        await till.crash_point()
+        return receipt.amount
+
+    pay = tool(name="pay")(sync if kind == "sync" else awaiting)
+    events = await till.run(model=scripted([ToolCall("pay")], ["Done."]), tools=[pay])
+    assert till.charges == [250]
+    if kind == "changed":
+        assert events[-2].code == "step_changed"
+    else:
+        assert [(it.result, it.outcome) for it in of_type(events, "tool_call_end")] == [("250", "ok")]
+        assert (await till.app.rerun(till.turn)).difference is None
+
+
+async def test_what_cannot_be_a_step_is_refused_with_the_cause(make_app):
+    errors, runs = [], []
+
+    class Own:
+        async def run(self, ctx):
+            for attempt in (
+                lambda: ctx.step("", print),
+                lambda: ctx.step("value", 7),
+                lambda: ctx.step("argument", runs.append, object()),
+                lambda: ctx.step("iterator", runs.append, iter([1])),
+                lambda: ctx.step("result", object),
+                lambda: ctx.step("outer", lambda: ctx.step("inner", runs.append, 1)),
+            ):
+                try:
+                    await attempt()
+                except Exception as error:
+                    errors.append(str(error))
+            yield "Done."
+
+    def prompt(ctx):
+        with pytest.raises(ConfigurationError, match="Only an agent or a tool"):
+            ctx.step("prompt", print)
+
+    assert (await (await make_app(agent=Own(), system_prompt=prompt)).as_user("t", "u").ask("Hi")).text == "Done."
+    causes = (
+        "name is empty",
+        "takes a function",
+        "functools.partial",
+        "only once",
+        "can't be logged",
+        "inside the step",
+    )
+    assert [cause in error for cause, error in zip(causes, errors, strict=True)] == [True] * 6 and runs == []
+
+
+async def test_a_steps_result_is_guarded_and_its_arguments_are_not_stored(make_app):
+    def fail(card):
+        raise ValueError(card)
+
+    class Own:
+        async def run(self, ctx):
+            with pytest.raises(ValueError, match=CARD):
+                await ctx.step("fail", fail, CARD)
+            yield (await ctx.step("fetch", lambda card: {"cards": [card]}, CARD))["cards"][0]
+
+    app = await make_app(agent=Own(), on_tool_result=GUARDS["on_tool_result"])
+    assert (await app.as_user("t", "u").ask("Hi")).text == "[card]"
+    assert not leaks(await exported(app))
+
+
+async def test_a_context_with_no_turn_only_calls_the_function():
+    assert await TurnContext().step("add", sum, [1, 2], idempotent=True) == 3
+    assert await asyncio.to_thread(ToolContext().step, "add", sum, [1, 2]) == 3
