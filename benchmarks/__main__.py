@@ -10,6 +10,7 @@ from benchmarks.consumers import consumers
 from benchmarks.growth import growth
 from benchmarks.maintenance import maintenance
 from benchmarks.messages import followers, guards, imports
+from benchmarks.waiting import long_turn, waiting
 
 NAMES = ("burst", "paced", "size", "long", "subscribers", "noisy", "workers", "large", "release")
 PARTS = {name: getattr(parts, name) for name in NAMES} | {
@@ -19,6 +20,8 @@ PARTS = {name: getattr(parts, name) for name in NAMES} | {
     "imports": imports,
     "followers": followers,
     "guards": guards,
+    "waiting": waiting,
+    "long-turn": long_turn,
 }
 
 parser = argparse.ArgumentParser(

@@ -6,6 +6,7 @@
 from collections.abc import Collection, Sequence
 from itertools import chain
 
+from turnlog.adapters.store.schema import LEASE_ACTIVE_FROM
 from turnlog.adapters.store.sql import Backend, Statement, Transaction, in_batches, inserts
 from turnlog.commands.ports.admin import Lease
 from turnlog.commands.ports.leases import PendingWork, Renewal, Taker
@@ -23,6 +24,8 @@ _EXPIRED = 0
 # A clock may step, so only a waiting call's deadline goes by it.
 _DUE = f"""CASE state WHEN 'ready' THEN TRUE WHEN 'running' THEN due_at = {_EXPIRED}
     ELSE cancelled = 1 OR due_at <= {{now}} END"""
+# Two bounds and a subquery, so that both planners use the index, even with no statistics and a moving clock.
+_ACTIVE = f"{LEASE_ACTIVE_FROM} BETWEEN 0 AND (SELECT {{now}})"
 _DUE_SINCE = "CASE WHEN due_at > {now} THEN 0 ELSE due_at END"
 """A turn that came due before the clock stepped back is older than those that came due since."""
 
@@ -104,7 +107,7 @@ class SqlLeases:
     def renewals(self) -> dict[Renewal, str]:
         with self._backend.single() as sql:
             statement = f"""SELECT worker, due_at, min(operation_id) FROM {{leases}}
-                WHERE state = 'running' AND due_at <> {_EXPIRED} GROUP BY worker, due_at"""
+                WHERE {_ACTIVE} AND state = 'running' AND due_at <> {_EXPIRED} GROUP BY worker, due_at"""
             return {Renewal(*row[:2]): row[2] for row in sql.rows(statement)}
 
     def expire(self, renewal: Renewal) -> None:
@@ -120,7 +123,7 @@ class SqlLeases:
         with self._backend.single() as sql:
             statement = f"""{takeable}
                 SELECT NULL, count(*), max(cancelled) FROM takeable
-                UNION ALL SELECT operation_id, 0, 0 FROM {{leases}} WHERE cancelled = 1 AND worker = ?"""
+                UNION ALL SELECT operation_id, 0, 0 FROM {{leases}} WHERE {_ACTIVE} AND cancelled = 1 AND worker = ?"""
             rows = sql.rows(statement, [*parameters, taker.worker])
         return PendingWork(any(row[1] for row in rows), any(row[2] for row in rows), [row[0] for row in rows if row[0]])
 
@@ -142,12 +145,12 @@ def _takeable(taker: Taker) -> Statement:
     text = f"""
         WITH busy AS (
             SELECT tenant_id, count(*) AS running, count(*) FILTER (WHERE worker = ?) AS here FROM {{leases}}
-            WHERE state = 'running' AND due_at <> {_EXPIRED} GROUP BY tenant_id),
+            WHERE {_ACTIVE} AND state = 'running' AND due_at <> {_EXPIRED} GROUP BY tenant_id),
         takeable AS (
             SELECT operation_id, tenant_id, cancelled, due_at, {_DUE_SINCE} AS due_since,
                 coalesce(running, 0) AS running, coalesce(here, 0) AS here
             FROM {{leases}} LEFT JOIN busy USING (tenant_id)
-            WHERE {_DUE} AND (cancelled = 1 OR (
+            WHERE {_ACTIVE} AND {_DUE} AND (cancelled = 1 OR (
                 app = ? AND coalesce(here, 0) < ?
                 AND (state <> 'ready' OR coalesce(worker, '') IN (''{marks}) OR due_at <= {{now}} - ?))))"""
     patience = int(taker.pass_on_seconds * 1000)

@@ -2,10 +2,10 @@
 
 import secrets
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from turnlog.adapters.store.sql import Backend, Statement, Transaction, in_batches, inserts
-from turnlog.domain.errors import NoLogError, StoreError
+from turnlog.domain.errors import NoLogError, StoreError, UnavailableError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.conversation import ConversationOpenedEvent
 from turnlog.domain.events.record import RecordOpenedEvent
@@ -18,13 +18,23 @@ FORMAT = 1
 EVENT_COLUMNS = ("originator_id", "originator_version", "topic", "state")
 IDENTITY_COLUMNS = ("aggregate_id", "kind", "tenant_id", "user_id", "conversation_id", "lookup_key")
 NO_USER_SQL = f"'{NO_USER}'"
+LEASE_ACTIVE_FROM = "(CASE WHEN state IN ('ready', 'running') OR cancelled = 1 THEN 0 ELSE due_at END)"
+"""When a turn first needs a worker's attention. With its index, a poll passes over the turns that wait."""
+_LEASE_INDEX = f"CREATE INDEX IF NOT EXISTS {{leases}}_by_activity ON {{leases}} ({LEASE_ACTIVE_FROM})"
 
 
 def ensure_tables(backend: Backend, *, create: bool) -> None:
     no_grants = "This role may not read the log. Grant it data rights on turnlog's tables and sequences."
     with _advising(no_grants), backend.single() as sql:
-        if backend.has_tables(sql):
-            return _check_format(backend, sql)
+        if has_tables := backend.has_tables(sql):
+            _check_format(backend, sql)
+            if not create or sql.exists("leases_by_activity"):
+                return None
+    if has_tables:
+        # A log of an earlier release. It works without the index, so a role that may not make it goes on.
+        with suppress(StoreError, UnavailableError), backend.creating() as sql:
+            sql.execute(_LEASE_INDEX)
+        return None
     if not create:
         advice = " Or make its tables with: turnlog migrate" * (sql.dialect == "postgresql")
         raise NoLogError(
@@ -84,6 +94,7 @@ def _definitions(sqlite: bool) -> list[str]:
         f"""CREATE TABLE {{leases}} (
             operation_id {key} PRIMARY KEY, app TEXT NOT NULL, tenant_id TEXT NOT NULL, state TEXT NOT NULL,
             worker TEXT, due_at BIGINT, cancelled INTEGER NOT NULL DEFAULT 0){compact}""",
+        _LEASE_INDEX,
     ]
 
 

@@ -154,7 +154,8 @@ class TurnAnswerer:
         return await agent_loop(claim, caller, runner, self.config)
 
     async def _earlier_result(self, claim: Claim, call_id: str) -> str | None:
-        return await self.history.result(claim.conversation.entries_before(claim.buffer.turn.id), call_id)
+        has_history = not claim.buffer.turn.opening.detached
+        return await self.history.result(claim.conversation, call_id) if has_history else None
 
     def needs_met(self) -> list[Needs]:
         own = (model if isinstance(model, str) else model.id for model in self.setup.fixed_models)

@@ -164,7 +164,7 @@ class ContextWindow:
             else:
                 self._notify("steps_left_out", _NOT_SUMMARISED)
             summary = new or f"{(summary or '').removesuffix(_GAP)}{_GAP}"
-        else:
+        if self._own.clips_a_result(plan):
             self._notify("results_clipped", _CLIPPED)
         self._claim.buffer.execute(lambda turn: turn.make_room(plan.clipped, plan.summarised, summary))
 

@@ -7,9 +7,11 @@ from dataclasses import replace
 from cachetools import LRUCache
 
 from turnlog.commands.agent.transcripts import transcripts
+from turnlog.commands.branching.past import shown_by
 from turnlog.commands.ports.admin import Rows
 from turnlog.commands.ports.store import EventStore
 from turnlog.domain.content import Message
+from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.events.base import Recorded, holder_of, is_reference, parse_reference
 from turnlog.domain.events.conversation import ContextCompactedEvent, MessageRememberedEvent, remembered_messages
 from turnlog.domain.events.internal import ModelRequestEvent, ModelResponseEvent
@@ -65,11 +67,11 @@ class History:
             for message in exchange.messages
         ]
 
-    async def result(self, entries: Sequence[str], call_id: str) -> str | None:
-        """The whole result of the newest call with this id, which an exchange may have clipped or left out."""
+    async def result(self, conversation: Conversation, call_id: str) -> str | None:
+        """The whole result of the newest call with this id, also in a turn that has been summarised."""
 
         def find(rows: Rows) -> str | None:
-            for entry in reversed(entries):
+            for entry in reversed(shown_by(rows, conversation).ids):
                 if not is_reference(entry):
                     for item in rows.history(entry, types=[ToolResultEvent.type]):
                         if isinstance(item.event, ToolResultEvent) and item.event.tool_call_id == call_id:

@@ -49,6 +49,11 @@ class OwnPast:
         saves = summarised or any(size.clipped < size.whole for size in sizes[made.clipped - made.summarised : clipped])
         return plan if saves else None
 
+    def clips_a_result(self, plan: Room) -> bool:
+        """A short result stays whole even in a step that is clipped."""
+        clipped = (step for place, step in self._shown() if plan.summarised <= place < plan.clipped)
+        return any(step.clipped.whole_tokens < step.whole.whole_tokens for step in clipped)
+
     def to_summarise(self, count: int) -> Sequence[Exchange]:
         """The turn's message, and its steps up to this many that no summary stands for yet."""
         return [self._head(None), *(step.whole for place, step in self._shown() if place < count)]
