@@ -83,12 +83,15 @@ class Gateway:
                 return await self.use_cases.editor.in_place(owner, instead_of, submission)
             return await self.use_cases.sender.send(owner, submission)
 
-    async def regenerate(self, caller: Caller, operation_id: str, **arguments: Any) -> Started:
+    async def regenerate(
+        self, caller: Caller, operation_id: str, user_id: str | None = None, **arguments: Any
+    ) -> Started:
         """Within the rate limit. A trigger may have its tools act for the application, so no user may repeat one."""
+        user = self.acting_for(caller, user_id)
         if not caller.admin and (await self.use_cases.turns.opening(caller.owner, operation_id)).triggered:
             raise ForbiddenError("The application began this turn, so only an operator can run it again.")
-        with self.admitting(caller):
-            return await self.client(caller).regenerate(operation_id, **arguments)
+        with self.admitting(user):
+            return await self.client(user).regenerate(operation_id, **arguments)
 
     def filter_for(self, caller: Caller) -> CallerFilter | None:
         return None if self.event_filter is None else CallerFilter(self.event_filter, caller)

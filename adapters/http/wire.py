@@ -23,6 +23,7 @@ Items = Annotated[list[T], Field(max_length=MOST_ITEMS, fail_fast=True)]
 """A list in a request. Each item that is read, and each fault that is found, takes a hundred times its bytes."""
 PageSize = Annotated[int, Query(ge=1, le=500, description="How many at most.")]
 Before = Annotated[int | None, Query(ge=0, lt=2**53, description="The `nextCursor` of the page before.")]
+WhoseId = Annotated[str | None, Query(alias="userId", description="For an operator: whose it is.")]
 IdempotencyKey = Annotated[str | None, Header(description="A repeat gives the first turn.")]
 
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)

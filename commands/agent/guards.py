@@ -90,12 +90,14 @@ class Guards:
         return await self.on_output.check(context, text) if self.on_output else text
 
     async def message(self, context: TurnContext, message: MessageRememberedEvent) -> MessageRememberedEvent:
-        """One that has no turn, with the results of its calls."""
+        """One that has no turn, with its calls. Their arguments count too, since no guard stood before that model."""
         content, calls = await self.said(context, message.role, message.content), list(message.tool_calls)
         for place, past in enumerate(calls if self.on_tool_result else ()):
             assert self.on_tool_result
             of_call = ToolContext(**vars(context), tool_call_id=past.id, tool_name=past.name)
-            calls[place] = past.model_copy(update={"result": await self.on_tool_result.check(of_call, past.result)})
+            arguments = await guarded_json(self.on_tool_result, of_call, past.arguments)
+            result = await self.on_tool_result.check(of_call, past.result)
+            calls[place] = past.model_copy(update={"arguments": arguments, "result": result})
         return message.model_copy(update={"content": content, "tool_calls": tuple(calls)})
 
     async def tool_output(self, context: ToolContext, output: ToolOutput) -> ToolOutput:

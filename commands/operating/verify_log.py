@@ -159,7 +159,7 @@ class LogCheck:
                 state = json.loads(json.dumps(conversation.snapshot()))
                 if any(snapshot[name] != state[name] for name in state.keys() & snapshot.keys()):
                     yield f"its snapshot at version {version} disagrees with its events"
-        self._queued |= dict.fromkeys(conversation.queue, False)
+        self._queued |= dict.fromkeys([*conversation.queue, *conversation.children], False)
 
     def _turn(self, operation_id: str, events: Iterator[Recorded]) -> Iterator[str]:
         turn = Turn(operation_id)

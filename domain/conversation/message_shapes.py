@@ -19,6 +19,8 @@ LONGEST_AUTHOR = 512
 _TEXTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _REASONING = ("thinking", "redacted_thinking", "reasoning")
 _FILES = ("image", "image_url", "input_image", "file", "input_file", "document", "input_audio", "audio")
+_FILES_BESIDE = ("audio", "images", "attachments")
+_REASONING_BESIDE = ("reasoning", "reasoning_content", "thinking")
 _OF_A_PROVIDERS_TOOL = ("_tool_use", "_tool_result", "_search_call", "_interpreter_call")
 _STEP_BYTES = 500
 """What reading one message costs, counted as bytes for `give_way`."""
@@ -62,7 +64,10 @@ def read_messages(items: Iterable[object], latest: datetime, max_depth: int) -> 
         except InvalidInputError as error:
             raise at_index(reader.index, error) from None
         give_way(_STEP_BYTES)
+    # A message with no time would count as written today, and so make an old conversation look active.
+    at = next((draft.at for draft in reader.drafts if draft.at), None)
     for draft in reader.drafts:
+        at = draft.at = draft.at or at
         if waiting := draft.unanswered:
             fault = f"The tool call {waiting[0][:200]!r} has no result before the next message."
             raise at_index(draft.index, InvalidInputError(fault))
@@ -86,7 +91,7 @@ def read_time(value: object, latest: datetime) -> datetime | None:
             raise ValueError
         moment = value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
     except (ValueError, OverflowError, OSError):
-        wanted = "a datetime, an ISO 8601 time such as 2025-03-01T09:00:00Z, or seconds since 1970"
+        wanted = "a datetime, an ISO 8601 time such as 2025-03-01T09:00:00Z, or seconds (not milliseconds) since 1970"
         raise InvalidInputError(f"at is {wanted}, not {value!r:.40}.") from None
     if moment > latest:
         raise InvalidInputError(f"at is in the future: {moment.isoformat()}.")
@@ -132,8 +137,12 @@ class _Reader:
 
     def _message(self, role: Literal["user", "assistant"], item: Mapping[str, Any]) -> None:
         texts, calls, has_more = [], list(_listed_calls(item, self.index)), False
+        if beside := next(filter(item.get, _FILES_BESIDE), None):
+            raise InvalidInputError(f"An import holds no files. Put a text in place of the message's {beside}.")
+        self.left_out += [LeftOut(self.index, name) for name in _REASONING_BESIDE if item.get(name)]
+        follows_text = False
         for block in _blocks(item.get("content")):
-            kind = block.get("type")
+            kind, goes_on, follows_text = block.get("type"), follows_text, False
             if kind == "tool_use":
                 calls.append((block.get("id"), block.get("name"), block.get("input")))
             elif kind == "tool_result" and role == "user":
@@ -142,14 +151,19 @@ class _Reader:
             elif self._leaves_out(kind):
                 has_more = True
             else:
-                texts.append(_text(block))
+                # A provider cuts an answer into blocks in mid-sentence, around each citation.
+                joint = "" if not texts or (goes_on and role == "assistant") else "\n\n"
+                texts.append(joint + _text(block))
+                follows_text = True
         if calls and role == "user":
             raise InvalidInputError("Only the assistant calls tools.")
-        # A provider cuts an answer into blocks in mid-sentence, around each citation.
-        text = ("\n\n" if role == "user" else "").join(texts)
+        text = "".join(texts)
         if not text.strip() and isinstance(item.get("refusal"), str):
             text = item["refusal"]
-        if text.strip() or calls:
+        if role == "assistant" and item.get("type") == "message" and self._waiting and not calls:
+            # One reply of the Responses endpoint, whose text came after a call.
+            self.drafts[-1].text = "\n\n".join(filter(str.strip, (self.drafts[-1].text, text)))
+        elif text.strip() or calls:
             draft = self._begin(role, text, item, item.get("author") or item.get("name") or None)
             for call in calls:
                 self._call(draft, *call)
@@ -212,6 +226,8 @@ def _listed_calls(item: Mapping[str, Any], index: int) -> Iterator[tuple[object,
     if not isinstance(calls := item.get("tool_calls") or (), list | tuple):
         raise InvalidInputError(f"tool_calls is a list, not {type(calls).__name__}.")
     for call in (_fields(call, "A tool call") for call in calls):
+        if (kind := call.get("type") or "function") != "function" and not call.get("function"):
+            raise InvalidInputError(f"A tool call of the type {kind!r:.40} can't be imported. Give it as a function's.")
         function = _fields(call.get("function"), "A tool call's function")
         yield call.get("id"), function.get("name"), function.get("arguments")
     if item.get("function_call") is not None:

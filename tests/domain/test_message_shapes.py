@@ -201,3 +201,45 @@ def test_any_damage_is_read_or_refused_with_an_index(shape, place, key, value):
         assert str(error).startswith("messages[")
     else:
         assert all(message.content.strip() or message.tool_calls for message in messages)
+
+
+def test_a_message_with_no_time_takes_its_neighbours():
+    old, later = datetime(2020, 1, 1, tzinfo=UTC), datetime(2020, 1, 2, tzinfo=UTC)
+    messages, _ = read(ASK, {**ANSWER, "at": old}, ASK, {**ANSWER, "at": later}, ASK)
+    assert [message.sent_at for message in messages] == [old, old, old, later, later]
+    assert read(ASK)[0][0].sent_at is None
+
+
+@pytest.mark.parametrize("between", [USE, {"type": "server_tool_use"}])
+def test_texts_that_a_tool_parts_are_paragraphs(between):
+    reply = {"role": "assistant", "content": [text("I will "), text("look."), between, text("Found.")]}
+    result = [{"role": "tool", "tool_call_id": "c", "content": "wet"}] * (between is USE)
+    assert read(reply, *result)[0][0].content == "I will look.\n\nFound."
+
+
+def test_a_responses_text_may_stand_between_a_call_and_its_result():
+    call, result = (
+        {"type": "function_call", "call_id": "c", **FUNCTION},
+        {"type": "function_call_output", "call_id": "c"},
+    )
+    [message], _ = read(call, {**ANSWER, "type": "message", "content": "Looking."}, {**result, "output": "wet"})
+    assert gist(message) == ("assistant", "Looking.", [("weather", {"city": "Oslo"}, "wet")])
+
+
+def test_reasoning_beside_the_content_is_named():
+    assert read({**ANSWER, "reasoning_content": "Hm.", "audio": None, "images": []})[1] == [(0, "reasoning_content")]
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [
+        ({"audio": {"id": "a"}}, "no files.*audio"),
+        ({"images": ["AAAA"]}, "no files.*images"),
+        ({"attachments": [{"file_id": "f"}]}, "no files.*attachments"),
+        ({"tool_calls": [{"id": "c", "type": "custom", "custom": {}}]}, "type 'custom'"),
+        ({"at": 1_700_000_000_000}, "not milliseconds"),
+    ],
+)
+def test_what_stands_beside_the_content_is_not_dropped(more, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        read({**ANSWER, **more})

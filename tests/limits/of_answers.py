@@ -14,7 +14,7 @@ from tests.support.speech import speech_server
 from tests.support.strict_provider import Flood, StrictProvider, Text, Usage
 from tests.support.strict_provider.wires import ChatWire
 from tests.support.turns import collect, of_type
-from turnlog import ToolContext
+from turnlog import Delegate, ToolContext
 from turnlog.adapters.speech.port import SpeechError
 from turnlog.adapters.speech.server import SpeechServer
 from turnlog.adapters.wdk.sites import address_of
@@ -112,6 +112,36 @@ async def response(bench, size):
 @trials.of("Tool calls in one reply", arguments=TOOLS)
 async def tool_calls(bench, size):
     await call(bench, "give", times=size, size=1)
+
+
+async def delegate(levels: int) -> Delegate:
+    """Delegate to a child, which does the same until no level is left."""
+    return Delegate("generic", str(levels - 1))
+
+
+async def with_children(bench, levels, each):
+    async def script(request):
+        last = request.messages[-1]
+        if last.role == "tool":
+            yield next((part.result for part in last.parts if part.result != "Done."), "Done.")
+        elif left := int(last.text) if last.text.isdigit() else levels:
+            for _ in range(each):
+                yield ToolCall("delegate", {"levels": left})
+        else:
+            yield "Done."
+
+    if (answer := (await bench.ask(script=script)).text) != "Done.":
+        raise Refusal(answer)
+
+
+@trials.of("Depth of child turns", arguments={"tools": [delegate]})
+async def child_depth(bench, size):
+    await with_children(bench, size, 1)
+
+
+@trials.of("Children of a turn, at any depth", far=10, arguments={"tools": [delegate]})
+async def children(bench, size):
+    await with_children(bench, 1, size)
 
 
 @trials.of("A tool's result", far=12, arguments=TOOLS)

@@ -14,6 +14,7 @@ from turnlog.adapters.http.wire import (
     Items,
     OutputSchema,
     TurnChoices,
+    WhoseId,
     Wire,
     attachments_from,
 )
@@ -90,10 +91,11 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         caller: CurrentCaller,
         body: Annotated[RegenerateBody | None, Body()] = None,
         idempotency_key: IdempotencyKey = None,
+        user_id: WhoseId = None,
     ) -> AskedAgain:
         """Ask this turn's message again. It and all later turns leave the conversation."""
         arguments = body.arguments(gateway) if body else {}
-        started = await gateway.regenerate(caller, operation_id, idempotency_key=idempotency_key, **arguments)
+        started = await gateway.regenerate(caller, operation_id, user_id, idempotency_key=idempotency_key, **arguments)
         return AskedAgain.model_validate(started)
 
     @router.delete("/streams/{stream_id}", status_code=204, response_class=Response, responses=_ERASED)

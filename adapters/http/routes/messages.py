@@ -7,17 +7,18 @@ from fastapi import APIRouter, Header
 from pydantic import Field
 
 from turnlog.adapters.http.auth import CurrentCaller, Operator
+from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.chat import MentionBody, check_mention_types
 from turnlog.adapters.http.wire import IdempotencyKey, Items, OutputSchema, TurnChoices, Wire
 from turnlog.commands.add_messages import Added
 from turnlog.commands.send_message import Submission
-from turnlog.domain.errors import ForbiddenError
+from turnlog.domain.errors import ForbiddenError, InvalidInputError
 from turnlog.domain.options import OnBusy
 from turnlog.domain.owner import check_name
 
 _Key = Annotated[str | None, Header(description="A repeat in the same conversation adds nothing.")]
-_WHOSE = "For an operator: whose conversation it is, if not the operator's own."
+_WHOSE = "Whose conversation it is. An operator must give it."
 
 
 class MessageBody(Wire):
@@ -68,7 +69,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         """Add a message with no model call. It comes after every turn that is running or queued."""
         if not caller.admin and (body.role, body.author, body.at) != ("user", None, None):
             raise ForbiddenError("Only an operator can write as the assistant, or give an author or a time.")
-        user, key = gateway.acting_for(caller, body.user_id), _key_of(caller.admin, idempotency_key)
+        user, key = _writing_for(gateway, caller, body.user_id), _key_of(caller.admin, idempotency_key)
         added = await gateway.use_cases.adder.add(
             user.owner, user.claims, stream_id, body.content, role=body.role, author=body.author, at=body.at, key=key
         )
@@ -79,7 +80,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         stream_id: str, body: ImportBody, caller: Operator, idempotency_key: _Key = None
     ) -> AddedMessages:
         """Add an old history to the end of a conversation, all or none. Only for an operator."""
-        user, adder = gateway.acting_for(caller, body.user_id), gateway.use_cases.adder
+        user, adder = _writing_for(gateway, caller, body.user_id), gateway.use_cases.adder
         return _added(await adder.import_(user.owner, user.claims, stream_id, body.messages, idempotency_key or None))
 
     @router.post("/streams/{stream_id}/trigger", status_code=202)
@@ -100,7 +101,14 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
             options=body.options(),
             output_type=body.output_type,
         )
-        return Triggered.model_validate(await gateway.submit(gateway.acting_for(caller, body.user_id), submission))
+        return Triggered.model_validate(await gateway.submit(_writing_for(gateway, caller, body.user_id), submission))
+
+
+def _writing_for(gateway: Gateway, caller: Caller, user_id: str | None) -> Caller:
+    """A reply to a customer would otherwise open a conversation of the operator's own, and seem to have been sent."""
+    if caller.admin and user_id is None:
+        raise InvalidInputError("An operator says whose conversation it is, with userId in the body.")
+    return gateway.acting_for(caller, user_id)
 
 
 def _key_of(is_operator: bool, key: str | None) -> str | None:

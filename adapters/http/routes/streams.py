@@ -14,7 +14,7 @@ from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.following import following
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.paging import read_page
-from turnlog.adapters.http.wire import Before, PageSize, Wire, event_id
+from turnlog.adapters.http.wire import Before, PageSize, WhoseId, Wire, event_id
 from turnlog.commands.follow_conversation import After
 from turnlog.domain.content import Outcome
 from turnlog.domain.events.record import Rating
@@ -130,8 +130,8 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         return StreamPage(items=[_stream(view) for view in found[:limit]], next_cursor=cursor)
 
     @router.get("/streams/{stream_id}", response_model_exclude_none=True)
-    async def get_stream(stream_id: str, caller: CurrentCaller) -> Stream:
-        view = await gateway.client(caller).conversation(stream_id)
+    async def get_stream(stream_id: str, caller: CurrentCaller, user_id: WhoseId = None) -> Stream:
+        view = await gateway.client(gateway.acting_for(caller, user_id)).conversation(stream_id)
         views = gateway.filtered_views(caller)
         return _stream((await views.conversations([view]))[0] if views else view)
 
@@ -142,10 +142,10 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
 
     @router.get("/streams/{stream_id}/messages", response_model_exclude_none=True)
     async def list_messages(
-        stream_id: str, caller: CurrentCaller, limit: PageSize = 50, before: Before = None
+        stream_id: str, caller: CurrentCaller, limit: PageSize = 50, before: Before = None, user_id: WhoseId = None
     ) -> MessagePage:
         """The last `limit` turns, oldest first. An unfinished turn has only its user's message: subscribe to it."""
-        return await message_page(gateway, caller, stream_id, limit, before)
+        return await message_page(gateway, caller, stream_id, limit, before, user_id)
 
     @router.get(
         "/streams/{stream_id}/follow",
@@ -160,7 +160,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         after: Annotated[
             str | None, Query(alias="lastEventId", description="The last id that you saw, or `now`.")
         ] = None,
-        user_id: Annotated[str | None, Query(alias="userId", description="For an operator: whose it is.")] = None,
+        user_id: WhoseId = None,
         format: Literal["protocol", "typed"] = "protocol",
     ) -> Response:
         """The conversation's turns and their events, added messages, edits and renames, up to its deletion."""
@@ -177,8 +177,10 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         return Response(base64.b64decode(stored.data), media_type=stored.media_type, headers=headers)
 
 
-async def message_page(gateway: Gateway, caller: Caller, stream_id: str, limit: int, before: int | None) -> MessagePage:
-    client = gateway.client(caller)
+async def message_page(
+    gateway: Gateway, caller: Caller, stream_id: str, limit: int, before: int | None, user_id: str | None = None
+) -> MessagePage:
+    client = gateway.client(gateway.acting_for(caller, user_id))
 
     async def read(count: int, before: int | None) -> list[MessageView]:
         return (await client.messages(stream_id, limit=count, before=before))[::-1]

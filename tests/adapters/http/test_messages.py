@@ -62,6 +62,31 @@ async def test_a_user_may_not(make_service, path, body):
     assert await service.app.conversations() == []
 
 
+async def test_an_operator_must_say_whose_conversation_it_writes_to(make_service):
+    service = await make_service()
+    bodies = {
+        "messages": {"content": "Yes.", "role": "assistant"},
+        "import": {"messages": OLD},
+        "trigger": {"note": "Go"},
+    }
+    for path, body in bodies.items():
+        response = await service.as_user(user="boss", admin=True).post(f"/streams/s/{path}?userId=u1", json=body)
+        assert response.status_code == 422 and "userId in the body" in response.json()["detail"]
+    assert await service.app.conversations() == []
+
+
+async def test_an_operator_reads_and_regenerates_for_a_user_and_no_other_user_does(make_service):
+    service = await make_service()
+    turn, _ = await service.app.as_user("t1", "u1").trigger("s", "Give a credit.")
+    await service.api.frames(turn)
+    operator, stranger = service.as_user(user="boss", admin=True), service.as_user(user="u2")
+    for path in ("/streams/s", "/streams/s/messages"):
+        assert await operator.read(path, userId="u1") == await service.api.read(path)
+        assert (await stranger.get(f"{path}?userId=u1")).status_code == 403
+    for api, status in ((stranger, 403), (service.api, 403), (operator, 202)):
+        assert (await api.post(f"/operations/{turn}/regenerate?userId=u1")).status_code == status
+
+
 async def test_a_refusal_names_its_cause(make_service):
     def guard(ctx, text):
         raise Refused("Not today.") if text == "no" else ValueError(text)
@@ -69,7 +94,7 @@ async def test_a_refusal_names_its_cause(make_service):
     service = await make_service(on_input=guard)
     operator = service.as_user(admin=True)
     for path, body, status, detail in [
-        ("/streams/s/import", {"messages": [*OLD, 7]}, 422, "messages[2]: A message is an object"),
+        ("/streams/s/import", {"messages": [*OLD, 7], "userId": "u1"}, 422, "messages[2]: A message is an object"),
         ("/chat", {"message": "no"}, 403, "Not today."),
         ("/chat", {"message": CARD}, 500, "The guard on_input raised ValueError, so"),
     ]:

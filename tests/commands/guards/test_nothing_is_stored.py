@@ -64,7 +64,8 @@ async def test_a_card_number_is_nowhere(database, open_app, redis_server, caplog
     )
     client = app.as_user("t", "u")
     result = {"role": "tool", "tool_call_id": "c", "content": CARD}
-    calling = {"role": "assistant", "content": CARD, "tool_calls": [{"id": "c", "function": {"name": "wallet"}}]}
+    function = {"name": "wallet", "arguments": {"cards": [CARD]}}
+    calling = {"role": "assistant", "content": CARD, "tool_calls": [{"id": "c", "function": function}]}
     await client.import_messages("s", [{"role": "user", "content": CARD}, calling, result])
     for role in ("user", "assistant"):
         await client.add_message("s", f"Mine is {CARD}", role=role)

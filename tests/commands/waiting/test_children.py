@@ -99,6 +99,7 @@ async def test_what_a_child_waits_for_is_answered_through_its_parent_after_a_res
         client = app.as_user("t", "u")
         assert await client.wait(turn) == waiting and waiting.status == "waiting"
         [approval], pending = waiting.approvals, {call.tool_name: call.tool_call_id for call in waiting.pending}
+        await assert_sound(app)
         assert [(it.operation_id, it.tool_call_id) for it in await client.approvals()] == [
             (turn, approval.tool_call_id)
         ]
