@@ -23,7 +23,7 @@ from turnlog.commands.agent.request_log import RequestLog
 from turnlog.commands.agent.result_reader import result_reader
 from turnlog.commands.agent.tool_offer import TOOLS_UNAVAILABLE
 from turnlog.commands.agent.tool_runner import ToolRunner
-from turnlog.commands.agent.typed_answer import judge
+from turnlog.commands.agent.typed_answer import judge_guarded
 from turnlog.commands.attachments import Attachments
 from turnlog.commands.ports.model import ModelRequest
 from turnlog.commands.ports.store import EventStore
@@ -135,7 +135,7 @@ class TurnAnswerer:
         guards = self.setup.guards
         guard_text = partial(GuardedText, guards.on_output, context) if guards.on_output else None
         schema, type_check = context.output_schema, self.setup.type_checks.get(context.operation_id)
-        verdict = None if schema is None else partial(judge, schema, config=self.config, type_check=type_check)
+        verdict = None if schema is None else partial(judge_guarded, context, self.config, type_check, guards.on_output)
         attempts = Attempts(
             *(claim, model, choice.origin, self.requests, files, before, filters, review),
             *(self.config, self.setup.events, guard_text, verdict),
@@ -153,9 +153,9 @@ class TurnAnswerer:
         )
         return await agent_loop(claim, caller, runner, self.config)
 
-    async def _earlier_result(self, claim: Claim, call_id: str) -> str | None:
+    async def _earlier_result(self, claim: Claim, handle: str) -> str | None:
         has_history = not claim.buffer.turn.opening.detached
-        return await self.history.result(claim.conversation, call_id) if has_history else None
+        return await self.history.result(claim.conversation, handle) if has_history else None
 
     def needs_met(self) -> list[Needs]:
         own = (model if isinstance(model, str) else model.id for model in self.setup.fixed_models)

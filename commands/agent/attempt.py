@@ -52,7 +52,7 @@ class Attempts:
     config: Config
     host_events: HostEvents
     guard_text: Callable[[ReplySize], GuardedText] | None = None
-    judge: Callable[[str], Verdict] | None = None
+    judge: Callable[[str], Awaitable[Verdict]] | None = None
     """For a turn whose answer must fit a schema."""
 
     async def make(self, request: ModelRequest, tokens: int) -> ModelReply:
@@ -116,9 +116,9 @@ class Attempts:
             return None, []
         self.claim.buffer.seal()
         shown = "".join(self.claim.buffer.turn.streamed) or Message(role="assistant", parts=tuple(reply.parts)).text
-        verdict = await asyncio.to_thread(self.judge, shown)
+        verdict = await self.judge(shown)
         *remarks, last = [part.text for part in reply.parts if type(part) is TextPart] or [""]
-        if verdict.errors and remarks and not (alone := await asyncio.to_thread(self.judge, last)).errors:
+        if verdict.errors and remarks and not (alone := await self.judge(last)).errors:
             return alone  # Some models remark on their work in a block of its own.
         return verdict
 

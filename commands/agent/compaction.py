@@ -18,6 +18,7 @@ from turnlog.domain.errors import ConflictError, ContextOverflowError, ModelErro
 from turnlog.domain.schemas import with_plain_root
 from turnlog.domain.text import canonical_json, clip, estimate_tokens, scrub
 from turnlog.domain.turn.aggregate import Turn
+from turnlog.domain.turn.long_turn import tells_of_the_reader
 from turnlog.domain.window import Exchange, Window, failed_summaries, is_summary_due, result_limit, summary_in
 
 RetriedCall = Callable[[ModelRequest, int], Awaitable[ModelReply]]
@@ -71,7 +72,7 @@ class ContextWindow:
         self.old_files = OldFiles(claim.buffer, model.id)
         self._own = OwnPast(claim.buffer, claim.detached.messages[-1] if claim.detached else None)
         self.has_clipped = False
-        """Whether the last request that was fitted lacks part of one of the turn's own results."""
+        """Whether the last request that was fitted lacks part of a result that the model can read again."""
 
     async def fit(self) -> tuple[list[Message], int]:
         """The messages to send, and the tokens of the whole request."""
@@ -86,10 +87,10 @@ class ContextWindow:
         if own.whole_tokens > window.own_room // (1 if summary == self._claim.conversation.summary else 2):
             await self._make_room(window.own_room)
             window = replace(window, current=self._own.current(room))
-        if has_cut_result := self._own.has_cut_result:
+        if self._own.has_cut_result:
             self._notify("results_clipped", _TOO_LONG)
-        self.has_clipped = has_cut_result or self._claim.buffer.turn.room_made.clipped > 0
         messages, tokens = window.fit()
+        self.has_clipped = self._claim.buffer.turn.room_made.clipped > 0 or tells_of_the_reader(messages)
         if len(messages) < window.message_count and self._may_summarise:  # A failed summary has its own notice.
             self._left_out("The oldest messages did not fit the window, and were left out.")
         return messages, tokens + self._fixed

@@ -17,6 +17,7 @@ from turnlog.domain.events.conversation import ContextCompactedEvent, MessageRem
 from turnlog.domain.events.internal import ModelRequestEvent, ModelResponseEvent
 from turnlog.domain.events.turn import ToolResultEvent
 from turnlog.domain.turn.aggregate import Turn
+from turnlog.domain.turn.long_turn import is_meant
 from turnlog.domain.window import Exchange, summary_in, summary_message
 
 
@@ -67,15 +68,17 @@ class History:
             for message in exchange.messages
         ]
 
-    async def result(self, conversation: Conversation, call_id: str) -> str | None:
-        """The whole result of the newest call with this id, also in a turn that has been summarised."""
+    async def result(self, conversation: Conversation, handle: str) -> str | None:
+        """The newest result that `handle` names, whole, also in a turn that has been summarised."""
 
         def find(rows: Rows) -> str | None:
             for entry in reversed(shown_by(rows, conversation).ids):
                 if not is_reference(entry):
                     for item in rows.history(entry, types=[ToolResultEvent.type]):
-                        if isinstance(item.event, ToolResultEvent) and item.event.tool_call_id == call_id:
-                            return item.event.result
+                        if isinstance(it := item.event, ToolResultEvent) and is_meant(
+                            handle, it.tool_call_id, it.result
+                        ):
+                            return it.result
             return None
 
         return await self._store.admin.read(find)

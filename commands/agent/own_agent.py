@@ -1,6 +1,5 @@
 """Answering with an agent of the user's own."""
 
-import asyncio
 import inspect
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, nullcontext
@@ -17,7 +16,7 @@ from turnlog.commands.agent.prepare import Preparation
 from turnlog.commands.agent.reply_limits import ReplySize, check_call_count
 from turnlog.commands.agent.restart import AgentRun
 from turnlog.commands.agent.steps import Steps
-from turnlog.commands.agent.typed_answer import judge
+from turnlog.commands.agent.typed_answer import judge_guarded
 from turnlog.commands.ports.model import ReplyLimitError
 from turnlog.commands.runtime.callbacks import call
 from turnlog.commands.runtime.claim import Claim
@@ -81,9 +80,8 @@ async def run_own_agent(
     buffer.seal()
     # Its model is out of reach, so an answer that does not fit can't be sent back.
     text = end.text or next(filter(str.strip, ["".join(buffer.turn.streamed), *reversed(buffer.turn.texts)]), "")
-    output, errors = await asyncio.to_thread(
-        judge, context.output_schema, text, config, setup.type_checks.get(context.operation_id)
-    )
+    type_check = setup.type_checks.get(context.operation_id)
+    output, errors = await judge_guarded(context, config, type_check, setup.guards.on_output, text)
     return unfit_answer(errors, in_history=bool(buffer.turn.calls)) if errors else replace(end, output=output)
 
 

@@ -1,4 +1,4 @@
-"""The built-in tool with which a model reads a clipped result again. It is offered once a turn has one."""
+"""The built-in tool with which a model reads a clipped result again. It is offered once a request has one."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -9,7 +9,7 @@ from turnlog.commands.ports.model import ToolSpec
 from turnlog.commands.runtime.turn_buffer import TurnBuffer
 from turnlog.domain.errors import ToolError, quoted
 from turnlog.domain.text import estimate_tokens
-from turnlog.domain.turn.long_turn import READER
+from turnlog.domain.turn.long_turn import READER, is_meant
 
 SPEC = ToolSpec(
     READER,
@@ -34,8 +34,8 @@ def result_reader(
         call_id, offset = arguments.get("tool_call_id"), arguments.get("offset") or 0
         if not isinstance(call_id, str) or not isinstance(offset, int) or offset < 0:
             raise ToolError("tool_call_id is a string, and offset a whole number from 0.")
-        own = buffer.turn.results.get(call_id)
-        if (result := own.result if own else await earlier(call_id)) is None:
+        own = next((it.result for key, it in buffer.turn.results.items() if is_meant(call_id, key, it.result)), None)
+        if (result := await earlier(call_id) if own is None else own) is None:
             raise ToolError(f"There is no result of a call {quoted(call_id)}.")
         if offset and offset >= len(result):
             raise ToolError(f"That result has only {len(result)} characters.")

@@ -1,18 +1,22 @@
 """An answer that must fit a schema. The schema may be a client's, so checking one is bounded and fetches nothing."""
 
+import asyncio
 import datetime
 import json
 import math
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
+from turnlog.commands.agent.context import TurnContext
+from turnlog.commands.agent.guards import Guard, guarded_json
+from turnlog.commands.agent.patterns import check_patterns
 from turnlog.commands.json_objects import json_object
 from turnlog.commands.runtime.config import Config
 from turnlog.domain.errors import InvalidInputError, OutputError, faults
@@ -48,7 +52,7 @@ def schema_of(output_type: Any, config: Config) -> dict[str, Any]:
         raise InvalidInputError(f"output_type is no JSON Schema: {_described(error)}") from None
     except (RecursionError, OverflowError):
         raise InvalidInputError("output_type nests too deep, or has a pattern that is too large.") from None
-    _check_references(schema)
+    check_patterns({part["pattern"] for part in _checked_parts(schema) if "pattern" in part})
     return schema
 
 
@@ -70,6 +74,22 @@ def judge(schema: Mapping[str, Any], text: str, config: Config, type_check: Type
             "The answer could not be checked: its schema takes too long, or refers only to itself."
         ) from None
     return Verdict(value, errors or (type_check(value) if type_check else []))
+
+
+async def judge_guarded(
+    context: TurnContext, config: Config, type_check: TypeCheck | None, guard: Guard | None, text: str
+) -> Verdict:
+    """The guard has seen the text. But JSON's escapes may have hidden from it what the value holds."""
+    assert context.output_schema is not None
+    verdict = await asyncio.to_thread(judge, context.output_schema, text, config, type_check)
+    if (
+        guard
+        and "\\" in text
+        and not verdict.errors
+        and await guarded_json(guard, context, verdict.value) != verdict.value
+    ):
+        return Verdict(None, ["It holds a text that the application does not allow."])
+    return verdict
 
 
 def type_errors(output_type: Any, value: Any) -> list[str]:
@@ -99,9 +119,10 @@ def _validator(schema: Mapping[str, Any]) -> Any:
     from referencing import Registry
 
     deadline = time.thread_time() + _CHECK_SECONDS
+    compiled = cache(partial(regex.compile, cache_pattern=False))  # The library would keep hundreds for good.
 
     def pattern(validator: Any, wanted: str, instance: Any, _: Any) -> Iterator[Exception]:
-        if isinstance(instance, str) and not regex.search(wanted, instance, timeout=_CHECK_SECONDS, concurrent=True):
+        if isinstance(instance, str) and not compiled(wanted).search(instance, timeout=_CHECK_SECONDS, concurrent=True):
             yield Misfit(f"{instance!r} does not match {wanted!r}")
 
     def timed(keyword: Callable[..., Any]) -> Callable[..., Any]:
@@ -126,7 +147,8 @@ def _parses_as(kind: type, value: object) -> bool:
     return True
 
 
-def _check_references(schema: dict[str, Any]) -> None:
+def _checked_parts(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Every schema within this one. Raises `InvalidInputError` for a reference that leads elsewhere."""
     from referencing import Registry
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012
@@ -138,6 +160,7 @@ def _check_references(schema: dict[str, Any]) -> None:
         resource = unseen.pop()
         unseen += resource.subresources()
         part = resource.contents if isinstance(resource.contents, dict) else {}
+        yield part
         if "$schema" in part or "$dynamicRef" in part or ("$id" in part and resource is not root):
             raise InvalidInputError("output_type may have no $dynamicRef, and $schema and $id only at its top.")
         if (target := part.get("$ref")) is not None:

@@ -91,7 +91,7 @@ def read_time(value: object, latest: datetime) -> datetime | None:
             raise ValueError
         moment = value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
     except (ValueError, OverflowError, OSError):
-        wanted = "a datetime, an ISO 8601 time such as 2025-03-01T09:00:00Z, or seconds (not milliseconds) since 1970"
+        wanted = "a datetime, an ISO 8601 time such as 2025-03-01T09:00:00Z, or seconds since 1970 (not milliseconds)"
         raise InvalidInputError(f"at is {wanted}, not {value!r:.40}.") from None
     if moment > latest:
         raise InvalidInputError(f"at is in the future: {moment.isoformat()}.")
@@ -136,7 +136,8 @@ class _Reader:
         return self.drafts[-1].unanswered if self.drafts else []
 
     def _message(self, role: Literal["user", "assistant"], item: Mapping[str, Any]) -> None:
-        texts, calls, has_more = [], list(_listed_calls(item, self.index)), False
+        texts: list[str] = []
+        calls, has_more = list(_listed_calls(item, self.index)), False
         if beside := next(filter(item.get, _FILES_BESIDE), None):
             raise InvalidInputError(f"An import holds no files. Put a text in place of the message's {beside}.")
         self.left_out += [LeftOut(self.index, name) for name in _REASONING_BESIDE if item.get(name)]

@@ -1,6 +1,7 @@
 """Fitting a turn's own past into the window. A *step* here is one reply of the model, with its calls' results."""
 
 from collections.abc import Sequence
+from hashlib import blake2b
 from typing import NamedTuple
 
 from turnlog.domain.content import Message, Part, TextPart, ToolResultPart
@@ -8,6 +9,7 @@ from turnlog.domain.text import clip, estimate_tokens
 
 READER = "read_tool_result"
 """The built-in tool that gives a clipped result again."""
+_POINTER = f"\n[Clipped. To read it all, call {READER} with the tool_call_id"
 _STUB_TOKENS = 48
 _WORTH_CLIPPING = 2 * _STUB_TOKENS
 _SUMMARY_HEADING = "You have already worked on the message that follows. This is a summary of your earlier steps:\n\n"
@@ -70,11 +72,28 @@ def make_room(steps: Sequence[StepSize], clipped: int, room: int, target: int) -
     return Room(clipped, summarised)
 
 
+def tells_of_the_reader(messages: Sequence[Message]) -> bool:
+    results = (
+        part.result for item in messages if item.role == "tool" for part in item.parts if part.type == "tool_result"
+    )
+    return any(result.endswith('".]') and _POINTER in result for result in results)
+
+
+def is_meant(handle: str, call_id: str, result: str) -> bool:
+    """Whether this is the result that a model asks for, by a stub's handle or by the call's bare id."""
+    return handle == call_id or (handle.rpartition("#")[0] == call_id and handle == _handle(call_id, result))
+
+
+def _handle(call_id: str, result: str) -> str:
+    """Some servers give the same ids in every turn, so an id alone could lead to a newer result."""
+    return f"{call_id}#{blake2b(result.encode(), digest_size=3).hexdigest()}"
+
+
 def _clipped(step: Sequence[Message], above: int, tokens: int) -> list[Message]:
     def shortened(part: Part) -> Part:
         if not isinstance(part, ToolResultPart) or estimate_tokens(part.result) <= above:
             return part
-        pointer = f'\n[Clipped. To read it all, call {READER} with the tool_call_id "{part.tool_call_id}".]'
+        pointer = f'{_POINTER} "{_handle(part.tool_call_id, part.result)}".]'
         return part.model_copy(update={"result": clip(part.result, tokens) + pointer})
 
     return [

@@ -65,7 +65,7 @@ async def test_an_unread_result_is_whole_and_an_old_one_can_be_read_again(make_a
     before, after = reader.requests[-2:]
     assert (
         "FACT-0." not in before.messages[2].text
-        and 'read_tool_result with the tool_call_id "c0"' in before.messages[2].text
+        and 'read_tool_result with the tool_call_id "c0#' in before.messages[2].text
     )
     assert after.messages[-1].text == page(0, 20_000)
     assert [len(request.tools) for request in (reader.requests[0], after)] == [1, 2]
@@ -125,6 +125,28 @@ async def test_a_result_larger_than_the_window_is_read_in_parts_also_in_a_later_
     assert (await client.ask("Fetch", "s")).text == "Fetched the small one whole"
     assert (await client.ask("Read", "s")).text == "Done."
     assert "".join(parts) == page(7, 60_000)
+
+
+async def test_a_later_turn_is_offered_the_reader_and_gets_the_old_result_though_the_id_came_again(make_app):
+    async def script(request):
+        last, pointer = (
+            request.messages[-1],
+            re.search(r'tool_call_id "(.*?)"', request.messages[2 % len(request.messages)].text),
+        )
+        if (asked := [it.text for it in request.messages if it.role == "user"][-1]) == "First":
+            number = len(request.messages) // 2
+            yield ToolCall("page", {"number": number, "size": 16_000}, id=f"c{number}") if number < 7 else "Done."
+        elif last.text == asked:
+            yield ToolCall("page", {"number": 99, "size": 0}, id="c0")
+        elif last.text == "FACT-99.":
+            assert "read_tool_result" in [spec.name for spec in request.tools]
+            yield ToolCall("read_tool_result", {"tool_call_id": pointer[1]})
+        else:
+            yield re.search(r"FACT-\d+", last.text)[0]
+
+    client = (await make_app(model=ScriptedModel(script, context_window=32_000), tools=[page])).as_user("t", "u")
+    await client.ask("First", "s")
+    assert (await client.ask("Second", "s")).text == "FACT-0"
 
 
 async def test_another_worker_sends_the_same_start(make_app):

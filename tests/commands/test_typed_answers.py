@@ -1,6 +1,7 @@
 """`output_type`: an answer is checked, sent back with its errors, and given as its type."""
 
 from datetime import datetime
+from decimal import Decimal
 from typing import Literal
 
 import pytest
@@ -119,6 +120,10 @@ async def test_any_type_or_schema_will_do(sqlite_dsn, open_app, output_type, wro
         "Triage",
         {"type": "thing"},
         {"pattern": "("},
+        {"items": {"pattern": "(a{1000}){1000}"}},
+        {"pattern": "(" * 20 + "[)]" + "+)" * 20},
+        {"anyOf": [{"pattern": f"{letter}{{60000}}"} for letter in "ab"]},
+        {"pattern": "(?x)(a{1 000}){1 000}"},
         {"$ref": "http://127.0.0.1:9/schema"},
         {"$ref": "#/$defs/missing"},
         {"$ref": "#/title", "title": "x"},
@@ -132,6 +137,26 @@ async def test_a_wrong_type_is_refused_before_anything_is_stored(sqlite_dsn, ope
     with pytest.raises(InvalidInputError, match="output_type"):
         await app.as_user("t", "u").ask("Say", output_type=output_type)
     assert await app.log() == []
+
+
+async def test_usual_patterns_are_taken(sqlite_dsn, open_app):
+    address = "|".join(rf"(?:[0-9a-f]{{1,4}}:){{{n}}}(?::[0-9a-f]{{1,4}}){{1,7}}" for n in range(1, 8))
+    client = (await open_app(sqlite_dsn, model=scripted(['"1.50"']))).as_user("t", "u")
+    assert (await client.ask("Say", output_type=Decimal)).output == Decimal("1.50")
+    assert (await client.ask("Say", output_type={"pattern": rf"{address}|[:/(]|\(|^.{{1,100000}}$"})).output == "1.50"
+
+
+@pytest.mark.parametrize("own_agent", [False, True])
+async def test_an_escape_gets_no_text_past_the_guard(make_app, own_agent):
+    class Own:
+        async def run(self, ctx):
+            yield '["M\\u00fcller"]'
+
+    answers = {"agent": Own()} if own_agent else {"model": scripted(['["M\\u00fcller"]'], ['["Müller", "a\\nb"]'])}
+    app = await make_app(**answers, on_output=lambda ctx, text: text.replace("Müller", "[name]"))
+    outcome = await app.as_user("t", "u").ask("Who?", output_type=list[str])
+    assert outcome.output == (None if own_agent else ["[name]", "a\nb"])
+    assert outcome.status == ("failed" if own_agent else "completed")
 
 
 DOUBLING = {f"n{n}": {"allOf": [{"$ref": f"#/$defs/n{n + 1}"}] * 2} for n in range(50)} | {"n50": {}}
