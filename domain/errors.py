@@ -147,7 +147,7 @@ class OutputError(TurnlogError):
 
 
 class StepError(TurnlogError):
-    """A step raised before a crash, and its exception can't be made again. Or its result can't be logged."""
+    """A step raised an exception that can't be made again after a crash. Or its result is not in the log."""
 
     code = "step_failed"
 

@@ -104,7 +104,8 @@ class TurnContext:
     """The JSON Schema that the answer must fit, if any."""
     step: Callable[..., Any] = field(default=_unlogged, repr=False)
     """`await ctx.step(name, function, *arguments)` logs a call, and after a crash gives its result in place of a second
-    run. It is for agents and tools. A sync tool just calls it."""
+    run. It is for agents and tools, and a sync tool just calls it. Code that has taken a step runs again from its start
+    after a crash, even a tool that is not `idempotent`, so put every effect in a step."""
 
     @property
     def owner(self) -> Owner:

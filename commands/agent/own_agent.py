@@ -79,7 +79,7 @@ async def run_own_agent(
         return end
     buffer.seal()
     # Its model is out of reach, so an answer that does not fit can't be sent back.
-    text = end.text or next(filter(str.strip, ["".join(buffer.turn.streamed), *reversed(buffer.turn.texts)]), "")
+    text = end.text or run.last_text
     type_check = setup.type_checks.get(context.operation_id)
     output, errors = await judge_guarded(context, config, type_check, setup.guards.on_output, text)
     return unfit_answer(errors, in_history=bool(buffer.turn.calls)) if errors else replace(end, output=output)

@@ -23,14 +23,21 @@ class AgentRun:
         self._said = "".join([*turn.texts, *turn.streamed]) if self._restarted else ""
         self._matched = 0
         """How much of `_said` this run has said again."""
+        self._texts: list[list[str]] = [[]]
+        """What this run has said, parted at its tool calls. It is kept only after a restart."""
+        self._owes_break = False
         self._thought = _standing_thoughts(earlier) if self._restarted else ""
         self._bills = Counter(_counts(usage) for usage in turn.usage if self._restarted)
         self._calls, self._results = (set(found if self._restarted else ()) for found in (turn.calls, turn.results))
 
     def add(self, read: str | Event | None) -> None:
         buffer = self._buffer
+        if self._restarted and type(read) is events.ToolCallStartEvent:
+            self._texts.append([])
+            # A repeated call is not logged, so it would not part the new text around it.
+            self._owes_break = read.tool_call_id in self._calls and not self._said
         if isinstance(read, str):
-            buffer.add(self._new_text(read) if self._said else read)
+            buffer.add(self._new_text(read) if self._restarted else read)
         elif type(read) is events.UsageEvent:
             self._bill(read)
         elif isinstance(read, HostEvent) or (
@@ -44,10 +51,24 @@ class AgentRun:
         """If it has said less than before, the rest is withdrawn."""
         self._buffer.add(self._start_afresh() if self._said else None)
 
+    @property
+    def last_text(self) -> str:
+        """What the agent said after its last tool call, or else before that one."""
+        turn = self._buffer.turn
+        texts = map("".join, self._texts) if self._restarted else [*turn.texts, "".join(turn.streamed)]
+        return next(filter(str.strip, reversed([*texts])), "")
+
     def _new_text(self, piece: str) -> str:
+        self._texts[-1].append(piece)
+        if self._owes_break and piece:
+            self._owes_break = False
+            self._buffer.seal()
+            return "\n\n" * bool("".join(self._buffer.turn.streamed).strip()) + piece
+        if not self._said:
+            return piece
         expected = self._said[self._matched : self._matched + len(piece)]
         if not piece.startswith(expected):
-            return self._start_afresh() + piece
+            return self._start_afresh()
         self._matched += len(expected)
         if self._matched == len(self._said):
             self._said = ""
@@ -55,9 +76,10 @@ class AgentRun:
 
     def _start_afresh(self) -> str:
         """Withdraw the earlier run's text, and give what this one has said so far."""
-        said, self._said, self._thought = self._said[: self._matched], "", ""
+        self._said = self._thought = ""
         self._buffer.execute(Turn.withdraw_text)
-        return said
+        *earlier, current = map("".join, self._texts)
+        return "\n\n".join(filter(None, [*filter(str.strip, earlier), current]))
 
     def _bill(self, usage: events.UsageEvent) -> None:
         """Equal counts come from a step's logged result, and not from a new call."""

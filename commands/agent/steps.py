@@ -11,12 +11,12 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
 from turnlog.commands.agent.context import ToolContext, TurnContext
-from turnlog.commands.agent.guards import Guard, guarded_json
+from turnlog.commands.agent.guards import Guard
 from turnlog.commands.runtime.callbacks import call, refuse_generator
 from turnlog.commands.runtime.turn_buffer import TurnBuffer
 from turnlog.domain.errors import (
@@ -90,41 +90,55 @@ class Steps:
             )
             raise self._changed
         elif ended := buffer.turn.step_ends.get(started.key):
-            return _typed(ended.result, work.func) if ended.error is None else _raise_again(ended)
+            if ended.error is not None:
+                raise _error_of(ended)
+            if ended.redacted:
+                raise StepError(f"{subject} ran before the turn was taken over, but on_tool_result changed its result.")
+            return _typed(ended.result, work.func)
         elif not idempotent:
             raise StepInterruptedError(f"{subject} was running when its worker stopped, and may have taken effect.")
         await buffer.sync()  # Its start is durable before it has any effect.
         result, error = await self._outcome(started, work)
-        kind = type(error)
-        ended = StepEndedEvent(**dict(started), result=result, error=error and f"{kind.__module__}:{kind.__qualname__}")
+        try:
+            logged = await self._guarded(started, result)
+        except (Refused, GuardError) as withheld:
+            logged, error = str(withheld), withheld
+        kind = None if error is None else f"{type(error).__module__}:{type(error).__qualname__}"
+        redacted, logged = logged is not result, clip(logged, 1_000) if kind else logged
+        ended = StepEndedEvent(**dict(started), result=logged, error=kind, redacted=redacted)
         await buffer.settled()
         self._check_running(subject)
         await buffer.commit(lambda turn: turn.log_step(ended))
         await buffer.sync()
-        if error is not None:
+        if error is None:
+            return _typed(result, work.func)
+        # The same class as after a crash, or an `except` that works in every test would fail only then.
+        if type(again := _error_of(ended)) is type(error):
             raise error
-        return _typed(result, work.func)
+        raise again from error
 
     def _check_running(self, subject: str) -> None:
         if self._over:
             raise ConflictError(f"{subject} was not logged: its tool or agent has ended.")
 
     async def _outcome(self, started: StepStartedEvent, work: Callable[[], Any]) -> tuple[Any, Exception | None]:
-        """What to log, and what to raise."""
-        token, error = _running.set(started.name), None
+        """The result as JSON values, or an error's message and the error."""
+        token = _running.set(started.name)
         try:
-            result = self._storable(started.name, await call(work))
-        except Exception as raised:
-            result, error = clip(str(raised), 1_000), raised
+            return self._storable(started.name, await call(work)), None
+        except Exception as error:
+            return str(error), error
         finally:
             _running.reset(token)
-        if self._guard:
-            names = {"tool_call_id": self._call_id or "", "tool_name": started.name}
-            try:
-                result = await guarded_json(self._guard, ToolContext(**{**vars(self._context), **names}), result)
-            except (Refused, GuardError) as withheld:
-                return str(withheld), withheld
-        return result, error
+
+    async def _guarded(self, started: StepStartedEvent, result: Any) -> Any:
+        """The result itself, or else the text that the guard made of it."""
+        if self._guard is None:
+            return result
+        names = {"tool_call_id": self._call_id or "", "tool_name": started.name}
+        text = result if isinstance(result, str) else json_text(result)
+        kept = await self._guard.check(ToolContext(**{**vars(self._context), **names}), text)
+        return result if kept == text else kept
 
     def _storable(self, name: str, value: object) -> Any:
         try:
@@ -183,14 +197,14 @@ def _typed(result: Any, function: Callable[..., Any]) -> Any:
     return json.loads(text)
 
 
-def _raise_again(ended: StepEndedEvent) -> NoReturn:
+def _error_of(ended: StepEndedEvent) -> Exception:
     """Nothing is imported for it, so the log can't make code run."""
     module, _, name = (ended.error or "").partition(":")
     kind: Any = sys.modules.get(module)
     for part in name.split("."):
         kind = vars(kind).get(part) if isinstance(kind, type | ModuleType) else None
-    error: Exception = StepError(f"The step {ended.name} raised {name} before the turn was taken over.")
     if isinstance(kind, type) and issubclass(kind, Exception):
         with suppress(Exception):
-            error = kind(ended.result)
-    raise error
+            return kind(ended.result)
+    advice = "To act on it, catch it inside the step."
+    return StepError(f"The step {ended.name} raised {name}, which can't be made again after a crash. {advice}")

@@ -35,3 +35,5 @@ class StepEndedEvent(_OfAStep):
     """As JSON values. If it raised, the exception's message."""
     error: str | None = None
     """If it raised, the exception's class, as `module:name`."""
+    redacted: bool = False
+    """A guard changed the result, and `result` is the text that it gave. So the step can't give it again."""

@@ -35,12 +35,12 @@ class Till:
             crash(self.app)
             await stall()
 
-    async def run(self, run=None, **arguments):
+    async def run(self, run=None, output_type=None, **arguments):
         """The turn's events, as its user sees them."""
         if run:
             arguments["agent"] = type("Agent", (), {"run": staticmethod(run)})()
         self.app = await self._make_app(lease_seconds=0.3, **arguments)
-        self.turn, _ = await self.app.as_user("t", "u").start_chat_stream("Pay")
+        self.turn, _ = await self.app.as_user("t", "u").start_chat_stream("Pay", output_type=output_type)
         await eventually(lambda: self.crashed)
         self.app = await self._make_app(lease_seconds=0.3, **arguments)
         events = await collect(self.app.as_user("t", "u"), self.turn)
@@ -139,7 +139,8 @@ async def test_a_step_that_raised_raises_again_without_running(till):
         yield "Sorry."
 
     await till.run(run)
-    assert [type(error) for error in caught] == [ValueError, Local, ValueError, StepError]
+    assert [type(error) for error in caught] == [ValueError, StepError] * 2
+    assert isinstance(caught[1].__cause__, Local) and str(caught[1]) == str(caught[3])
     assert (str(caught[2]), len(till.charges)) == ("Declined", 2)
 
 
@@ -205,19 +206,38 @@ async def test_what_cannot_be_a_step_is_refused_with_the_cause(make_app):
     assert [cause in error for cause, error in zip(causes, errors, strict=True)] == [True] * 6 and runs == []
 
 
-async def test_a_steps_result_is_guarded_and_its_arguments_are_not_stored(make_app):
+@pytest.mark.parametrize("value", [{"cards": [CARD]}, {CARD: "visa"}, 4111111111111111])
+async def test_a_guard_keeps_a_steps_result_out_of_the_log_and_gives_the_code_no_other(till, value):
+    got = []
+
     def fail(card):
         raise ValueError(card)
 
-    class Own:
-        async def run(self, ctx):
-            with pytest.raises(ValueError, match=CARD):
-                await ctx.step("fail", fail, CARD)
-            yield (await ctx.step("fetch", lambda card: {"cards": [card]}, CARD))["cards"][0]
+    async def run(ctx):
+        with pytest.raises(ValueError, match="card" if till.crashed else CARD):
+            await ctx.step("fail", fail, CARD)
+        got.append(await ctx.step("fetch", lambda card: value, CARD))
+        await till.crash_point()
+        yield "Done."
 
-    app = await make_app(agent=Own(), on_tool_result=GUARDS["on_tool_result"])
-    assert (await app.as_user("t", "u").ask("Hi")).text == "[card]"
-    assert not leaks(await exported(app))
+    events = await till.run(run, on_tool_result=GUARDS["on_tool_result"])
+    assert (got, events[-2].code, "on_tool_result changed" in events[-2].message) == ([value], "step_failed", True)
+    assert not leaks(log := await exported(till.app)) and b"4111111111111111" not in log
+
+
+@pytest.mark.parametrize("again", ["Charging now.", "I will charge."])
+async def test_a_repeated_call_still_parts_the_text_before_it_from_a_typed_answer(till, again):
+    async def run(ctx):
+        yield again if till.crashed else "I will charge."
+        yield ToolCallStartEvent(tool_call_id="c", tool_name="charge")
+        await ctx.step("charge", till.charge, 1)
+        yield ToolResultEvent(tool_call_id="c", result="ok")
+        yield '{"paid": 1' if till.crashed else '{"paid": 2'
+        await till.crash_point()
+        yield "}"
+
+    answer = (await till.run(run, output_type=dict))[-2]
+    assert (answer.text, answer.output) == (f'{again}\n\n{{"paid": 1}}', {"paid": 1})
 
 
 async def test_a_context_with_no_turn_only_calls_the_function():
