@@ -69,7 +69,11 @@ class Process:
             portal.ended.exception()  # Waits. To raise here would skip the rest of Python's shutdown.
 
     def _before_fork(self) -> None:
+        forking = ExitStack()
+        for portal in self._portals.copy():  # Before the lock, whose holder may be a fork that waits for this thread.
+            forking.enter_context(portal.pauser.forking())
         self.lock.acquire()
+        self._for_fork.enter_context(forking)
         deadline = time.monotonic() + _FORK_SECONDS
         for portal in self._portals.copy():
             if not portal.is_this_thread:

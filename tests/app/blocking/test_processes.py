@@ -387,3 +387,74 @@ def test_a_model_object_serves_one_block_after_another(run, sqlite_dsn, provider
     """
     assert run(program, sqlite_dsn, env=provider.env) == ["1"] * 3
     assert len(set(provider.ports)) == len(provider.ports) == 3
+
+
+FORKING_JOBS = """
+from turnlog.blocking import process
+
+process._FORK_SECONDS = 3600  # A fork that waits for its deadline never ends.
+
+def fork(together=None):
+    if together:
+        together.wait()
+    if not (child := os.fork()):
+        os._exit(0)
+    join(child)
+
+async def one_job():
+    await asyncio.to_thread(fork)
+
+async def two_jobs():
+    together = threading.Barrier(2)
+    await asyncio.gather(*(asyncio.to_thread(fork, together) for _ in range(2)))
+
+async def more_jobs_than_threads():
+    await asyncio.gather(*(asyncio.to_thread(fork) for _ in range(40)))
+
+async def a_job_and_the_loop():
+    job = asyncio.get_running_loop().run_in_executor(None, fork)
+    while process.PROCESS.lock.acquire(blocking=False):  # Until the job's fork has begun.
+        process.PROCESS.lock.release()
+        time.sleep(0.001)
+    fork()
+    await job
+
+async def script(request):
+    await globals()[sys.argv[2]]()
+    yield "Done"
+
+ask(Turnlog(DSN, model=ScriptedModel(script)).sync(), "parent")
+"""
+
+
+@pytest.mark.parametrize("who", ["one_job", "two_jobs", "more_jobs_than_threads", "a_job_and_the_loop"])
+def test_a_fork_does_not_wait_for_threads_that_are_forking(run, dsn, who):
+    run(FORKING_JOBS, dsn, who)
+    assert completed(dsn) == {"parent": 1}
+
+
+def test_a_job_that_forks_waits_for_one_that_has_forked_and_holds_a_lock(run, sqlite_dsn):
+    program = """
+    lock, taken = threading.Lock(), asyncio.Event()
+
+    def fork():
+        if not (child := os.fork()):
+            os._exit(lock.locked())
+        join(child)
+
+    def load():
+        fork()
+        with lock:
+            loop.call_soon_threadsafe(taken.set)
+            time.sleep(0.5)
+
+    async def script(request):
+        global loop
+        loop, loading = asyncio.get_running_loop(), asyncio.create_task(asyncio.to_thread(load))
+        await taken.wait()
+        await asyncio.gather(loading, asyncio.to_thread(fork))
+        yield "Done"
+
+    ask(Turnlog(DSN, model=ScriptedModel(script)).sync(), "parent")
+    """
+    run(program, sqlite_dsn)
