@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _PROVIDERS = {"google_genai": "google", "google_vertexai": "google"}
 _MODEL_OPTIONS = [name for name in TurnOptions.model_fields if name not in ("disable_rag", "time_zone")]
 _DROPPED = "The graph failed again to go on from its pause, so it starts again with this message."
+_CHANGED = "The graph's state was updated and it no longer asks that question, so this message was not used."
 
 
 class LangGraphAgent:
@@ -94,7 +95,7 @@ class LangGraphAgent:
             failed = True
             raise
         finally:
-            await thread.leave(ended=ended, failed=failed)
+            await thread.leave(ended=ended, failed=failed, has_output=answer.has_output)
         yield answer.end(paused=thread.paused)
 
     async def _run_or_start_again(
@@ -105,8 +106,7 @@ class LangGraphAgent:
             try:
                 messages = await thread.messages()
                 given = await call(self._input, ctx, messages) if self._input else {"messages": messages}
-                graph_input = thread.graph_input(given, messages)
-                async with aclosing(self._graph.astream_events(graph_input, thread.config, version="v2")) as stream:
+                async with aclosing(self._raw_events(thread, given, messages)) as stream:
                     async for raw in stream:
                         thread.note(raw, found := list(answer.feed(raw)))
                         for event in found:
@@ -122,7 +122,16 @@ class LangGraphAgent:
             else:
                 for event in answer.held_back():
                     yield event
+                if thread.answer_unused:
+                    yield events.NoticeEvent(code="question_dropped", message=_CHANGED)
                 return
+
+    async def _raw_events(self, thread: "NoThread", given: Any, messages: list[Any]) -> AsyncGenerator[Any, None]:
+        async with aclosing(thread.inputs(given, messages)) as inputs:
+            async for graph_input in inputs:
+                async with aclosing(self._graph.astream_events(graph_input, thread.config, version="v2")) as stream:
+                    async for raw in stream:
+                        yield raw
 
     async def _priced(self, usage: events.UsageEvent, raw: Any) -> events.UsageEvent:
         provider = field(raw, "metadata", "ls_provider")

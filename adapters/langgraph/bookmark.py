@@ -32,6 +32,8 @@ class Bookmark:
     """The next message from the user continues the graph."""
     asked: str | None = None
     """The interrupt that the user was asked. None at a breakpoint."""
+    outdated: dict[str, str] = field(default_factory=dict)
+    """The interrupts whose ids the host's `update_state` has made void, each with its `Question.depth`."""
     failed: bool = False
     """Continuing from here has failed once."""
     owed: list[int] = field(default_factory=list)

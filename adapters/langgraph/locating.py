@@ -6,10 +6,13 @@ from itertools import dropwhile
 from typing import Any
 
 from turnlog.adapters.langgraph.bookmark import DIGEST_KEY, RUN_KEY, Bookmark, Bookmarks, at, digest
-from turnlog.adapters.langgraph.view import INTERRUPT, View
+from turnlog.adapters.langgraph.updates import after_update
+from turnlog.adapters.langgraph.view import INTERRUPT, RESUME, View
+from turnlog.domain.application_note import note_block
 from turnlog.domain.content import Message
 
 _ERROR = "__error__"
+_NOTE_TAG = note_block("").splitlines()[0]
 
 
 def turns_of(history: Sequence[Message]) -> list[int]:
@@ -18,9 +21,9 @@ def turns_of(history: Sequence[Message]) -> list[int]:
 
 
 class Locator:
-    def __init__(self, saver: Any, thread: dict[str, Any]) -> None:
-        self._saver, self._thread = saver, thread
-        self._bookmarks = Bookmarks(saver, thread)
+    def __init__(self, graph: Any, thread: dict[str, Any]) -> None:
+        self._graph, self._saver, self._thread = graph, graph.checkpointer, thread
+        self._bookmarks = Bookmarks(self._saver, thread)
 
     async def find(self, earlier: Sequence[Message]) -> Bookmark:
         """The bookmark of the last turn that reached the graph. It owes the graph every message since."""
@@ -33,8 +36,8 @@ class Locator:
             if found := await self._left_by(key, later, head):
                 after = everything[place + 1 :]
                 since = list(dropwhile(lambda n: earlier[n].role != "user" and not earlier[n].added, after))
-                if found.paused:  # Any turns since were answers.
-                    since = [n for n in since if earlier[n].added]
+                if found.paused:  # Any turns since were answers or triggers, and only a trigger's note is owed.
+                    since = [n for n in since if earlier[n].added or _is_note(earlier[n])]
                 owed = sorted({*found.owed, *since}.intersection(everything))
                 return await self._with_hosts_updates(replace(found, owed=owed), head)
             later.append(key)
@@ -51,8 +54,7 @@ class Locator:
             return None
         if not await self._saver.aget_tuple(at(self._thread, "", bookmark.heads[""])):
             return None  # The host has pruned it.
-        # A later turn that left no bookmark may have acted on its answer before its worker died.
-        return replace(bookmark, paused=False) if later else bookmark
+        return bookmark
 
     async def _without_bookmark(self, root: Any, later: Sequence[str], head: Any) -> Bookmark:
         """From the checkpoints alone: the first release wrote them, or a worker that died."""
@@ -83,12 +85,15 @@ class Locator:
             saved = saved.parent_config and await self._saver.aget_tuple(saved.parent_config)
         if not saved or saved is head or saved.checkpoint["id"] != bookmark.heads[""]:
             return bookmark
-        heads, writes = {**bookmark.heads, "": head.checkpoint["id"]}, {**bookmark.writes, "": []}
-        return replace(bookmark, heads=heads, writes=writes, asked=None)
+        return await after_update(self._graph, self._thread, bookmark, head.checkpoint["id"])
 
     async def _newest(self, metadata: dict[str, Any]) -> Any:
         found = [saved async for saved in self._saver.alist(at(self._thread, ""), filter=metadata, limit=1)]
         return found[0] if found else None
+
+
+def _is_note(message: Message) -> bool:
+    return message.role == "user" and message.text.startswith(_NOTE_TAG)
 
 
 def _by_task(pending: Sequence[Any], answers_stand: bool) -> dict[str, list[Any]]:
@@ -101,4 +106,4 @@ def _by_task(pending: Sequence[Any], answers_stand: bool) -> dict[str, list[Any]
 
 
 def _waits(writes: Sequence[Any]) -> bool:
-    return {channel for channel, _ in writes} - {"__resume__"} == {INTERRUPT}
+    return {channel for channel, _ in writes} - {RESUME} == {INTERRUPT}

@@ -1,6 +1,6 @@
 """What a graph is given for a turn, with or without a checkpointer of its own."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from turnlog.adapters.langgraph.locating import Locator, turns_of
 from turnlog.adapters.langgraph.messages import converted
 from turnlog.adapters.langgraph.open_calls import closing_results, note_results
 from turnlog.adapters.langgraph.reading import field
+from turnlog.adapters.langgraph.updates import open_questions
 from turnlog.adapters.langgraph.view import View
 from turnlog.commands.agent.context import TurnContext
 from turnlog.domain.content import Message, text_message
@@ -40,6 +41,8 @@ class NoThread:
     """The graph waits for the user."""
     failed_before = False
     """An earlier message has failed to continue it."""
+    answer_unused = False
+    """After the host's `update_state`, the graph no longer asked what the message answers."""
     kept: Sequence[Any] = ()
     """The messages in the graph's state when the turn began."""
 
@@ -51,9 +54,9 @@ class NoThread:
     async def messages(self) -> list[BaseMessage]:
         return [*self._system, *converted(self._history)]
 
-    def graph_input(self, given: Any, messages: list[BaseMessage]) -> Any:
-        """`given` is what the `input` callback made of the messages."""
-        return {"messages": messages} if _resumes(given) else given  # No question is open.
+    async def inputs(self, given: Any, messages: list[BaseMessage]) -> AsyncGenerator[Any, None]:
+        """Run the graph on each, before asking for the next. `given` is what `input` made of the messages."""
+        yield _without_answer(given, messages)
 
     def note(self, raw: Any, events: Iterable[Event]) -> None:
         """Watch the run."""
@@ -66,7 +69,7 @@ class NoThread:
     def drop_question(self) -> None:
         """Go back to before the turn, and let its message start the graph again."""
 
-    async def leave(self, *, ended: bool, failed: bool) -> None:
+    async def leave(self, *, ended: bool, failed: bool, has_output: bool) -> None:
         """Save where the turn left the graph."""
 
 
@@ -77,13 +80,15 @@ class Thread(NoThread):
         self, graph: Any, ctx: TurnContext, history: Sequence[Message], config: dict[str, Any], where: dict[str, Any]
     ) -> None:
         super().__init__(ctx, history, config)
-        self._graph, self._where, self._run = graph, where, new_run()
+        self._graph, self._where = graph, where
+        self._mark, self._run = sorted([new_run(), new_run()])  # Whatever the run saves outranks its mark.
+        self._marked = self._resumed = False
         self._bookmarks = Bookmarks(graph.checkpointer, where)
         self._asked: str | None = None
         config["metadata"] = {**config.get("metadata", {}), DIGEST_KEY: digest(history), RUN_KEY: self._run}
 
     async def open(self) -> None:
-        self._begin(await Locator(self._graph.checkpointer, self._where).find(self._history[:-1]))
+        self._begin(await Locator(self._graph, self._where).find(self._history[:-1]))
         self._before = await self._state()
         self.kept = _messages(self._before)
         if self.paused and not self._before.next:  # The host, or a new version of the graph, has ended the pause.
@@ -102,9 +107,33 @@ class Thread(NoThread):
         settled = _messages(await self._state(self._start.heads[""])) if self._before.tasks else self.kept
         return [*system, *closing_results(settled, self.kept, self._start.results), *new]
 
-    def graph_input(self, given: Any, messages: list[BaseMessage]) -> Any:
+    async def inputs(self, given: Any, messages: list[BaseMessage]) -> AsyncGenerator[Any, None]:
         if not self.paused:
-            return super().graph_input(given, messages)
+            yield _without_answer(given, messages)
+            return
+        resume, outdated = self._resume(given), self._start.outdated
+        # If this worker dies in the graph, the answer may have been acted on, so later turns must find the pause over.
+        self._marked = True
+        await self._bookmarks.save(digest(self._history), self._mark, replace(self._start, paused=False))
+        self._resumed = True
+        if not outdated or self._start.asked is None:
+            yield resume
+            return
+        before = await open_questions(self._graph, self._where, self._view)
+        yield None  # The graph asks again, with new ids. Only a question that is still the same gets its answer.
+        now = await open_questions(self._graph, self._where, self._view)
+        answers = {
+            new: answer
+            for old, answer in resume.resume.items()
+            for new in self._view.raised.intersection(now)
+            if now[new] == replace(before[old], depth=outdated[old])
+        }
+        self.answer_unused = not answers
+        if answers:
+            self._view.raised.clear()
+            yield replace(resume, resume=answers)
+
+    def _resume(self, given: Any) -> Any:
         if (asked := self._start.asked) is None:
             return given if isinstance(given, Command) else None
         if not _resumes(given):
@@ -127,10 +156,16 @@ class Thread(NoThread):
     def drop_question(self) -> None:
         self._begin(replace(self._start, paused=False))
 
-    async def leave(self, *, ended: bool, failed: bool) -> None:
+    async def leave(self, *, ended: bool, failed: bool, has_output: bool) -> None:
         start, left = self._start, self._view.bookmark(paused=ended and self.paused)
         if start.paused and self._ctx.trigger is not None:
             left = replace(start, owed=[*start.owed, len(self._history) - 1])
+        elif start.paused and failed and not has_output:
+            left = replace(start, failed=True)
+        elif start.paused and not self._resumed:
+            if not self._marked:
+                return
+            left = start  # It was stopped while it saved the mark, which this takes back.
         elif start.paused or left.heads != start.heads:
             # Owed messages wait for the next start: a resumed node runs again, and must find what it asked about.
             owed = start.owed if start.paused else []
@@ -153,6 +188,11 @@ class Thread(NoThread):
         """With an id, it leaves out what the nodes of an unfinished step wrote."""
         where = {**self._where, CONFIG_KEY_CHECKPOINTER: self._view.checkpointer()}
         return await self._graph.aget_state(at(where, "", checkpoint_id))
+
+
+def _without_answer(given: Any, messages: list[BaseMessage]) -> Any:
+    """The graph's input while no question is open."""
+    return {"messages": messages} if _resumes(given) else given
 
 
 def _resumes(given: Any) -> bool:

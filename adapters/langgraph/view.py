@@ -10,6 +10,7 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP
 from turnlog.adapters.langgraph.bookmark import Bookmark
 
 INTERRUPT = "__interrupt__"
+RESUME = "__resume__"
 _NO_TASK = "turnlog-no-task"
 _REPLACED = ("get_tuple", "aget_tuple", "put", "aput", "put_writes", "aput_writes", "with_allowlist")
 
