@@ -497,7 +497,8 @@ class Turnlog:
             follow: Stay with a turn that is still running.
 
         Returns:
-            The events, internal ones too. Await it for a list, or use `async for`.
+            The events, internal ones too, with each child's after the call that started it. Await it for a list, or
+            use `async for`.
 
         Raises:
             NotFoundError: On reading: the id is unknown or erased.

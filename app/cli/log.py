@@ -8,12 +8,14 @@ from turnlog.cli.common import AppOption, DsnOption, JsonOption, inside, run
 from turnlog.cli.reading import SinceOption, TenantOption, UntilOption, UserOption, dollars, log_or_export
 from turnlog.cli.terminal import note, one_line, print_json, print_table
 from turnlog.cli.times import period
+from turnlog.cli.waits import tree_columns
 from turnlog.domain.errors import InvalidInputError
 
 if TYPE_CHECKING:
+    from turnlog.commands.debugging.outline import Awaited
     from turnlog.projections.streams.views import OperationView
 
-_HEADERS = ("STARTED (UTC)", "OPERATION", "USER", "STREAM", "STATUS", "MODEL", "TOKENS", "COST", "MESSAGE")
+_HEADERS = ("STARTED (UTC)", "OPERATION", "USER", "STREAM", "STATUS", "MODEL", "TOKENS", "COST")
 _LONGEST_MESSAGE = 60
 
 
@@ -44,10 +46,12 @@ def log(
     start, end = period(since, until)
     wanted = _pairs(metadata or [])
 
-    async def find() -> "list[OperationView]":
+    async def find() -> "tuple[list[OperationView], dict[str, list[Awaited]]]":
+        from turnlog.commands.debugging.outline import outlines
+
         async with log_or_export(app, dsn) as opened:
             await inside(opened).parts.read_models.catch_up("streams")
-            return await opened.log(
+            found = await opened.log(
                 tenant_id=tenant_id,
                 user_id=user_id,
                 stream_id=stream_id,
@@ -62,16 +66,19 @@ def log(
                 limit=limit + 1 if limit else None,
                 before=before,
             )
+            waiting = [turn.operation_id for turn in found if turn.ended_at is None]
+            read = await inside(opened).parts.store.admin.read(lambda rows: outlines(rows, waiting))
+            return found, {key: [*outline.awaited.values()] for key, outline in read.items() if outline.awaited}
 
-    found = run(find())
+    found, awaited = run(find())
     turns = found[: limit or None]
     if start or end:
         edges = [f"{word} {edge:%Y-%m-%d %H:%M:%S}" for word, edge in (("from", start), ("to", end)) if edge]
         note(f"Turns begun {' '.join(edges)} UTC.")
     if as_json:
-        print_json(turns)
+        print_json([_with_waits(turn, awaited.get(turn.operation_id)) for turn in turns])
     elif turns:
-        print_table(_HEADERS, map(_row, turns), right=("TOKENS", "COST"))
+        _show(turns, awaited)
     else:
         note("No turn matches.")
     if len(found) > len(turns):
@@ -87,6 +94,18 @@ def _pairs(items: list[str]) -> dict[str, str]:
     return pairs
 
 
+def _with_waits(turn: "OperationView", calls: "list[Awaited] | None") -> object:
+    return {**dict(turn), "waits_for": calls} if calls else turn
+
+
+def _show(turns: "list[OperationView]", awaited: "dict[str, list[Awaited]]") -> None:
+    parents = {turn.operation_id: turn.parent_id for turn in turns}
+    more = tree_columns([*parents], parents, awaited)
+    more["message"] = [one_line(turn.text[:4_000], _LONGEST_MESSAGE) for turn in turns]
+    rows = ((*_row(turn), *cells) for turn, *cells in zip(turns, *more.values(), strict=True))
+    print_table((*_HEADERS, *map(str.upper, more)), rows, right=("TOKENS", "COST"))
+
+
 def _row(turn: "OperationView") -> tuple[object, ...]:
     return (
         f"{turn.created_at:%Y-%m-%d %H:%M:%S}",
@@ -97,5 +116,4 @@ def _row(turn: "OperationView") -> tuple[object, ...]:
         turn.model,
         f"{turn.usage.input_tokens + turn.usage.output_tokens:,}",
         dollars(turn.usage),
-        one_line(turn.text[:4_000], _LONGEST_MESSAGE),
     )

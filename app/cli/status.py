@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 import typer
 
 from turnlog.adapters.urls import hide_passwords
-from turnlog.cli.common import AppOption, DsnOption, JsonOption, reading_app, run
+from turnlog.cli.common import AppOption, DsnOption, JsonOption, inside, reading_app, run
 from turnlog.cli.hints import pasteable
 from turnlog.cli.terminal import complain, one_line, print_json, print_table, say, sentence
+from turnlog.cli.waits import tree_columns
 from turnlog.domain.errors import StoreUnavailableError
 
 if TYPE_CHECKING:
+    from turnlog import Turnlog
     from turnlog.commands.operating.status import Status
     from turnlog.projections.engine import ConsumerStatus, ProjectorStatus
 
@@ -24,24 +26,36 @@ def status(dsn: DsnOption = None, app: AppOption = None, as_json: JsonOption = F
 
     It stores nothing, and exits 1 if a write would fail, Redis can't be used or a projector or consumer has failed.
     """
-    found = _without_passwords(run(_status(app, dsn)))
+    found, more = run(_status(app, dsn))
+    found = _without_passwords(found)
     if as_json:
         print_json(found.model_copy(update={"error": found.error and pasteable(found.error)}))
     else:
-        _show(found, has_app=app is not None)
+        _show(found, more, has_app=app is not None)
     if trouble := _trouble(found, has_app=app is not None):
         complain(trouble)
         raise typer.Exit(1)
 
 
-async def _status(app: str | None, dsn: str | None) -> "Status":
+async def _status(app: str | None, dsn: str | None) -> "tuple[Status, dict[str, list[str]]]":
     from turnlog.commands.operating.status import Status
 
     try:
         async with reading_app(app, dsn) as opened:
-            return await opened.status()
+            found = await opened.status()
+            return found, await _tree_columns(opened, [turn.operation_id for turn in found.unfinished[:_MOST_ROWS]])
     except StoreUnavailableError as error:
-        return Status(ready=False, stores={"database": False}, error=str(error))
+        return Status(ready=False, stores={"database": False}, error=str(error)), {}
+
+
+async def _tree_columns(app: "Turnlog", operation_ids: list[str]) -> dict[str, list[str]]:
+    from turnlog.commands.debugging.outline import outlines
+
+    if not operation_ids:  # As when the database does not answer.
+        return {}
+    found = await inside(app).parts.store.admin.read(lambda rows: outlines(rows, operation_ids))
+    parents = {key: outline.opening.parent_id for key, outline in found.items()}
+    return tree_columns(operation_ids, parents, {key: outline.awaited.values() for key, outline in found.items()})
 
 
 def _without_passwords(found: "Status") -> "Status":
@@ -53,7 +67,7 @@ def _without_passwords(found: "Status") -> "Status":
     return found.model_copy(update={"projectors": hidden(found.projectors), "consumers": hidden(found.consumers)})
 
 
-def _show(found: "Status", *, has_app: bool) -> None:
+def _show(found: "Status", more: dict[str, list[str]], *, has_app: bool) -> None:
     database = "ok" if found.ready else "not writable" if found.stores["database"] else "unreachable"
     redis = f", redis {'ok' if found.stores['redis'] else 'unusable'}" if "redis" in found.stores else ""
     say(f"Stores: database {database}{redis}")
@@ -69,10 +83,11 @@ def _show(found: "Status", *, has_app: bool) -> None:
                 turn.tenant_id,
                 turn.app,
                 turn.worker or "",
+                *(cells[place] for cells in more.values()),
             )
-            for turn in found.unfinished[:_MOST_ROWS]
+            for place, turn in enumerate(found.unfinished[:_MOST_ROWS])
         ]
-        print_table(("operation", "state", "tenant", "application", "worker"), rows)
+        print_table(("operation", "state", "tenant", "application", "worker", *more), rows)
         if len(found.unfinished) > _MOST_ROWS:
             say(f"... and {len(found.unfinished) - _MOST_ROWS:,} more, which --json lists.")
     behind = ("events behind", "seconds behind")

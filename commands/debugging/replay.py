@@ -4,12 +4,14 @@ import asyncio
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Generator
-from dataclasses import dataclass, field
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Generator
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self, cast
 
+from turnlog.commands.debugging.resolvers import Resolvers
+from turnlog.commands.debugging.turn_tree import Placed, TurnTree
 from turnlog.commands.ports.admin import Rows
 from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.records import records_in
@@ -18,14 +20,14 @@ from turnlog.domain.events.base import Event, Logged, Recorded, UnknownEvent
 from turnlog.domain.events.catalog import EVENT_CLASSES
 from turnlog.domain.events.conversation import MessagesAddedEvent, TurnQueuedEvent
 from turnlog.domain.events.host import is_host_type, stored_type
-from turnlog.domain.events.turn import ExtensionEvent
+from turnlog.domain.events.turn import ExtensionEvent, UserMessageEvent
 from turnlog.domain.host_events import HostEvents
 from turnlog.domain.text import scrub
 
 _PAGE = 500
 _POLL_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2.0
-"""For the time that people took: between turns, and to decide an approval."""
+"""For the time that people took: between turns, and to decide or resolve a call."""
 _MOST_OWNERS_NAMED = 5
 
 
@@ -42,6 +44,10 @@ class ReplayedEvent:
     """The call whose tool emitted it."""
     repeat: bool = False
     """It was emitted after a crash, in place of an earlier one that differs."""
+    depth: int = 0
+    """1 in a child of a replayed turn, 2 in a child of that one, and so on."""
+    resolved_by: str | None = None
+    """On the `tool_call_end` of a deferred call or a client's: who gave the result, or `turnlog` if nobody did."""
 
     @classmethod
     def of(cls, recorded: Recorded, host_events: HostEvents) -> Self:
@@ -58,8 +64,10 @@ class ReplayedEvent:
         return cast(UnknownEvent, event).payload if stands_in else event.model_dump(mode="json")
 
     def to_dict(self) -> dict[str, Any]:
-        call = {name: value for name in ("tool_call_id", "repeat") if (value := getattr(self, name))}
-        return {"type": self.type, "version": self.version, "at": self.at.isoformat(), "data": self.data, **call}
+        more = {name: value for name in ("tool_call_id", "repeat", "resolved_by") if (value := getattr(self, name))}
+        if self.depth:
+            more |= {"depth": self.depth, "operation_id": self.aggregate_id}
+        return {"type": self.type, "version": self.version, "at": self.at.isoformat(), "data": self.data, **more}
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,7 @@ class Replay:
 
     A conversation gives its own events, with each turn's after its `turn_queued`; `until` is then its own version.
     What was recorded about a turn follows that turn, and what was recorded about the conversation comes at its time.
+    A child's events follow the `call_pending` that started it, and the parent's copies of them are left out.
     """
 
     store: EventStore
@@ -93,39 +102,58 @@ class Replay:
         return collect().__await__()
 
     async def __aiter__(self) -> AsyncIterator[ReplayedEvent]:
-        due, previous, turn_id = time.monotonic(), None, None
-        async for recorded in self._events():
-            if self.speed and previous:
-                pause = max(recorded.at - previous.at, 0) / 1e6
-                if recorded.originator_id != turn_id or previous.event.type == "turn_waiting":
-                    pause = min(pause, _LONGEST_PAUSE_SECONDS)
-                due += pause / self.speed
+        due, previous, turn_ids = time.monotonic(), None, set[str]()
+        async for recorded, depth, resolved_by in self._events():
+            if self.speed:
+                due += _pause(previous, recorded, in_turn=recorded.originator_id in turn_ids) / self.speed
                 await asyncio.sleep(due - time.monotonic())
-            previous = recorded
-            if recorded.event.type == "user_message":
-                turn_id = recorded.originator_id
-            yield ReplayedEvent.of(recorded, self.host_events)
+                previous = recorded
+                if recorded.event.type == "user_message":
+                    turn_ids.add(recorded.originator_id)
+            item = ReplayedEvent.of(recorded, self.host_events)
+            yield replace(item, depth=depth, resolved_by=resolved_by) if depth or resolved_by else item
 
-    async def _events(self) -> AsyncIterator[Recorded]:
+    async def _events(self) -> AsyncIterator[Placed]:
         for aggregate_id, kind in await self.store.admin.read(self._find):
-            about: defaultdict[str | None, deque[Recorded]] = defaultdict(deque)
-            for record in await self.store.admin.read(partial(_records, aggregate_id, kind)):
+            resolvers = cache(partial(Resolvers, self.store))
+            tree_of = partial(TurnTree, self.store, lambda key, until: self._read(key, "turn", until), resolvers)
+            if kind == "turn":
+                events = self._turn(aggregate_id, tree_of(aggregate_id, self.until))
+            else:
+                events = self._other(aggregate_id, kind, tree_of)
+            async for placed in events:
+                yield placed
+
+    async def _turn(self, operation_id: str, tree: TurnTree) -> AsyncIterator[Placed]:
+        async for placed in tree:
+            yield placed
+        if self.until is None:
+            for record in await self.store.admin.read(partial(_records, operation_id, {operation_id, *tree.children})):
+                yield Placed(record)
+
+    async def _other(
+        self, aggregate_id: str, kind: str, tree_of: Callable[[str, None], TurnTree]
+    ) -> AsyncIterator[Placed]:
+        about: defaultdict[str | None, deque[Recorded]] = defaultdict(deque)
+        if kind == "conversation":
+            for record in await self.store.admin.read(partial(_records, aggregate_id, None)):
                 about[record.about].append(record)
-            timed = about[None]
-            async for recorded in self._read(aggregate_id, kind, self.until):
-                while timed and timed[0].at < recorded.at:
-                    yield timed.popleft()
-                yield recorded
-                if isinstance(recorded.event, TurnQueuedEvent):
-                    async for inner in self._read(recorded.event.operation_id, "turn", None):
-                        yield inner
-                    for record in about[recorded.event.operation_id]:
-                        yield record
-                elif isinstance(recorded.event, MessagesAddedEvent):
-                    async for inner in self._read(recorded.event.batch_id, "batch", None):
-                        yield inner
-            for record in (*timed, *about[aggregate_id]) if self.until is None else ():
-                yield record
+        timed = about[None]
+        async for recorded in self._read(aggregate_id, kind, self.until):
+            while timed and timed[0].at < recorded.at:
+                yield Placed(timed.popleft())
+            yield Placed(recorded)
+            if isinstance(event := recorded.event, TurnQueuedEvent):
+                if event.parent_id is None:
+                    async for placed in tree_of(event.operation_id, None):
+                        yield placed
+                for record in about[event.operation_id]:
+                    yield Placed(record)
+            elif isinstance(event, MessagesAddedEvent):
+                async for inner in self._read(event.batch_id, "batch", None):
+                    yield Placed(inner)
+        for record in (*timed, *about[aggregate_id]) if self.until is None else ():
+            yield Placed(record)
 
     async def _read(self, aggregate_id: str, kind: str, until: int | None) -> AsyncIterator[Recorded]:
         version, until = 0, min(until or 2**62, 2**62)
@@ -147,7 +175,7 @@ class Replay:
         subject, tenant_id, user_id = scrub((self.subject, self.tenant_id, self.user_id))
         if subject is None:
             # Each conversation, and each turn that is here without its own.
-            found = rows.live([*rows.select(tenant_id, user_id, "conversation"), *rows.orphans(tenant_id, user_id)])
+            found = rows.live([*rows.select(tenant_id, user_id, "conversation"), *_orphans(rows, tenant_id, user_id)])
             return [(key, found[key].identity.kind) for key in sorted(found, key=lambda key: found[key].began)]
         named = rows.aggregates([subject]).get(subject)
         if named and named.identity.matches(tenant_id, user_id):
@@ -163,11 +191,27 @@ class Replay:
         return [(key, "conversation") for key in found]
 
 
-def _records(aggregate_id: str, kind: str, rows: Rows) -> list[Recorded]:
-    """What was recorded about a turn, or about a conversation and its turns."""
+def _pause(previous: Recorded | None, recorded: Recorded, *, in_turn: bool) -> float:
+    if previous is None or previous.event.type == "turn_suspended":  # Its children have just played that time.
+        return 0
+    pause = max(recorded.at - previous.at, 0) / 1e6
+    is_at_work = in_turn and previous.originator_id == recorded.originator_id and previous.event.type != "turn_waiting"
+    return pause if is_at_work else min(pause, _LONGEST_PAUSE_SECONDS)
+
+
+def _orphans(rows: Rows, tenant_id: str | None, user_id: str | None) -> list[str]:
+    """Without the children that come under one of the others."""
+    found = set(orphans := rows.orphans(tenant_id, user_id))
+    openings = rows.readable(found, [UserMessageEvent.type])
+    nested = {it.originator_id for it in openings if getattr(it.event, "parent_id", None) in found}
+    return [key for key in orphans if key not in nested]
+
+
+def _records(aggregate_id: str, turn_ids: Collection[str] | None, rows: Rows) -> list[Recorded]:
+    """What was recorded about these turns of its conversation, or with None, about it and all its turns."""
     conversation_id = rows.aggregates([aggregate_id])[aggregate_id].identity.conversation_id
-    records = records_in(rows, [conversation_id]) if conversation_id and kind in ("turn", "conversation") else {}
-    own = (key for key, turn_id in records.items() if kind == "conversation" or turn_id == aggregate_id)
+    records = records_in(rows, [conversation_id]) if conversation_id else {}
+    own = (key for key, turn_id in records.items() if turn_ids is None or turn_id in turn_ids)
     return [recorded for key in own for recorded in rows.history(key, after=1)]
 
 
