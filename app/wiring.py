@@ -147,7 +147,7 @@ class Components:
         history = History(store, requests.forget)
         self.history, self.attachments = history, attachments
         chooser = ModelChooser(setup, models, store)
-        children = Children(settings, setup, store, repository)
+        children = Children(settings, setup, hooks, store, repository)
         answerer = TurnAnswerer(
             settings, setup, hooks, models, chooser, repository, history, requests, attachments, store, children
         )

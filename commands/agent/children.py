@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 from turnlog.commands.agent.context import TurnContext, with_fields
 from turnlog.commands.agent.guards import NOTHING_LEFT
+from turnlog.commands.agent.hooks import Hooks
 from turnlog.commands.agent.later_results import Delegate
 from turnlog.commands.agent.models import Setup
 from turnlog.commands.agent.typed_answer import schema_of
@@ -46,14 +47,15 @@ _NAMING_A_MODEL = {"provider_override", "model_override"}
 
 
 class Children:
-    def __init__(self, config: Config, setup: Setup, store: EventStore, repository: Repository) -> None:
+    def __init__(self, config: Config, setup: Setup, hooks: Hooks, store: EventStore, repository: Repository) -> None:
         self._config, self._setup, self._store, self._repository = config, setup, store, repository
+        self._hooks = hooks
         self._copying: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def start(self, claim: Claim, call: ToolCallPart, context: TurnContext, asked: Delegate) -> ToolOutput | None:
         """Gives an error for the model if there can be no such child."""
         try:
-            opening = await self._opening(claim.buffer.turn, context, asked)
+            opening = await self._opening(claim.buffer.turn, call.id, context, asked)
             await claim.change_conversation(partial(self._commit, claim, call, opening, asked))
         except (InvalidInputError, ConfigurationError, Refused, GuardError) as error:
             return ToolOutput(f"Nothing was delegated. {error}", "error")
@@ -123,7 +125,7 @@ class Children:
                 after = page[-1].originator_version
                 yield [item for item in page if not self._setup.events.is_internal(item.event)]
 
-    async def _opening(self, parent: Turn, context: TurnContext, asked: Delegate) -> UserMessageEvent:
+    async def _opening(self, parent: Turn, call_id: str, context: TurnContext, asked: Delegate) -> UserMessageEvent:
         config, own, domain = self._config, parent.opening, self._setup.named_domain(asked.domain)
         of_child = with_fields(context, domain=domain.name, detached=True, parent_id=parent.id, trigger=None)
         text = await self._setup.guards.said(of_child, "user", asked.message)
@@ -133,13 +135,16 @@ class Children:
             raise LimitError(f"The message has more than {config.max_message_chars:,} characters (max_message_chars).")
         schema = None if asked.output_type is None else await asyncio.to_thread(schema_of, asked.output_type, config)
         inherited = _INHERITED if domain.model else _INHERITED | _NAMING_A_MODEL
+        metadata = dict(own.metadata)
+        for hook in self._hooks.child_metadata:
+            metadata.update(await hook(parent.id, call_id))
         return UserMessageEvent(
             **{name: getattr(own, name) for name in ("tenant_id", "user_id", "stream_id", "conversation_id", "app")},
             text=text,
             message_id=new_id("msg"),
             domain=domain.name,
             site_id=own.site_id,
-            metadata=own.metadata,
+            metadata=metadata,
             options=TurnOptions(**own.options.model_dump(include=inherited)),
             given_model=None if domain.model else own.given_model,
             output_schema=schema,

@@ -1,6 +1,6 @@
 """The plain callables through which features take part in a turn. The turn loop knows none of them by name."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -95,6 +95,8 @@ class Hooks:
     """The same before an edit, a regenerate or a host's `forget()`."""
     on_commit: list[CommitListener] = field(default_factory=list)
     """The writer's one list of listeners."""
+    child_metadata: list[Callable[[str, str], Awaitable[Mapping[str, str]]]] = field(default_factory=list)
+    """Gets the operation id and the call that delegates, and gives what to add to the child's `metadata`."""
     derived_ids: dict[str, Callable[[str], str]] = field(default_factory=dict)
     """By kind, how an aggregate's id follows from its conversation's. Erasure blocks such ids from later use."""
     background_kinds: set[str] = field(default_factory=set)
