@@ -120,6 +120,7 @@ def install_telemetry(
 
         follower = RunFollower(observers, partial(store.read, types=OPENING_TYPES))
         hooks.on_commit.append(follower.on_commit)
+        hooks.child_metadata.append(follower.trace_headers)
         hooks.on_close.append(follower.aclose)
     return metrics
 

@@ -58,7 +58,8 @@ class Metrics:
                 self._turns.labels(recorded.event.status).inc()
 
     def observe(self, run: ClaimedTurn) -> "_FirstToken":
-        return _FirstToken(self._first_token, None if run.resumed else run.submitted_at)
+        answers_a_message = not (run.resumed or run.opening.parent_id)
+        return _FirstToken(self._first_token, run.submitted_at if answers_a_message else None)
 
     def text(self) -> str:
         return generate_latest(self._registry).decode()
@@ -127,3 +128,6 @@ class _FirstToken:
 
     def close(self, at: int) -> None:
         """A turn that said nothing has no first token."""
+
+    def trace_headers(self, call_id: str) -> Mapping[str, str]:
+        return {}

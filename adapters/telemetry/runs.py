@@ -1,7 +1,7 @@
 """Groups committed events into runs. A run is this process's work on a turn, from its claim to its end or pause."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -9,7 +9,7 @@ from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.turn import UserMessageEvent
 
-OPENING_TYPES = frozenset({"user_message", "model_selected", "turn_claimed"})
+OPENING_TYPES = frozenset({"user_message", "model_selected", "fell_back", "turn_claimed"})
 _ENDS = frozenset({"message_end", "turn_waiting", "turn_suspended", "turn_released"})
 # A run whose worker lost its lease never ends, so past this many the oldest run is dropped.
 _MOST_RUNS = 50_000
@@ -22,7 +22,7 @@ class ClaimedTurn:
     submitted_at: int
     claimed_at: int
     resumed: bool
-    """An earlier run waited for an approval, was handed over, or crashed."""
+    """An earlier run waited, was handed over, or crashed."""
     model: str
 
 
@@ -31,6 +31,8 @@ class RunObserver(Protocol):
 
     def close(self, at: int) -> None: ...
 
+    def trace_headers(self, call_id: str) -> Mapping[str, str]: ...
+
 
 @dataclass(slots=True)
 class _Followed:
@@ -38,6 +40,7 @@ class _Followed:
     observers: list[RunObserver] | None = None
     held: list[Recorded] = field(default_factory=list)
     """Events that were committed while the turn's opening was being read."""
+    reading: asyncio.Task[None] | None = None
 
 
 class RunFollower:
@@ -65,6 +68,13 @@ class RunFollower:
                 if kind in _ENDS:
                     self._drop(operation_id)
 
+    async def trace_headers(self, operation_id: str, call_id: str) -> Mapping[str, str]:
+        """What puts a child's spans under the call that delegates, on whichever worker the child runs."""
+        followed = self._runs.get(operation_id, _Followed(0))
+        if followed.reading:
+            await asyncio.wait([followed.reading])
+        return {key: value for it in followed.observers or () for key, value in it.trace_headers(call_id).items()}
+
     async def aclose(self) -> None:
         await asyncio.gather(*self._reads)
         for operation_id in list(self._runs):
@@ -78,7 +88,7 @@ class RunFollower:
         if opening:
             self._begin(followed, claim, [opening])
         else:
-            task = asyncio.create_task(self._begin_after_reading(followed, claim))
+            task = followed.reading = asyncio.create_task(self._begin_after_reading(followed, claim))
             self._reads.add(task)
             task.add_done_callback(self._reads.discard)
 
@@ -99,7 +109,7 @@ class RunFollower:
         followed.observers = []
         if before and isinstance(opening := before[0].event, UserMessageEvent):  # An erased turn has none.
             resumed = any(recorded.event.type == "turn_claimed" for recorded in before)
-            model = next((name for recorded in before if (name := getattr(recorded.event, "model", ""))), "")
+            model = next((name for recorded in reversed(before) if (name := getattr(recorded.event, "model", ""))), "")
             run = ClaimedTurn(claim.originator_id, opening, before[0].at, claim.at, resumed, model)
             followed.observers = [observe(run) for observe in self._observe]
 

@@ -11,11 +11,13 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from turnlog.adapters.telemetry.runs import ClaimedTurn
 from turnlog.domain.content import Part, TextPart, ThinkingPart, ToolCallPart
+from turnlog.domain.errors import OutputError
 from turnlog.domain.events import internal
 from turnlog.domain.events import turn as public
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.turn import DELTAS
 from turnlog.domain.jsonable import jsonable
+from turnlog.domain.turn.tool_calls import split_key
 
 _NANOSECONDS = 1000
 _PROVIDERS = {"google": "gcp.gemini"}
@@ -48,6 +50,7 @@ class RunSpans:
                 "turnlog.operation_id": run.operation_id,
                 "turnlog.tenant_id": opening.tenant_id,
                 "turnlog.resumed": run.resumed,
+                **({"turnlog.parent_id": opening.parent_id} if opening.parent_id else {}),
                 **_model(run.model),
             },
         )
@@ -60,7 +63,7 @@ class RunSpans:
             self._first_chunk_at = self._first_chunk_at or at
             return
         match event:
-            case public.ModelSelectedEvent():
+            case public.ModelSelectedEvent() | internal.FellBackEvent():
                 self._turn.set_attributes(_model(event.model))
             case internal.ModelRequestEvent():
                 self._chat_began, self._first_chunk_at, self._answered = at, None, False
@@ -72,8 +75,17 @@ class RunSpans:
                 self._chat.set_attribute("gen_ai.response.finish_reasons", [reason])
                 answer = {**_message("assistant", *event.parts), "finish_reason": reason}
                 self._set_content(self._chat, "gen_ai.output.messages", [answer])
+            case internal.AnswerRejectedEvent() if self._chat:
+                self._answered = True
+                _fail(self._chat, OutputError.code)
             case public.UsageEvent():
                 self._end_chat(event, at)
+            case public.ToolCallStartEvent() | public.ToolResultEvent() if split_key(event.tool_call_id)[0]:
+                pass  # A child's call, which has its span in the child's run.
+            case public.CallPendingEvent() if span := self._tools.get(event.tool_call_id):
+                span.set_attribute("turnlog.pending", event.kind)
+                if event.child_id:
+                    span.set_attribute("turnlog.child_id", event.child_id)
             case public.ToolCallStartEvent():
                 self._tools[event.tool_call_id] = self._start_tool(event, at)
             case public.ToolResultEvent():
@@ -85,6 +97,8 @@ class RunSpans:
                 self._error = event.code
             case public.TurnWaitingEvent():
                 self._turn.set_attribute("turnlog.status", "waiting")
+            case internal.TurnSuspendedEvent():
+                self._turn.set_attribute("turnlog.status", "suspended")
             case public.MessageEndEvent():
                 self._turn.set_attribute("turnlog.status", event.status)
                 if event.stop_reason:
@@ -99,6 +113,13 @@ class RunSpans:
         for span in (*self._tools.values(), self._chat, self._turn):
             if span is not None:
                 span.end(at * _NANOSECONDS)
+
+    def trace_headers(self, call_id: str) -> Mapping[str, str]:
+        """A call that began on an earlier worker has no span here, so the run's stands in."""
+        headers: dict[str, str] = {}
+        span = self._tools.get(call_id, self._turn)
+        TraceContextTextMapPropagator().inject(headers, trace.set_span_in_context(span, Context()))
+        return headers
 
     def _start_chat(self, model_id: str, attempt: int) -> Span:
         model, options = _model(model_id), self._opening.options
