@@ -78,7 +78,7 @@ class ChatOutcome:
     """Pass it in the next request to continue the conversation."""
     operation_id: str | None = None
     status: Literal["completed", "failed", "cancelled", "waiting"] = "completed"
-    """`waiting` means that a tool call needs an approval, and no `approve` was given."""
+    """`waiting` means that a tool call needs a result from outside, or an approval and no `approve` was given."""
 
 
 class ChatError(TurnlogError, RuntimeError):
@@ -144,7 +144,7 @@ async def run_chat(
         on_event: A function, sync or async, that is called with each event that a subscriber would get. It runs on
             the event loop, as `approve` does. A task that it returns is not waited for.
         approve: A function, sync or async, that is called for each tool call that needs approval, and gives True or
-            False. Without it, such a turn is left `waiting`.
+            False. Without it, such a turn is left `waiting`, as one that needs a deferred or a client's result is.
 
     Returns:
         The outcome of a turn that completed, was cancelled or is waiting.

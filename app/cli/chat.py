@@ -26,7 +26,8 @@ from turnlog.domain.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from turnlog import Turnlog
-    from turnlog.chat import ChatRequest
+    from turnlog.chat import ChatOutcome, ChatRequest
+    from turnlog.domain.events.base import Event
     from turnlog.domain.events.turn import ApprovalRequestedEvent
 
 
@@ -66,16 +67,25 @@ def chat(
 async def _chat(request: "ChatRequest", model: str | None, app: "Turnlog | None", as_json: bool) -> None:
     from turnlog.chat import ChatError, build_provider, run_chat
     from turnlog.cli.chat_output import TurnPrinter
+    from turnlog.domain.events.turn import ApprovalDecidedEvent, ApprovalRequestedEvent
     from turnlog.domain.options import DEFAULT_MODEL
 
     own = next((item for item in inside(app).arguments.models if item.id == model), None) if app else None
     provider = None if model is None or model == DEFAULT_MODEL else own or build_provider(model, request.query)
     printer = TurnPrinter()
     approve = _ask if sys.stdin and sys.stdin.isatty() else None
+    undecided: set[str] = set()
+
+    def on_event(event: "Event") -> None:
+        if isinstance(event, ApprovalRequestedEvent):
+            undecided.add(event.tool_call_id)
+        elif isinstance(event, ApprovalDecidedEvent):
+            undecided.discard(event.tool_call_id)
+        if not as_json:
+            printer.show(event)
+
     try:
-        outcome = await run_chat(
-            request, provider, app=app, on_event=None if as_json else printer.show, approve=approve
-        )
+        outcome = await run_chat(request, provider, app=app, on_event=on_event, approve=approve)
     except ChatError as error:
         if as_json and error.outcome:
             print_json(error.outcome)
@@ -87,11 +97,21 @@ async def _chat(request: "ChatRequest", model: str | None, app: "Turnlog | None"
     if as_json:
         print_json(outcome)
     if outcome.status == "waiting":
-        raise ChatError(f"Turn {outcome.operation_id} waits for an approval, and there is no terminal to ask on.")
+        raise ChatError(_why_it_waits(outcome, for_approval=bool(undecided)))
     if outcome.status == "cancelled":
         raise ChatError(f"Turn {outcome.operation_id} was cancelled.")
     if outcome.runtime == "platform" and not as_json and sys.stderr.isatty():
         note(f"Turn {outcome.operation_id}. Go on with: --stream-id {shlex.quote(str(outcome.stream_id))}")
+
+
+def _why_it_waits(outcome: "ChatOutcome", *, for_approval: bool) -> str:
+    turn = outcome.operation_id
+    if for_approval:
+        return f"Turn {turn} waits for an approval, and there is no terminal to ask on."
+    cause = f"Turn {turn} waits for a result that the application or its client must give."
+    if outcome.runtime == "facade":
+        return f"{cause} Nothing was stored: add --dsn FILE to keep a turn that can be resolved."
+    return f"{cause} A worker of the application then goes on. See its calls with: turnlog replay {turn}"
 
 
 async def _ask(request: "ApprovalRequestedEvent") -> bool:

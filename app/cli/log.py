@@ -8,7 +8,7 @@ from turnlog.cli.common import AppOption, DsnOption, JsonOption, inside, run
 from turnlog.cli.reading import SinceOption, TenantOption, UntilOption, UserOption, dollars, log_or_export
 from turnlog.cli.terminal import note, one_line, print_json, print_table
 from turnlog.cli.times import period
-from turnlog.cli.waits import tree_columns
+from turnlog.cli.tree_columns import tree_columns
 from turnlog.domain.errors import InvalidInputError
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from turnlog.adapters.urls import hide_passwords
 from turnlog.cli.common import AppOption, DsnOption, JsonOption, inside, reading_app, run
 from turnlog.cli.hints import pasteable
 from turnlog.cli.terminal import complain, one_line, print_json, print_table, say, sentence
-from turnlog.cli.waits import tree_columns
+from turnlog.cli.tree_columns import tree_columns
 from turnlog.domain.errors import StoreUnavailableError
 
 if TYPE_CHECKING:

@@ -4,7 +4,6 @@ from datetime import datetime
 
 from turnlog.cli.terminal import one_line
 from turnlog.cli.timeline_words import Words, as_json, bill, count, seconds, tokens
-from turnlog.cli.waits import with_deadline
 from turnlog.commands.debugging.outline import Awaited
 from turnlog.commands.debugging.replay import ReplayedEvent
 from turnlog.domain.conversation.queue import SYSTEM
@@ -72,7 +71,7 @@ class TurnLines:
             "running tools": ", ".join(map(self._tool_name, running)),
             "running steps": ", ".join(map(one_line, steps)),
             "waiting for approval": ", ".join(map(self._tool_name, state.undecided)),
-            "waiting for": "\n".join(with_deadline(Awaited.of(call)) for call in state.pending.values()),
+            "waiting for": "\n".join(map(_awaited, state.pending.values())),
             "text so far": state.text,
         }
 
@@ -81,12 +80,11 @@ class TurnLines:
             case turn.CallPendingEvent(kind="child"):
                 return "delegated", f"{one_line(event.tool_name)} waits for the child {event.child_id}"
             case turn.CallPendingEvent():
-                return "pending", f"{with_deadline(Awaited.of(event))}, call {one_line(event.tool_call_id)}"
+                return "pending", f"{_awaited(event)}, call {one_line(event.tool_call_id)}"
             case turn.TurnWaitingEvent():
                 return "waiting", ", ".join(map(self._tool_name, event.tool_call_ids))
             case internal.TurnSuspendedEvent():
-                calls = map(Awaited.of, self.state.pending.values())
-                return "suspended", f"for {', '.join(map(with_deadline, calls))}"
+                return "suspended", f"for {', '.join(map(_awaited, self.state.pending.values()))}"
         return None
 
     def _describe_work(self, item: ReplayedEvent) -> Line | None:
@@ -179,6 +177,10 @@ class TurnLines:
 
     def _took(self, key: object) -> str:
         return f" after {seconds(self._started[key], self._now)}" if key in self._started else ""
+
+
+def _awaited(call: turn.CallPendingEvent) -> str:
+    return one_line(Awaited.of(call).with_deadline())
 
 
 def _giver(actor: str | None) -> str:

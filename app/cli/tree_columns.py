@@ -1,4 +1,4 @@
-"""What turns wait for, in words, and as columns of a list of turns."""
+"""The columns of a list of turns that say whose child each is, and what it waits for."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -9,10 +9,6 @@ if TYPE_CHECKING:
     from turnlog.commands.debugging.outline import Awaited
 
 _LONGEST_CELL = 100
-
-
-def with_deadline(call: "Awaited") -> str:
-    return one_line(str(call)) + (f" until {call.expires_at:%Y-%m-%d %H:%M:%S} UTC" if call.expires_at else "")
 
 
 def tree_columns(

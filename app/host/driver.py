@@ -10,7 +10,7 @@ from turnlog.commands.ports.model import Model
 from turnlog.commands.runtime.callbacks import call
 from turnlog.domain.errors import InvalidInputError, TurnlogError
 from turnlog.domain.events.base import Event
-from turnlog.domain.events.turn import ApprovalRequestedEvent, AttemptSupersededEvent
+from turnlog.domain.events.turn import ApprovalRequestedEvent, AttemptSupersededEvent, CallPendingEvent
 from turnlog.domain.owner import Owner, check_name
 from turnlog.domain.window import is_finished
 from turnlog.host.following import FollowedTurn
@@ -28,6 +28,8 @@ class Screen(Protocol):
     def show(self, event: Event) -> None: ...
 
     async def approve(self, request: ApprovalRequestedEvent) -> bool: ...
+
+    async def answer(self, call: CallPendingEvent) -> str | None: ...
 
 
 class Driver:
@@ -159,7 +161,7 @@ class Driver:
             turn = FollowedTurn(self._parts, self._owner, submission)
             self._sends[turn] = listener
             try:
-                outcome = await turn.run(on_event, self._screen.approve)
+                outcome = await turn.run(on_event, self._screen.approve, self._answer)
             finally:
                 del self._sends[turn]
         except TurnlogError as error:
@@ -170,6 +172,9 @@ class Driver:
             raise SendError(outcome.error.message if outcome.error else "The turn failed.", outcome.text)
         self._unfinished = "" if is_finished(outcome.stop_reason) else outcome.text.strip()
         return outcome.text, listener.reasoning
+
+    async def _answer(self, call: CallPendingEvent) -> str | None:
+        return await self._screen.answer(call)
 
     def _queue(self, text: str, voice: str | None, speed: float) -> list[asyncio.Event]:
         check_speed(speed)

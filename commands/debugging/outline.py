@@ -37,6 +37,9 @@ class Awaited:
         what = {"approval": "approval", "deferred": "result", "client": "client's result"}[self.kind]
         return f"{what} of {self.tool_name}" + (f" in {self.child_id}" if self.child_id else "")
 
+    def with_deadline(self) -> str:
+        return str(self) + (f" until {self.expires_at:%Y-%m-%d %H:%M:%S} UTC" if self.expires_at else "")
+
 
 @dataclass
 class Outline:

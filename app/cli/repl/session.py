@@ -14,13 +14,13 @@ from turnlog.adapters.speech.players import SoundDevice, WavFiles
 from turnlog.adapters.speech.port import Player, Synthesizer
 from turnlog.adapters.speech.server import SpeechServer
 from turnlog.application import Turnlog, derive
-from turnlog.cli.chat_output import TurnPrinter, approval_question, is_yes
+from turnlog.cli.chat_output import TurnPrinter, approval_question, is_yes, result_question
 from turnlog.cli.common import inside, started
 from turnlog.cli.repl.keyboard import Keyboard
 from turnlog.cli.terminal import note, say
 from turnlog.commands.ports.model import Model
 from turnlog.domain.errors import ConfigurationError, InvalidInputError, TurnlogError
-from turnlog.domain.events.turn import ApprovalRequestedEvent
+from turnlog.domain.events.turn import ApprovalRequestedEvent, CallPendingEvent
 from turnlog.domain.owner import Owner
 from turnlog.host.driver import Driver
 from turnlog.host.following import TERMINAL_APP
@@ -76,6 +76,12 @@ class TerminalScreen(TurnPrinter):
             self.warn(f"Denied {request.tool_name}: it needs an approval, and there is no terminal to ask on.")
             return False
         return is_yes(await self._keyboard.read_line(approval_question(request)))
+
+    async def answer(self, call: CallPendingEvent) -> str | None:
+        if not self._keyboard.interactive:
+            self.warn(f"No result for {call.tool_name}: it runs on the client, and there is no terminal to ask on.")
+            return None
+        return await self._keyboard.read_line(result_question(call))
 
 
 class Session:
