@@ -9,7 +9,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from turnlog.adapters.http import health
 from turnlog.adapters.http.gateway import Gateway
-from turnlog.adapters.http.inspector import overview, page, turns
+from turnlog.adapters.http.inspector import overview, page, tree, turns
 from turnlog.adapters.http.problems import problem
 from turnlog.adapters.http.routes.lifecycle import ERASURE_HEADER
 from turnlog.adapters.http.routing import PREFIX, api_router, guarded_router
@@ -45,6 +45,7 @@ def build_service(gateway: Gateway, tokens: Tokens) -> FastAPI:
         page.add_routes(service.router)  # The page's files hold no data, so they need no token.
         private = guarded_router(gateway, tokens, "/_inspector", include_in_schema=False)
         turns.add_routes(private, gateway)
+        tree.add_routes(private, gateway)
         overview.add_routes(private, gateway)
         service.include_router(private)
     if gateway.config.allowed_origins:

@@ -8,8 +8,10 @@ from fastapi import APIRouter, Query
 
 from turnlog.adapters.http.auth import CurrentCaller, Operator
 from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.inspector.tree import waits
 from turnlog.adapters.http.routes.streams import MessagePage, message_page
 from turnlog.adapters.http.wire import Before, PageSize, camel
+from turnlog.commands.debugging.outline import outlines
 from turnlog.domain.events.record import Rating
 from turnlog.domain.strategy.selection import parse_selected_nodes
 from turnlog.projections.streams.views import OperationStatus
@@ -46,9 +48,12 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         caller: Operator, status: OperationStatus | None = None, rating: Rating | None = None, limit: PageSize = 50
     ) -> list[Any]:
         found = await gateway.app.log(tenant_id=caller.tenant_id, status=status, rating=rating, limit=limit)
+        unfinished = [turn.operation_id for turn in found if turn.ended_at is None]
+        live = await gateway.use_cases.turns.store.admin.read(lambda rows: outlines(rows, unfinished))
         return [
             {
-                **camel(turn.model_dump(mode="json", include=_TURN_FIELDS)),
+                **camel(turn.model_dump(mode="json", include={*_TURN_FIELDS, "parent_id"})),
+                **({"waitsFor": waits(live[turn.operation_id])} if turn.operation_id in live else {}),
                 "text": parse_selected_nodes(turn.text)[1][:_LONGEST_GIST],
                 **({"ratingComment": turn.rating_comment[:_LONGEST_GIST]} if turn.rating_comment else {}),
             }

@@ -1,8 +1,9 @@
 """The inside of one turn: its events and records, its exact requests and the memory that it drew on."""
 
 import json
+from dataclasses import replace
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, Path, Query, Response
 
@@ -10,9 +11,12 @@ from turnlog.adapters.http.auth import CurrentCaller, Operator
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.memory import MemoryPicture
 from turnlog.commands.debugging.replay import ReplayedEvent
+from turnlog.commands.debugging.resolvers import Resolvers
 from turnlog.commands.ports.admin import Rows
+from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.records import records_in
 from turnlog.domain.events.base import Recorded
+from turnlog.domain.events.turn import CallPendingEvent, ToolResultEvent, UserMessageEvent
 from turnlog.domain.memory.events import ActivationEvent
 
 _EVENTS_A_PAGE = 1_000
@@ -29,11 +33,12 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         turns, owner = gateway.use_cases.turns, await gateway.owner_for(caller, operation_id)
         [opening] = await turns.events(owner, operation_id, until=1)
         page = await turns.events(owner, operation_id, after=after, limit=_EVENTS_A_PAGE)
-        items = []
+        items, actors = [], await _resolved_by(turns.store, opening, page)
         for recorded in page:
             internal = turns.host_events.is_internal(recorded.event)
             if caller.admin or not internal:
-                item = ReplayedEvent.of(recorded, turns.host_events).to_dict()
+                actor = actors.get(recorded.originator_version)
+                item = replace(ReplayedEvent.of(recorded, turns.host_events), resolved_by=actor).to_dict()
                 items.append({**item, "elapsedMs": max(recorded.at - opening.at, 0) / 1000, "internal": internal})
         cursor = page[-1].originator_version if page else after
         return _json({"items": items, "after": cursor, "more": len(page) == _EVENTS_A_PAGE})
@@ -89,6 +94,17 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         recalled = [item.event.node_id for item in found if isinstance(item.event, ActivationEvent)]
         memory = gateway.app.as_user(*owner).memory
         return MemoryPicture.model_validate(await memory.graph(limit=_MEMORY_NODES, including=recalled))
+
+
+async def _resolved_by(store: EventStore, opening: Recorded, page: list[Recorded]) -> dict[int, str | None]:
+    """By version, who gave each of the page's results that came from outside."""
+    results = {it.originator_version: it.event for it in page if isinstance(it.event, ToolResultEvent)}
+    operation_id = opening.originator_id
+    pending = await store.read(operation_id, types=[CallPendingEvent.type]) if results else []
+    calls = (cast(CallPendingEvent, recorded.event) for recorded in pending)
+    awaited = {call.tool_call_id for call in calls if call.kind != "child"}
+    resolvers = Resolvers(store, cast(UserMessageEvent, opening.event).conversation_id)
+    return {key: await resolvers.of(operation_id, it) for key, it in results.items() if it.tool_call_id in awaited}
 
 
 def _json(value: Any) -> Response:

@@ -23,6 +23,7 @@ async def test_each_token_reaches_only_what_it_may(make_service):
     turn = (await client.ask(PRIVATE, "s/1")).operation_id
     await client.rate(turn, "up", comment=PRIVATE)
     own = [f"/turns/{turn}/events", f"/turns/{turn}/records", f"/turns/{turn}/memory", "/usage"]
+    own.append(f"/turns/{turn}/tree")
     stream = "/users/u%2F1/streams/s%2F1"
     operators = [f"/turns/{turn}/requests/1", "/streams", "/turns", stream, f"{stream}/messages"]
 

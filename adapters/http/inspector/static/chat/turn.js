@@ -3,13 +3,14 @@ import { api, request } from "../lib/api.js";
 import { cost, json, tokens } from "../lib/format.js";
 import { useAction } from "../lib/hooks.js";
 import { Markdown } from "../lib/markdown.js";
-import { splitSelection, unfinished } from "../lib/turns.js";
+import { ofChild, splitSelection, unfinished } from "../lib/turns.js";
 import { html } from "../lib/view.js";
 import { Badge, Code, Fold, Problem } from "../lib/widgets.js";
 import { Approval } from "./approval.js";
 
 const LONGEST_GIST = 200;
 const LONGEST_PAIR = 80;
+const PENDING = { deferred: "waiting", client: "waiting", child: "delegated" };
 
 /** `past` says that the slider has rewound the conversation, so nothing can be acted on. */
 export function Turn({ turn, me, own, actions, past, last, inspected }) {
@@ -23,6 +24,7 @@ export function Turn({ turn, me, own, actions, past, last, inspected }) {
     if (call.approval !== "pending" || !unfinished(turn) || past) return html`<${Call} key=${call.id} call=${call} />`;
     const canDecide = me.admin || call.approver === "user";
     return html`<${Approval} key=${call.id} operationId=${turn.id} ...${{ call, canDecide }}>
+      ${ofChild(call.id) && html`<span class="muted">in a child</span>`}
       ${!canDecide && html`<span class="muted">Only an operator can decide</span>`}
     <//>`;
   };
@@ -32,6 +34,7 @@ export function Turn({ turn, me, own, actions, past, last, inspected }) {
   return html`<article class="turn ${inspected ? "inspected" : ""}" aria-busy=${unfinished(turn) && !past}>
     ${turn.author && html`<p class="muted clip" dir="auto">Written by ${turn.author}</p>`}
     ${turn.triggered && html`<p class="muted">Begun by the application</p>`}
+    ${turn.rootId && html`<p class="muted">Asked of a child turn</p>`}
     ${turn.question != null && html`<${Question} turn=${turn} run=${action.run} />`}
     ${turn.reasoning && html`<${Reasoning} text=${turn.reasoning} />`}
     ${turn.calls.length > 0 && html`<div class="calls">${turn.calls.map(drawCall)}</div>`}
@@ -116,7 +119,8 @@ function gistOf(values) {
 function Call({ call }) {
   const summary = html`<code>${call.name}</code>
     <span class="gist clip">${gistOf(call.arguments ?? {})}</span>
-    <${Badge} word=${call.outcome ?? call.approval ?? "running"} />`;
+    ${ofChild(call.id) && html`<span class="muted">in a child</span>`}
+    <${Badge} word=${call.outcome ?? PENDING[call.pending] ?? call.approval ?? "running"} />`;
   return html`<${Fold} class="call" summary=${summary}>
     <h4>Arguments</h4>
     <${Code} text=${json(call.arguments ?? {})} />

@@ -10,9 +10,11 @@ export function go(route) {
   location.hash = href(route);
 }
 
+export const amended = (changes) => href({ ...read(), ...changes });
+
 /** Changes part of the route, without a new entry in the browser's history. */
 export function amend(changes) {
-  location.replace(href({ ...read(), ...changes }));
+  location.replace(amended(changes));
 }
 
 /** Moves a link's token out of the address bar, and says whether there was one. */

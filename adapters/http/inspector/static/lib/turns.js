@@ -5,6 +5,9 @@ const SELECTION = "__NODE__";
 
 export const unfinished = (turn) => turn.status === "active" || turn.status === "waiting";
 
+/** Whether a call is a child's, which the turn only mirrors. */
+export const ofChild = (callId) => typeof callId === "string" && /^op_[0-9a-f]+:/.test(callId);
+
 function blank(id) {
   const lists = { mentions: [], attachments: [], calls: [], notices: [] };
   return { id, key: id, status: "active", question: null, answer: "", reasoning: "", ...lists };
@@ -44,12 +47,14 @@ export function fromEvents(id, events) {
   let deltas = [];
   let reply = 0;
   let answer;
+  let modelChanged = false;
   const call = (data, changes) =>
     calls.set(data.tool_call_id, { id: data.tool_call_id, ...calls.get(data.tool_call_id), ...changes });
   for (const { type, version, data } of events) {
     switch (type) {
       case "user_message":
         turn.triggered = data.triggered;
+        turn.rootId = data.root_id;
         turn.question = data.triggered ? null : data.text;
         turn.mentions = data.mentions.map((mention) => ({ ...mention, displayName: mention.display_name }));
         turn.attachments = data.attachments.map((file) => ({ ...file, attachmentId: file.attachment_id }));
@@ -69,7 +74,14 @@ export function fromEvents(id, events) {
         break;
       case "usage":
         bills.push(usageOf(data));
+        if (modelChanged && data.model) turn.model = data.model;
         reply += 1;
+        break;
+      case "child_event":
+        if (data.name === "usage") bills.push(usageOf(data.data));
+        break;
+      case "call_pending":
+        call(data, { pending: data.kind });
         break;
       case "tool_call_start":
         call(data, { name: data.tool_name, arguments: data.arguments });
@@ -87,9 +99,11 @@ export function fromEvents(id, events) {
         break;
       case "tool_call_end":
         call(data, { result: data.result, outcome: data.outcome });
+        turn.status = "active";
         break;
       case "notice":
         turn.notices.push(data.message);
+        modelChanged ||= data.code === "model_changed";
         break;
       case "error":
         turn.error = data.message;

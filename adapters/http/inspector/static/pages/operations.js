@@ -30,6 +30,9 @@ const PROJECTOR_COLUMNS = [
   ["Lag", (row) => duration(row.lagEvents ? row.lagSeconds * 1000 : null), "number"],
 ];
 
+const waitLine = ({ text, expiresAt }) =>
+  html`<div class="muted" title=${expiresAt && `Until ${moment(expiresAt)}`}>for the ${text}</div>`;
+
 export function Operations({ me, menu }) {
   const [status, setStatus] = useState("");
   const [rating, setRating] = useState("");
@@ -37,10 +40,14 @@ export function Operations({ me, menu }) {
   const projectors = useLoad((signal) => get(internal`/projectors`, {}, signal), [], REFRESH);
   const turns = useLoad((signal) => get(internal`/turns`, { status, rating }, signal), [status, rating], REFRESH);
   const link = (row) => href({ stream: row.streamId, user: row.userId, turn: row.operationId });
+  const parent = (row) =>
+    html`<a href=${link({ ...row, operationId: row.parentId })} title="Its parent, ${row.parentId}">Child</a>: `;
+  const message = (row) =>
+    html`${row.parentId && parent(row)}<a href=${link(row)} dir="auto">${row.text || row.operationId}</a>`;
   const turnColumns = [
-    ["Message", (row) => html`<a href=${link(row)} dir="auto">${row.text || row.operationId}</a>`, "wide clip"],
+    ["Message", message, "wide clip"],
     ["User", (row) => row.userId],
-    ["Status", (row) => html`<${Badge} word=${row.status} />`],
+    ["Status", (row) => html`<${Badge} word=${row.status} />${row.waitsFor?.map(waitLine)}`],
     ["Rating", (row) => html`${row.rating} <bdi title=${row.ratingComment}>${row.ratingComment}</bdi>`, "comment clip"],
     ["Model", (row) => row.model],
     ["Tokens", (row) => tokens(row.usage), "number"],

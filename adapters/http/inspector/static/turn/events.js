@@ -1,30 +1,18 @@
-// The turn's events, with each run of deltas as one row.
+// The turn's events, with each run of deltas, or of copies of its children's events, as one row.
 import { count, duration, json } from "../lib/format.js";
 import { html, useEffect, useMemo, useRef, useState } from "../lib/view.js";
 import { Code } from "../lib/widgets.js";
+import { gist, LONGEST_GIST } from "./gist.js";
 import { Records } from "./records.js";
 import { isDelta } from "./waterfall.js";
 
-const GIST_FIELDS = [
-  "text",
-  "args_delta",
-  "tool_name",
-  "result",
-  "message",
-  "name",
-  "node_label",
-  "match",
-  "status",
-  "model",
-  "source",
-  "worker",
-];
-const LONGEST_GIST = 160;
+const isCopy = (event) => event.type === "child_event";
+const belongTogether = (one, other) => [isDelta, isCopy].some((is) => is(one) && is(other));
 
 function runsOf(events) {
   const runs = [];
   for (const event of events) {
-    if (isDelta(event) && runs.length && isDelta(runs.at(-1)[0])) runs.at(-1).push(event);
+    if (runs.length && belongTogether(event, runs.at(-1)[0])) runs.at(-1).push(event);
     else runs.push([event]);
   }
   return runs;
@@ -32,13 +20,9 @@ function runsOf(events) {
 
 const typesOf = (run) => [...new Set(run.map((event) => event.type))].join(", ");
 
-function gist({ type, data }) {
-  if (type === "usage") return `${data.input_tokens} in, ${data.output_tokens} out`;
-  if (type === "turn_rated") return `${data.rating ?? "withdrawn"} ${data.comment ?? ""}`.slice(0, LONGEST_GIST);
-  // A type with a dot is the host's, and nothing is known of its fields.
-  if (type.includes(".")) return JSON.stringify(data).slice(0, LONGEST_GIST);
-  const text = GIST_FIELDS.map((name) => data?.[name]).find((value) => typeof value === "string");
-  return text?.slice(0, LONGEST_GIST) ?? "";
+function gistOf(run) {
+  if (run.length === 1 || !isCopy(run[0])) return run.slice(0, LONGEST_GIST).map(gist).join("");
+  return `of ${[...new Set(run.map((event) => event.data.operation_id))].join(", ")}`;
 }
 
 export function Events({ log, records, version, rewind }) {
@@ -53,7 +37,8 @@ export function Events({ log, records, version, rewind }) {
     tab.scrollTop += Math.min(box.top - frame.top, Math.max(box.bottom - frame.bottom, 0));
   }, [version]);
   const shows = (types) => types.toLowerCase().includes(filter.trim().toLowerCase());
-  const details = ({ version, at, tool_call_id, data }) => json({ version, at, tool_call_id, data });
+  const details = ({ version, at, tool_call_id, resolved_by, data }) =>
+    json({ version, at, tool_call_id, resolved_by, data });
   const row = (run) => {
     const [first] = run;
     const current = run.find((event) => event.version === version);
@@ -64,7 +49,7 @@ export function Events({ log, records, version, rewind }) {
         <span class="clip ${first.internal ? "internal" : ""}">
           ${run.length > 1 && `${run.length}× `}${typesOf(run)}
         </span>
-        <span class="muted clip">${run.slice(0, LONGEST_GIST).map(gist).join("")}</span>
+        <span class="muted clip">${gistOf(run)}</span>
       </button>
       ${current && html`<${Code} text=${details(current)} />`}
     </li>`;

@@ -9,6 +9,7 @@ import { Memory } from "./memory.js";
 import { useRecords } from "./records.js";
 import { Request } from "./request.js";
 import { Strategy } from "./strategy.js";
+import { Tree } from "./tree.js";
 import { isDelta, Waterfall } from "./waterfall.js";
 
 const TABS = [
@@ -70,7 +71,8 @@ function Summary({ id, log, records, events, version, rewind }) {
     }
     ${
       here &&
-      html`<dl class="stats">
+      html`<${Tree} id=${id} events=${all} rewind=${rewind} />
+      <dl class="stats">
         <${Stat} label=${unfinished(turn) ? "Last event" : "Duration"}>${duration(all.at(-1).elapsedMs)}<//>
         <${Stat} label="First token">${duration(all.find(isDelta)?.elapsedMs)}<//>
         <${Stat} label="Tokens in">${usage ? about + number(usage.inputTokens) : "–"}<//>
