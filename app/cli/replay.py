@@ -33,7 +33,7 @@ def replay(
     app: AppOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show a turn or a conversation as a timeline.
+    """Show a turn or a conversation as a timeline, with each child under its call.
 
     It calls no model or tool, and writes nothing. An ID such as op_1a2b@9 stops at that version, as --until does.
     """
