@@ -30,7 +30,7 @@ function spansOf(events) {
   }
   for (const event of events) {
     const { type, data, version, elapsedMs: now } = event;
-    const tool = ofChild(data?.tool_call_id) ? `↳ ${data.tool_name}` : data?.tool_name;
+    const mark = ofChild(data?.tool_call_id) ? "↳ " : "";
     const step = () => JSON.stringify([data.tool_call_id, data.name, data.number]);
     const close = (span, more) => span && Object.assign(span, { end: span.end ?? now, version }, more);
     if (type === "model_request") {
@@ -49,13 +49,14 @@ function spansOf(events) {
     } else if (type === "error" && spans.at(-1).kind === "model") {
       spans.at(-1).fault ||= "failed";
     } else if (type === "approval_requested") {
-      open(`approval ${data.tool_call_id}`, { kind: "wait", label: `Approval of ${tool}`, start: now });
+      const label = `${mark}Approval of ${data.tool_name}`;
+      open(`approval ${data.tool_call_id}`, { kind: "wait", label, start: now });
     } else if (type === "approval_decided") {
       close(named.get(`approval ${data.tool_call_id}`), { fault: !data.approved && "denied" });
     } else if (type === "tool_call_start") {
       if (attempt && attempt.end == null) close(attempt);
       attempt = null;
-      open(`tool ${data.tool_call_id}`, { kind: "tool", label: tool, start: now });
+      open(`tool ${data.tool_call_id}`, { kind: "tool", label: mark + data.tool_name, start: now });
     } else if (type === "call_pending") {
       Object.assign(named.get(`tool ${data.tool_call_id}`) ?? {}, { kind: "wait", note: PENDING[data.kind] });
     } else if (type === "step_started") {
