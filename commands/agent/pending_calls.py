@@ -65,9 +65,9 @@ class PendingCalls:
         expires_at = _after(self.config.approval_timeout_seconds)
 
         def ask(turn: Turn, conversation: Conversation) -> None:
-            for checked in calls:
+            # A cancelled child's conversation takes nothing, and a command that leaves it unchanged is run again.
+            for checked in [it for it in calls if turn.may_need_approval(it.call.id)]:
                 assert checked.approver is not None
-
                 conversation.open_approval(
                     checked.call.id,
                     checked.approver,
@@ -99,7 +99,8 @@ class PendingCalls:
             conversation.open_call(
                 turn.id, call.id, kind, to_microseconds(expires_at), outlasts_messages=outlasts_messages
             )
-            turn.await_result(call, kind, expires_at)
+            if call.id not in turn.pending:  # It may run twice, as in `ask`.
+                turn.await_result(call, kind, expires_at)
 
         await self.claim.commit_both(open_call)
 

@@ -14,6 +14,7 @@ from tests.support.lifecycle import exported, tables_holding
 from tests.support.turns import assert_sound, collect, eventually, of_type, scripted, stall, until
 from tests.support.waiting import Desk, delegating, doing
 from turnlog import ConflictError, Delegate, Domain, ToolContext, Turnlog, tool
+from turnlog.commands.runtime.turn_runner import TurnRunner
 from turnlog.events import ExtensionEvent
 
 
@@ -226,3 +227,22 @@ async def test_a_domains_model_answers_its_turns_and_no_others(make_app, desk):
         "cheap",
         "main",
     ]
+
+
+@pytest.mark.parametrize("name", ["refund", "export", "pick_date"])
+async def test_a_child_that_begins_to_wait_before_it_hears_of_its_cancel_ends_cancelled(
+    make_app, desk, monkeypatch, name
+):
+    async def cancel_unnoticed(ctx):
+        if ctx.parent_id:
+            monkeypatch.setattr(TurnRunner, "stop", stop_only_itself)
+            await client.cancel_chat_operation(ctx.operation_id)
+
+    def stop_only_itself(runner, why, stop=TurnRunner.stop):
+        if runner.buffer.turn.id in runner._claim.conversation.cancels:
+            stop(runner, why)
+
+    app = await make_app(**desk.arguments, before_model_call=cancel_unnoticed)
+    client = app.as_user("t", "u")
+    outcome = await client.ask(doing(delegating(doing(name))))
+    assert outcome.text == "error: The turn that was delegated to was cancelled."
