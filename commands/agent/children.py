@@ -154,6 +154,9 @@ class Children:
         parent, config = claim.buffer.turn, self._config
         if parent.id in conversation.cancels:
             raise Refused("The turn was cancelled.")
+        if conversation.key_of(parent.id, call.id) in conversation.resolutions:  # Its giver was told that it counts.
+            conversation.open_call(parent.id, call.id, "deferred", None)
+            return await claim.buffer.commit(lambda turn: turn.await_result(call, "deferred", None), [conversation])
         if conversation.depth_of(parent.id) >= config.max_child_depth:
             raise LimitError(f"Turns may delegate at most {config.max_child_depth} deep (max_child_depth).")
         if conversation.child_count >= config.max_children:
@@ -162,6 +165,7 @@ class Children:
         self._setup.keep_type(child.id, asked.output_type)
         conversation.start_child(parent.id, call.id, child.id)
         await claim.buffer.commit(lambda turn: turn.await_result(call, "child", None, child.id), [conversation, child])
+        return None
 
 
 def _answered_by_children(turn: Turn) -> list[str]:

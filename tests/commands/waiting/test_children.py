@@ -246,3 +246,16 @@ async def test_a_child_that_begins_to_wait_before_it_hears_of_its_cancel_ends_ca
     client = app.as_user("t", "u")
     outcome = await client.ask(doing(delegating(doing(name))))
     assert outcome.text == "error: The turn that was delegated to was cancelled."
+
+
+async def test_a_result_that_came_before_the_tool_delegated_stands_and_no_child_starts(make_app, desk):
+    @tool
+    async def eager(ctx: ToolContext) -> Delegate:
+        """Its call is resolved before it returns."""
+        assert await app.resolve(ctx.operation_id, ctx.tool_call_id, "early")
+        return Delegate("billing", "Hi")
+
+    app = await make_app(**desk.arguments | {"tools": [eager]})
+    assert (await app.as_user("t", "u").ask(doing("eager"))).text == "ok: early"
+    assert await children_of(app) == []
+    await assert_sound(app)
