@@ -25,6 +25,8 @@ from turnlog.domain.turn.usage import TokenCounts
 Stop = Literal["cancel", "release", "lost"]
 
 _UNWIND_SECONDS = 3
+_CHILDREN_SECONDS = 2
+_CHILDREN_POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,12 +174,22 @@ class TurnRunner:
         self.buffer.seal()
         while self._stop != "lost":
             try:
+                await self._stop_children()
                 await self._claim.change_conversation(partial(self._commit_end, end))
             except (StoreUnavailableError, StoreFullError):
                 await asyncio.sleep(0.2)
             else:
                 get_logger().debug("turn_ended", status=self.buffer.turn.status, model=self.buffer.turn.model)
                 return
+
+    async def _stop_children(self) -> None:
+        """Let them end first, so that this turn has their last usage. One whose worker has died is not waited for."""
+        if not any(call.kind == "child" for call in self.buffer.turn.pending.values()):
+            return
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + _CHILDREN_SECONDS
+        while await self._claim.commit_both(lambda turn, it: it.cancel_children(turn.id)) and loop.time() < deadline:
+            await asyncio.sleep(_CHILDREN_POLL_SECONDS)
 
     async def _commit_end(self, end: End, conversation: Conversation) -> None:
         """The closing events, the features' effects and the next turn's wake-up are one commit."""

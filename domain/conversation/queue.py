@@ -74,6 +74,11 @@ class TurnQueue(Aggregate):
         self._cancel_all([operation_id, *self._descendants(operation_id)])
         return True
 
+    def cancel_children(self, operation_id: str) -> bool:
+        """Whether any has yet to end."""
+        self._cancel_all(unfinished := self._descendants(operation_id))
+        return bool(unfinished)
+
     def depth_of(self, operation_id: str) -> int:
         """0 for a turn that is no child."""
         child = self.children.get(operation_id)
@@ -233,7 +238,7 @@ class TurnQueue(Aggregate):
 
     def _let_go_of(self, operation_id: str) -> None:
         """Before a turn finishes: stop its children, and if it is a child, wake its parent."""
-        self._cancel_all(self._descendants(operation_id))
+        self.cancel_children(operation_id)
         if (child := self.children.get(operation_id)) is None:
             return
         for key in [key for key in self.undecided if self.approvals[key].child_id == operation_id]:

@@ -259,3 +259,20 @@ async def test_a_result_that_came_before_the_tool_delegated_stands_and_no_child_
     assert (await app.as_user("t", "u").ask(doing("eager"))).text == "ok: early"
     assert await children_of(app) == []
     await assert_sound(app)
+
+
+async def test_a_cancelled_parents_usage_has_the_calls_that_its_children_were_making(make_app, desk):
+    async def stall_and_stop_slowly():
+        try:
+            await stall()
+        finally:
+            await asyncio.sleep(0.2)
+
+    slow = Domain("slow", model=(model := scripted(["Well", stall_and_stop_slowly], id="slow")))
+    app = await make_app(**desk.arguments | {"domains": [*desk.arguments["domains"], slow]})
+    client = app.as_user("t", "u")
+    turn, _ = await client.start_chat_stream(doing(delegating(doing(delegating("Hi", "slow")))))
+    await eventually(lambda: model.requests)
+    await client.cancel_chat_operation(turn)
+    assert [it.model for it in (await client.wait(turn)).usage] == ["main", "cheap", "slow"]
+    assert (await client.operation(turn)).usage.calls == 3
