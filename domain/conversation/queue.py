@@ -157,7 +157,8 @@ class TurnQueue(Aggregate):
         if operation_id in self.cancels or not (names := self._names(operation_id, call_id)):
             return False
         self.expire(now)
-        if names["tool_call_id"] in self.resolutions:
+        key = names["tool_call_id"]
+        if key in self.resolutions or (key in self.pending and self.pending[key].kind == "child"):
             return False
         self.emit(events.CallResolvedEvent(**names, result=result, outcome=outcome, actor=actor))
         return True

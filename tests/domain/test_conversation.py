@@ -74,6 +74,13 @@ def test_a_turn_does_not_wait_when_its_answer_is_already_there():
     assert not conversation.park(["c"])
 
 
+def test_a_result_that_was_on_its_way_is_too_late_once_a_child_answers_the_call():
+    conversation = with_turns("a")
+    conversation.start_child("a", "c", "op_1")
+    assert not conversation.resolve("a", "c", "Done.", "ok", actor="u", now=0)
+    assert conversation.unresolved == ["c"]
+
+
 turns = st.sampled_from("abcd")
 commands = st.one_of(
     st.tuples(st.just("enqueue"), turns, st.sampled_from(["enqueue", "reject", "interrupt"])),
