@@ -11,7 +11,9 @@ from tests.support.turn_events import ASKED, delta, request, result, start, usag
 from turnlog.domain.content import ToolCallPart
 from turnlog.domain.errors import ModelError, RuleError
 from turnlog.domain.events import turn as public
+from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.conversation import ApprovalAnsweredEvent
+from turnlog.domain.events.step import StepEndedEvent, StepStartedEvent
 from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.steps import CallModel, End, RunTools, Wait
 from turnlog.domain.turn.tool_calls import CheckedCall, ToolOutput
@@ -45,7 +47,9 @@ checked_calls = st.builds(
     st.sampled_from([None, ToolOutput("Wrong.", "error")]),
     st.booleans(),
     st.sampled_from([None, "user"]),
+    st.booleans(),
 )
+step_names = st.sampled_from("xy")
 any_command = st.one_of(
     commands(Turn.claim, "w", 5),
     commands(Turn.recover, price),
@@ -65,6 +69,13 @@ any_command = st.one_of(
     commands(Turn.plan_tool_calls, st.lists(checked_calls, max_size=2)),
     commands(Turn.request_approval, calls, "user", DEADLINE),
     commands(Turn.take_decisions, st.builds(answer, call_ids, st.booleans())),
+    commands(Turn.await_result, calls, st.sampled_from(["deferred", "client"]), DEADLINE),
+    commands(Turn.await_result, calls, "child", None, "op_2"),
+    commands(
+        Turn.copy_child, call_ids, st.integers(1, 3).map(lambda version: [Recorded("op_2", version, 0, usage(1))])
+    ),
+    commands(Turn.log_step, step_names.map(lambda name: StepStartedEvent(name=name, number=1, digest="d"))),
+    commands(Turn.log_step, step_names.map(lambda name: StepEndedEvent(name=name, number=1, digest="d"))),
     commands(Turn.end_tool_call, call_ids, ToolOutput("found")),
 )
 
@@ -102,6 +113,8 @@ class TurnMachine(RuleBasedStateMachine):
                 self.attempt(Turn.request_approval, call, approver, DEADLINE)
             case RunTools(waiting):
                 self.attempt(Turn.plan_tool_calls, [CheckedCall(call) for call in waiting])
+            case Wait([call_id, *_]) if call_id in self.turn.pending:
+                self.attempt(Turn.end_tool_call, call_id, ToolOutput("found"))
             case Wait([call_id, *_]):
                 self.attempt(Turn.take_decisions, answer(call_id, approved))
 
@@ -142,18 +155,28 @@ def assert_sound(log):
     )
     attempts = [event.attempt for event in events if event.type == "model_request"]
     assert attempts == list(range(1, len(attempts) + 1))
-    for kind in ("tool_call_start", "tool_call_end", "approval_requested", "approval_decided"):
+    for kind in ("tool_call_start", "tool_call_end", "approval_requested", "approval_decided", "call_pending"):
         assert set(ids(kind).values()) <= {1}
+    steps = [(event.type, event.name) for event in events if event.type.startswith("step_")]
+    copied = [(event.tool_call_id, event.version) for event in events if event.type == "child_event"]
+    assert (len(set(steps)), len(set(copied))) == (len(steps), len(copied))
     for place, event in enumerate(events):
         if event.type.endswith("_delta"):
             assert "message_start" in types[:place]
             event.text.encode()
         elif event.type == "tool_call_end":
             assert event.tool_call_id in ids("tool_call_start", place)
+        elif event.type == "call_pending":
+            assert event.tool_call_id in ids("tool_call_start", place) - ids("tool_call_end", place)
+        elif event.type == "child_event":
+            assert event.tool_call_id in ids("call_pending", place)
+        elif event.type == "step_ended":
+            assert steps.index(("step_started", event.name)) < steps.index(("step_ended", event.name))
         elif event.type in ("tool_call_start", "turn_waiting"):
             undecided = ids("approval_requested", place) - ids("approval_decided", place)
+            outside = {it.tool_call_id for it in events[:place] if it.type == "call_pending" and it.kind != "child"}
             assert (
-                set(event.tool_call_ids) == set(undecided)
+                set(event.tool_call_ids) == set(undecided) | outside.difference(ids("tool_call_end", place))
                 if event.type == "turn_waiting"
                 else event.tool_call_id not in undecided
             )
