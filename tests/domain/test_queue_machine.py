@@ -1,4 +1,4 @@
-"""Workers, users and deadlines act on one conversation in any order. No wake-up is lost, and no call is settled twice."""
+"""Workers, users and deadlines act on a conversation in any order. No wake-up is lost, and no call settled twice."""
 
 import itertools
 import json
@@ -250,7 +250,8 @@ class QueueMachine(RuleBasedStateMachine):
         world.rest()
         while world.leases:
             top = world.turns[conversation.queue[0]]
-            assert (asked := top.asked_of_the_outside) and conversation.waits_for(asked, top.id)
+            asked = top.asked_of_the_outside
+            assert asked and conversation.waits_for(asked, top.id)
             *_, told = (item.event for item in world.logs[top.id] if item.event.type == "turn_waiting")
             assert {*asked} <= {*told.tool_call_ids}, "Subscribers were not told"
             child_id, call_id = split_key(key := asked[0])

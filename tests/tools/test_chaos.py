@@ -14,6 +14,7 @@ async def test_clients_lose_nothing_while_every_part_fails():
     assert set(result.faults) == set(FAULTS)
     assert result.count("attempt_superseded"), "no fault struck a running turn"
     assert result.count("approval_decided") and all(result.actions[name] for name in ("edits", "forks", "deletes"))
+    assert result.count("child_event") and result.timeouts and any(seen.result for seen in result.journal.seen)
 
 
 @pytest.mark.slow

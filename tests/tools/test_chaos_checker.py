@@ -8,12 +8,18 @@ import pytest
 
 from tools.chaos import application, spell_checks
 from tools.chaos.checker import Log, check, read_log, read_runs
-from tools.chaos.journal import Frame, Journal, Request, Seen, Spell, Stream
+from tools.chaos.journal import Frame, Journal, Request, Seen, Spell, Stream, child_ids
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.erasure import TombstoneEvent
-from turnlog.domain.events.internal import TurnClaimedEvent, TurnReleasedEvent
+from turnlog.domain.events.internal import TurnClaimedEvent, TurnReleasedEvent, TurnSuspendedEvent
 from turnlog.domain.events.turn import ErrorEvent, ToolResultEvent, TurnWaitingEvent
 from turnlog.testing import ScriptedModel
+
+WAITS = {False: (None, 0), True: ("resolved", 2)}
+
+
+def plan(message):
+    return application.asks_for_refund(message), application.exports(message), len(application.children(message))
 
 
 @dataclass
@@ -29,15 +35,20 @@ class Run:
 
 @pytest.fixture
 async def run(open_app, tmp_path, monkeypatch):
-    """A parent has the turns `shared` and `erased`, and is deleted. Its fork has `replaced`, and then `edit`."""
+    """A parent has the turns `shared` and `erased`, and is deleted. Its fork has `replaced`, and then `edit`.
+
+    Another conversation has `tree`. It and `erased` each have two children and a deferred call.
+    """
     monkeypatch.setenv("CHAOS_FOLDER", str(tmp_path))
     monkeypatch.setattr(application, "words", lambda message, part: [f"{part}1 ", f"{part}2 "])
-    app = await open_app(":memory:", model=ScriptedModel(application.script), tools=application.TOOLS)
+    app = await open_app(
+        ":memory:", model=ScriptedModel(application.script), tools=application.TOOLS, domains=application.DOMAINS
+    )
     client, journal, numbers = app.as_user("t", "u"), Journal(), itertools.count()
 
-    async def say(stream, decision=None, instead_of=None):
+    async def say(stream, decision=None, instead_of=None, waits=False):
         messages = (f"message 1-{number}." for number in numbers)
-        message = next(text for text in messages if application.asks_for_refund(text) == bool(decision))
+        message = next(text for text in messages if plan(text) == (bool(decision), *WAITS[waits]))
         starting = client.edit(instead_of.operation_id, message) if instead_of else None
         operation_id, _ = await (starting or client.start_chat_stream(message, stream_id=stream.id))
         seen = Seen(message, operation_id, history=stream.shown[: -1 if instead_of else None], decision=decision)
@@ -46,21 +57,26 @@ async def run(open_app, tmp_path, monkeypatch):
             if item.event.type == "approval_requested":
                 seen.decided_at = time.time()
                 await client.decide(operation_id, item.event.tool_call_id, approve=decision == "approve")
+            elif item.event.type == "call_pending" and item.event.kind == "deferred":
+                seen.result = "Exported."
+                await client.resolve(operation_id, item.event.tool_call_id, seen.result)
         stream.shown, stream.held = [*seen.history, seen], [*stream.held, seen]
         journal.seen.append(seen)
         return seen
 
     parent = Stream("t", "u", "parent")
-    turns = {"shared": await say(parent), "erased": await say(parent)}
+    turns = {"shared": await say(parent), "erased": await say(parent, waits=True)}
     await client.fork(turns["shared"].operation_id, new_stream_id="fork")
     fork = Stream("t", "u", "fork", [turns["shared"]], [turns["shared"]])
     turns["replaced"] = await say(fork, "deny")
     turns["edit"] = await say(fork, "approve", instead_of=turns["replaced"])
+    turns["tree"] = await say(other := Stream("t", "u", "other"), "approve", waits=True)
     before = await read_log(app, journal)
     for seen in parent.held:
         seen.before_delete = before.turns[seen.operation_id]
+        seen.children_before_delete = {key: before.turns[key] for key in child_ids(seen.before_delete)}
     await client.delete("parent")
-    parent.deleted, journal.streams = True, [parent, fork]
+    parent.deleted, journal.streams = True, [parent, fork, other]
     run = Run(await read_log(app, journal), journal, read_runs(tmp_path / application.RUNS), turns)
     assert run.problems() == ""
     return run
@@ -106,7 +122,7 @@ async def test_it_notices_a_tool_that_ran_when_it_must_not(run, monkeypatch):
 
 
 async def test_it_notices_a_wrong_history_and_a_wrong_erasure(run, monkeypatch):
-    shared, erased, replaced, edit = run.turns.values()
+    shared, erased, replaced, edit, _ = run.turns.values()
     for history in ([], [shared, replaced], [shared, erased], [shared, shared]):
         assert noticed(run, monkeypatch, "the model was shown", edit, "history", history)
     assert noticed(run, monkeypatch, "fork: lists", run.log.listed, "fork", [shared.message, replaced.message])
@@ -116,6 +132,40 @@ async def test_it_notices_a_wrong_history_and_a_wrong_erasure(run, monkeypatch):
     for kept in (shared, replaced):
         tombstones = [Recorded(kept.operation_id, 1, 0, TombstoneEvent())]
         assert noticed(run, monkeypatch, "is erased, though", run.log.turns, kept.operation_id, tombstones)
+
+
+async def test_it_notices_harm_to_children_and_deferred_calls(run, monkeypatch):
+    turns, seen = run.log.turns, run.turns["tree"]
+    parent, (first, second) = (
+        turns[seen.operation_id],
+        sorted(child_ids(turns[seen.operation_id]), key=lambda key: turns[key][0].event.text),
+    )
+
+    def changed(events, event_type, **fields):
+        return [
+            replace(it, event=it.event.model_copy(update=fields)) if it.event.type == event_type else it
+            for it in events
+        ]
+
+    for key, name in ((first, "charge"), (first, "refund"), (second, "export")):
+        assert noticed(run, monkeypatch, f"{name} ran 2 times", run.runs, (key, name), run.runs[key, name] * 2)
+        assert noticed(run, monkeypatch, f"{name} ran 0 times", run.runs, (key, name), [])
+    assert noticed(run, monkeypatch, "ran without it", seen, "decision", "deny")
+    for result in (None, "Other."):
+        assert noticed(run, monkeypatch, "its deferred call was given", seen, "result", result)
+    copy = next(item for item in parent if item.event.type == "child_event" and item.event.name == "usage")
+    for words, key, events in [
+        ("copy of its events", seen.operation_id, [item for item in parent if item is not copy]),
+        ("copy of its events", seen.operation_id, [copy if item is parent[1] else item for item in parent]),
+        ("did not get its answer", seen.operation_id, changed(parent, "tool_call_end", result="Other.")),
+        ("has 0 children for 2 calls", seen.operation_id, changed(parent, "call_pending", child_id=None)),
+        ("no call of its parent waited for", "op_twin", turns[first]),
+        ("completed before its child", first, turns[first][:-1]),
+        ("ended cancelled", first, changed(turns[first], "message_end", status="cancelled")),
+        ("is erased, unlike its parent", first, [Recorded(first, 1, 0, TombstoneEvent())]),
+        ("is not erased, unlike its parent", *next(iter(run.turns["erased"].children_before_delete.items()))),
+    ]:
+        assert noticed(run, monkeypatch, words, turns, key, events), words
 
 
 SPELL = Spell("fault", began=100, ended=105, settled=160, ready_during=[False, False], ready_after=[True, True])
@@ -155,6 +205,7 @@ WAITING = TurnWaitingEvent(tool_call_ids=("c",))
         ("no_turn_is_taken", {"events": [(90, CLAIM), (95, CLAIM), (96, UNKNOWN)]}, None),
         ("no_turn_is_taken", {"events": [(99, CLAIM), (99, WAITING), (106, CLAIM)]}, None),
         ("no_turn_is_taken", {"events": [(99, CLAIM), (99, TurnReleasedEvent()), (106, CLAIM)]}, None),
+        ("no_turn_is_taken", {"events": [(99, CLAIM), (99, TurnSuspendedEvent()), (106, CLAIM)]}, None),
         ("no_turn_is_taken", {"events": [(106, UNKNOWN)]}, "became unknown"),
         ("no_turn_is_taken", {"events": [(106, UNKNOWN)], "seen": replace(SERVED, cancel_sent=True)}, None),
     ],

@@ -6,9 +6,11 @@ import os
 import random
 import re
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
+from typing import Any, Literal
 
+import turnlog
 from turnlog import ToolContext, Turnlog, tool
 from turnlog.commands.ports.model import ModelRequest
 from turnlog.testing import ScriptedModel, ToolCall
@@ -17,6 +19,9 @@ MESSAGE = re.compile(r"message \d+-\d+\.")
 """What the run's users write. Anything else is the noisy tenant's."""
 RUNS, HOLD, BLOCK, BLOCKED = "runs", "hold", "block", "blocked"
 """Files in the folder `CHAOS_FOLDER`."""
+_CAN_WAIT = hasattr(turnlog, "Delegate")
+"""The last release, which `--release` runs, has no deferred calls and no children."""
+_PART = re.compile(r" Part (\d)\.")
 
 
 def words(message: str, part: str) -> list[str]:
@@ -32,6 +37,17 @@ def asks_for_refund(message: str) -> bool:
     return random.Random(message).random() < 0.2
 
 
+def exports(message: str) -> Literal["resolved", "timed out"] | None:
+    roll = random.Random(f"{message} export").random()
+    return "resolved" if roll < 0.15 else "timed out" if roll < 0.2 else None
+
+
+def children(message: str) -> list[str]:
+    """Their messages. The first makes the turn's refund in its place, and the second its export."""
+    count = random.Random(f"{message} children").choices([0, 1, 2], [8, 1, 1])[0]
+    return [f"{message} Part {number}." for number in range(count)]
+
+
 @tool
 async def charge(ctx: ToolContext) -> str:
     """Leaves a mark each time it runs, so a second run shows."""
@@ -42,6 +58,20 @@ async def charge(ctx: ToolContext) -> str:
 async def refund(ctx: ToolContext) -> str:
     """Leaves a mark too, and must be approved first."""
     return await _run_unsafely(ctx, "refund")
+
+
+@tool
+async def export(ctx: ToolContext, timeout: float | None = None) -> Any:
+    """Leaves a mark too. An operator gives its result, unless it has a timeout."""
+    await _run_unsafely(ctx, "export")
+    return turnlog.Deferred(timeout)
+
+
+@tool(idempotent=True)
+async def delegate(message: str) -> Any:
+    """Safe to run again, which must not start a second child."""
+    await asyncio.sleep(0.05)
+    return turnlog.Delegate("helper", message)
 
 
 async def _run_unsafely(ctx: ToolContext, name: str) -> str:
@@ -69,7 +99,8 @@ def _file(name: str) -> Path:
     return Path(os.environ["CHAOS_FOLDER"], name)
 
 
-TOOLS = [charge, refund, look_up]
+TOOLS = [charge, refund, look_up, export, delegate]
+DOMAINS = [turnlog.Domain("helper", "You help.")]
 
 
 async def script(request: ModelRequest) -> AsyncIterator[str | ToolCall]:
@@ -79,14 +110,26 @@ async def script(request: ModelRequest) -> AsyncIterator[str | ToolCall]:
         yield "Noted."
         return
     first = request.messages[-1].role == "user"
-    for word in words(message, "a" if first else "b"):
+    part = _PART.search(said[-1])
+    for word in words(said[-1] if part else message, "a" if first else "b"):
         yield word
         await asyncio.sleep(0.02)
     if first:
         yield ToolCall("charge")
         yield ToolCall("look_up", {"history": history})
-        if asks_for_refund(message):
-            yield ToolCall("refund")
+        for call in _waiting_calls(message, int(part[1]) if part else None):
+            yield call
+
+
+def _waiting_calls(message: str, child: int | None) -> Iterator[ToolCall]:
+    """`child` is the number of the one that is asked, if it is not the turn itself."""
+    parts = children(message) if _CAN_WAIT else []
+    if asks_for_refund(message) and child == (0 if parts else None):
+        yield ToolCall("refund")
+    if child is None:
+        yield from (ToolCall("delegate", {"message": part}) for part in parts)
+    if _CAN_WAIT and (fate := exports(message)) and child == (1 if len(parts) == 2 else None):
+        yield ToolCall("export", {"timeout": 0.5} if fate == "timed out" else {})
 
 
 def switch_fencing_off() -> None:
@@ -120,4 +163,4 @@ def switch_fencing_off() -> None:
 if os.environ.get("CHAOS_NO_FENCING"):
     switch_fencing_off()
 
-app = Turnlog(model=ScriptedModel(script), tools=TOOLS)
+app = Turnlog(model=ScriptedModel(script), tools=TOOLS, domains=DOMAINS)

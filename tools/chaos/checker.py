@@ -2,20 +2,23 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tools.chaos.application import MESSAGE, expected_text
-from tools.chaos.journal import Journal, Seen, Turns
+from tools.chaos.journal import Journal, Seen, Turns, child_ids
 from tools.chaos.spell_checks import takeovers
 from turnlog import NotFoundError, Turnlog
 from turnlog.domain.turn.aggregate import MOST_LOST_WORKERS
+from turnlog.domain.turn.tool_calls import split_key
 
 Events = Sequence[Any]
 """A turn's `Recorded` events, whose fields are read by their `type`."""
 Runs = Mapping[tuple[str, str], Sequence[float]]
 """When an unsafe tool ran, by the operation id and the tool's name."""
+_COPIED = ("assistant_delta", "tool_call_end", "attempt_superseded", "usage", "assistant_message", "message_end")
 
 
 class Log(NamedTuple):
@@ -52,6 +55,7 @@ def read_runs(path: Path) -> Runs:
 def as_written(log: Log, journal: Journal) -> Turns:
     """The log's turns, with those that have been erased as they were before."""
     earlier = {seen.operation_id: seen.before_delete for seen in journal.seen if seen.before_delete}
+    earlier |= {key: events for seen in journal.seen for key, events in seen.children_before_delete.items()}
     return log.turns | {key: events for key, events in earlier.items() if _is_erased(log.turns.get(key, ()))}
 
 
@@ -63,19 +67,40 @@ def check(log: Log, journal: Journal, runs: Runs) -> list[str]:
         if accepted[seen.message] != 1:
             problems.append(f"{seen.message} is {accepted[seen.message]} turns in the log")
         if events := turns.get(seen.operation_id):
+            children = {key: turns.get(key, ()) for key in child_ids(events)}
+            refunds = [at for key in (seen.operation_id, *children) for at in runs.get((key, "refund"), ())]
+            # What a child that was given up leaves of its calls is not what their user chose.
+            completed = all(_status(turn) == "completed" for turn in (events, *children.values()))
             found = [
                 *_of_log(events, seen),
                 *_of_frames(events, seen),
                 *_of_history(events, seen),
-                *_of_approval(events, seen, runs.get((seen.operation_id, "refund"), ())),
-                *_of_tool(events, "charge", len(runs.get((seen.operation_id, "charge"), ()))),
-                *_of_tool(events, "refund", len(runs.get((seen.operation_id, "refund"), ()))),
+                *_of_approval(events, seen, refunds, completed),
+                *_of_tools(events, runs),
+                *(_of_export(events, seen) if completed else ()),
+                *_of_children(events, seen, children, runs),
             ]
             problems += [f"{seen.operation_id}: {problem}" for problem in found]
         else:
             problems.append(f"{seen.message} Its turn {seen.operation_id} is not in the log")
-    others = turns.keys() - {seen.operation_id for seen in journal.seen}
-    return problems + [f"{key}: was left unfinished" for key in others if turns[key][-1].event.type != "message_end"]
+    return [*problems, *_of_other_turns(log, journal, turns)]
+
+
+def _of_other_turns(log: Log, journal: Journal, turns: Mapping[str, Events]) -> Iterator[str]:
+    """Children, and the noisy tenant's. A cancelled child may be erased before it has ended."""
+    parents = {child: key for key, events in turns.items() for child in child_ids(events)}
+    for key in turns.keys() - {seen.operation_id for seen in journal.seen}:
+        is_erased = _is_erased(log.turns.get(key, ()))
+        if key in parents and is_erased != _is_erased(log.turns.get(parents[key], ())):
+            yield f"{key}: is {'' if is_erased else 'not '}erased, unlike its parent"
+        if getattr(turns[key][0].event, "parent_id", None) != parents.get(key):
+            yield f"{key}: is a child that no call of its parent waited for"
+        if not (_status(turns[key]) or (is_erased and key in parents)):
+            yield f"{key}: was left unfinished"
+
+
+def _status(events: Events) -> str | None:
+    return str(events[-1].event.status) if events and events[-1].event.type == "message_end" else None
 
 
 def _of_conversations(log: Log, journal: Journal) -> Iterator[str]:
@@ -157,29 +182,76 @@ def _of_history(events: Events, seen: Seen) -> Iterator[str]:
             yield f"the model was shown {shown}, and not {expected}"
 
 
-def _of_approval(events: Events, seen: Seen, runs: Sequence[float]) -> Iterator[str]:
+def _of_approval(events: Events, seen: Seen, runs: Sequence[float], completed: bool) -> Iterator[str]:
     if runs and (seen.decision != "approve" or min(runs) < seen.decided_at):
         yield f"the tool that needs approval ran without it (its user's choice: {seen.decision})"
-    if seen.decision and seen.status == "completed":
+    if seen.decision and completed:
         logged = [item.event.approved for item in events if item.event.type == "approval_decided"]
-        outcomes = _outcomes(events, "refund")
+        outcomes = [end.outcome for end in _ends(events, "refund")]
         right = {"approve": ([True], (["ok"], ["unknown"])), "deny": ([False], (["denied"],))}.get(seen.decision)
         if right is None or logged != right[0] or outcomes not in right[1]:
             yield f"its user chose to {seen.decision}, and the log has the decisions {logged} and outcomes {outcomes}"
 
 
-def _of_tool(events: Events, name: str, runs: int) -> Iterator[str]:
-    outcomes = _outcomes(events, name)
-    if runs > 1:
-        yield f"the unsafe tool {name} ran {runs} times"
-    elif not outcomes.count("ok") <= runs <= outcomes.count("ok") + outcomes.count("unknown"):
-        yield f"the unsafe tool {name} ran {runs} times, and the log says {outcomes}"
+def _of_export(events: Events, seen: Seen) -> Iterator[str]:
+    """A child's shows among its parent's events too."""
+    for end in [end for end in _ends(events, "export") if end.tool_call_id in _waited(events)]:
+        if (end.outcome, end.result if seen.result else None) != ("ok" if seen.result else "error", seen.result):
+            yield f"its deferred call was given {seen.result!r}, and the log has {end.outcome}: {end.result!r}"
+
+
+def _of_children(events: Events, seen: Seen, children: Mapping[str, Events], runs: Runs) -> Iterator[str]:
+    completed = _status(events) == "completed"
+    answers = {
+        call.child_id: end for end in _ends(events, "delegate") if (call := _waited(events).get(end.tool_call_id))
+    }
+    if completed and len(children) != (calls := len(_calls(events, "delegate"))):
+        yield f"has {len(children)} children for {calls} calls"
+    for key, child in children.items():
+        if not _status(child):
+            yield from [f"completed before its child {key}"] * completed
+            continue
+        message = child[0].event.text
+        as_seen = replace(seen, message=message, history=[], cancel_sent=not completed, cancel_confirmed=False)
+        found = [*_of_log(child, as_seen), *_of_history(child, as_seen), *_of_tools(child, runs)]
+        if completed:
+            found += _of_copies(events, child)
+            is_whole, end = _status(child) == "completed", answers[key]
+            if (end.outcome, end.result == expected_text(message)) != ("ok" if is_whole else "error", is_whole):
+                found.append("its parent's call did not get its answer")
+        yield from (f"its child {key}: {problem}" for problem in found)
+
+
+def _of_copies(parent: Events, child: Events) -> Iterator[str]:
+    """The parent's subscribers get the child's progress, and its bill has the child's usage, once and in order."""
+    copies = (item.event for item in parent if item.event.type == "child_event")
+    copied = [
+        (it.version, it.event) for it in copies if it.operation_id == child[0].originator_id and it.name in _COPIED
+    ]
+    if copied != [(item.originator_version, item.event) for item in child if item.event.type in _COPIED]:
+        yield "its parent's copy of its events is not the log's"
+
+
+def _of_tools(events: Events, all_runs: Runs) -> Iterator[str]:
+    """Of the turn's own calls. A deferred one has run though it timed out."""
+    for name in ("charge", "refund", "export"):
+        runs = len(all_runs.get((events[0].originator_id, name), ()))
+        own = [end for end in _ends(events, name) if not split_key(end.tool_call_id)[0]]
+        outcomes = ["ok" if end.tool_call_id in _waited(events) else end.outcome for end in own]
+        if runs > 1:
+            yield f"the unsafe tool {name} ran {runs} times"
+        elif not outcomes.count("ok") <= runs <= outcomes.count("ok") + outcomes.count("unknown"):
+            yield f"the unsafe tool {name} ran {runs} times, and the log says {outcomes}"
+
+
+def _waited(events: Events) -> dict[str, Any]:
+    return {item.event.tool_call_id: item.event for item in events if item.event.type == "call_pending"}
 
 
 def _calls(events: Events, name: str) -> list[Any]:
     return [item.event for item in events if item.event.type == "tool_call_start" and item.event.tool_name == name]
 
 
-def _outcomes(events: Events, name: str) -> list[str]:
+def _ends(events: Events, name: str) -> list[Any]:
     calls = {call.tool_call_id for call in _calls(events, name)}
-    return [i.event.outcome for i in events if i.event.type == "tool_call_end" and i.event.tool_call_id in calls]
+    return [i.event for i in events if i.event.type == "tool_call_end" and i.event.tool_call_id in calls]

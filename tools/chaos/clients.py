@@ -1,4 +1,4 @@
-"""Users who chat, approve, edit, fork and delete over HTTP, at either server, and write down all that they get."""
+"""Users who chat, approve, resolve, edit, fork and delete at either server, and write down all that they get."""
 
 import asyncio
 import json
@@ -14,7 +14,7 @@ import httpx
 import jwt
 
 from tools.chaos.cluster import Cluster
-from tools.chaos.journal import Decision, Frame, Journal, Request, Seen, Stream
+from tools.chaos.journal import Decision, Frame, Journal, Request, Seen, Stream, child_ids
 
 _PATIENCE_SECONDS = 180
 _PAUSE_SECONDS = 0.1
@@ -46,7 +46,10 @@ class User:
         self._crowd, self._chance = crowd, chance
         self._tenant_id, self._user_id = f"tenant{number % 3}", f"user{number}"
         claims = {"sub": self._user_id, "tenant": self._tenant_id, "exp": time.time() + 86_400}
-        self._headers = {"Authorization": f"Bearer {jwt.encode(claims, crowd.cluster.secret, 'HS256')}"}
+        self._headers, self._operator = (
+            {"Authorization": f"Bearer {jwt.encode(claims | more, crowd.cluster.secret, 'HS256')}"}
+            for more in ({}, {"admin": True})
+        )
         self._streams: list[Stream] = []
 
     async def take_a_turn(self) -> None:
@@ -143,6 +146,8 @@ class User:
                     seen.frames.append(Frame(int(fields["id"]), body["event_type"], body["data"]))
                     if body["event_type"] == "ApprovalRequestedEvent":
                         await self._decide(seen, body["data"]["tool_call_id"])
+                    if body["event_type"] == "CallPendingEvent" and body["data"]["kind"] == "deferred":
+                        await self._resolve(seen, body["data"])
                     if len(seen.frames) == cancel_after:
                         await self._cancel(seen)
                 fields = {}
@@ -160,6 +165,17 @@ class User:
             path = f"operations/{seen.operation_id}/approvals/{call_id}"
             await self._request("decision", "POST", path, {"approve": seen.decision == "approve"})
 
+    async def _resolve(self, seen: Seen, call: dict[str, Any]) -> None:
+        """As a job that reports twice, with another result the second time."""
+        if call["arguments"].get("timeout"):
+            return
+        await asyncio.sleep(self._chance.uniform(0, 0.4))
+        path, seen.result = f"operations/{seen.operation_id}/results/{call['tool_call_id']}", f"For {seen.message}"
+        await self._request("result", "POST", path, {"result": seen.result}, as_operator=True)
+        again = await self._request("result", "POST", path, {"result": "Again."}, as_operator=True)
+        if again.json()["resolved"]:
+            self._crowd.journal.problems.append(f"{seen.operation_id}: its call took a second result")
+
     async def _fork(self, parent: Stream) -> Stream:
         fork = self._open()
         fork.shown = parent.shown[: self._chance.randint(1, len(parent.shown))]
@@ -174,6 +190,8 @@ class User:
         events = await asyncio.to_thread(self._crowd.cluster.events_of, [seen.operation_id for seen in stream.held])
         for seen in stream.held:
             seen.before_delete = events.get(seen.operation_id)
+            if children := child_ids(seen.before_delete or ()):
+                seen.children_before_delete = await asyncio.to_thread(self._crowd.cluster.events_of, children)
         self._streams.remove(stream)
         await self._request("delete", "DELETE", f"streams/{stream.id}", if_done=404)
         stream.deleted = True
@@ -186,10 +204,19 @@ class User:
             self._crowd.journal.problems.append(f"{stream.id}: listed {listed}, and not {expected}")
 
     async def _request(
-        self, action: str, verb: str, path: str, body: Any = None, *, key: str = "", if_done: int | None = None
+        self,
+        action: str,
+        verb: str,
+        path: str,
+        body: Any = None,
+        *,
+        key: str = "",
+        if_done: int | None = None,
+        as_operator: bool = False,
     ) -> httpx.Response:
         """`if_done` is the status of a repeat, when an earlier try was carried out though its answer was lost."""
-        headers, is_repeat = self._headers | ({"Idempotency-Key": key} if key else {}), False
+        caller = self._operator if as_operator else self._headers
+        headers, is_repeat = caller | ({"Idempotency-Key": key} if key else {}), False
         while True:
             began, reply = time.time(), None
             with suppress(httpx.TransportError):

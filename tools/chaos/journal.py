@@ -1,6 +1,7 @@
 """What the clients and the faults write down for the checker. Times are seconds since the epoch."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -9,6 +10,10 @@ from turnlog.domain.events.base import Recorded
 Turns = dict[str, list[Recorded]]
 """Each turn's events, by its operation id."""
 Decision = Literal["approve", "deny", "walk away"]
+
+
+def child_ids(events: Sequence[Any]) -> list[str]:
+    return [item.event.child_id for item in events if item.event.type == "call_pending" and item.event.child_id]
 
 
 class Frame(NamedTuple):
@@ -34,8 +39,11 @@ class Seen:
     decision: Decision | None = None
     decided_at: float = 0
     """Just before the decision was first sent."""
+    result: str | None = None
+    """The first that was sent for its deferred call."""
     before_delete: list[Recorded] | None = None
     """Its events, read from the log just before a conversation that held it was deleted."""
+    children_before_delete: Turns = field(default_factory=dict)
 
     @property
     def status(self) -> str | None:

@@ -16,12 +16,13 @@ from tools.chaos.checker import as_written, check, read_log, read_runs
 from tools.chaos.clients import Crowd, User
 from tools.chaos.cluster import Cluster
 from tools.chaos.crashes import CRASHES
-from tools.chaos.journal import Journal, Turns
+from tools.chaos.journal import Journal, Turns, child_ids
 from tools.chaos.spell_checks import RECOVERY_SECONDS, takeovers, unknown_outcomes
 from tools.chaos.spells import SPELLS
 from tools.chaos.stage import Stage
 from tools.servers import wait_until
 from turnlog import Turnlog
+from turnlog.events import ToolResultEvent
 
 FAULTS = (*CRASHES, *SPELLS)
 
@@ -37,15 +38,24 @@ class Result:
     def count(self, event_type: str) -> int:
         return sum(item.event.type == event_type for events in self.turns.values() for item in events)
 
+    @property
+    def timeouts(self) -> int:
+        ends = (item.event for seen in self.journal.seen for item in self.turns.get(seen.operation_id, ()))
+        return sum(isinstance(end, ToolResultEvent) and "in time" in end.result for end in ends)
+
     def summary(self) -> list[str]:
         seen, turns = self.journal.seen, self.turns.values()
         decisions = Counter(str(turn.decision) for turn in seen if turn.decision)
+        children = {child for events in turns for child in child_ids(events)}
         counts = {
+            "children": len(children),
+            "deferred calls resolved": sum(turn.result is not None for turn in seen),
+            "deferred calls timed out": self.timeouts,
             "frames": sum(len(turn.frames) for turn in seen),
             "model calls redone": self.count("attempt_superseded"),
             "takeovers": sum(len(list(takeovers(events))) for events in turns),
             "unknown outcomes": sum(len(unknown_outcomes(events)) for events in turns),
-            "turns of the noisy tenant": len(self.turns.keys() - {turn.operation_id for turn in seen}),
+            "turns of the noisy tenant": len(self.turns.keys() - {turn.operation_id for turn in seen} - children),
         }
         return [
             f"{len(seen):,} turns: {_listed(Counter(turn.status or 'unfinished' for turn in seen))}",

@@ -4,7 +4,7 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from tools.chaos.journal import Journal, Spell, Turns
+from tools.chaos.journal import Journal, Spell, Turns, child_ids
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.turn import ToolResultEvent
 
@@ -75,6 +75,7 @@ def no_turn_is_taken(spell: Spell, journal: Journal, turns: Turns) -> Iterator[s
         yield f"{len(taken)} turns were taken from live workers, such as {taken[0]}"
     # A cancel too leaves a running tool's outcome unknown.
     cancelled = {seen.operation_id for seen in journal.seen if seen.cancel_sent}
+    cancelled.update([child for key in cancelled for child in child_ids(turns.get(key, ()))])
     others = (events for key, events in turns.items() if key not in cancelled)
     if unknown := [item.originator_id for events in others for item in unknown_outcomes(events) if is_within(item)]:
         yield f"{len(unknown)} tools' outcomes became unknown, such as in {unknown[0]}"
@@ -88,7 +89,7 @@ def takeovers(events: Sequence[Recorded]) -> Iterator[Recorded]:
             if is_held:
                 yield item
             is_held = True
-        elif item.event.type in ("turn_waiting", "turn_released"):
+        elif item.event.type in ("turn_waiting", "turn_suspended", "turn_released"):
             is_held = False
 
 

@@ -74,9 +74,9 @@ def own_calls(trial):
     calls = {}
     for operation_id, items in trial.turns.items():
         for item in items:
-            if item.event.type in ("tool_call_start", "call_pending", "tool_call_end"):
-                if not split_key(item.event.tool_call_id)[0]:
-                    calls.setdefault((operation_id, item.event.tool_call_id), []).append(item)
+            is_of_a_call = item.event.type in ("tool_call_start", "call_pending", "tool_call_end")
+            if is_of_a_call and not split_key(item.event.tool_call_id)[0]:
+                calls.setdefault((operation_id, item.event.tool_call_id), []).append(item)
     return [(items[0].event.tool_name, items) for items in calls.values()]
 
 
