@@ -74,6 +74,11 @@ class TurnQueue(Aggregate):
         self._cancel_all([operation_id, *self._descendants(operation_id)])
         return True
 
+    def cancel_children(self, operation_id: str) -> bool:
+        """Whether any has yet to end."""
+        self._cancel_all(unfinished := self._descendants(operation_id))
+        return bool(unfinished)
+
     def depth_of(self, operation_id: str) -> int:
         """0 for a turn that is no child."""
         child = self.children.get(operation_id)
@@ -152,7 +157,8 @@ class TurnQueue(Aggregate):
         if operation_id in self.cancels or not (names := self._names(operation_id, call_id)):
             return False
         self.expire(now)
-        if names["tool_call_id"] in self.resolutions:
+        key = names["tool_call_id"]
+        if key in self.resolutions or (key in self.pending and self.pending[key].kind == "child"):
             return False
         self.emit(events.CallResolvedEvent(**names, result=result, outcome=outcome, actor=actor))
         return True
@@ -233,7 +239,7 @@ class TurnQueue(Aggregate):
 
     def _let_go_of(self, operation_id: str) -> None:
         """Before a turn finishes: stop its children, and if it is a child, wake its parent."""
-        self._cancel_all(self._descendants(operation_id))
+        self.cancel_children(operation_id)
         if (child := self.children.get(operation_id)) is None:
             return
         for key in [key for key in self.undecided if self.approvals[key].child_id == operation_id]:

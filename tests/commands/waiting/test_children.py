@@ -14,6 +14,7 @@ from tests.support.lifecycle import exported, tables_holding
 from tests.support.turns import assert_sound, collect, eventually, of_type, scripted, stall, until
 from tests.support.waiting import Desk, delegating, doing
 from turnlog import ConflictError, Delegate, Domain, ToolContext, Turnlog, tool
+from turnlog.commands.runtime.turn_runner import TurnRunner
 from turnlog.events import ExtensionEvent
 
 
@@ -227,3 +228,52 @@ async def test_a_domains_model_answers_its_turns_and_no_others(make_app, desk):
         "cheap",
         "main",
     ]
+
+
+@pytest.mark.parametrize("name", ["refund", "export", "pick_date"])
+async def test_a_child_that_begins_to_wait_before_it_hears_of_its_cancel_ends_cancelled(
+    make_app, desk, monkeypatch, name
+):
+    async def cancel_unnoticed(ctx):
+        if ctx.parent_id:
+            monkeypatch.setattr(TurnRunner, "stop", stop_only_itself)
+            await client.cancel_chat_operation(ctx.operation_id)
+
+    def stop_only_itself(runner, why, stop=TurnRunner.stop):
+        if runner.buffer.turn.id in runner._claim.conversation.cancels:
+            stop(runner, why)
+
+    app = await make_app(**desk.arguments, before_model_call=cancel_unnoticed)
+    client = app.as_user("t", "u")
+    outcome = await client.ask(doing(delegating(doing(name))))
+    assert outcome.text == "error: The turn that was delegated to was cancelled."
+
+
+async def test_a_result_that_came_before_the_tool_delegated_stands_and_no_child_starts(make_app, desk):
+    @tool
+    async def eager(ctx: ToolContext) -> Delegate:
+        """Its call is resolved before it returns."""
+        assert await app.resolve(ctx.operation_id, ctx.tool_call_id, "early")
+        return Delegate("billing", "Hi")
+
+    app = await make_app(**desk.arguments | {"tools": [eager]})
+    assert (await app.as_user("t", "u").ask(doing("eager"))).text == "ok: early"
+    assert await children_of(app) == []
+    await assert_sound(app)
+
+
+async def test_a_cancelled_parents_usage_has_the_calls_that_its_children_were_making(make_app, desk):
+    async def stall_and_stop_slowly():
+        try:
+            await stall()
+        finally:
+            await asyncio.sleep(0.2)
+
+    slow = Domain("slow", model=(model := scripted(["Well", stall_and_stop_slowly], id="slow")))
+    app = await make_app(**desk.arguments | {"domains": [*desk.arguments["domains"], slow]})
+    client = app.as_user("t", "u")
+    turn, _ = await client.start_chat_stream(doing(delegating(doing(delegating("Hi", "slow")))))
+    await eventually(lambda: model.requests)
+    await client.cancel_chat_operation(turn)
+    assert [it.model for it in (await client.wait(turn)).usage] == ["main", "cheap", "slow"]
+    assert (await client.operation(turn)).usage.calls == 3
