@@ -7,24 +7,9 @@ import * as ai7 from "ai";
 import * as ai7early from "ai7early";
 import * as ai6 from "ai6";
 
-const { API, TOKEN, PNG } = process.env;
+import { state } from "./chat_state.mjs";
 
-function state(messages) {
-  return {
-    status: "ready",
-    messages,
-    pushMessage(message) {
-      this.messages = [...this.messages, structuredClone(message)];
-    },
-    popMessage() {
-      this.messages = this.messages.slice(0, -1);
-    },
-    replaceMessage(index, message) {
-      this.messages = this.messages.with(index, structuredClone(message));
-    },
-    snapshot: (value) => structuredClone(value),
-  };
-}
+const { API, TOKEN, PNG } = process.env;
 
 async function until(condition) {
   while (!condition()) await setTimeout(10);

@@ -9,11 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.clients.desk import APP
 from tests.support.documents import citing
 from tests.support.needs import missing, needs_program
 from tests.support.service import token
 from tests.support.shop import PNG, Shop
-from tests.support.turns import assert_sound
+from tests.support.turns import assert_sound, eventually
+from turnlog.commands.runtime.concurrency import cancel_all
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(420)]
 
@@ -48,6 +50,27 @@ async def test_a_real_client_drives_the_server(make_service, project, scenes, re
     await play(scenes, project, service, PNG=PNG, STRATEGY=strategy.id)
     assert shop.refunds == refunds
     await assert_sound(service.app)
+
+
+@pytest.mark.parametrize("scenes", ["ag_ui_tools.test.mjs", "ai_sdk_tools.test.mjs"])
+async def test_a_real_client_runs_its_own_tools_across_a_restart(launch, dsn, make_app, project, tmp_path, scenes):
+    server, signal = await launch("--dsn", dsn, "--app", APP, lease_seconds=2), tmp_path / "restart"
+    killed = []
+
+    async def restart_when_asked():
+        while True:
+            await eventually(signal.exists, 400)
+            killed.append(server.process.pid)
+            await server.restart()
+            signal.unlink()
+
+    restarting = asyncio.create_task(restart_when_asked())
+    try:
+        await play(scenes, project, server, RESTART=str(signal), OPERATOR=token(admin=True))
+    finally:
+        await cancel_all([restarting])
+    assert killed
+    await assert_sound(await make_app(worker=False))
 
 
 async def test_real_clients_get_a_hosts_event_by_name(make_service, project):

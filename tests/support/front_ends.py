@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from urllib.parse import quote
 
 from ag_ui_validate import create_validator
 
@@ -70,6 +71,30 @@ class AiSdk(FrontEnd):
         ]
         return self.body([{"id": "a", "role": "assistant", "parts": parts}])
 
+    def answering(self, events, results, *, error=False, decisions=()):
+        """The body that gives these calls of a run their results."""
+        state, field = ("output-error", "errorText") if error else ("output-available", "output")
+        parts = [
+            {"type": "tool-pick_date", "toolCallId": call_id, "state": state, field: result}
+            for call_id, result in results.items()
+        ]
+        parts += self.approving(*decisions)["messages"][0]["parts"]
+        return self.body([{"id": self.turn(events), "role": "assistant", "parts": parts}])
+
+    def client_calls(self, events):
+        return [
+            event["toolCallId"] for event in of_kind(events, "tool-input-available") if not event["providerExecuted"]
+        ]
+
+    def others(self, events, name):
+        return [event["data"] for event in of_kind(events, f"data-{name}")]
+
+    def output(self, events):
+        return events[-1]["messageMetadata"].get("output")
+
+    async def reload(self):
+        return (await events_of(await self.api.get(f"{self.path}/{quote(self.chat, safe='')}/stream")))[:-1]
+
     async def read(self, body):
         response = await self.post(body)
         events = await events_of(response)
@@ -111,9 +136,31 @@ class AgUi(FrontEnd):
         answer = {"status": "resolved", "payload": {"approved": approved, "amount": 99}}
         return {**self.body([]), "resume": [{"interruptId": approval_id, **answer} for approval_id in approval_ids]}
 
+    def answering(self, events, results, *, error=False, decisions=()):
+        """The body that gives these calls of a run their results."""
+        messages = [{"id": f"{self.turn(events)}-1", "role": "assistant"}]
+        for call_id, result in results.items():
+            text = result if isinstance(result, str) else json.dumps(result, separators=(",", ":"))
+            outcome = {"content": "", "error": text} if error else {"content": text}
+            messages.append({"id": f"mine-{call_id}", "role": "tool", "toolCallId": call_id, **outcome})
+        return {**(self.approving(*decisions) if decisions else self.body([])), "messages": messages}
+
+    def client_calls(self, events):
+        return {**events[-1].get("metadata", {}), **events[-1]["outcome"]}.get("pendingToolCallIds", [])
+
+    def others(self, events, name):
+        return [event["value"] for event in of_kind(events, "CUSTOM") if event["name"] == f"turnlog.{name}"]
+
+    def output(self, events):
+        return events[-1].get("result")
+
+    async def reload(self):
+        return await self.read(self.body([]))
+
     async def read(self, body):
         events = await events_of(await self.post(body))
-        assert findings(events, resumed="resume" in body) == []
+        resumed = "resume" in body or any(message["role"] == "tool" for message in body["messages"][-1:])
+        assert findings(events, resumed=resumed) == []
         return events
 
     def text(self, events):

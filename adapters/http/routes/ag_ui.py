@@ -1,5 +1,7 @@
-"""AG-UI's HTTP transport. Of the history that it posts, only the last user message is read."""
+"""AG-UI's HTTP transport. Of the history that it posts, only the last user message and its answers are read."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Response
@@ -10,7 +12,8 @@ from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes.chat import check_mention_types
-from turnlog.adapters.http.routes.front_ends import ApprovalAnswer, Choices, Run, answer, checked, decide, frames
+from turnlog.adapters.http.routes.front_end_replies import ApprovalAnswer, Posted, Replies, Run
+from turnlog.adapters.http.routes.front_ends import Choices, answer, checked, frames
 from turnlog.adapters.http.strategy_header import shown_graph
 from turnlog.adapters.http.wire import MOST_ITEMS, AttachmentBody, Wire, attachments_from
 from turnlog.commands.attachments import Attachment
@@ -21,6 +24,7 @@ from turnlog.domain.turn.aggregate import Turn
 try:
     from ag_ui import core as ui
 
+    from turnlog.adapters.http.routes.ag_ui_calls import ends_with_a_result, posted_calls
     from turnlog.adapters.http.routes.ag_ui_events import AgUiEncoder
 except ImportError as error:
     raise MissingExtraError("AG-UI", "ag-ui-protocol") from error
@@ -58,7 +62,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         check_name("runId", body.run_id)
         run, kept = await _run(gateway, caller, body)
         strategy = await _strategy(gateway, caller, body.thread_id)
-        encoder = AgUiEncoder(run.operation_id, body, body.messages[:kept], strategy)
+        encoder = AgUiEncoder(run.operation_id, body, body.messages[:kept], strategy, run.posted)
         return gateway.stream(frames(gateway, caller, run, encoder, _as_json))
 
 
@@ -71,13 +75,18 @@ async def _run(gateway: Gateway, caller: Caller, body: ui.RunAgentInput) -> tupl
     kept, message = asked or (len(messages), None)
     answered = kept < len(messages)
     earlier = await answers.find(owner, body.thread_id, message.id, expected=answered) if message else None
-    if body.resume:
-        decisions = [_decision(index, entry) for index, entry in enumerate(body.resume)]
-        resumed = await decide(gateway.use_cases, owner, body.thread_id, decisions)
-        if message is None or earlier or answered:
-            return resumed, len(messages)
-        if any(decision.approved for decision in decisions):
-            choices.on_busy = "enqueue"  # The new message must not cancel what was approved with it.
+    replies = Replies(gateway.use_cases, owner, body.thread_id)
+    is_new = message is not None and not (earlier or answered)
+    decisions = [_decision(index, entry) for index, entry in enumerate(body.resume or ())]
+    if is_new:
+        counted = await replies.take_results(await _calls(replies, messages[: kept - 1]))
+        await replies.take(decisions, Posted())
+        if counted or any(decision.approved for decision in decisions):
+            choices.on_busy = "enqueue"  # The new message must not cancel what was answered with it.
+    else:
+        run = await replies.take(decisions, await _calls(replies, messages))
+        if run and (decisions or ends_with_a_result(messages, run.posted)):
+            return run, len(messages)
     if not isinstance(message, ui.UserMessage):
         if unfinished := await answers.last_turn(owner, body.thread_id, unfinished=True):
             return Run(unfinished), kept
@@ -87,6 +96,20 @@ async def _run(gateway: Gateway, caller: Caller, body: ui.RunAgentInput) -> tupl
         return Run(earlier.id), kept
     choices.metadata = {**(choices.metadata or {}), "runId": body.run_id}
     return await answer(gateway, caller, choices.submission(body.thread_id, message.id, text, files), earlier), kept
+
+
+async def _calls(replies: Replies, messages: Sequence[ui.Message]) -> Posted:
+    """Those of the answer with which these messages end."""
+    start = next((at + 1 for at in reversed(range(len(messages))) if messages[at].role == "user"), 0)
+    posted = posted_calls(messages[start:])
+    if posted.operation_id or not posted.results:
+        return posted
+    answers, place = replies.use_cases.answers, (replies.owner, replies.stream_id)
+    if not start:
+        unfinished = await answers.last_turn(*place, unfinished=True)
+        return replace(posted, operation_id=unfinished or await answers.last_turn(*place))
+    asked = await answers.find(*place, messages[start - 1].id, expected=True)
+    return replace(posted, operation_id=asked.id if asked else None)
 
 
 async def _is_unchanged(gateway: Gateway, caller: Caller, earlier: Turn, text: str) -> bool:

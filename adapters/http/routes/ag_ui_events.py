@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from ag_ui import core as ui
 
+from turnlog.adapters.http.routes.front_end_replies import Posted
 from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event
 
@@ -14,7 +15,7 @@ _DECISION = {
     "properties": {"approved": {"type": "boolean"}, "reason": {"type": "string"}},
     "required": ["approved"],
 }
-_Call = events.ToolCallStartEvent | events.ApprovalRequestedEvent
+_Call = events.ToolCallStartEvent | events.ApprovalRequestedEvent | events.CallPendingEvent
 
 
 class AgUiEncoder:
@@ -24,12 +25,19 @@ class AgUiEncoder:
     `strategy` is the conversation's graph at the start of the run, if it has one.
     """
 
+    asks_beside_deferred: ClassVar[bool] = True
+
     def __init__(
-        self, operation_id: str, given: ui.RunAgentInput, earlier: Sequence[ui.Message], strategy: Any = None
+        self,
+        operation_id: str,
+        given: ui.RunAgentInput,
+        earlier: Sequence[ui.Message],
+        strategy: Any = None,
+        posted: Posted | None = None,
     ) -> None:
         self._operation_id, self._thread_id, self._run_id = operation_id, given.thread_id, given.run_id
         self._state = given.state if isinstance(given.state, dict) else {}
-        self._strategy = strategy
+        self._strategy, self._posted = strategy, posted or Posted()
         self._resets = len(earlier) < len(given.messages)
         self._kept: list[ui.Message] = list(earlier)
         self._attempt: list[tuple[bool, str, list[str]]] = []
@@ -39,6 +47,7 @@ class AgUiEncoder:
         self._parent: ui.AssistantMessage | None = None
         self._called: set[str] = set()
         self._spoke = False
+        self._output: Any = None
         self._usage: list[ui.TokenUsage] = []
         self._error = events.ErrorEvent(message="The turn failed.")
 
@@ -64,9 +73,10 @@ class AgUiEncoder:
         match event:
             case events.TextDeltaEvent() | events.ThinkingDeltaEvent():
                 yield from self._say(isinstance(event, events.ThinkingDeltaEvent), event.text, new_id)
-            case events.ResponseCompleteEvent() if not self._spoke:
-                yield from self._say(False, event.text, new_id)
-            case events.ToolCallStartEvent() | events.ApprovalRequestedEvent():
+            case events.ResponseCompleteEvent():
+                self._output = event.output
+                yield from self._say(False, "" if self._spoke else event.text, new_id)
+            case events.ToolCallStartEvent() | events.ApprovalRequestedEvent() | events.CallPendingEvent(kind="client"):
                 yield from self._call(event, new_id)
             case events.ToolResultEvent() if event.tool_call_id in self._called:
                 yield from self._result(event, new_id)
@@ -90,7 +100,13 @@ class AgUiEncoder:
             self._kept.append(self._parent or ui.ReasoningMessage(id=message_id, content="".join(pieces)))
         self._attempt = []
 
-    def pause(self, approvals: Mapping[str, events.ApprovalRequestedEvent]) -> Iterator[ui.BaseEvent]:
+    def hand_over(self, call: events.CallPendingEvent) -> Iterator[ui.BaseEvent]:
+        """Nothing, as a client runs its tools once the run has finished."""
+        return iter(())
+
+    def pause(
+        self, approvals: Mapping[str, events.ApprovalRequestedEvent], client_calls: Sequence[str]
+    ) -> Iterator[ui.BaseEvent]:
         yield from self._close()
         interrupts = [
             ui.Interrupt(
@@ -103,7 +119,12 @@ class AgUiEncoder:
             )
             for approval_id, approval in approvals.items()
         ]
-        yield self._finished(ui.RunFinishedInterruptOutcome(interrupts=interrupts))
+        if not interrupts:
+            yield self._finished(ui.RunFinishedSuccessOutcome(pending_tool_call_ids=list(client_calls)))
+            return
+        # This outcome has no place for them.
+        metadata = {"pendingToolCallIds": list(client_calls)} if client_calls else None
+        yield self._finished(ui.RunFinishedInterruptOutcome(interrupts=interrupts), metadata)
 
     def _say(self, reasoning: bool, text: str, new_id: str) -> Iterator[ui.BaseEvent]:
         if not text:
@@ -152,10 +173,16 @@ class AgUiEncoder:
 
     def _result(self, event: events.ToolResultEvent, new_id: str) -> Iterator[ui.BaseEvent]:
         self._parent = None
-        outcome = {"outcome": event.outcome}
-        self._kept.append(
-            ui.ToolMessage(id=new_id, tool_call_id=event.tool_call_id, content=event.result, metadata=outcome)
-        )
+        posted, outcome = self._posted.results.get(event.tool_call_id), {"outcome": event.outcome}
+        if posted and (event.result, event.outcome) == (posted.value, "error" if posted.error else "ok"):
+            return
+        # Under the client's own id, it replaces a result that came too late or that a guard changed.
+        new_id = posted.message_id if posted else new_id
+        result = ui.ToolMessage(id=new_id, tool_call_id=event.tool_call_id, content=event.result, metadata=outcome)
+        if posted:
+            self._kept = [result if kept.id == new_id else kept for kept in self._kept]
+        else:
+            self._kept.append(result)
         yield ui.ToolCallResultEvent(
             message_id=new_id, tool_call_id=event.tool_call_id, content=event.result, role="tool", metadata=outcome
         )
@@ -191,9 +218,14 @@ class AgUiEncoder:
         cancelled = event.status == "cancelled"
         yield self._finished(ui.RunFinishedCancelledOutcome() if cancelled else ui.RunFinishedSuccessOutcome())
 
-    def _finished(self, outcome: ui.RunFinishedOutcome) -> ui.BaseEvent:
+    def _finished(self, outcome: ui.RunFinishedOutcome, metadata: dict[str, Any] | None = None) -> ui.BaseEvent:
         return ui.RunFinishedEvent(
-            thread_id=self._thread_id, run_id=self._run_id, outcome=outcome, usage=self._usage or None
+            thread_id=self._thread_id,
+            run_id=self._run_id,
+            outcome=outcome,
+            usage=self._usage or None,
+            result=self._output,
+            metadata=metadata,
         )
 
 
