@@ -153,4 +153,5 @@ def _messages(row: EntryRow, turn: OperationView) -> Iterator[MessageView]:
             rating=turn.rating,
             rating_comment=turn.rating_comment,
             triggered=triggered,
+            output=turn.output,
         )

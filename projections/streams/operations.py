@@ -104,6 +104,7 @@ def operation_views(sql: Sql, rows: Sequence[EntryRow]) -> list[OperationView]:
                 "detached": row.detached,
                 "cursor": row.position,
                 "parent_id": row.parent_id,
+                "output": row.output and json.loads(row.output),
                 "trigger": row.note and unpack(row.note),
             }
         )

@@ -4,6 +4,7 @@ A finished turn's rows must depend only on its own events, because a fork keeps 
 erased.
 """
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -214,6 +215,7 @@ class _Page:
 
     def replied(self, logged: Logged, event: turn.ResponseCompleteEvent, entry: EntryRow) -> None:
         entry.answer = pack(event.text)
+        entry.output = None if event.output is None else json.dumps(event.output)
 
     def failed(self, logged: Logged, event: turn.ErrorEvent, entry: EntryRow) -> None:
         entry.error_code, entry.error = pack(event.code), pack(event.message)

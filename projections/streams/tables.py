@@ -72,6 +72,8 @@ class EntryRow(Totals, _EntryHead):
     """The aggregate that has a remembered message."""
     parent_id: str | None = None
     """The turn that delegated to it."""
+    output: str | None = None
+    """A typed answer, as JSON."""
 
 
 @dataclass(slots=True)

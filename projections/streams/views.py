@@ -77,6 +77,8 @@ class MessageView(Value):
     """Who wrote an added or imported message, if that was given."""
     triggered: bool = False
     """It answers the application, and so follows no message of the user's."""
+    output: Any = None
+    """The answer as JSON values, if its turn had an `output_type` and is completed."""
 
     @property
     def content(self) -> str:
@@ -118,6 +120,8 @@ class OperationView(Value):
     """The application's note, if no user began it. `text` is then empty."""
     parent_id: str | None = None
     """The turn that delegated to it. That one's `usage` includes this one's."""
+    output: Any = None
+    """The answer as JSON values, if the turn had an `output_type` and is completed."""
 
 
 class ApprovalView(Value):
