@@ -22,8 +22,10 @@ from turnlog.projections.streams.views import ApprovalView, ConversationView, Me
 
 _OF_AN_ANSWER = (
     *("model_selected", "usage", "notice", "extension", "assistant_message", "error"),
-    *("approval_requested", "approval_decided", "tool_call_start", "tool_call_end", "child_event"),
+    *("approval_requested", "approval_decided", "tool_call_start", "tool_call_end", "call_pending", "child_event"),
 )
+_OF_A_CHILD = ("usage", "tool_call_start", "call_pending")
+"""The last two decide whether the usage of its own children is shown."""
 _TURNS_A_READ = 50
 
 
@@ -114,7 +116,7 @@ class FilteredViews:
     async def _answer(self, message: MessageView, turn: Sequence[Recorded]) -> MessageView:
         turn_filter, answer = TurnFilter(self.filter, self.turns.host_events), _Answer()
         for recorded in turn[1:]:
-            if isinstance(recorded.event, ChildEvent) and recorded.event.name != events.UsageEvent.type:
+            if isinstance(recorded.event, ChildEvent) and recorded.event.name not in _OF_A_CHILD:
                 continue
             if not isinstance(recorded.event, events.ExtensionEvent) or recorded.event.name in KEPT_EXTENSIONS:
                 for event in await turn_filter.feed(recorded):
@@ -128,7 +130,7 @@ class _Answer:
     """Folds the events that a caller is shown into the fields of an assistant's message."""
 
     def __init__(self) -> None:
-        self._fields: dict[str, Any] = {"text": "", "model": None, "error": None, "error_code": None}
+        self._fields: dict[str, Any] = {"text": "", "output": None, "model": None, "error": None, "error_code": None}
         self._calls: dict[str, dict[str, Any]] = {}
         self._references: dict[str, list[Any]] = {"citations": [], "planning_artifacts": []}
         self._used = Totals()
@@ -139,7 +141,7 @@ class _Answer:
             case events.ModelSelectedEvent():
                 self._fields["model"] = event.model
             case events.ResponseCompleteEvent():
-                self._fields["text"] = event.text
+                self._fields.update(text=event.text, output=event.output)
             case events.ErrorEvent():
                 self._fields.update(error=event.message, error_code=event.code)
             case events.UsageEvent():

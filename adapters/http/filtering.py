@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from turnlog.adapters.http.caller import Caller
+from turnlog.adapters.http.host_events import with_inner
 from turnlog.commands.runtime.callbacks import awaited
 from turnlog.domain.content import unshared
 from turnlog.domain.errors import ConfigurationError
@@ -15,6 +16,7 @@ from turnlog.domain.events.conversation import MessageRememberedEvent, PastToolC
 from turnlog.domain.events.host import HostEvent
 from turnlog.domain.host_events import HostEvents
 from turnlog.domain.owner import Owner
+from turnlog.domain.turn.tool_calls import split_key
 
 E = TypeVar("E", bound=Event)
 W = TypeVar("W", events.ApprovalRequestedEvent, events.CallPendingEvent)
@@ -77,7 +79,10 @@ class CallerFilter:
         return call.model_copy(update={"name": start.tool_name, "arguments": start.arguments, **ending})
 
     async def approval(self, event: events.ApprovalRequestedEvent) -> events.ApprovalRequestedEvent | None:
-        return await self._waiting_call(event, must_act=event.approver == "user" or self.caller.admin)
+        return await self._waiting_call(event, must_act=self.may_decide(event))
+
+    def may_decide(self, event: events.ApprovalRequestedEvent) -> bool:
+        return event.approver == "user" or self.caller.admin
 
     async def pending(self, event: events.CallPendingEvent) -> events.CallPendingEvent | None:
         return await self._waiting_call(event, must_act=event.kind == "client")
@@ -101,9 +106,11 @@ class TurnFilter:
     """
 
     __slots__ = (
+        "_asked",
         "_children",
         "_classes",
         "_filter",
+        "_hidden_children",
         "_hidden_waits",
         "_model",
         "_pieces",
@@ -122,6 +129,10 @@ class TurnFilter:
         self._starts: dict[str, bool | None] = {}
         """By call, whether its start was shown unchanged, or None if it was hidden."""
         self._hidden_waits: set[str] = set()
+        self._asked: set[str] = set()
+        """The calls whose request for approval was shown."""
+        self._hidden_children: set[str] = set()
+        """At any depth, the turns that answer a call whose start was hidden or changed."""
         self._reasons: dict[str, tuple[str, str]] = {}
         """By call, the reason of a decision that was not shown as it is, and what stands for it."""
         self._withheld_at: int | None = None
@@ -162,15 +173,19 @@ class TurnFilter:
                     self._pieces.setdefault(event.tool_call_id, []).append(piece)
                 return None
             case events.ApprovalRequestedEvent():
-                if (approval := await self._filter.approval(event)) is None:
-                    self._hidden_waits.add(event.tool_call_id)
+                is_hidden = self._is_a_hidden_childs(event.tool_call_id) and not self._filter.may_decide(event)
+                approval = None if is_hidden else await self._filter.approval(event)
+                (self._asked if approval else self._hidden_waits).add(event.tool_call_id)
                 return approval
             case events.CallPendingEvent():
-                if (pending := await self._filter.pending(event)) is None:
+                if event.child_id and not self._starts.get(event.tool_call_id):
+                    self._hidden_children.add(event.child_id)
+                is_hidden = self._is_a_hidden_childs(event.tool_call_id) and event.kind != "client"
+                if (pending := None if is_hidden else await self._filter.pending(event)) is None:
                     self._hidden_waits.add(event.tool_call_id)
                 return pending
             case ChildEvent():
-                return await self._of_a_child(event, at)
+                return await self._of_a_child(event)
             case events.ApprovalDecidedEvent():
                 return await self._decision(event)
             case events.ModelSelectedEvent():
@@ -192,20 +207,37 @@ class TurnFilter:
                 return event
         return await self._filter.shown(event)
 
-    async def _of_a_child(self, event: ChildEvent, at: int) -> Event | None:
+    async def _of_a_child(self, event: ChildEvent) -> Event | None:
         """It is judged as in its own turn. It also tells of its call's arguments and result, so those must be shown."""
         inner = event.event
         own = self._children.setdefault(event.operation_id, TurnFilter(self._filter, self._classes))
-        shown = await own.feed(Recorded(event.operation_id, event.version, at, inner))
-        if not (shown and self._starts.get(event.tool_call_id)):
+        shown = await own._feed_copy(event, inner)
+        is_hidden = event.operation_id in self._hidden_children or not self._starts.get(event.tool_call_id)
+        if is_hidden and isinstance(inner, events.CallPendingEvent) and inner.child_id:
+            self._hidden_children.add(inner.child_id)
+        self._hidden_children |= own._hidden_children
+        if is_hidden or not shown:
             return None
         as_result = events.ToolResultEvent(tool_call_id=event.tool_call_id, result=str(getattr(inner, "text", "")))
         if await self._filter.shown(as_result) != as_result:
             return None
-        if shown[-1] != (self._classes.shown(inner) if isinstance(inner, HostEvent) else inner):
+        if isinstance(inner, HostEvent):
+            event = with_inner(event, shown[-1])
+        elif shown[-1] != inner:
             changed = ChildEvent.of(shown[-1], event.tool_call_id, event.operation_id, event.version)
             event = event.model_copy(update={"name": changed.name, "data": changed.data})
         return await self._filter.shown(event)
+
+    async def _feed_copy(self, copy: ChildEvent, inner: Event) -> list[Event]:
+        """A copy has lost its time, so all extensions and notices that follow a result are taken to derive from it."""
+        if not isinstance(inner, events.ExtensionEvent | events.NoticeEvent):
+            self._withheld_at = None
+        if isinstance(inner, events.MessageStartEvent):  # Its `model_selected` is not copied.
+            await self._shown(events.ModelSelectedEvent(model=inner.model), 0)
+        return await self.feed(Recorded(copy.operation_id, copy.version, 0, inner))
+
+    def _is_a_hidden_childs(self, call_id: str) -> bool:
+        return split_key(call_id)[0] in self._hidden_children and call_id not in self._asked
 
     async def _hosts_own(self, event: HostEvent) -> Event | None:
         typed = self._classes.shown(event)
@@ -215,7 +247,8 @@ class TurnFilter:
         return await self._filter.shown(typed)
 
     async def _start(self, event: events.ToolCallStartEvent) -> list[Event]:
-        shown, pieces = await self._filter.shown(event), self._pieces.pop(event.tool_call_id, [])
+        shown = None if self._is_a_hidden_childs(event.tool_call_id) else await self._filter.shown(event)
+        pieces = self._pieces.pop(event.tool_call_id, [])
         self._starts[event.tool_call_id] = None if shown is None else shown == event
         if shown is None:
             return []

@@ -3,7 +3,10 @@
 from typing import Any
 
 from turnlog.domain.events.base import Event, TimestampedEvent
+from turnlog.domain.events.child import ChildEvent
+from turnlog.domain.events.host import HOST_TYPES
 from turnlog.domain.events.turn import ExtensionEvent
+from turnlog.domain.host_events import HostEvents
 from turnlog.domain.jsonable import jsonable
 
 
@@ -22,6 +25,21 @@ def as_extension(event: Event, tool_call_id: str | None, *, repeat: bool) -> Sen
         envelope = {"toolCallId": tool_call_id, "repeat": repeat}
         fields = fields | {key: value for key, value in envelope.items() if value and key not in fields}
     return SentHostEvent(name=name, payload=fields)
+
+
+def with_inner(copy: ChildEvent, event: Event) -> ChildEvent:
+    """A child's event that is one of the host's, with the fields that `event` has."""
+    return copy.model_copy(update={"data": as_extension(event, None, repeat=False).payload, "stored_version": None})
+
+
+def unfiltered(event: Event, host_events: HostEvents) -> Event | None:
+    """Any logged event as a caller with no filter gets it: not at all if it is internal, and the host's upcast."""
+    if type(event) is ChildEvent and event.stored_version is not None:
+        inner = unfiltered(event.event, host_events)
+        return inner and with_inner(event, inner)
+    if host_events.is_internal(event):
+        return None
+    return host_events.shown(event) if event.type == HOST_TYPES else event
 
 
 def as_typed(event: Event, elapsed_ms: float, tool_call_id: str | None, *, repeat: bool) -> dict[str, Any]:

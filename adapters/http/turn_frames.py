@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self, cast
 from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.filtering import TurnFilter
 from turnlog.adapters.http.gateway import Gateway
-from turnlog.adapters.http.host_events import as_extension, as_typed
+from turnlog.adapters.http.host_events import as_extension, as_typed, unfiltered
 from turnlog.adapters.http.protocol import REMEMBERED, ProtocolEncoder
 from turnlog.adapters.http.strategy_header import strategy_header
 from turnlog.domain.events.base import Event, Recorded, TimestampedEvent
@@ -90,11 +90,7 @@ class TurnFrames:
 
 
 def _public(batch: Sequence[Recorded], host_events: HostEvents) -> list[_Shown]:
-    return [
-        _Shown(item, host_events.shown(item.event) if item.event.type == HOST_TYPES else item.event, item.tool_call_id)
-        for item in batch
-        if not host_events.is_internal(item.event)
-    ]
+    return [_Shown(item, event, item.tool_call_id) for item in batch if (event := unfiltered(item.event, host_events))]
 
 
 async def _filtered(

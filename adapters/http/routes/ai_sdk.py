@@ -183,5 +183,7 @@ async def _regenerate(gateway: Gateway, caller: Caller, body: AiSdkRequest) -> R
     operation_id = body.message_id or await gateway.use_cases.answers.last_turn(caller.owner, body.id)
     if operation_id is None:
         raise NotFoundError("This chat has no answer to regenerate.")
-    options = gateway.allowed(body.options()) | ({} if body.output_type is None else {"output_type": body.output_type})
+    options = gateway.allowed(body.options())
+    if body.output_type is not None:
+        options["output_type"] = body.output_type
     return Run((await gateway.regenerate(caller, operation_id, stream_id=body.id, **options)).operation_id)

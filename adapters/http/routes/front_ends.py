@@ -14,7 +14,7 @@ from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.filtering import TurnFilter
 from turnlog.adapters.http.frames import frame
 from turnlog.adapters.http.gateway import Gateway
-from turnlog.adapters.http.host_events import as_extension
+from turnlog.adapters.http.host_events import as_extension, unfiltered
 from turnlog.adapters.http.routes.chat import MentionBody
 from turnlog.adapters.http.routes.front_end_replies import Run, approval_id
 from turnlog.adapters.http.wire import Items, OutputSchema, TurnChoices
@@ -177,11 +177,8 @@ async def _shown(item: Recorded, host_events: HostEvents, turn_filter: TurnFilte
         return None
     is_hosts = item.event.type == HOST_TYPES
     if turn_filter is None:
-        return (
-            as_extension(host_events.shown(item.event), item.tool_call_id, repeat=item.repeat)
-            if is_hosts
-            else item.event
-        )
+        event = unfiltered(item.event, host_events)
+        return as_extension(event, item.tool_call_id, repeat=item.repeat) if event and is_hosts else event
     if not (shown := await turn_filter.feed(item)):
         return None
     # Without the pieces of a call that waited for it: they would only repeat its arguments.

@@ -100,6 +100,7 @@ class StreamMessage(Wire):
     message_id: str | None = Field(None, description="Of a message that was added or imported, and so has no turn.")
     author: str | None = None
     triggered: bool | None = Field(None, description="It answers the application, and follows no user's message.")
+    output: Any = Field(None, description="The answer as JSON, if its turn had an `outputType`.")
 
 
 class MessagePage(Wire):
@@ -198,5 +199,5 @@ def _stream(view: ConversationView) -> Stream:
 
 def _message(view: MessageView) -> StreamMessage:
     present = {name: value for name, value in view.model_dump(mode="json").items() if value}
-    renamed = {"content": view.text, "timestamp": view.created_at, "model_id": view.model}
+    renamed = {"content": view.text, "timestamp": view.created_at, "model_id": view.model, "output": view.output}
     return StreamMessage.model_validate({**present, **renamed})
