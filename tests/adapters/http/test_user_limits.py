@@ -117,7 +117,7 @@ async def test_every_write_that_is_no_part_of_a_turn_counts_towards_one_limit(ma
                 assert "2 changes a minute (writes_per_minute)" in response.json()["detail"]
                 assert 1 <= int(response.headers["retry-after"]) <= 60
     # These start a turn, which has a limit of its own, or act on one.
-    on_a_turn = ("cancel", "approvals/op_1", "fork", "edit", "regenerate")
+    on_a_turn = ("cancel", "approvals/op_1", "results/op_1", "fork", "edit", "regenerate")
     assert allowed == {"POST /chat", "POST /ag-ui", "POST /ai-sdk", "DELETE /streams/op_1"} | {
         f"POST /operations/op_1/{verb}" for verb in on_a_turn
     }

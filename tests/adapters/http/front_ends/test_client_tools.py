@@ -1,6 +1,7 @@
 """A front end gives the results of the application's client tools, and of no other call."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -210,3 +211,20 @@ async def test_the_notice_of_a_fallback_reaches_the_client(kind, make_service):
     events = await page.say("Hello")
     assert page.text(events) == "Here."
     assert [notice["code"] for notice in page.others(events, "notice")] == ["model_changed"]
+
+
+@both
+@pytest.mark.parametrize("odd", ["\0", "\ud800", "é" * 3_000, "", None, {"__proto__": [1]}], ids=range(6))
+async def test_odd_ids_and_results_are_no_server_error(kind, service, odd):
+    page = kind(service.api)
+
+    async def post(body):
+        return await service.api.post(page.path, content=json.dumps(body), headers={"Content-Type": "application/json"})
+
+    first = await page.say(doing("pick_date"))
+    misnamed = page.answering(first, {str(odd): "x", "c9": "x"})
+    misnamed["messages"][0]["id"] = str(odd)
+    assert (await post(misnamed)).status_code in (200, 422)
+    for _ in ("in time", "late"):
+        assert page.text((await events_of(await post(page.answering(first, {"c0": odd}))))[:-1]).startswith("ok: ")
+    await assert_sound(service.app)
