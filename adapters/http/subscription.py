@@ -8,12 +8,16 @@ from turnlog.adapters.http.frames import frame
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.sse import EventStream
 from turnlog.adapters.http.turn_frames import TurnFrames
+from turnlog.domain.errors import ForbiddenError
 
 
 async def subscription(gateway: Gateway, caller: Caller, operation_id: str, cursor: int, *, typed: bool) -> EventStream:
     """The turn's frames after the version `cursor`. Raises `NotFoundError` before anything is sent."""
     owner = await gateway.owner_for(caller, operation_id)
     turn = TurnFrames(gateway, caller, await gateway.use_cases.turns.first(owner, operation_id), cursor, typed=typed)
+    if turn.opening.parent_id and gateway.event_filter and not caller.admin:
+        # What the filter hides of a child depends on its parent's call.
+        raise ForbiddenError(f"A child's events come with its parent's. Subscribe to {turn.opening.root_id}.")
     # A filter must see the source of each event, also where the cursor is past it, or ahead of the log.
     after = cursor if gateway.event_filter is None else 0
     if after:

@@ -160,3 +160,11 @@ async def test_a_typed_output_shows_no_more_than_its_text(shown, event_filter):
 async def test_a_typed_output_that_the_filter_leaves_alone_is_shown(shown):
     hidden, _ = await shown(hide_results, {"outputType": {"type": "array"}}, model=scripted(['["open"]']))
     assert holding('["open"]', hidden) >= {*STREAMS, "messages"}
+
+
+async def test_a_childs_own_id_is_no_way_round_the_filter(make_app, behind):
+    app = await make_app(model=calls("ask_legal"), tools=[ask_legal], domains=[Domain("legal", model=scripted(["NO"]))])
+    filtered, plain = (await behind(app, hide_results)).api, (await behind(app, None)).api
+    child = data_of(await filtered.frames(await filtered.start("Hello")), "call_pending")[0]["childId"]
+    assert (await filtered.get(f"/operations/{child}/subscribe")).status_code == 403
+    assert "BRIEF" in repr(await plain.frames(child))
