@@ -11,7 +11,7 @@ from turnlog.domain.content import unshared
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event, Recorded
-from turnlog.domain.events.child import ChildEvent
+from turnlog.domain.events.child import ChildEvent, as_child_event
 from turnlog.domain.events.conversation import MessageRememberedEvent, PastToolCall
 from turnlog.domain.events.host import HostEvent
 from turnlog.domain.host_events import HostEvents
@@ -224,7 +224,7 @@ class TurnFilter:
         if isinstance(inner, HostEvent):
             event = with_inner(event, shown[-1])
         elif shown[-1] != inner:
-            changed = ChildEvent.of(shown[-1], event.tool_call_id, event.operation_id, event.version)
+            changed = as_child_event(shown[-1], event.tool_call_id, event.operation_id, event.version)
             event = event.model_copy(update={"name": changed.name, "data": changed.data})
         return await self._filter.shown(event)
 

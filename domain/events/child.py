@@ -1,6 +1,6 @@
 """What a turn's subscribers see of its children."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 from pydantic import ValidationError
 
@@ -30,17 +30,6 @@ class ChildEvent(Event):
     stored_version: int | None = None
     """For one of the host's events, the version of its fields."""
 
-    @classmethod
-    def of(cls, event: Event, call_id: str, child_id: str, version: int) -> Self:
-        place = {"tool_call_id": call_id, "copied_through": version}
-        if isinstance(event, cls):
-            return event.model_copy(update=place)
-        if isinstance(event, HostEvent):
-            content = {"name": event.name, "data": event.payload, "stored_version": event.stored_version}
-        else:
-            content = {"name": event.type, "data": event.model_dump(mode="json", exclude_none=True)}
-        return cls.model_validate({**place, **content, "operation_id": child_id, "version": version})
-
     @property
     def event(self) -> Event:
         """As its class. One of your own, or of a later release, comes as an `ExtensionEvent`."""
@@ -50,3 +39,14 @@ class ChildEvent(Event):
             return _CLASSES[self.name].model_validate(self.data)
         except (KeyError, ValidationError):
             return turn.ExtensionEvent(name=self.name, payload=self.data)
+
+
+def as_child_event(event: Event, call_id: str, child_id: str, version: int) -> ChildEvent:
+    place = {"tool_call_id": call_id, "copied_through": version}
+    if isinstance(event, ChildEvent):
+        return event.model_copy(update=place)
+    if isinstance(event, HostEvent):
+        content = {"name": event.name, "data": event.payload, "stored_version": event.stored_version}
+    else:
+        content = {"name": event.type, "data": event.model_dump(mode="json", exclude_none=True)}
+    return ChildEvent.model_validate({**place, **content, "operation_id": child_id, "version": version})

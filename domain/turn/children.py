@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from turnlog.domain.events import turn as public
 from turnlog.domain.events.base import Event, Recorded
-from turnlog.domain.events.child import ChildEvent
+from turnlog.domain.events.child import as_child_event
 from turnlog.domain.turn.state import TurnState
 from turnlog.domain.turn.tool_calls import child_key, split_key
 
@@ -35,7 +35,7 @@ def copies(parent: TurnState, call_id: str, recorded: Recorded) -> Iterator[Even
             return
     if isinstance(event, public.UserMessageEvent):  # The rest of it is the parent's own.
         event = public.UserMessageEvent(text=event.text, domain=event.domain, parent_id=event.parent_id)
-    yield ChildEvent.of(event, call_id, child_id, recorded.originator_version)
+    yield as_child_event(event, call_id, child_id, recorded.originator_version)
 
 
 def _mirrored(parent: TurnState, event: Event) -> Iterator[Event]:

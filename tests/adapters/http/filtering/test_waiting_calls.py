@@ -12,6 +12,7 @@ from tests.support.waiting import Desk, delegating, doing
 from turnlog import Caller, Delegate, Domain, events, tool
 from turnlog.adapters.http.filtering import CallerFilter, TurnFilter
 from turnlog.domain.events.base import Recorded
+from turnlog.domain.events.child import as_child_event
 from turnlog.domain.host_events import HostEvents
 from turnlog.testing import ToolCall
 
@@ -112,7 +113,7 @@ async def test_what_a_child_derives_from_a_hidden_result_is_hidden_however_late_
     result = events.ToolResultEvent(tool_call_id="c0", result="BALANCE")
     derived, later = (events.ExtensionEvent(name="score", payload=payload) for payload in ("BALANCE", "later"))
     own = [start, result, derived, events.TextDeltaEvent(text="Done."), later]
-    log = [start, *(events.ChildEvent.of(event, "c0", "op_2", version) for version, event in enumerate(own))]
+    log = [start, *(as_child_event(event, "c0", "op_2", version) for version, event in enumerate(own))]
     view = TurnFilter(CallerFilter(hide_the_balance, Caller("t1", "u1")), HostEvents())
     shown = str([await view.feed(Recorded("op_1", at, at, event)) for at, event in enumerate(log)])
     assert "BALANCE" not in shown and "later" in shown
