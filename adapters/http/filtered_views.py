@@ -14,6 +14,7 @@ from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event, Recorded, is_reference
 from turnlog.domain.events.child import ChildEvent
 from turnlog.domain.events.conversation import MessageRememberedEvent, PastToolCall
+from turnlog.domain.owner import Owner
 from turnlog.domain.strategy.selection import parse_selected_nodes
 from turnlog.projections.columns import Tokens, Totals, call_of, one_call
 from turnlog.projections.streams.conversations import title_of
@@ -34,13 +35,15 @@ class FilteredViews:
     filter: CallerFilter
     turns: TurnReader
     client: User
+    owner: Owner
+    """Whose views they are. An operator may read another user's."""
 
     async def messages(self, messages: Sequence[MessageView]) -> list[MessageView]:
         shown = []
         for start in range(0, len(messages), _TURNS_A_READ):
             page = messages[start : start + _TURNS_A_READ]
             ids = {message.operation_id for message in page if message.operation_id}
-            logged = await self.turns.events_of(self.filter.caller.owner, ids, _OF_AN_ANSWER)
+            logged = await self.turns.events_of(self.owner, ids, _OF_AN_ANSWER)
             for message in page:
                 if message.operation_id is None:
                     shown.append(await self._remembered(message))
@@ -58,7 +61,7 @@ class FilteredViews:
 
     async def conversations(self, views: Sequence[ConversationView]) -> list[ConversationView]:
         ids = {view.title_source for view in views if view.title_source and not is_reference(view.title_source)}
-        logged = await self.turns.events_of(self.filter.caller.owner, ids, ())
+        logged = await self.turns.events_of(self.owner, ids, ())
         shown = []
         for view in views:
             title = view.title
@@ -95,13 +98,13 @@ class FilteredViews:
         stored = await self.turns.store.event_at(entry) if is_reference(entry) else None
         if not isinstance(stored, MessageRememberedEvent):
             return ""
-        shown = await self.filter.remembered(stored.model_copy(update={"tool_calls": ()}), self.filter.caller.owner)
+        shown = await self.filter.remembered(stored.model_copy(update={"tool_calls": ()}), self.owner)
         return shown.content if shown else ""
 
     async def _remembered(self, message: MessageView) -> MessageView | None:
         calls = tuple(PastToolCall(**dict(call)) for call in message.tool_calls)
         stored = MessageRememberedEvent(role=message.role, content=message.text, tool_calls=calls)
-        if (shown := await self.filter.remembered(stored, self.filter.caller.owner)) is None:
+        if (shown := await self.filter.remembered(stored, self.owner)) is None:
             return None
         views = [ToolCallView(**dict(call), approval=None, approver=None) for call in shown.tool_calls]
         return message.model_copy(update={"text": shown.content, "tool_calls": views})

@@ -1,5 +1,6 @@
 """The host's `event_filter`, and the rule that what is derived from an event shows no more than that event does."""
 
+import json
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -58,8 +59,17 @@ class CallerFilter:
         shown = await self.shown(event)
         if shown == event and event.text and (delta := await self.shown(events.TextDeltaEvent(text=event.text))):
             shown = event.model_copy(update={"text": delta.text})
-        # A typed answer is the same text once more.
-        return _inheriting(shown, event, {"output": None}) if shown and shown.text != event.text else shown
+        if shown is None or (shown.text == event.text and await self._passes_unescaped(event)):
+            return shown
+        return _inheriting(shown, event, {"output": None})  # A typed answer is the same text once more.
+
+    async def _passes_unescaped(self, event: events.ResponseCompleteEvent) -> bool:
+        """JSON's escapes may hide from the filter what a typed answer holds."""
+        if event.output is None or "\\" not in event.text:
+            return True
+        plain = json.dumps(event.output, ensure_ascii=False)
+        shown = await self.answer(events.ResponseCompleteEvent(text=plain))
+        return shown is not None and shown.text == plain
 
     async def remembered(self, message: MessageRememberedEvent, owner: Owner) -> MessageRememberedEvent | None:
         """It has no turn, so it is judged as the events that a turn would have."""

@@ -101,13 +101,17 @@ class Gateway:
         caller_filter = self.filter_for(caller)
         return TurnFilter(caller_filter, self.use_cases.turns.host_events) if caller_filter else None
 
-    def filtered_views(self, caller: Caller) -> FilteredViews | None:
-        caller_filter = self.filter_for(caller)
-        return FilteredViews(caller_filter, self.use_cases.turns, self.client(caller)) if caller_filter else None
+    def filtered_views(self, caller: Caller, user_id: str | None = None) -> FilteredViews | None:
+        caller_filter, user = self.filter_for(caller), self.acting_for(caller, user_id)
+        return (
+            FilteredViews(caller_filter, self.use_cases.turns, self.client(user), user.owner) if caller_filter else None
+        )
 
-    async def shown_messages(self, caller: Caller, messages: list[MessageView]) -> list[MessageView]:
-        """The caller's stored messages as it may see them."""
-        views = self.filtered_views(caller)
+    async def shown_messages(
+        self, caller: Caller, messages: list[MessageView], user_id: str | None = None
+    ) -> list[MessageView]:
+        """Stored messages as the caller may see them."""
+        views = self.filtered_views(caller, user_id)
         return await views.messages(messages) if views else messages
 
     def stream(self, chunks: AsyncGenerator[bytes, None], headers: Mapping[str, str] | None = None) -> EventStream:

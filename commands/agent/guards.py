@@ -125,9 +125,12 @@ async def _traceback(guard: Guard, context: ToolContext, event: Event) -> Event:
 
 
 async def guarded_json(guard: Guard, context: TurnContext, value: Any) -> Any:
-    """With each string in it checked by itself."""
+    """With each string in it, and each key, checked by itself."""
     if isinstance(value, dict):
-        return {key: await guarded_json(guard, context, item) for key, item in value.items()}
+        return {
+            await guarded_json(guard, context, key): await guarded_json(guard, context, item)
+            for key, item in value.items()
+        }
     if isinstance(value, list):
         return [await guarded_json(guard, context, item) for item in value]
     return await guard.check(context, value) if isinstance(value, str) else value

@@ -100,6 +100,7 @@ class AgentRun:
                 return event.tool_call_id in self._results
             case events.AttemptSupersededEvent():
                 self.finish()
+                self._texts[-1].clear()
         return False
 
 

@@ -18,6 +18,7 @@ from pydantic import BaseModel, TypeAdapter
 from turnlog.commands.agent.context import ToolContext, TurnContext
 from turnlog.commands.agent.guards import Guard
 from turnlog.commands.runtime.callbacks import call, refuse_generator
+from turnlog.commands.runtime.logger import get_logger
 from turnlog.commands.runtime.turn_buffer import TurnBuffer
 from turnlog.domain.errors import (
     ConfigurationError,
@@ -92,6 +93,11 @@ class Steps:
         elif ended := buffer.turn.step_ends.get(started.key):
             if ended.error is not None:
                 raise _error_of(ended)
+            if ended.redacted and idempotent:
+                result, error = await self._outcome(started, work)
+                if error is not None:
+                    raise error
+                return _typed(result, work.func)
             if ended.redacted:
                 raise StepError(f"{subject} ran before the turn was taken over, but on_tool_result changed its result.")
             return _typed(ended.result, work.func)
@@ -111,6 +117,8 @@ class Steps:
         await buffer.commit(lambda turn: turn.log_step(ended))
         await buffer.sync()
         if error is None:
+            if redacted:  # Said now, since it does harm only after a crash.
+                get_logger().warning("step_result_redacted", step=started.name, idempotent=idempotent)
             return _typed(result, work.func)
         # The same class as after a crash, or an `except` that works in every test would fail only then.
         if type(again := _error_of(ended)) is type(error):

@@ -50,7 +50,7 @@ def schema_of(output_type: Any, config: Config) -> dict[str, Any]:
         Draft202012Validator.check_schema(schema)
     except SchemaError as error:
         raise InvalidInputError(f"output_type is no JSON Schema: {_described(error)}") from None
-    except (RecursionError, OverflowError):
+    except (RecursionError, OverflowError, ValueError):
         raise InvalidInputError("output_type nests too deep, or has a pattern that is too large.") from None
     check_patterns({part["pattern"] for part in _checked_parts(schema) if "pattern" in part})
     return schema

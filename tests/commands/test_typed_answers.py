@@ -120,6 +120,7 @@ async def test_any_type_or_schema_will_do(sqlite_dsn, open_app, output_type, wro
         "Triage",
         {"type": "thing"},
         {"pattern": "("},
+        {"pattern": "a{" + "9" * 5_000 + "}"},
         {"items": {"pattern": "(a{1000}){1000}"}},
         {"pattern": "(" * 20 + "[)]" + "+)" * 20},
         {"anyOf": [{"pattern": f"{letter}{{60000}}"} for letter in "ab"]},
@@ -157,6 +158,12 @@ async def test_an_escape_gets_no_text_past_the_guard(make_app, own_agent):
     outcome = await app.as_user("t", "u").ask("Who?", output_type=list[str])
     assert outcome.output == (None if own_agent else ["[name]", "a\nb"])
     assert outcome.status == ("failed" if own_agent else "completed")
+
+
+async def test_an_escape_gets_no_key_past_the_guard(sqlite_dsn, open_app):
+    model = scripted(['{"M\\u00fcller": 1}'], ["{}"])
+    app = await open_app(sqlite_dsn, model=model, on_output=lambda ctx, text: text.replace("Müller", "[name]"))
+    assert (await app.as_user("t", "u").ask("Who?", output_type=dict)).output == {}
 
 
 DOUBLING = {f"n{n}": {"allOf": [{"$ref": f"#/$defs/n{n + 1}"}] * 2} for n in range(50)} | {"n50": {}}

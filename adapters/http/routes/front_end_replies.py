@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from turnlog.adapters.http.application import UseCases
 from turnlog.commands.follow_turn import TurnReader
-from turnlog.domain.errors import InvalidInputError, NotFoundError
+from turnlog.domain.errors import GuardError, InvalidInputError, NotFoundError, Refused
 from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event, Recorded
 from turnlog.domain.owner import Owner
@@ -112,7 +113,13 @@ class Replies:
             return False
         if not await self.use_cases.answers.last_turn(self.owner, self.stream_id, unfinished=True):
             return False
-        return await self._resolve(posted.operation_id, await self._log(posted.operation_id), posted)
+        log, counted = await self._log(posted.operation_id), False
+        for call_id in _client_calls(log, posted):
+            # A page sends a refused result again with each message, which must not be refused with it.
+            with suppress(InvalidInputError, Refused, GuardError):
+                alone = replace(posted, results={call_id: posted.results[call_id]})
+                counted |= await self._resolve(posted.operation_id, log, alone)
+        return counted
 
     async def _resolve(self, operation_id: str, log: Sequence[Recorded], posted: Posted) -> bool:
         ended = {item.event.tool_call_id for item in log if isinstance(item.event, events.ToolResultEvent)}

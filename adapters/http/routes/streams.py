@@ -133,7 +133,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.get("/streams/{stream_id}", response_model_exclude_none=True)
     async def get_stream(stream_id: str, caller: CurrentCaller, user_id: WhoseId = None) -> Stream:
         view = await gateway.client(gateway.acting_for(caller, user_id)).conversation(stream_id)
-        views = gateway.filtered_views(caller)
+        views = gateway.filtered_views(caller, user_id)
         return _stream((await views.conversations([view]))[0] if views else view)
 
     @router.patch("/streams/{stream_id}", response_model_exclude_none=True)
@@ -189,7 +189,7 @@ async def message_page(
     page, cursor = await read_page(read, lambda message: message.cursor, limit, before)
     if not page:
         await client.conversation(stream_id)
-    shown = await gateway.shown_messages(caller, page[::-1])
+    shown = await gateway.shown_messages(caller, page[::-1], user_id)
     return MessagePage(items=[_message(message) for message in shown], next_cursor=cursor)
 
 

@@ -10,7 +10,14 @@ from tests.support.guards import CARD, GUARDS, leaks
 from tests.support.lifecycle import exported
 from tests.support.turns import assert_sound, collect, crash, eventually, of_type, scripted, stall
 from turnlog import ConfigurationError, ConflictError, StepError, StepInterruptedError, ToolContext, TurnContext, tool
-from turnlog.events import ExtensionEvent, ThinkingDeltaEvent, ToolCallStartEvent, ToolResultEvent, UsageEvent
+from turnlog.events import (
+    AttemptSupersededEvent,
+    ExtensionEvent,
+    ThinkingDeltaEvent,
+    ToolCallStartEvent,
+    ToolResultEvent,
+    UsageEvent,
+)
 from turnlog.testing import ToolCall
 
 
@@ -238,6 +245,27 @@ async def test_a_repeated_call_still_parts_the_text_before_it_from_a_typed_answe
 
     answer = (await till.run(run, output_type=dict))[-2]
     assert (answer.text, answer.output) == (f'{again}\n\n{{"paid": 1}}', {"paid": 1})
+
+
+async def test_an_idempotent_step_whose_result_was_redacted_runs_again(till, caplog):
+    async def run(ctx):
+        card = await ctx.step("fetch", lambda: CARD, idempotent=True)
+        await till.crash_point()
+        yield card[-4:]
+
+    assert (await till.run(run, on_tool_result=GUARDS["on_tool_result"]))[-2].text == "1111"
+    assert "step_result_redacted" in caplog.text and not leaks(await exported(till.app))
+
+
+async def test_what_a_restarted_agent_withdraws_is_no_part_of_its_typed_answer(till):
+    async def run(ctx):
+        await ctx.step("charge", till.charge, 1)
+        await till.crash_point()
+        yield "A draft"
+        yield AttemptSupersededEvent(attempt=1, after_version=0, reason="retry")
+        yield '{"paid": 1}'
+
+    assert (await till.run(run, output_type=dict))[-2].output == {"paid": 1}
 
 
 async def test_a_context_with_no_turn_only_calls_the_function():

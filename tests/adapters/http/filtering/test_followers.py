@@ -90,3 +90,10 @@ async def test_now_gives_an_id_at_once_and_the_deletion_ends_the_stream(make_ser
     last = (await following).text
     assert last.splitlines()[1:3] == ["event: conversation_deleted", "data: {}"]
     assert (await service.api.get("/streams/s/follow", headers={"Last-Event-ID": last.split()[1]})).status_code == 404
+
+
+async def test_an_operator_reads_a_users_conversation_behind_a_filter(make_app, behind):
+    service = await behind(await make_app(), lambda event, caller: True)
+    await service.api.ask("Hello", "s")
+    for path in ("/streams/s", "/streams/s/messages"):
+        assert await service.as_user(user="boss", admin=True).read(path, userId="u1") == await service.api.read(path)

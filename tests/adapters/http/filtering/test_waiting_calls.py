@@ -169,3 +169,11 @@ async def test_a_childs_own_id_is_no_way_round_the_filter(make_app, behind):
     child = data_of(await filtered.frames(await filtered.start("Hello")), "call_pending")[0]["childId"]
     assert (await filtered.get(f"/operations/{child}/subscribe")).status_code == 403
     assert "BRIEF" in repr(await plain.frames(child))
+
+
+async def test_an_escape_gets_no_output_past_the_filter(shown):
+    def anonymous(event, caller):
+        return event.model_copy(update={"text": event.text.replace("José", "X")}) if hasattr(event, "text") else True
+
+    both = await shown(anonymous, {"outputType": {"type": "array"}}, model=scripted(['["Jos\\u00e9"]']))
+    assert [json.loads(it["messages"])["items"][1].get("output") for it in both] == [None, ["José"]]

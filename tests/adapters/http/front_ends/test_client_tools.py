@@ -228,3 +228,11 @@ async def test_odd_ids_and_results_are_no_server_error(kind, service, odd):
     for _ in ("in time", "late"):
         assert page.text((await events_of(await post(page.answering(first, {"c0": odd}))))[:-1]).startswith("ok: ")
     await assert_sound(service.app)
+
+
+@pytest.mark.parametrize("front_end", [AgUi, AiSdk])
+async def test_a_result_that_is_refused_does_not_keep_the_next_message_out(front_end, make_service):
+    page = front_end((await make_service(**Desk().arguments, max_tool_result_bytes=2_000)).api)
+    answered = page.answering(await page.say(doing("pick_date")), {"c0": "x" * 3_000})
+    assert (await page.post(answered)).status_code == 422
+    assert page.text(await page.read(page.body([*answered["messages"], page.user("Never mind")]))) == "re: Never mind"
