@@ -84,6 +84,22 @@ class Children:
                     await claim.buffer.sync()
 
     @asynccontextmanager
+    async def following(self, claim: Claim) -> AsyncIterator[None]:
+        """While a turn's own tools run, it keeps up with its children, or their approvals could expire unseen."""
+
+        async def follow() -> None:
+            while True:
+                await asyncio.sleep(_COPY_EVERY_SECONDS)
+                with suppress(TurnlogError):  # Whatever stops the turn also reaches its own task.
+                    await self.catch_up(claim)
+
+        task = asyncio.create_task(follow())
+        try:
+            yield
+        finally:
+            await cancel_all([task])
+
+    @asynccontextmanager
     async def reporting(self, claim: Claim) -> AsyncIterator[None]:
         """While a child runs, its events reach the turns above it. What is missed here they copy when they wake."""
 
@@ -127,6 +143,8 @@ class Children:
 
     async def _opening(self, parent: Turn, call_id: str, context: TurnContext, asked: Delegate) -> UserMessageEvent:
         config, own, domain = self._config, parent.opening, self._setup.named_domain(asked.domain)
+        if not asked.message.strip():
+            raise InvalidInputError("The message is blank.")
         of_child = with_fields(context, domain=domain.name, detached=True, parent_id=parent.id, trigger=None)
         text = await self._setup.guards.said(of_child, "user", asked.message)
         if not text.strip():

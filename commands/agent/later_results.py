@@ -36,7 +36,7 @@ class Delegate:
         output_type: A type or a JSON Schema that the child's answer must fit. The result is then that JSON.
 
     Raises:
-        InvalidInputError: The domain or the message is no string, or is blank.
+        InvalidInputError: The domain or the message is no string.
     """
 
     domain: str
@@ -46,5 +46,5 @@ class Delegate:
 
     def __post_init__(self) -> None:
         for name, text in (("domain", self.domain), ("message", self.message)):
-            if not isinstance(text, str) or not text.strip():
-                raise InvalidInputError(f"The {name} of a Delegate is a string that is not blank.")
+            if not isinstance(text, str):
+                raise InvalidInputError(f"The {name} of a Delegate is a string, not {type(text).__name__}.")

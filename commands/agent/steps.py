@@ -1,22 +1,17 @@
 """`ctx.step`: a call that is logged, so that code which runs again after a crash gets its result and not its effect."""
 
 import asyncio
-import hashlib
-import inspect
 import itertools
 import json
-import sys
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
-from types import ModuleType
 from typing import Any
-
-from pydantic import BaseModel, TypeAdapter
 
 from turnlog.commands.agent.context import ToolContext, TurnContext
 from turnlog.commands.agent.guards import Guard
+from turnlog.commands.agent.step_values import as_declared, digest_of, error_of, is_corrupted
 from turnlog.commands.runtime.callbacks import call, refuse_generator
 from turnlog.commands.runtime.logger import get_logger
 from turnlog.commands.runtime.turn_buffer import TurnBuffer
@@ -32,12 +27,14 @@ from turnlog.domain.errors import (
 )
 from turnlog.domain.events.step import StepEndedEvent, StepStartedEvent
 from turnlog.domain.host_events import DEEPEST
-from turnlog.domain.jsonable import NotJsonError, json_text, jsonable
+from turnlog.domain.jsonable import NotJsonError, json_text
 from turnlog.domain.owner import check_name
-from turnlog.domain.text import canonical_json, clip, nests_deeper_than, utf8_size
+from turnlog.domain.text import clip, nests_deeper_than, utf8_size
 
 _LONGEST_NAME = 200
 _running: ContextVar[str | None] = ContextVar("turnlog_step", default=None)
+_branch: "ContextVar[tuple[Steps, object, str] | None]" = ContextVar("turnlog_branch", default=None)
+"""The run and the task that last took a step in this context, and that task's branch."""
 
 
 class Steps:
@@ -49,7 +46,8 @@ class Steps:
         self._buffer, self._context, self._call_id = buffer, context, call_id
         self._guard, self._most_bytes = guard, most_bytes
         self._loop = asyncio.get_running_loop()
-        self._numbers: dict[str, Iterator[int]] = {}
+        self._task = asyncio.current_task()
+        self._numbers: dict[tuple[str, str], Iterator[int]] = {}
         self._changed: StepChangedError | None = None
         self._over = False
 
@@ -65,9 +63,9 @@ class Steps:
         refuse_generator(f"The step {name}", function)
         if outer := _running.get():  # After a crash it would be skipped with the outer one, and shift later numbers.
             raise ConfigurationError(f"The step {name} can't be taken inside the step {outer}.")
-        digest = _digest(name, arguments, keywords)
-        number = next(self._numbers.setdefault(name, itertools.count(1)))
-        started = StepStartedEvent(name=name, number=number, tool_call_id=self._call_id, digest=digest)
+        digest = digest_of(name, arguments, keywords)
+        branch, number = self._place_of(name)
+        started = StepStartedEvent(name=name, number=number, branch=branch, tool_call_id=self._call_id, digest=digest)
         return _for_any_thread(self._take(started, partial(function, *arguments, **keywords), idempotent), self._loop)
 
     def check(self) -> None:
@@ -77,6 +75,19 @@ class Steps:
 
     def close(self) -> None:
         self._over = True
+
+    def _place_of(self, name: str) -> tuple[str, int]:
+        """Each task counts for itself. Tasks start in the same order on every run, but may then overtake each other."""
+        held, task = _branch.get(), None
+        _, holder, branch = held if held and held[0] is self else (self, self._task, "")
+        with suppress(RuntimeError):  # Sync code has no task.
+            task = asyncio.current_task()
+        is_new = task is not None and task is not holder
+        counted_in = f"{branch}/" if is_new else branch
+        number = next(self._numbers.setdefault((counted_in, name), itertools.count(1)))
+        if is_new:
+            _branch.set((self, task, f"{counted_in}{name}#{number}"))
+        return counted_in, number
 
     async def _take(self, started: StepStartedEvent, work: "partial[Any]", idempotent: bool) -> Any:
         buffer, subject = self._buffer, f"The step {started.name} (number {started.number})"
@@ -92,15 +103,15 @@ class Steps:
             raise self._changed
         elif ended := buffer.turn.step_ends.get(started.key):
             if ended.error is not None:
-                raise _error_of(ended)
+                raise error_of(ended)
             if ended.redacted and idempotent:
                 result, error = await self._outcome(started, work)
                 if error is not None:
                     raise error
-                return _typed(result, work.func)
+                return as_declared(result, work.func)
             if ended.redacted:
                 raise StepError(f"{subject} ran before the turn was taken over, but on_tool_result changed its result.")
-            return _typed(ended.result, work.func)
+            return as_declared(ended.result, work.func)
         elif not idempotent:
             raise StepInterruptedError(f"{subject} was running when its worker stopped, and may have taken effect.")
         await buffer.sync()  # Its start is durable before it has any effect.
@@ -119,9 +130,9 @@ class Steps:
         if error is None:
             if redacted:  # Said now, since it does harm only after a crash.
                 get_logger().warning("step_result_redacted", step=started.name, idempotent=idempotent)
-            return _typed(result, work.func)
+            return as_declared(result, work.func)
         # The same class as after a crash, or an `except` that works in every test would fail only then.
-        if type(again := _error_of(ended)) is type(error):
+        if type(again := error_of(ended)) is type(error):
             raise error
         raise again from error
 
@@ -129,11 +140,11 @@ class Steps:
         if self._over:
             raise ConflictError(f"{subject} was not logged: its tool or agent has ended.")
 
-    async def _outcome(self, started: StepStartedEvent, work: Callable[[], Any]) -> tuple[Any, Exception | None]:
+    async def _outcome(self, started: StepStartedEvent, work: "partial[Any]") -> tuple[Any, Exception | None]:
         """The result as JSON values, or an error's message and the error."""
         token = _running.set(started.name)
         try:
-            return self._storable(started.name, await call(work)), None
+            return self._storable(started.name, await call(work), work.func), None
         except Exception as error:
             return str(error), error
         finally:
@@ -148,12 +159,14 @@ class Steps:
         kept = await self._guard.check(ToolContext(**{**vars(self._context), **names}), text)
         return result if kept == text else kept
 
-    def _storable(self, name: str, value: object) -> Any:
+    def _storable(self, name: str, value: object, function: Callable[..., Any]) -> Any:
         try:
             if utf8_size(text := json_text(value)) > self._most_bytes:
                 raise NotJsonError(f"It has more than {self._most_bytes:,} bytes (max_tool_result_bytes).")
             if nests_deeper_than(result := json.loads(text), DEEPEST - 2):
                 raise NotJsonError(f"It nests more than {DEEPEST - 2} deep.")
+            if is_corrupted(value, as_declared(result, function)):
+                raise NotJsonError("It would come back changed, as bytes, a secret, an excluded field or infinity do.")
         except NotJsonError as error:
             raise StepError(f"The step {name} ran, but its result can't be logged. {error}") from None
         return result
@@ -170,49 +183,3 @@ def _for_any_thread(work: Coroutine[Any, Any, Any], loop: asyncio.AbstractEventL
 
 async def _on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Any]) -> Any:
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
-
-
-def _digest(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> str:
-    try:
-        return hashlib.sha256(canonical_json(jsonable(_comparable([arguments, keywords]))).encode()).hexdigest()
-    except (NotJsonError, RecursionError) as error:
-        advice = "Bind such a value to the function with functools.partial."
-        raise InvalidInputError(
-            f"The arguments of the step {name} can't be compared after a crash. {error} {advice}"
-        ) from None
-
-
-def _comparable(value: Any) -> Any:
-    """A set has another order in each process, and reading an iterator would use it up."""
-    if isinstance(value, Iterator):
-        raise NotJsonError("An iterator can be read only once.")
-    if isinstance(value, BaseModel):
-        value = dict(value)
-    if isinstance(value, dict):
-        return {key: _comparable(item) for key, item in value.items()}
-    if isinstance(value, set | frozenset):
-        return sorted(json_text(_comparable(item)) for item in value)
-    return [_comparable(item) for item in value] if isinstance(value, list | tuple) else value
-
-
-def _typed(result: Any, function: Callable[..., Any]) -> Any:
-    """The same before and after a crash: the logged JSON, as the function's declared return type if that fits."""
-    text = json.dumps(result)
-    with suppress(Exception):  # Whatever keeps the annotation from being read, or the value from fitting it.
-        hint = inspect.signature(function, eval_str=True).return_annotation
-        if hint is not inspect.Signature.empty:
-            return TypeAdapter(hint).validate_json(text, strict=True)
-    return json.loads(text)
-
-
-def _error_of(ended: StepEndedEvent) -> Exception:
-    """Nothing is imported for it, so the log can't make code run."""
-    module, _, name = (ended.error or "").partition(":")
-    kind: Any = sys.modules.get(module)
-    for part in name.split("."):
-        kind = vars(kind).get(part) if isinstance(kind, type | ModuleType) else None
-    if isinstance(kind, type) and issubclass(kind, Exception):
-        with suppress(Exception):
-            return kind(ended.result)
-    advice = "To act on it, catch it inside the step."
-    return StepError(f"The step {ended.name} raised {name}, which can't be made again after a crash. {advice}")

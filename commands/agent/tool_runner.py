@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, cast
@@ -78,7 +79,9 @@ class ToolRunner:
             await self.pending.hand_over(item, self.tools[item.call.name].timeout)
         if plan.run:
             await self.claim.buffer.sync()  # A call's start is durable before it has any effect.
-            await self._run_all(plan.run)
+            may_have_children = len(plan.run) > 1 or self.claim.buffer.turn.pending
+            async with self.pending.children.following(self.claim) if may_have_children else nullcontext():
+                await self._run_all(plan.run)
 
     async def _check(self, call: ToolCallPart) -> CheckedCall:
         turn, verdict = self.claim.buffer.turn, "run"

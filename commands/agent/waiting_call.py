@@ -45,7 +45,8 @@ class WaitingCalls:
         try:
             tool = find_tool(tools, asked.tool_name)
             if tool.approver == "operator" and not operator:
-                raise ForbiddenError(f"Only an operator can approve the call {call_id}: its tool has changed.")
+                why = "" if asked.approver == "operator" else ": its tool has changed"
+                raise ForbiddenError(f"Only an operator can approve the call {call_id}{why}.")
             read_arguments(tool, asked.arguments)
         except ToolError as error:
             raise ConflictError(f"The call {call_id} can't run, since its tool has changed. Deny it. {error}") from None

@@ -13,7 +13,7 @@ from turnlog.domain.errors import InvalidInputError, NotFoundError
 from turnlog.domain.events.base import holder_of, is_reference, parse_reference, reference
 from turnlog.domain.events.conversation import ConversationOpenedEvent
 from turnlog.domain.events.internal import ModelRequestEvent
-from turnlog.domain.events.turn import MessageEndEvent
+from turnlog.domain.events.turn import MessageEndEvent, UserMessageEvent
 from turnlog.domain.owner import check_name, check_whose
 
 _END = 2**62
@@ -97,5 +97,7 @@ def _end_of(rows: Rows, entry: str) -> int:
         if holder and holder.identity.kind == Batch.kind:  # Its conversation counts on all of it.
             entry = reference(holder_of(entry), holder.version)
         return rows.position(*parse_reference(entry)) or 0
+    if isinstance(opening := rows.event_at(reference(entry, 1)), UserMessageEvent) and opening.root_id:
+        entry = opening.root_id  # A parent that was cut off at its child's end would run on where it is imported.
     end = next(rows.history(entry, types=[MessageEndEvent.type]), None)
     return (end and rows.position(entry, end.originator_version)) or _END

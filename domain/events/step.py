@@ -4,19 +4,21 @@ from typing import Any, ClassVar
 
 from turnlog.domain.events.internal import InternalEvent
 
-StepKey = tuple[str | None, str, int]
+StepKey = tuple[str | None, str, int, str]
 
 
 class _OfAStep(InternalEvent):
     name: str
     number: int
-    """Counts from 1 among the steps of this name, within its tool call or its agent."""
+    """Counts from 1 among the steps of this name, within its branch of its tool call or its agent."""
     tool_call_id: str | None = None
     """The call whose tool took the step. None for an agent of the user's own."""
+    branch: str = ""
+    """The task that took it, named by that task's first step. Empty for the agent's or the tool's own task."""
 
     @property
     def key(self) -> StepKey:
-        return self.tool_call_id, self.name, self.number
+        return self.tool_call_id, self.name, self.number, self.branch
 
 
 class StepStartedEvent(_OfAStep):

@@ -277,3 +277,34 @@ async def test_a_cancelled_parents_usage_has_the_calls_that_its_children_were_ma
     await client.cancel_chat_operation(turn)
     assert [it.model for it in (await client.wait(turn)).usage] == ["main", "cheap", "slow"]
     assert (await client.operation(turn)).usage.calls == 3
+
+
+async def test_a_childs_approval_shows_while_a_tool_of_its_parent_runs(make_app, desk):
+    gate = asyncio.Event()
+
+    @tool
+    async def slow() -> str:
+        """Take a while."""
+        await gate.wait()
+        return "slow"
+
+    client = (await make_app(**{**desk.arguments, "tools": [*desk.tools, slow]})).as_user("t", "u")
+    turn, _ = await client.start_chat_stream(doing("slow", delegating(doing("refund"))))
+    async with asyncio.timeout(10):
+        await until(client, turn, "approval_requested")
+    assert await client.decide(turn, (await client.approvals())[0].tool_call_id)
+    gate.set()
+    assert (await client.wait(turn)).text == "ok: slow | ok: ok: refunded"
+
+
+async def test_a_childs_export_has_its_parent_whole(make_app, open_app, desk):
+    app = await make_app(**desk.arguments)
+    await app.as_user("t", "u").ask(doing(delegating("Why?")))
+    [child] = [turn for turn in await app.log() if turn.parent_id]
+    other = await open_app(":memory:", worker=False)
+    assert (await other.import_(io.BytesIO(await exported(app, child.operation_id)))).unfinished_turns == 0
+
+
+async def test_a_blank_message_is_an_error_that_the_model_can_mend(make_app, desk):
+    outcome = await (await make_app(**desk.arguments)).as_user("t", "u").ask(doing(delegating(" ")))
+    assert outcome.text == "error: Nothing was delegated. The message is blank."

@@ -4,7 +4,7 @@ import asyncio
 from functools import partial
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, SecretStr
 
 from tests.support.guards import CARD, GUARDS, leaks
 from tests.support.lifecycle import exported
@@ -266,6 +266,55 @@ async def test_what_a_restarted_agent_withdraws_is_no_part_of_its_typed_answer(t
         yield '{"paid": 1}'
 
     assert (await till.run(run, output_type=dict))[-2].output == {"paid": 1}
+
+
+@pytest.mark.parametrize("bound", [False, True])
+async def test_branches_that_overtake_each_other_keep_their_own_results(till, bound):
+    b_has_saved = asyncio.Event()
+
+    async def fetch(name):
+        if name == "a":
+            await b_has_saved.wait()
+
+    def save(name):
+        till.charges.append(name)
+        return name
+
+    async def run(ctx):
+        async def branch(name):
+            await ctx.step("fetch", fetch, name)
+            saved = await (ctx.step("save", partial(save, name)) if bound else ctx.step("save", save, name))
+            b_has_saved.set()
+            return name + saved
+
+        both = await asyncio.gather(branch("a"), branch("b"))
+        last = await ctx.step("save", save, "c")
+        await till.crash_point()
+        yield " ".join([*both, last])
+
+    assert (getattr((await till.run(run))[-2], "text", None), till.charges) == ("aa bb c", ["b", "a", "c"])
+
+
+class Login(BaseModel):
+    password: SecretStr | None = None
+    tries: int = Field(0, exclude=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [(bytes, b"\x89PNG"), (Login, Login(password="abc")), (list[Login], [Login(tries=5)]), (dict, {"x": float("inf")})],
+    ids=["bytes", "secret", "excluded", "infinite"],
+)
+async def test_a_result_that_json_would_change_is_refused(sqlite_dsn, open_app, kind, value):
+    def give() -> kind:
+        return value
+
+    class Own:
+        async def run(self, ctx):
+            yield repr(await ctx.step("give", give))
+
+    error = (await (await open_app(sqlite_dsn, agent=Own())).as_user("t", "u").ask("Hi")).error
+    assert error and error.code == "step_failed" and "would come back changed" in error.message
 
 
 async def test_a_context_with_no_turn_only_calls_the_function():
