@@ -29,7 +29,7 @@ def model():
 
 @pytest.mark.parametrize("size", [5, pytest.param(MOST_QUEUED, marks=pytest.mark.slow)])
 async def test_an_interrupt_gets_through_a_full_queue(make_app, model, monkeypatch, size):
-    monkeypatch.setattr("turnlog.domain.conversation.aggregate.MOST_QUEUED", size)
+    monkeypatch.setattr("turnlog.domain.conversation.queue.MOST_QUEUED", size)
     app = await make_app(model=model)
     client = app.as_user("t", "u")
     turns = [await client.start_chat_stream("Hang", "s") for _ in range(size)]
