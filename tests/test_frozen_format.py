@@ -11,6 +11,7 @@ import pytest
 from tests.fixtures.reading import Audited, Cited, host, kinds_in, what_is_read
 from tests.support.lifecycle import Parrot, events_in, exported
 from tests.support.turns import assert_sound, collect, eventually
+from tests.support.waiting import Desk
 from turnlog import Turnlog
 from turnlog.domain.events.base import ENVELOPE_KEYS
 from turnlog.domain.events.catalog import EVENT_CLASSES
@@ -66,7 +67,10 @@ async def assert_reads_as_it_did(app, folder):
 async def test_the_database_opens_and_its_conversations_go_on(folder, path, open_app):
     app = await open_app(path, **host(), worker=False, create=False)
     await assert_reads_as_it_did(app, folder)
-    await open_app(path, **Parrot().arguments)
+    await open_app(path, **Parrot().arguments, domains=Desk().arguments["domains"])
+    async for logged in app.events(types={"call_pending"}):
+        if logged.event.kind == "deferred":  # Until it expires, a message would queue behind it.
+            await app.resolve(logged.operation_id, logged.event.tool_call_id, "exported")
     for view in await app.conversations():
         outcome = await app.as_user(view.tenant_id, view.user_id).ask(
             "onwards", view.stream_id, model_override="scripted"
