@@ -66,11 +66,12 @@ def garbage_text(sql, chance):
 
 
 def damage_the_index(sql, chance, kind):
-    statement = "SELECT aggregate_id FROM {aggregates} WHERE kind = ? AND user_id <> '' ORDER BY 1"
-    [key] = chance.choice(sql.rows(statement, [kind]))
+    statement = "SELECT aggregate_id, user_id FROM {aggregates} WHERE kind = ? AND user_id <> '' ORDER BY 1"
+    key, user_id = chance.choice(sql.rows(statement, [kind]))
     columns = ("kind", "tenant_id", "user_id", "conversation_id", "lookup_key")
     changes = [f"{column} = {garbage_text(sql, chance)}" for column in columns]
-    changes += ["user_id = ''", "tenant_id = 'south', user_id = 'bob'"]
+    another = "tenant_id = 'north', user_id = 'ada'" if user_id == "bob" else "tenant_id = 'south', user_id = 'bob'"
+    changes += ["user_id = ''", another]
     change = None if chance.random() < 0.3 else chance.choice(changes)
     action = f"UPDATE {{aggregates}} SET {change}" if change else "DELETE FROM {aggregates}"
     sql.execute(f"{action} WHERE aggregate_id = ?", [key])
