@@ -4,8 +4,8 @@ Only a turn's worker may write to it. A parked turn has none, so there its child
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -83,39 +83,20 @@ class Children:
                 if claim.buffer.crowded:
                     await claim.buffer.sync()
 
-    @asynccontextmanager
-    async def following(self, claim: Claim) -> AsyncIterator[None]:
+    def following(self, claim: Claim) -> AbstractAsyncContextManager[None]:
         """While a turn's own tools run, it keeps up with its children, or their approvals could expire unseen."""
+        return _copying_meanwhile(partial(self.catch_up, claim))
 
-        async def follow() -> None:
-            while True:
-                await asyncio.sleep(_COPY_EVERY_SECONDS)
-                with suppress(TurnlogError):  # Whatever stops the turn also reaches its own task.
-                    await self.catch_up(claim)
-
-        task = asyncio.create_task(follow())
-        try:
-            yield
-        finally:
-            await cancel_all([task])
-
-    @asynccontextmanager
-    async def reporting(self, claim: Claim) -> AsyncIterator[None]:
+    def reporting(self, claim: Claim) -> AbstractAsyncContextManager[None]:
         """While a child runs, its events reach the turns above it. What is missed here they copy when they wake."""
+        reported = 0
 
         async def report() -> None:
-            reported = 0
-            while True:
-                await asyncio.sleep(_COPY_EVERY_SECONDS)
-                with suppress(TurnlogError):  # Such as a conflict with the parent's next worker.
-                    if (durable := claim.buffer.durable.version) > reported and await self._report(claim.buffer.turn):
-                        reported = durable
+            nonlocal reported
+            if (durable := claim.buffer.durable.version) > reported and await self._report(claim.buffer.turn):
+                reported = durable
 
-        task = asyncio.create_task(report())
-        try:
-            yield
-        finally:
-            await cancel_all([task])
+        return _copying_meanwhile(report)
 
     async def _report(self, child: Turn) -> bool:
         """False if a turn above is running, and so must be tried again."""
@@ -189,6 +170,22 @@ class Children:
         conversation.start_child(parent.id, call.id, child.id)
         await claim.buffer.commit(lambda turn: turn.await_result(call, "child", None, child.id), [conversation, child])
         return None
+
+
+@asynccontextmanager
+async def _copying_meanwhile(copy: Callable[[], Awaitable[None]]) -> AsyncIterator[None]:
+    async def repeat() -> None:
+        while True:
+            await asyncio.sleep(_COPY_EVERY_SECONDS)
+            # Such as a conflict with the parent's next worker. Whatever stops the turn also reaches its own task.
+            with suppress(TurnlogError):
+                await copy()
+
+    task = asyncio.create_task(repeat())
+    try:
+        yield
+    finally:
+        await cancel_all([task])
 
 
 def _answered_by_children(turn: Turn) -> list[str]:
