@@ -8,7 +8,21 @@ import { Problem } from "../lib/widgets.js";
 const MOST_OFFERED = 8;
 const MOST_SEARCHED = 200;
 
-export function Composer({ me, stream, steps, toggleStep, send, stop }) {
+/** The picker's model: a name, "default", or null where there is no choice to make. */
+export function chosenModel(me) {
+  if (me.models.length < 2) return null;
+  return me.models.find((name) => name === sessionStorage.getItem("turnlog.model")) ?? "default";
+}
+
+export function focusMessageBox() {
+  document.getElementById("message")?.focus();
+}
+
+export function forgetDrafts() {
+  for (const name of Object.keys(sessionStorage)) if (name.startsWith("turnlog.draft ")) sessionStorage.removeItem(name);
+}
+
+export function Composer({ me, stream, steps, setSteps, send, stop }) {
   const draft = `turnlog.draft ${JSON.stringify([me.tenantId, me.userId, stream])}`;
   const [text, setText] = useState(() => sessionStorage.getItem(draft) ?? "");
   const [mentions, setMentions] = useState([]);
@@ -65,7 +79,8 @@ export function Composer({ me, stream, steps, toggleStep, send, stop }) {
     event.preventDefault();
     if (!text.trim() || sending.busy) return;
     sending.run(async () => {
-      await send({ text, key, mentions, model: model || null });
+      await send({ text, key, mentions, model: chosenModel(me), attachments: [], steps });
+      setSteps?.([]);
       // What was typed while it was on its way is the start of the next message.
       const now = box.current?.value ?? text;
       write(now.startsWith(text) ? now.slice(text.length) : now);
@@ -95,7 +110,7 @@ export function Composer({ me, stream, steps, toggleStep, send, stop }) {
       <span class="clip">${label}</span>×
     </button>`;
   const chips = [
-    ...steps.map((step) => chip(`Step: ${step.displayName}`, () => toggleStep(step))),
+    ...steps.map((step) => chip(`Step: ${step.displayName}`, () => setSteps(steps.filter((kept) => kept !== step)))),
     ...mentions.map((item) =>
       chip(`@${item.displayName}`, () => setMentions(mentions.filter((kept) => kept !== item))),
     ),
