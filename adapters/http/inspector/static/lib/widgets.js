@@ -53,18 +53,29 @@ export function Code({ text }) {
     ${clipped && html`<button class="quiet" onClick=${() => setWhole(true)}>Show it all</button>`}`;
 }
 
-export function Copy({ text, label = "Copy" }) {
+/** Browsers offer `navigator.clipboard` only on HTTPS and loopback. */
+async function toClipboard(text) {
+  if (navigator.clipboard) return navigator.clipboard.writeText(text);
+  function fill(event) {
+    event.clipboardData.setData("text/plain", text);
+    event.preventDefault();
+  }
+  addEventListener("copy", fill);
+  const copied = document.execCommand("copy");
+  removeEventListener("copy", fill);
+  if (!copied) throw new Error("The browser refused to copy.");
+}
+
+export function Copy({ text, label = "Copy", ...attributes }) {
   const [copied, setCopied] = useState(false);
   const action = useAction();
-  // Browsers offer a clipboard only on HTTPS and loopback.
-  if (!navigator.clipboard) return null;
   async function copy() {
-    await navigator.clipboard.writeText(text);
+    await toClipboard(text);
     setCopied(true);
     setTimeout(setCopied, 1500, false);
   }
   const word = action.error ? "Not copied" : copied ? "Copied" : label;
-  return html`<button class="quiet" onClick=${() => action.run(copy)}>${word}</button>`;
+  return html`<button class="quiet" ...${attributes} onClick=${() => action.run(copy)}>${word}</button>`;
 }
 
 /** One of a few: `options` are pairs of a value and its label. */
