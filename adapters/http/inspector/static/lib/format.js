@@ -31,6 +31,14 @@ export function ago(time) {
   return minutes < 1440 ? `${Math.floor(minutes / 60)}h` : `${Math.floor(minutes / 1440)}d`;
 }
 
+/** A moment to come, which stays true however long it is on screen. */
+export function deadline(time) {
+  const [then, today] = [new Date(time), new Date()];
+  const clock = then.toLocaleTimeString([], { hour: "numeric", minute: "2-digit" });
+  const year = then.getFullYear() === today.getFullYear() ? undefined : "numeric";
+  return `${then.toLocaleDateString([], { year, month: "short", day: "numeric" })}, ${clock}`;
+}
+
 /** Sums rows of usage. The cost is that of the calls whose price is known, and null if there are none. */
 export function total(rows) {
   const sum = (name) => rows.reduce((value, row) => value + Number(row[name] ?? 0), 0);
@@ -43,6 +51,9 @@ export function cost(usage) {
   return dollars(usage.costUsd) + (usage.costUsd != null && usage.unpricedCalls ? "+" : "");
 }
 
+/** A figure of tokens, marked if the provider left some of them to be estimated. */
+export const roughly = (usage, figure) => `${usage.estimatedCalls ? "~" : ""}${figure}`;
+
 export function tokens(usage) {
-  return `${usage.estimatedCalls ? "~" : ""}${number(usage.inputTokens)} in, ${number(usage.outputTokens)} out`;
+  return roughly(usage, `${number(usage.inputTokens)} in, ${number(usage.outputTokens)} out`);
 }
