@@ -184,6 +184,8 @@ class ModelError(TurnlogError):
     """An attempt failed. The message reaches clients, so it holds no key."""
 
     code = "model_error"
+    http_status: int | None = None
+    """What the provider answered with, if it did."""
 
     def __init__(self, message: str, *, retryable: bool = False, retry_after: float | None = None) -> None:
         super().__init__(message)

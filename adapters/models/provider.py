@@ -171,7 +171,9 @@ class ProviderModel(ABC):
                 yield item
         except ProviderFault as fault:
             fault.own_words = await asyncio.to_thread(without_echoes, fault.detail, prepared.request)
-            raise self._failed(prepared, self._error_of(prepared, fault)) from None
+            refusal = self._error_of(prepared, fault)
+            refusal.http_status = fault.effective_status
+            raise self._failed(prepared, refusal) from None
         except ModelError as error:
             self._failed(prepared, error)
             raise

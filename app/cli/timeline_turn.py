@@ -1,6 +1,7 @@
 """What the timeline says of each event of one turn, and of the turn as a whole."""
 
 from datetime import datetime
+from itertools import pairwise
 
 from turnlog.cli.terminal import one_line
 from turnlog.cli.timeline_words import Words, as_json, bill, count, seconds, tokens
@@ -29,6 +30,8 @@ class TurnLines:
         self._first_token: datetime | None = None
         self._started: dict[object, datetime] = {}
         """When the attempt, each tool call and each step began."""
+        self._next_calls: dict[str, str] = {}
+        """For a sequential call, the one that runs once it has returned."""
 
     def take(self, item: ReplayedEvent) -> list[Line]:
         """Text and reasoning give no line, since they are printed as they come."""
@@ -43,6 +46,8 @@ class TurnLines:
             lines += filter(None, [self._describe_wait(item) or self._describe_work(item) or self._describe(item)])
         if isinstance(event, turn.ResponseCompleteEvent) and event.output is not None:
             lines.append(("output", self._words.clip(as_json(event.output))))
+        if isinstance(event, turn.ToolResultEvent | turn.CallPendingEvent) and event.tool_call_id in self._next_calls:
+            self._started[f" {self._next_calls.pop(event.tool_call_id)}"] = item.at
         self.state.apply(Recorded(item.aggregate_id, item.version, 0, event))
         return lines
 
@@ -92,6 +97,13 @@ class TurnLines:
         match event := item.event:
             case internal.AnswerRejectedEvent():
                 return "rejected", clip(f"attempt {event.attempt} does not fit the schema: {'; '.join(event.errors)}")
+            case internal.AttemptFailedEvent():
+                asked = f"; the provider asked for {event.retry_after:g} s" if event.retry_after else ""
+                again = f"; trying again in {event.wait:g} s" if event.wait else ""
+                return "failed", f"attempt {event.attempt}: {clip(event.message)}{asked}{again}"
+            case internal.CallsSequencedEvent():
+                self._next_calls.update(pairwise(event.tool_call_ids))
+                return "in order", ", ".join(map(self._tool_name, event.tool_call_ids))
             case internal.FellBackEvent():
                 return "fallback", f"from {self.state.model} to {event.model}, after {event.cause}"
             case internal.RoomMadeEvent():

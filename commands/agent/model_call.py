@@ -92,12 +92,16 @@ async def with_retries(
             return await attempts.make(request, tokens)
         except ModelError as error:
             if isinstance(error, RequestAmendedError) and amendments < _MOST_AMENDMENTS:
-                wait, amendments = 0.0, amendments + 1
+                wait, amendments, gives_up = 0.0, amendments + 1, False
             else:
                 wait = _wait(error, config, retries)
-                if not error.retryable or retries >= config.model_retries or wait > patience:
-                    raise
+                gives_up = not error.retryable or retries >= config.model_retries or wait > patience
                 retries += 1
+            if error is attempts.claim.model_failure:
+                note = partial(Turn.note_failure, error=error, wait=None if gives_up else wait)
+                buffer.execute(note, more_to_come=True)
+            if gives_up:
+                raise
             # To a rerun, the code of an overflow would mean that a shorter request follows.
             reason = ModelError.code if isinstance(error, ContextOverflowError) else error.code
             buffer.execute(partial(Turn.supersede_attempt, reason=reason))

@@ -29,7 +29,7 @@ from turnlog.domain.host_events import HostEvents
 from turnlog.domain.jsonable import NotJsonError, json_text
 from turnlog.domain.text import utf8_size
 from turnlog.domain.turn.aggregate import Turn
-from turnlog.domain.turn.tool_calls import INTERRUPTED, CheckedCall, ToolOutput
+from turnlog.domain.turn.tool_calls import INTERRUPTED, CheckedCall, ToolOutput, ToolPlan
 
 _NOT_SAVED = ToolOutput("Something else changed the same thing at the same time, so nothing was saved.", "error")
 _NEEDS_OPERATOR = ToolOutput(
@@ -72,7 +72,7 @@ class ToolRunner:
         """Give each call a result, or make it wait."""
         checked = [await self._check(call) for call in calls]
         self._ran.update(self.claim.buffer.turn.open_calls)
-        plan = await self.claim.buffer.commit(lambda turn: turn.plan_tool_calls(checked))
+        plan = await self.claim.buffer.commit(partial(self._plan, checked))
         if plan.ask:
             await self.pending.ask(plan.ask)
         for item in plan.hand_over:
@@ -82,6 +82,11 @@ class ToolRunner:
             may_have_children = len(plan.run) > 1 or self.claim.buffer.turn.pending
             async with self.pending.children.following(self.claim) if may_have_children else nullcontext():
                 await self._run_all(plan.run)
+
+    def _plan(self, checked: Sequence[CheckedCall], turn: Turn) -> ToolPlan:
+        plan = turn.plan_tool_calls(checked)
+        turn.sequence_calls([call.id for call in plan.run if self._tool(call).sequential])
+        return plan
 
     async def _check(self, call: ToolCallPart) -> CheckedCall:
         turn, verdict = self.claim.buffer.turn, "run"

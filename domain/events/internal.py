@@ -115,6 +115,29 @@ class ModelResponseEvent(InternalEvent):
     """The answer as JSON values, if it was checked against the turn's schema."""
 
 
+class AttemptFailedEvent(InternalEvent):
+    """Why a model call failed, in the provider's words, and how long the turn waits before it calls again."""
+
+    type: ClassVar[str] = "attempt_failed"
+    attempt: int
+    code: str
+    message: str
+    """The error's text, shortened and without keys."""
+    status: int | None = None
+    """The HTTP status, or for an error inside a stream, the status that it stands for."""
+    retry_after: float | None = None
+    """The seconds that the provider asked to wait."""
+    wait: float | None = None
+    """The seconds until the same model is called again. None if the call is not simply repeated."""
+
+
+class CallsSequencedEvent(InternalEvent):
+    """These calls have started together, but each runs only once the one before it has returned."""
+
+    type: ClassVar[str] = "calls_sequenced"
+    tool_call_ids: tuple[str, ...]
+
+
 class AnswerRejectedEvent(InternalEvent):
     """An attempt's reply does not fit the turn's `output_schema`. The model is sent it again, with the errors."""
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 from turnlog.domain.content import Part, TextPart, ToolCallPart
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.conversation.queue import SYSTEM
-from turnlog.domain.errors import OutputError, Refused, RequestRejectedError, RuleError, TurnlogError
+from turnlog.domain.errors import ModelError, OutputError, Refused, RequestRejectedError, RuleError, TurnlogError
 from turnlog.domain.events import internal as private
 from turnlog.domain.events import turn as public
 from turnlog.domain.events.base import Event, Recorded
@@ -15,7 +15,7 @@ from turnlog.domain.events.conversation import ApprovalAnsweredEvent
 from turnlog.domain.events.step import StepEndedEvent, StepStartedEvent
 from turnlog.domain.needs import Needs
 from turnlog.domain.options import DEFAULT_MODEL, ModelOrigin
-from turnlog.domain.text import estimate_tokens
+from turnlog.domain.text import clip, estimate_tokens
 from turnlog.domain.turn.agent_output import as_extension
 from turnlog.domain.turn.children import copies
 from turnlog.domain.turn.rules import broken_rule
@@ -25,6 +25,7 @@ from turnlog.domain.turn.tool_calls import INTERRUPTED, CheckedCall, ToolOutput,
 from turnlog.domain.turn.usage import Meter, Price, TokenCounts
 
 MOST_LOST_WORKERS = 3
+_LONGEST_FAILURE_TOKENS = 500
 _ENDED = {"completed": "ended", "failed": "failed", "cancelled": "was cancelled"}
 
 
@@ -212,6 +213,19 @@ class Turn(TurnState):
         """Bill the attempt and leave it open. Its text stands, unless another attempt supersedes it."""
         self._record(meter.usage(self._request(), error))
 
+    def note_failure(self, error: ModelError, wait: float | None) -> None:
+        """Keep what the provider said of the last attempt, which is lost to clients once another attempt succeeds."""
+        self._record(
+            private.AttemptFailedEvent(
+                attempt=self.attempt,
+                code=error.code,
+                message=clip(str(error), _LONGEST_FAILURE_TOKENS),
+                status=error.http_status,
+                retry_after=error.retry_after or None,
+                wait=None if wait is None else round(wait, 3),
+            )
+        )
+
     def supersede_attempt(self, reason: str) -> None:
         """Void what an open attempt has streamed, because another follows."""
         if self.attempt_open:
@@ -239,6 +253,11 @@ class Turn(TurnState):
                 starts.append(_start(item.call))
         self._record(*starts, *ends)
         return plan
+
+    def sequence_calls(self, call_ids: Sequence[str]) -> None:
+        """Their starts are logged together, so without this they would seem to run side by side."""
+        if len(call_ids) > 1:
+            self._record(private.CallsSequencedEvent(tool_call_ids=tuple(call_ids)))
 
     def request_approval(self, call: ToolCallPart, approver: public.Approver, expires_at: datetime) -> None:
         self._record(public.ApprovalRequestedEvent(**dict(_start(call)), approver=approver, expires_at=expires_at))
