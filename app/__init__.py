@@ -59,7 +59,7 @@ _HOMES = {
         "ConfigurationError ConflictError ConversationBusyError ForbiddenError InvalidInputError LimitError "
         "MissingExtraError NotFoundError ProjectionLagError Refused StoreError StoreFullError StoreUnavailableError "
         "GuardError InvalidExportError OutputError StepChangedError StepError StepInterruptedError ToolError "
-        "TurnlogError UnavailableError"
+        "TurnlogError UnavailableError UnseenMessagesError"
     ),
     "projections.ports": "Projector Sql Table",
 }

@@ -320,6 +320,7 @@ class Turnlog:
         rating: str | None = None,
         limit: int | None = 50,
         before: int | None = None,
+        tool_failed: bool = False,
     ) -> list[OperationView]:
         """Find turns.
 
@@ -333,19 +334,20 @@ class Turnlog:
             model: Any part of the model's id, in any case.
             tool: Only those that called this tool.
             metadata: Only those whose metadata has these items.
-            text: Any part of the message, the answer, a tool call, one of your events or a comment, in any case.
+            text: Words that are each in the message, the answer, the error, a tool call, your events or a comment.
             rating: Only those whose latest rating is `up`, or `down`.
             limit: The most to give. None gives all.
             before: The `cursor` of the last one on the previous page.
+            tool_failed: Only those in which a tool call ended in an error. With `tool`, a call of that tool.
 
         Returns:
-            The turns that pass every filter, newest first.
+            The turns that pass every filter, the last begun first.
 
         Raises:
             InvalidInputError: A filter or a page argument is wrong.
         """
         what: dict[str, Any] = {"status": status, "model": model, "tool": tool, "metadata": metadata, "text": text}
-        what["rating"] = rating
+        what |= {"rating": rating, "tool_failed": tool_failed}
         return await self._inside.parts.queries.operations(
             tenant_id, user_id, since=since, until=until, stream_id=stream_id, limit=limit, before=before, **what
         )
@@ -379,7 +381,7 @@ class Turnlog:
         Args:
             tenant_id: Only this tenant's.
             user_id: Only this user's.
-            search: Text to look for in titles, messages and answers, in any case.
+            search: Words that are each in its title, or in a message or answer that it shows.
             site_id: Only those on this site.
             limit: The most to give. None gives all.
             before: The `cursor` of the last one on the previous page.

@@ -372,6 +372,7 @@ class Client:
         *,
         stream_id: str | None = None,
         fork: bool = False,
+        last_seen: str | None = None,
         **arguments: Unpack[TurnArguments],
     ) -> Started:
         """Ask another message in a turn's place. That turn and all after it leave the conversation, and stay in the
@@ -382,6 +383,7 @@ class Client:
             message: The new message.
             stream_id: The conversation to change, where that is a fork that shares the turn.
             fork: Leave the conversation as it is, and ask in a new fork.
+            last_seen: The id of the last turn or added message that the user has seen. No later one is dropped.
             **arguments: As for `start_chat_stream`. Those left out are the old turn's.
 
         Returns:
@@ -390,15 +392,24 @@ class Client:
         Raises:
             NotFoundError: There is no such turn among the conversation's messages.
             ConflictError: The turn is part of the conversation's summary, and can be asked again only in a fork.
+                Or there is a message after `last_seen`. Nothing is changed.
             InvalidInputError: The message or an argument is wrong, or past a limit. Nothing is stored.
         """
         if message is None:
             raise InvalidInputError("A message is a string, not NoneType.")
         editor = self._inside.parts.editor
-        return await editor.ask_again(self._owner, operation_id, message, stream_id, fork, arguments, self._claims)
+        return await editor.ask_again(
+            self._owner, operation_id, message, stream_id, fork, arguments, self._claims, last_seen
+        )
 
     async def regenerate(
-        self, operation_id: str, *, stream_id: str | None = None, fork: bool = False, **arguments: Unpack[TurnArguments]
+        self,
+        operation_id: str,
+        *,
+        stream_id: str | None = None,
+        fork: bool = False,
+        last_seen: str | None = None,
+        **arguments: Unpack[TurnArguments],
     ) -> Started:
         """Ask a turn's message again, for another answer. It is `edit` with the same message.
 
@@ -406,6 +417,7 @@ class Client:
             operation_id: The turn.
             stream_id: The conversation to change, where that is a fork that shares the turn.
             fork: Leave the conversation as it is, and ask in a new fork.
+            last_seen: The id of the last turn or added message that the user has seen. No later one is dropped.
             **arguments: As for `start_chat_stream`. Those left out are the old turn's.
 
         Returns:
@@ -414,10 +426,13 @@ class Client:
         Raises:
             NotFoundError: There is no such turn among the conversation's messages.
             ConflictError: The turn is part of the conversation's summary, and can be asked again only in a fork.
+                Or there is a message after `last_seen`. Nothing is changed.
             InvalidInputError: The message or an argument is wrong, or past a limit. Nothing is stored.
         """
         editor = self._inside.parts.editor
-        return await editor.ask_again(self._owner, operation_id, None, stream_id, fork, arguments, self._claims)
+        return await editor.ask_again(
+            self._owner, operation_id, None, stream_id, fork, arguments, self._claims, last_seen
+        )
 
     async def delete(self, stream_id: str) -> Receipt:
         """Erase a conversation, with its strategy and what memory learned from it. Its forks stay whole.
@@ -448,7 +463,7 @@ class Client:
         """List conversations.
 
         Args:
-            search: Text to look for in titles, messages and answers, in any case.
+            search: Words that are each in its title, or in a message or answer that it shows.
             site_id: Only those on this site.
             limit: The most to give. None gives all.
             before: The `cursor` of the last one on the previous page.

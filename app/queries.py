@@ -37,7 +37,7 @@ class Queries:
 
     async def operations(self, tenant_id: str | None, user_id: str | None, **filters: Any) -> list[OperationView]:
         filters |= {name: _moment(name, filters.get(name)) for name in ("since", "until")}
-        return await self._streams(tenant_id, user_id, operations.operations, **filters)
+        return await self._streams(tenant_id, user_id, operations.operations, self.own_words, **filters)
 
     async def operation(self, tenant_id: str | None, user_id: str | None, operation_id: str) -> OperationView:
         return _one(

@@ -10,10 +10,12 @@ from benchmarks.consumers import consumers
 from benchmarks.growth import growth
 from benchmarks.maintenance import maintenance
 from benchmarks.messages import followers, guards, imports
+from benchmarks.search import search
 from benchmarks.waiting import long_turn, waiting
 
 NAMES = ("burst", "paced", "size", "long", "subscribers", "noisy", "workers", "large", "release")
 PARTS = {name: getattr(parts, name) for name in NAMES} | {
+    "search": search,
     "consumers": consumers,
     "growth": growth,
     "maintenance": maintenance,

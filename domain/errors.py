@@ -62,6 +62,12 @@ class ConflictError(TurnlogError):
     code = "conflict"
 
 
+class UnseenMessagesError(ConflictError):
+    """An edit would drop turns or messages that came after the last one that its caller has seen."""
+
+    code = "unseen_messages"
+
+
 class ConversationBusyError(ConflictError):
     """A turn is unfinished, and the caller chose not to wait."""
 

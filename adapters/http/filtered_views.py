@@ -3,8 +3,11 @@
 A view has lost what tells one event's source from another's, so a turn's messages are made again from its events.
 """
 
+import asyncio
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from turnlog.adapters.http.application import User
@@ -15,11 +18,19 @@ from turnlog.domain.events.base import Event, Recorded, is_reference
 from turnlog.domain.events.child import ChildEvent
 from turnlog.domain.events.conversation import MessageRememberedEvent, PastToolCall
 from turnlog.domain.owner import Owner
+from turnlog.domain.search import Search
 from turnlog.domain.strategy.selection import parse_selected_nodes
 from turnlog.projections.columns import Tokens, Totals, call_of, one_call
 from turnlog.projections.streams.conversations import title_of
 from turnlog.projections.streams.references import KEPT_EXTENSIONS, references
-from turnlog.projections.streams.views import ApprovalView, ConversationView, MessageView, ToolCallView
+from turnlog.projections.streams.views import (
+    ApprovalView,
+    ConversationView,
+    MessageView,
+    NoticeView,
+    SearchMatch,
+    ToolCallView,
+)
 
 _OF_AN_ANSWER = (
     *("model_selected", "usage", "notice", "extension", "assistant_message", "error"),
@@ -56,19 +67,20 @@ class FilteredViews:
         for approval in approvals:
             fields = {name: getattr(approval, name) for name in events.ApprovalRequestedEvent.model_fields}
             if event := await self.filter.approval(events.ApprovalRequestedEvent(**fields)):
-                shown.append(approval.model_copy(update=dict(event)))
+                shown.append(approval.model_copy(update={**dict(event), "message": ""}))
         return shown
 
     async def conversations(self, views: Sequence[ConversationView]) -> list[ConversationView]:
-        ids = {view.title_source for view in views if view.title_source and not is_reference(view.title_source)}
-        logged = await self.turns.events_of(self.owner, ids, ())
+        sources = {source for view in views for source in (view.title_source, view.branch_source) if source}
+        logged = await self.turns.events_of(self.owner, {it for it in sources if not is_reference(it)}, ())
         shown = []
         for view in views:
-            title = view.title
-            if view.title_source:
-                title = title_of(parse_selected_nodes(await self._opening_text(view.title_source, logged))[1])
             selected = await self.filter.shown(events.ModelSelectedEvent(model=view.model)) if view.model else None
-            shown.append(view.model_copy(update={"title": title, "model": selected and selected.model}))
+            changes: dict[str, Any] = {"model": selected and selected.model, "match": None}
+            for name, source in (("title", view.title_source), ("branch", view.branch_source)):
+                if source:
+                    changes[name] = title_of(parse_selected_nodes(await self._opening_text(source, logged))[1])
+            shown.append(view.model_copy(update=changes))
         return shown
 
     async def search(self, text: str, *, site_id: str | None, limit: int, before: int | None) -> list[ConversationView]:
@@ -77,18 +89,16 @@ class FilteredViews:
         while True:
             page = await self.client.conversations(search=text, site_id=site_id, limit=limit, before=before)
             for view in await self.conversations(page):
-                if len(found) < limit and await self._holds(view, text.casefold()):
-                    found.append(view)
+                if len(found) < limit and (matched := await self._matched(view, Search(text))):
+                    found.append(matched)
             if len(found) == limit or len(page) < limit:
                 return found
             before = page[-1].cursor
 
-    async def _holds(self, view: ConversationView, text: str) -> bool:
-        if text in view.title.casefold():
-            return True
-        stored = await self.client.messages(view.stream_id)
-        matches = await self.messages([message for message in stored if text in message.text.casefold()])
-        return any(text in (message.text or "").casefold() for message in matches)
+    async def _matched(self, view: ConversationView, search: Search) -> ConversationView | None:
+        stored = await self.client.messages(view.stream_id) if search else []
+        likely = await asyncio.to_thread(lambda: [message for message in stored if search.found_in(message.text)])
+        return await asyncio.to_thread(_with_match, view, search, await self.messages(likely))
 
     async def _opening_text(self, entry: str, turns: Mapping[str, Sequence[Recorded]]) -> str:
         """The whole message is judged, since a title may have been cut in the middle of what a filter looks for."""
@@ -129,6 +139,21 @@ class FilteredViews:
         return message.model_copy(update={**answer.fields(), "reasoning": thought.text if thought else ""})
 
 
+def _with_match(view: ConversationView, search: Search, messages: Sequence[MessageView]) -> ConversationView | None:
+    """None unless its title and these messages have every word."""
+    entries: dict[tuple[str | None, str | None], list[str]] = defaultdict(list)
+    for message in messages:
+        entries[message.operation_id, message.message_id].append(message.text or "")
+    found = {key: search.found_in(" ".join(texts)) for key, texts in entries.items()}
+    if not search.finds(view.title, *chain(*found.values())):
+        return None
+    if not any(found.values()):
+        return view
+    best = max(found, key=lambda key: len(found[key]))
+    match = SearchMatch(operation_id=best[0], message_id=best[1], excerpt=search.excerpt(entries[best]) or "")
+    return view.model_copy(update={"match": match})
+
+
 class _Answer:
     """Folds the events that a caller is shown into the fields of an assistant's message."""
 
@@ -137,6 +162,7 @@ class _Answer:
         self._calls: dict[str, dict[str, Any]] = {}
         self._references: dict[str, list[Any]] = {"citations": [], "planning_artifacts": []}
         self._used = Totals()
+        self._notices: list[NoticeView] = []
         self._model_changed = False
 
     def add(self, event: Event) -> None:
@@ -153,8 +179,9 @@ class _Answer:
                     self._fields["model"] = event.model
             case ChildEvent(event=events.UsageEvent() as usage):
                 self._used.add(one_call(call_of(usage)))
-            case events.NoticeEvent(code=events.MODEL_CHANGED):
-                self._model_changed = True
+            case events.NoticeEvent():
+                self._notices.append(NoticeView.model_construct(code=event.code, message=event.message))
+                self._model_changed |= event.code == events.MODEL_CHANGED
             case events.ExtensionEvent():
                 for name, item in references(event):
                     self._references[name].append(item)
@@ -171,7 +198,7 @@ class _Answer:
         # Not validated: a filter may have put a value of another type in a field.
         calls = [ToolCallView.model_construct(**call) for call in self._calls.values()]
         usage = Tokens.model_validate(self._used, from_attributes=True) if self._used.calls else None
-        return {**self._fields, **self._references, "tool_calls": calls, "usage": usage}
+        return {**self._fields, **self._references, "tool_calls": calls, "usage": usage, "notices": self._notices}
 
     def _call(self, event: events.ToolCallStartEvent | events.ApprovalRequestedEvent) -> dict[str, Any]:
         call = self._calls.setdefault(event.tool_call_id, dict.fromkeys(ToolCallView.model_fields))

@@ -37,7 +37,6 @@ from turnlog.domain.errors import (
     VersionConflictError,
 )
 from turnlog.domain.right_of_way import without_pauses
-from turnlog.projections import matching
 from turnlog.projections.engine.confining import Strays
 from turnlog.projections.ports import Row
 
@@ -299,7 +298,6 @@ class SqliteBackend(Backend):
             connection.text_factory = partial(str, encoding="utf-8", errors="replace")
             connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             connection.execute("PRAGMA secure_delete = ON")
-            connection.create_function(matching.FUNCTION, 4, matching.finds, deterministic=True)
             if self._in_memory:
                 connection.execute("PRAGMA temp_store = MEMORY")
             elif durable:

@@ -5,11 +5,21 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from turnlog.cli.common import AppOption, DsnOption, JsonOption, inside, run
+from turnlog.cli.log_filters import (
+    MODEL_HELP,
+    MetadataOption,
+    RatingOption,
+    StatusOption,
+    StreamOption,
+    TextOption,
+    ToolFailedOption,
+    ToolOption,
+    metadata_pairs,
+)
 from turnlog.cli.reading import SinceOption, TenantOption, UntilOption, UserOption, dollars, log_or_export
 from turnlog.cli.terminal import note, one_line, print_json, print_table
 from turnlog.cli.times import period
 from turnlog.cli.tree_columns import tree_columns
-from turnlog.domain.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from turnlog.commands.debugging.outline import Awaited
@@ -22,20 +32,16 @@ _LONGEST_MESSAGE = 60
 def log(
     tenant_id: TenantOption = None,
     user_id: UserOption = None,
-    stream_id: Annotated[str | None, typer.Option(metavar="S", help="Only this conversation.")] = None,
+    stream_id: StreamOption = None,
     since: SinceOption = None,
     until: UntilOption = None,
-    status: Annotated[str | None, typer.Option(help="active, waiting, completed, failed or cancelled.")] = None,
-    model: Annotated[str | None, typer.Option(help="Only models whose id holds this text.")] = None,
-    tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only turns that called this tool.")] = None,
-    metadata: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only turns with this metadata. May be repeated.")
-    ] = None,
-    text: Annotated[
-        str | None,
-        typer.Option(help="Look for this, in any case, in messages, answers, errors, tool calls and your events."),
-    ] = None,
-    rating: Annotated[str | None, typer.Option(help="Only turns whose latest rating is up, or down.")] = None,
+    status: StatusOption = None,
+    model: Annotated[str | None, typer.Option(help=MODEL_HELP)] = None,
+    tool: ToolOption = None,
+    tool_failed: ToolFailedOption = False,
+    metadata: MetadataOption = None,
+    text: TextOption = None,
+    rating: RatingOption = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=0, help="The most turns to show; 0 for all.")] = 50,
     before: Annotated[int | None, typer.Option(metavar="CURSOR", help="Go on from an earlier page.")] = None,
     dsn: DsnOption = None,
@@ -44,7 +50,7 @@ def log(
 ) -> None:
     """Find turns, newest first."""
     start, end = period(since, until)
-    wanted = _pairs(metadata or [])
+    wanted = metadata_pairs(metadata)
 
     async def find() -> "tuple[list[OperationView], dict[str, list[Awaited]]]":
         from turnlog.commands.debugging.outline import outlines
@@ -60,6 +66,7 @@ def log(
                 status=status,
                 model=model,
                 tool=tool,
+                tool_failed=tool_failed,
                 metadata=wanted,
                 text=text,
                 rating=rating,
@@ -85,15 +92,6 @@ def log(
         note(f"There are more. Add: --before {turns[-1].cursor}")
 
 
-def _pairs(items: list[str]) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for item in items:
-        key, equals, value = item.partition("=")
-        if not equals or pairs.setdefault(key, value) != value:
-            raise InvalidInputError(f"--metadata takes KEY=VALUE, with one value for each key, not {item!r}.")
-    return pairs
-
-
 def _with_waits(turn: "OperationView", calls: "list[Awaited] | None") -> object:
     return {**dict(turn), "waits_for": calls} if calls else turn
 
@@ -101,9 +99,24 @@ def _with_waits(turn: "OperationView", calls: "list[Awaited] | None") -> object:
 def _show(turns: "list[OperationView]", awaited: "dict[str, list[Awaited]]") -> None:
     parents = {turn.operation_id: turn.parent_id for turn in turns}
     more = tree_columns([*parents], parents, awaited)
+    if any(failed := [_failed_calls(turn) for turn in turns]):
+        more["failed calls"] = failed
     more["message"] = [one_line(turn.text[:4_000], _LONGEST_MESSAGE) for turn in turns]
+    if any(found := [_found_elsewhere(turn) for turn in turns]):
+        more["found"] = found
     rows = ((*_row(turn), *cells) for turn, *cells in zip(turns, *more.values(), strict=True))
     print_table((*_HEADERS, *map(str.upper, more)), rows, right=("TOKENS", "COST"))
+
+
+def _failed_calls(turn: "OperationView") -> str:
+    names = dict.fromkeys(call.name for call in turn.tool_calls if call.outcome == "error")
+    return one_line(", ".join(names), _LONGEST_MESSAGE)
+
+
+def _found_elsewhere(turn: "OperationView") -> str:
+    """A search's excerpt, unless the message's column shows it whole."""
+    is_shown = len(turn.text) <= _LONGEST_MESSAGE and turn.excerpt == " ".join(turn.text.split())
+    return "" if is_shown else one_line(turn.excerpt or "", _LONGEST_MESSAGE)
 
 
 def _row(turn: "OperationView") -> tuple[object, ...]:

@@ -44,6 +44,7 @@ class TurnEditor:
         fork: bool,
         arguments: Mapping[str, Any],
         claims: Mapping[str, Any],
+        last_seen: str | None = None,
     ) -> Started:
         """The new turn has the old one's message and arguments, but for those that are given, and today's claims."""
         opening = await self.turns.opening(owner, operation_id)
@@ -62,11 +63,17 @@ class TurnEditor:
             again=True,
             triggered=opening.triggered and message is None,
         )
-        return await (self._in_a_fork if fork else self.in_place)(owner, operation_id, submission)
+        if fork:
+            return await self._in_a_fork(owner, operation_id, submission)
+        return await self.in_place(owner, operation_id, submission, last_seen)
 
-    async def in_place(self, owner: Owner, operation_id: str, submission: Submission) -> Started:
+    async def in_place(
+        self, owner: Owner, operation_id: str, submission: Submission, last_seen: str | None = None
+    ) -> Started:
         """The turn and all after it leave the history in the commit that accepts the new message."""
         stream_id = check_name("stream_id", submission.stream_id)
+        if last_seen is not None:
+            check_name("last_seen", last_seen)
         if isinstance(admitted := await self._admitted(owner, submission), Started):
             return admitted
         submission = admitted
@@ -77,7 +84,7 @@ class TurnEditor:
 
         async def taken_from(conversation: Conversation) -> list[str]:
             return await self.admin.read(
-                lambda rows: shown_by(rows, conversation).from_turn_on(operation_id, conversation)
+                lambda rows: shown_by(rows, conversation).from_turn_on(operation_id, conversation, last_seen)
             )
 
         def origin(rows: Rows) -> BranchPoint | None:

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import groupby
 
 from turnlog.domain.conversation.aggregate import Conversation
-from turnlog.domain.errors import ConflictError, NotFoundError
+from turnlog.domain.errors import ConflictError, NotFoundError, UnseenMessagesError
 from turnlog.domain.events import conversation as events
 from turnlog.domain.events.base import Recorded, holder_of, is_reference
 
@@ -71,7 +71,7 @@ class ShownEntries:
             return "forgotten"
         return "turn" if not is_reference(entry) else "remembered" if holder_of(entry) == conversation_id else "added"
 
-    def from_turn_on(self, turn_id: str, conversation: Conversation) -> list[str]:
+    def from_turn_on(self, turn_id: str, conversation: Conversation, last_seen: str | None = None) -> list[str]:
         """What an edit of this turn takes away. A turn that a summary stands for can't be taken out of it."""
         shown = self.ids
         if turn_id not in shown:
@@ -83,7 +83,13 @@ class ShownEntries:
             raise ConflictError(
                 f"Turn {turn_id} is now part of the conversation's summary. Ask again in a fork instead."
             )
-        return shown[place:]
+        taken = shown[place:]
+        if last_seen is not None and (unseen := taken[taken.index(last_seen) + 1 if last_seen in taken else 1 :]):
+            raise UnseenMessagesError(
+                f"The conversation has gone on, and this would drop {len(unseen)} more than you have seen."
+                " Read it again, or ask in a fork."
+            )
+        return taken
 
 
 def fold_to_turn(

@@ -1,24 +1,32 @@
 """Queries for conversations and their messages."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 from turnlog.domain.batches import batches
 from turnlog.domain.events.base import to_datetime
 from turnlog.domain.owner import Owner
+from turnlog.domain.search import Search
 from turnlog.projections.columns import unpack
 from turnlog.projections.ports import Sql
-from turnlog.projections.streams.history import shown_entries
+from turnlog.projections.streams.history import OWN, SHOWN, replacements, shown_entries
 from turnlog.projections.streams.operations import operation_views
-from turnlog.projections.streams.search import Where, check_page, limit_clause
+from turnlog.projections.streams.search import keep_conversations, matches
 from turnlog.projections.streams.tables import ConversationRow, EntryRow, columns
-from turnlog.projections.streams.views import ConversationView, MessageView, OperationView, ToolCallView
+from turnlog.projections.streams.views import ConversationView, MessageView, NoticeView, OperationView, ToolCallView
+from turnlog.projections.streams.where import Where, check_page, limit_clause
 
 _LONGEST_TITLE = 80
 _ENTRIES_A_READ = 16
-_TEXT_SEARCH = (
-    "(c.title MATCHES ? OR opening.text MATCHES ? OR EXISTS (SELECT 1 FROM {entries} e"
-    " WHERE e.conversation_id = c.id AND e.detached = 0 AND (e.text MATCHES ? OR e.answer MATCHES ?)))"
+_TURNS_SHOWN = (
+    "CASE WHEN c.edited = 0 AND c.forked_from IS NULL THEN c.turns"
+    f" ELSE {' + '.join(f'(SELECT count(*) FROM {shown} AND e.role IS NULL)' for shown in SHOWN)} END"
+)
+_BRANCH = (
+    "CASE WHEN c.forked_from IS NOT NULL"
+    f" THEN (SELECT e.id FROM {OWN} AND e.note IS NULL ORDER BY e.position LIMIT 1) END"
 )
 
 
@@ -39,22 +47,30 @@ def conversations(
     where = Where(sql)
     where.equal("c", tenant_id=tenant_id, user_id=user_id, stream_id=stream_id, site_id=site_id)
     where.add("c.position < ?", before)
-    where.matches(_TEXT_SEARCH, search)
+    keep_conversations(where, wanted := Search(search))
     rows = sql.rows(
-        f"SELECT substr(opening.text, 1, 4000), opening.note IS NOT NULL, {columns(ConversationRow, 'c')}"
-        " FROM {conversations} c"
-        f" LEFT JOIN {{entries}} opening ON opening.id = c.first_entry WHERE {where}"
+        f"SELECT {_TURNS_SHOWN}, {_BRANCH}, {columns(ConversationRow, 'c')} FROM {{conversations}} c WHERE {where}"
         # No ORDER BY when looking up one id: SQLite would choose the index on position, to avoid sorting.
         + (f" ORDER BY c.position DESC{limit_clause(limit)}" if stream_id is None else ""),
         where.parameters,
     )
+    found = [(replace(ConversationRow(*stored), turns=turns), branch) for turns, branch, *stored in rows]
+    starts = _starts(sql, {entry for row, branch in found for entry in (row.first_entry, branch) if entry})
+    hits = matches(sql, wanted, [row.id for row, _ in found], own_words) if wanted else {}
     views = []
-    for text, is_triggered, *stored in rows:
-        row = ConversationRow(*stored)
-        if is_triggered:  # Only in a fork, whose opening does not say which of the shared turns a user began.
+    for row, branch in found:
+        text = starts.get(row.first_entry or "", "")
+        if text is None:  # Only in a fork, whose opening does not say which of the shared turns a user began.
             row.first_entry, text = _first_said(sql, row.id)
-        views.append(_conversation_view(row, own_words(unpack(text or ""))))
+        more = {"branch_source": branch, "branch": branch and title_of(own_words(unpack(starts[branch] or "")))}
+        views.append(_conversation_view(row, own_words(unpack(text)), match=hits.get(row.id), **more))
     return views
+
+
+def _starts(sql: Sql, entries: Collection[str]) -> dict[str, str | None]:
+    """The start of each one's message, or None if the application began it."""
+    statement = "SELECT id, CASE WHEN note IS NULL THEN substr(text, 1, 4000) END FROM {entries} WHERE id IN (...)"
+    return dict(sql.rows_in(statement, entries))
 
 
 def _first_said(sql: Sql, conversation_id: str) -> tuple[str | None, str]:
@@ -65,7 +81,7 @@ def _first_said(sql: Sql, conversation_id: str) -> tuple[str | None, str]:
     return None, ""
 
 
-def _conversation_view(row: ConversationRow, opening: str) -> ConversationView:
+def _conversation_view(row: ConversationRow, opening: str, **more: Any) -> ConversationView:
     return ConversationView(
         stream_id=unpack(row.stream_id),
         title=unpack(row.title) if row.title else title_of(opening),
@@ -80,6 +96,7 @@ def _conversation_view(row: ConversationRow, opening: str) -> ConversationView:
         user_id=unpack(row.user_id),
         conversation_id=row.id,
         cursor=row.position,
+        **more,
     )
 
 
@@ -100,7 +117,17 @@ def messages(
     stored = sql.rows_in(f"SELECT {columns(EntryRow)} FROM {{entries}} WHERE id IN (...)", ids)
     rows = sorted((EntryRow(*row) for row in stored), key=lambda row: row.position)
     turns = iter(operation_views(sql, [row for row in rows if not row.role]))
-    return [message for row in rows for message in ([_added(row)] if row.role else _messages(row, next(turns)))]
+    replaced = replacements(sql, found[0][0]) if rows else {}
+    return [
+        message for row in rows for message in ([_added(row)] if row.role else _messages(row, next(turns), replaced))
+    ]
+
+
+def _earlier(operation_id: str, replaced: Mapping[str, str]) -> list[str]:
+    found: dict[str, None] = {}
+    while (operation_id := replaced.get(operation_id, "")) and operation_id not in found:
+        found[operation_id] = None
+    return [*reversed(found)]
 
 
 def _added(row: EntryRow) -> MessageView:
@@ -119,7 +146,7 @@ def _added(row: EntryRow) -> MessageView:
     )
 
 
-def _messages(row: EntryRow, turn: OperationView) -> Iterator[MessageView]:
+def _messages(row: EntryRow, turn: OperationView, replaced: Mapping[str, str]) -> Iterator[MessageView]:
     """An unfinished turn has one message, by which a client finds it. For a triggered one that is its empty answer."""
     if not (triggered := turn.trigger is not None):
         yield MessageView(
@@ -131,9 +158,10 @@ def _messages(row: EntryRow, turn: OperationView) -> Iterator[MessageView]:
             cursor=turn.cursor,
             mentions=turn.mentions,
             attachments=turn.attachments,
+            earlier_ids=_earlier(row.id, replaced),
         )
     if turn.ended_at or triggered:
-        cited = [json.loads(line) for line in row.cited.split("\n") if line]
+        cited, notices = ([json.loads(line) for line in kept.split("\n") if line] for kept in (row.cited, row.notices))
         yield MessageView(
             role="assistant",
             text=turn.answer,
@@ -154,4 +182,6 @@ def _messages(row: EntryRow, turn: OperationView) -> Iterator[MessageView]:
             rating_comment=turn.rating_comment,
             triggered=triggered,
             output=turn.output,
+            notices=[NoticeView(code=code, message=message) for code, message in notices],
+            earlier_ids=_earlier(row.id, replaced) if triggered else [],
         )

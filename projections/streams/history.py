@@ -1,12 +1,27 @@
 """Which entries a conversation shows: those inherited from its ancestors, then its own, except the hidden ones."""
 
-import json
 from typing import NamedTuple
 
 from turnlog.projections.ports import Sql
-from turnlog.projections.streams.search import limit_clause
+from turnlog.projections.streams.where import any_row, limit_clause
 
 _END = 2**63 - 1
+_HIDES = "{hidden_entries} h WHERE h.conversation_id = c.id AND"
+_NOT_HIDDEN = (
+    f"e.detached = 0 AND (c.edited = 0 OR NOT ({any_row(f'{_HIDES} h.entry = e.id')}"
+    f" OR {any_row(f'{_HIDES} h.entry IS NULL AND h.position > e.position')}))"
+)
+_ENDS = (
+    "(SELECT position FROM {entries} WHERE id = s.first_entry)",
+    "(SELECT position FROM {entries} WHERE id = s.last_entry)",
+)
+OWN = f"{{entries}} e WHERE e.conversation_id = c.id AND {_NOT_HIDDEN}"
+_INHERITED = (
+    "{spans} s CROSS JOIN {entries} e WHERE c.forked_from IS NOT NULL AND s.conversation_id = c.id"
+    f" AND e.conversation_id = s.source_id AND e.position BETWEEN {' AND '.join(_ENDS)} AND {_NOT_HIDDEN}"
+)
+SHOWN = OWN, _INHERITED
+"""What follows FROM, for the entries `e` that a conversation `c` shows. `shown_entries` gives the same, by the page."""
 
 
 class _Range(NamedTuple):
@@ -31,15 +46,8 @@ def shown_entries(sql: Sql, conversation_id: str, *, limit: int | None = None, b
 
 
 def _ranges(sql: Sql, conversation_id: str) -> list[_Range]:
-    stored = sql.rows("SELECT shared FROM {conversations} WHERE id = ? AND shared IS NOT NULL", [conversation_id])
-    spans = json.loads(stored[0][0]) if stored else []
-    ends = {end for span in spans for end in span[1:]}
-    positions: dict[str, int] = dict(sql.rows_in("SELECT id, position FROM {entries} WHERE id IN (...)", ends))
-    inherited = [
-        _Range(ancestor, positions[first], positions[last])
-        for ancestor, first, last in spans
-        if first in positions and last in positions
-    ]
+    statement = f"SELECT source_id, {', '.join(_ENDS)} FROM {{spans}} s WHERE conversation_id = ? ORDER BY number"
+    inherited = [_Range(*row) for row in sql.rows(statement, [conversation_id]) if None not in row]
     return [*inherited, _Range(conversation_id, 0, _END)]
 
 
@@ -58,3 +66,9 @@ def _newest(sql: Sql, span: _Range, limit: int | None) -> list[str]:
         span,
     )
     return [row[0] for row in rows]
+
+
+def replacements(sql: Sql, conversation_id: str) -> dict[str, str]:
+    """By each turn that an edit asked, here or in an ancestor, the turn that it replaced."""
+    statement = "SELECT id, replaced_id FROM {replacements} WHERE conversation_id IN (...)"
+    return dict(sql.rows_in(statement, {span.conversation_id for span in _ranges(sql, conversation_id)}))

@@ -2,36 +2,32 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, get_args
 
 from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.events.base import to_datetime, to_microseconds
 from turnlog.domain.events.record import Rating
+from turnlog.domain.search import Search, fold
 from turnlog.projections.columns import Tokens, unpack
 from turnlog.projections.ports import Sql
 from turnlog.projections.streams.projector import labels
-from turnlog.projections.streams.search import Where, check_page, limit_clause
+from turnlog.projections.streams.search import excerpts, keep_turns
 from turnlog.projections.streams.tables import CallRow, EntryRow, columns
 from turnlog.projections.streams.views import ApprovalView, OperationStatus, OperationView, ToolCallView
+from turnlog.projections.streams.where import Where, any_row, check_page, limit_clause
 
 STATUSES: tuple[str, ...] = get_args(OperationStatus)
 
 _TEXTS = ("stream_id", "tenant_id", "user_id", "model", "text", "answer", "reasoning")
 _ENDING = ("stop_reason", "error_code", "error")
-_TEXT_SEARCH = (
-    "(e.text MATCHES ? OR e.note MATCHES ? OR e.answer MATCHES ? OR e.error MATCHES ?"
-    " OR EXISTS (SELECT 1 FROM {tool_calls} t WHERE t.operation_id = e.id"
-    " AND (t.arguments MATCHES ? OR t.result MATCHES ?))"
-    " OR EXISTS (SELECT 1 FROM {host_events} h WHERE h.operation_id = e.id AND h.text MATCHES ?)"
-    " OR EXISTS (SELECT 1 FROM {ratings} r WHERE r.operation_id = e.id AND r.comment MATCHES ?))"
-)
 _LATEST_RATING = "r.position = (SELECT max(position) FROM {ratings} WHERE operation_id = r.operation_id)"
 
 
 def operations(
     sql: Sql,
+    own_words: Callable[[str], str] = str,
     *,
     operation_id: str | None = None,
     tenant_id: str | None = None,
@@ -46,33 +42,48 @@ def operations(
     metadata: Mapping[str, Any] | None = None,
     text: str | None = None,
     rating: str | None = None,
+    tool_failed: bool = False,
     limit: int | None = None,
     before: int | None = None,
 ) -> list[OperationView]:
-    """The turns that pass every filter, newest first."""
+    """The turns that pass every filter, the last begun first. An imported turn is as old as it says."""
     check_page(limit, before)
     if status is not None and status not in STATUSES:
         raise InvalidInputError(f"No turn has the status {status!r}. Choose among: {', '.join(STATUSES)}.")
     if rating not in (None, *get_args(Rating)):
         raise InvalidInputError(f"A rating is up or down, not {rating!r}.")
+    if not isinstance(tool_failed, bool):
+        raise InvalidInputError(f"tool_failed is True or False, not {tool_failed!r}. Name a tool with tool=.")
     unfinished = unfinished or status in ("active", "waiting")
     where = Where(sql, "e.role IS NULL", *["e.ended_at IS NULL"] * unfinished)
     where.equal("e", id=operation_id, tenant_id=tenant_id, user_id=user_id, stream_id=stream_id, status=status)
-    where.add("e.position < ?", before)
+    _keep_older(sql, where, before)
     where.add("e.created_at >= ?", to_microseconds(since) if since else None)
     where.add("e.created_at < ?", to_microseconds(until) if until else None)
-    where.matches("e.model MATCHES ?", model)
-    where.add("EXISTS (SELECT 1 FROM {tool_calls} t WHERE t.operation_id = e.id AND t.name = ?)", tool)
+    if model:
+        where.holds("e.model_words", fold(model))
+    calls = "{tool_calls} t WHERE t.operation_id = e.id" + " AND t.outcome = 'error'" * tool_failed
+    where.add(any_row(f"{calls} AND t.name = ?"), tool)
+    if tool_failed and tool is None:
+        where.require(any_row(calls))
     for label in labels(metadata or {}):
         where.holds("e.labels", f"\n{label}\n")
-    where.matches(_TEXT_SEARCH, text)
-    where.add(f"e.id IN (SELECT operation_id FROM {{ratings}} r WHERE rating = ? AND {_LATEST_RATING})", rating)
+    where.add("(SELECT rating FROM {ratings} WHERE operation_id = e.id ORDER BY position DESC LIMIT 1) = ?", rating)
+    keep_turns(where, search := Search(text))
     # `+ 0` stops SQLite from ordering by the index, which would scan a user's whole history for a few unfinished turns.
-    order = "e.position + 0" if unfinished else "e.position"
-    statement = (
-        f"SELECT {columns(EntryRow)} FROM {{entries}} e WHERE {where} ORDER BY {order} DESC{limit_clause(limit)}"
-    )
-    return operation_views(sql, [EntryRow(*row) for row in sql.rows(statement, where.parameters)])
+    order = f"e.created_at{' + 0' * unfinished} DESC, e.position DESC"
+    statement = f"SELECT {columns(EntryRow)} FROM {{entries}} e WHERE {where} ORDER BY {order}{limit_clause(limit)}"
+    views = operation_views(sql, [EntryRow(*row) for row in sql.rows(statement, where.parameters)])
+    return list(excerpts(sql, search, views, own_words)) if search else views
+
+
+def _keep_older(sql: Sql, where: Where, cursor: int | None) -> None:
+    """A cursor is the position of a turn. If that one has been erased since, its place in the log stands in."""
+    found = sql.rows("SELECT created_at FROM {entries} WHERE position = ? AND role IS NULL", [cursor]) if cursor else []
+    if cursor and found:
+        where.require("(e.created_at, e.position) < (?, ?)", found[0][0], cursor)
+    else:
+        where.add("e.position < ?", cursor)
 
 
 def operation_views(sql: Sql, rows: Sequence[EntryRow]) -> list[OperationView]:
@@ -120,14 +131,14 @@ def approvals(
     where.equal("e", tenant_id=tenant_id, user_id=user_id)
     where.add("(t.expires_at IS NULL OR t.expires_at > ?)", to_microseconds(now))
     rows = sql.rows(
-        f"SELECT e.stream_id, e.tenant_id, e.user_id, {columns(CallRow, 't')}"
+        f"SELECT e.stream_id, e.tenant_id, e.user_id, substr(e.text, 1, 4000), {columns(CallRow, 't')}"
         f" FROM {{tool_calls}} t CROSS JOIN {{entries}} e WHERE {where} ORDER BY t.position",
         where.parameters,
     )
-    return [_approval_view(*map(unpack, row[:3]), call=CallRow(*row[3:])) for row in rows]
+    return [_approval_view(*map(unpack, row[:4]), call=CallRow(*row[4:])) for row in rows]
 
 
-def _approval_view(stream_id: str, tenant_id: str, user_id: str, *, call: CallRow) -> ApprovalView:
+def _approval_view(stream_id: str, tenant_id: str, user_id: str, message: str, *, call: CallRow) -> ApprovalView:
     view = _call_view(call)
     return ApprovalView(
         operation_id=call.operation_id,
@@ -140,6 +151,7 @@ def _approval_view(stream_id: str, tenant_id: str, user_id: str, *, call: CallRo
         stream_id=stream_id,
         tenant_id=tenant_id,
         user_id=user_id,
+        message=message,
     )
 
 

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from turnlog.domain.events import conversation, turn
-from turnlog.domain.events.base import Event, Logged, to_microseconds
+from turnlog.domain.events.base import Event, Logged, is_reference, to_microseconds
 from turnlog.domain.events.child import ChildEvent
 from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.events.host import HostEvent, InternalHostEvent
 from turnlog.domain.events.internal import ServerContextEvent
 from turnlog.domain.events.record import TurnRatedEvent
+from turnlog.domain.search import fold, words_of
 from turnlog.domain.text import canonical_json
 from turnlog.projections.columns import call_of, one_call, pack, to_json
 from turnlog.projections.ports import Row, Sql, Table
@@ -29,6 +30,8 @@ _ERASE = (
     "DELETE FROM {entries} WHERE holder IS NOT NULL AND holder IN (...)",
     "DELETE FROM {tool_calls} WHERE operation_id IN (...)",
     "DELETE FROM {hidden_entries} WHERE conversation_id IN (...)",
+    "DELETE FROM {spans} WHERE conversation_id IN (...)",
+    "DELETE FROM {replacements} WHERE conversation_id IN (...)",
     "DELETE FROM {host_events} WHERE aggregate_id IN (...)",
     "DELETE FROM {ratings} WHERE id IN (...)",
 )
@@ -51,6 +54,10 @@ def _escaped_texts(value: Any) -> Iterator[str]:
         yield from _escaped_texts(member)
 
 
+def _words(*texts: str) -> str:
+    return pack(words_of(*texts))
+
+
 def _call_key(operation_id: str, call_id: str) -> str:
     return f"{operation_id} {pack(call_id)}"
 
@@ -65,6 +72,8 @@ class _Page:
         )
         self.conversations, self.entries, self.calls = self.buffers[0].rows, self.buffers[1].rows, self.buffers[2].rows
         self.hidden: list[Row] = []
+        self.spans: list[Row] = []
+        self.replacements: list[Row] = []
         self.host_events: list[Row] = []
         self.ratings: list[Row] = []
         self.erased: set[str] = set()
@@ -73,8 +82,10 @@ class _Page:
         for buffer in self.buffers:
             buffer.write(sql)
         sql.insert("hidden_entries", ("conversation_id", "position", "entry"), self.hidden)
-        sql.insert("host_events", ("aggregate_id", "operation_id", "text"), self.host_events)
-        sql.insert("ratings", ("id", "operation_id", "position", "rating", "comment"), self.ratings)
+        sql.insert("host_events", ("aggregate_id", "operation_id", "words", "text"), self.host_events)
+        sql.insert("spans", ("conversation_id", "number", "source_id", "first_entry", "last_entry"), self.spans)
+        sql.insert("replacements", ("id", "conversation_id", "replaced_id"), self.replacements)
+        sql.insert("ratings", ("id", "operation_id", "position", "rating", "comment", "words"), self.ratings)
         # No event follows an aggregate's erasure, so deleting its rows can wait until the end of the page.
         for statement in _ERASE:
             sql.rows_in(f"{statement} RETURNING 1", self.erased)
@@ -85,21 +96,20 @@ class _Page:
         row.site_id = event.site_id and pack(event.site_id)
         if fork := event.fork:
             row.forked_from, row.model = fork.operation_id, fork.model and pack(fork.model)
-            if fork.shared:
-                row.shared = to_json([(span.conversation_id, span.first, span.last) for span in fork.shared])
-                row.first_entry = fork.shared[0].first
+            self.spans += [(row.id, n, it.conversation_id, it.first, it.last) for n, it in enumerate(fork.shared)]
+            row.first_entry = fork.shared[0].first if fork.shared else None
         self.conversations[row.id] = row
 
     def renamed(self, logged: Logged, event: conversation.ConversationRenamedEvent) -> None:
         if row := self.conversations.get(logged.originator_id):
-            row.title = pack(event.title)
+            row.title, row.title_words = pack(event.title), _words(event.title)
 
     def remembered(self, logged: Logged, event: conversation.MessageRememberedEvent) -> None:
         _, tenant_id, user_id, conversation_id, _ = logged.identity
         at = to_microseconds(event.sent_at) if event.sent_at else logged.at
         head = (logged.reference, conversation_id or "", logged.position, pack(tenant_id), pack(user_id), "", at)
         entry = self.entries[logged.reference] = EntryRow(*head, "completed", role=event.role, ended_at=at)
-        entry.text, entry.holder = pack(event.content), logged.originator_id
+        entry.text, entry.words, entry.holder = pack(event.content), _words(event.content), logged.originator_id
         if event.author or event.tool_calls:
             entry.details = event.model_dump_json(include={"author", "tool_calls"}, exclude_defaults=True)
         if row := self.conversations.get(entry.conversation_id):
@@ -110,13 +120,21 @@ class _Page:
 
     def forgotten(self, logged: Logged, event: conversation.EntryForgottenEvent) -> None:
         self.hidden.append((logged.originator_id, logged.position, event.entry))
-        if (row := self.conversations.get(logged.originator_id)) and row.first_entry == event.entry:
-            row.first_entry = None
+        if row := self.conversations.get(logged.originator_id):
+            # An edit forgets the newest entry first, and last the turn that it replaces.
+            row.edited, row.replacing = 1, None if is_reference(event.entry) else event.entry
+            row.first_entry = None if row.first_entry == event.entry else row.first_entry
+
+    def queued(self, logged: Logged, event: conversation.TurnQueuedEvent) -> None:
+        if (row := self.conversations.get(logged.originator_id)) and row.replacing:
+            if not event.detached:
+                self.replacements.append((event.operation_id, row.id, row.replacing))
+            row.replacing = None
 
     def cleared(self, logged: Logged, event: conversation.HistoryClearedEvent) -> None:
         self.hidden.append((logged.originator_id, logged.position, None))
         if row := self.conversations.get(logged.originator_id):
-            row.first_entry = None
+            row.first_entry, row.edited = None, 1
 
     def cancel_requested(self, logged: Logged, event: conversation.CancelRequestedEvent) -> None:
         self._wake(event.operation_id)
@@ -136,16 +154,17 @@ class _Page:
     def hosts_own(self, logged: Logged, event: HostEvent) -> None:
         if operation_id := logged.operation_id:
             text = " ".join([event.name, to_json(event.payload), *_escaped_texts(event.payload)])
-            self.host_events.append((logged.originator_id, pack(operation_id), pack(text)))
+            self.host_events.append((logged.originator_id, pack(operation_id), _words(text), pack(text)))
 
     def rated(self, logged: Logged, event: TurnRatedEvent) -> None:
-        comment = event.comment and pack(event.comment)
-        self.ratings.append((logged.originator_id, pack(event.operation_id), logged.position, event.rating, comment))
+        head = logged.originator_id, pack(event.operation_id), logged.position
+        self.ratings.append((*head, event.rating, event.comment and pack(event.comment), _words(event.comment or "")))
 
     def asked(self, logged: Logged, event: turn.UserMessageEvent) -> None:
         owner = (pack(event.tenant_id), pack(event.user_id), pack(event.stream_id))
         entry = EntryRow(logged.originator_id, event.conversation_id, logged.position, *owner, logged.at, "active")
         entry.text, entry.detached, entry.parent_id = pack(event.text), int(event.detached), event.parent_id
+        entry.words = _words(event.text)
         if event.site_id or event.metadata or event.mentions or event.attachments:
             entry.details = event.model_dump_json(include=_DETAILS, exclude_defaults=True)
             entry.labels = "\n".join(["", *labels(event.metadata), ""]) if event.metadata else None
@@ -156,10 +175,10 @@ class _Page:
             row.site_id = row.site_id or (event.site_id and pack(event.site_id))
 
     def triggered(self, logged: Logged, event: ServerContextEvent, entry: EntryRow) -> None:
-        entry.note = event.note and pack(event.note)
+        entry.note, entry.operators_words = event.note and pack(event.note), _words(event.note or "")
 
     def selected(self, logged: Logged, event: turn.ModelSelectedEvent | turn.UsageEvent, entry: EntryRow) -> None:
-        entry.model = pack(event.model)
+        entry.model, entry.model_words = pack(event.model), pack(fold(event.model))
         if not entry.detached and (row := self.conversations.get(entry.conversation_id)):
             row.model = entry.model
 
@@ -185,6 +204,7 @@ class _Page:
 
     def notified(self, logged: Logged, event: turn.NoticeEvent, entry: EntryRow) -> None:
         entry.model_changed |= event.code == turn.MODEL_CHANGED
+        entry.notices += f"{to_json([event.code, event.message])}\n"
 
     def called(
         self, logged: Logged, event: turn.ToolCallStartEvent | turn.ApprovalRequestedEvent, entry: EntryRow
@@ -193,6 +213,7 @@ class _Page:
         key = _call_key(entry.id, event.tool_call_id)
         call = self.calls.setdefault(key, CallRow(key, entry.id, logged.position, ""))
         call.name, call.arguments = pack(event.tool_name), to_json(event.arguments)
+        call.words = _words(event.tool_name, call.arguments, *_escaped_texts(event.arguments))
         return call
 
     def approval_requested(self, logged: Logged, event: turn.ApprovalRequestedEvent, entry: EntryRow) -> None:
@@ -209,16 +230,19 @@ class _Page:
     def returned(self, logged: Logged, event: turn.ToolResultEvent, entry: EntryRow) -> None:
         if call := self.calls.get(_call_key(entry.id, event.tool_call_id)):
             call.result, call.outcome = pack(event.result), event.outcome
+            call.words += f" {_words(event.result)}"
 
     def extended(self, logged: Logged, event: turn.ExtensionEvent, entry: EntryRow) -> None:
         entry.cited += "".join(f"{to_json(reference)}\n" for reference in references(event))
 
     def replied(self, logged: Logged, event: turn.ResponseCompleteEvent, entry: EntryRow) -> None:
         entry.answer = pack(event.text)
+        entry.words += f" {_words(event.text)}"
         entry.output = None if event.output is None else json.dumps(event.output)
 
     def failed(self, logged: Logged, event: turn.ErrorEvent, entry: EntryRow) -> None:
         entry.error_code, entry.error = pack(event.code), pack(event.message)
+        entry.operators_words += f" {_words(event.code, event.message)}"
 
     def ended(self, logged: Logged, event: turn.MessageEndEvent, entry: EntryRow) -> None:
         entry.status, entry.ended_at, entry.thoughts = event.status, logged.at, ""
@@ -246,6 +270,7 @@ _FOLDS: dict[type[Event], Callable[[_Page, Logged, Any], None]] = {
     conversation.ConversationRenamedEvent: _Page.renamed,
     conversation.MessageRememberedEvent: _Page.remembered,
     conversation.EntryForgottenEvent: _Page.forgotten,
+    conversation.TurnQueuedEvent: _Page.queued,
     conversation.HistoryClearedEvent: _Page.cleared,
     conversation.CancelRequestedEvent: _Page.cancel_requested,
     conversation.ApprovalAnsweredEvent: _Page.answered,
@@ -306,7 +331,7 @@ def _earlier_rows(events: Sequence[Logged]) -> tuple[set[str], set[str], set[str
 
 class StreamsProjector(StagedProjector):
     name = "streams"
-    version = 3
+    version = 4
     types = frozenset(event_class.type for event_class in (*_FOLDS, *_TURN_FOLDS))
     tables: ClassVar[Mapping[str, Table]] = TABLES
 
@@ -317,6 +342,6 @@ class StreamsProjector(StagedProjector):
             if turn_fold := _TURN_FOLDS.get(type(event)):
                 if entry := page.entries.get(logged.originator_id):
                     turn_fold(page, logged, event, entry)
-            elif fold := _FOLDS.get(type(event)):
-                fold(page, logged, event)
+            elif other_fold := _FOLDS.get(type(event)):
+                other_fold(page, logged, event)
         return page.write

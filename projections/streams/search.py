@@ -1,60 +1,87 @@
-"""WHERE clauses that mean the same on both stores."""
+"""A search, as SQL over the `words` columns.
 
-import re
-from typing import Any
+It reads only the asker's rows, through the ordinary indexes. A full-text index would be shared by all tenants, would
+miss a short part of a word, and would keep erased words in its segments.
+"""
 
-from turnlog.domain.errors import InvalidInputError, LimitError
-from turnlog.projections.columns import parameter
-from turnlog.projections.matching import match
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+from turnlog.domain.search import Search
+from turnlog.projections.columns import pack, to_json, unpack
 from turnlog.projections.ports import Sql
+from turnlog.projections.streams.history import SHOWN
+from turnlog.projections.streams.views import OperationView, SearchMatch
+from turnlog.projections.streams.where import Where, any_row
 
-LONGEST_SEARCH = 1_000
-_LARGEST_NUMBER = 2**63 - 1
-_MATCHES = re.compile(r"([\w.]+) MATCHES \?")
-
-
-class Where:
-    """Conditions, all of which must hold. One whose value is None is left out."""
-
-    def __init__(self, sql: Sql, *always: str) -> None:
-        self._dialect = sql.dialect
-        self._tests = ["1 = 1", *always]
-        self.parameters: list[Any] = []
-
-    def __str__(self) -> str:
-        return " AND ".join(self._tests)
-
-    def add(self, test: str, value: str | int | None) -> None:
-        if value is not None:
-            self._tests.append(test)
-            self.parameters += [parameter(value) if isinstance(value, str) else value] * test.count("?")
-
-    def equal(self, alias: str, **values: str | None) -> None:
-        for column, value in values.items():
-            if not isinstance(value, str | None):
-                raise InvalidInputError(f"{column} must be a string, not {type(value).__name__}.")
-            self.add(f"{alias}.{column} = ?", value)
-
-    def holds(self, column: str, text: str) -> None:
-        self.add(f"{'instr' if self._dialect == 'sqlite' else 'strpos'}({column}, ?) > 0", text)
-
-    def matches(self, test: str, text: str | None) -> None:
-        """Each `COLUMN MATCHES ?` in `test` looks for `text`, ignoring case."""
-        if not text:
-            return
-        if len(text) > LONGEST_SEARCH:
-            raise LimitError(f"A search has at most {LONGEST_SEARCH} characters, and this one has {len(text)}.")
-        found = match(self._dialect, parameter(text))
-        test, count = _MATCHES.subn(lambda column: found.test.format(column[1]), test)
-        self._tests.append(test)
-        self.parameters += found.parameters * count
+_SHORT_WORD = 32
 
 
-def check_page(limit: int | None, before: int | None) -> None:
-    for name, value in (("limit", limit), ("before", before)):
-        if value is not None and (not isinstance(value, int) or not 0 <= value <= _LARGEST_NUMBER):
-            raise InvalidInputError(f"{name} must be a whole number from 0 to {_LARGEST_NUMBER}, not {value!r}.")
+def keep_conversations(where: Where, search: Search) -> None:
+    """Those of `c` that have each word in their name, or in some message that they show."""
+    in_a_message = (any_row(f"{shown} AND {_has(where.dialect, 'e.words')}") for shown in SHOWN)
+    _keep(where, search, _has(where.dialect, "c.title_words"), *in_a_message)
 
 
-def limit_clause(limit: int | None) -> str:
-    return "" if limit is None else f" LIMIT {int(limit)}"
+def keep_turns(where: Where, search: Search) -> None:
+    """Those of `e` that have each word somewhere, also in what only an operator sees."""
+    beside = (
+        any_row(f"{{{table}}} x WHERE x.operation_id = e.id AND {_has(where.dialect, 'x.words')}")
+        for table in ("tool_calls", "host_events", "ratings")
+    )
+    _keep(where, search, _has(where.dialect, "e.words"), _has(where.dialect, "e.operators_words"), *beside)
+
+
+def _keep(where: Where, search: Search, *places: str) -> None:
+    if search:
+        lacks_a_word = any_row(f"{_words(search)} WHERE NOT ({' OR '.join(places)})")
+        where.require(f"NOT {lacks_a_word}", *map(pack, search.words))
+
+
+def _words(search: Search) -> str:
+    """A table of them, so that the statement does not grow with their number."""
+    return f"(VALUES {', '.join(['(?)'] * len(search.words))}) w"
+
+
+def _has(dialect: str, column: str) -> str:
+    if dialect == "sqlite":
+        return f"instr({column}, w.column1) > 0"
+    # `strpos` may take the product of both lengths, and a regular expression is slower but linear. `***=` quotes it.
+    start = f"strpos({column}, left(w.column1, {_SHORT_WORD})) > 0"
+    return f"({start} AND (length(w.column1) <= {_SHORT_WORD} OR {column} ~ ('***=' || w.column1)))"
+
+
+def matches(
+    sql: Sql, search: Search, conversation_ids: Collection[str], own_words: Callable[[str], str]
+) -> dict[str, SearchMatch]:
+    """For each conversation, the first of its entries that has the most of the words."""
+    found = f"(SELECT count(*) FROM {_words(search)} WHERE {_has(sql.dialect, 'e.words')})"
+    best: dict[str, tuple[int, int, str]] = {}
+    for shown in SHOWN:
+        statement = f"SELECT c.id, {found}, e.position, e.id FROM {{conversations}} c CROSS JOIN {shown}"
+        rows = sql.rows_in(f"{statement} AND c.id IN (...)", conversation_ids, [*map(pack, search.words)])
+        for key, count, position, entry in rows:
+            if count and (key not in best or (-count, position) < best[key][:2]):
+                best[key] = -count, position, entry
+    statement, hits = "SELECT id, role, text, answer FROM {entries} WHERE id IN (...)", {}
+    for entry, role, text, answer in sql.rows_in(statement, {entry for _, _, entry in best.values()}):
+        excerpt = search.excerpt([own_words(unpack(text)), unpack(answer)]) or ""
+        hits[entry] = SearchMatch(**{"message_id" if role else "operation_id": entry}, excerpt=excerpt)
+    return {key: hits[entry] for key, (_, _, entry) in best.items()}
+
+
+def excerpts(
+    sql: Sql, search: Search, turns: Sequence[OperationView], own_words: Callable[[str], str]
+) -> Iterator[OperationView]:
+    """The turns, each with its `excerpt`."""
+    recorded = defaultdict(list)
+    for source in ("text FROM {host_events}", "comment FROM {ratings}"):
+        statement = f"SELECT operation_id, {source} WHERE operation_id IN (...)"
+        for operation_id, text in sql.rows_in(statement, [turn.operation_id for turn in turns]):
+            recorded[operation_id].append(unpack(text or ""))
+    for turn in turns:
+        calls = (f"{call.name} {to_json(call.arguments)} {call.result or ''}" for call in turn.tool_calls)
+        error = turn.error and f"{turn.error_code}: {turn.error}"
+        said = own_words(turn.text), turn.answer, turn.trigger or "", error or ""
+        texts = [*said, *calls, *sorted(recorded[turn.operation_id]), turn.text]
+        yield turn.model_copy(update={"excerpt": search.excerpt(texts)})

@@ -25,9 +25,13 @@ class ConversationRow:
     """The entry whose text serves as the title until one is set."""
     model: str | None = None
     turns: int = 0
+    """Those that were asked in it. It shows others if it is a fork, or was edited."""
     forked_from: str | None = None
-    shared: str | None = None
-    """The fork's spans, as JSON."""
+    edited: int = 0
+    """Whether it hides some entry."""
+    replacing: str | None = None
+    """The turn that an edit has just taken out, until the next is queued."""
+    title_words: str = ""
 
 
 @dataclass
@@ -46,6 +50,7 @@ class _EntryHead:
     ended_at: int | None = None
     stop_reason: str | None = None
     error_code: str | None = None
+    model_words: str = ""
 
 
 @dataclass
@@ -56,6 +61,10 @@ class EntryRow(Totals, _EntryHead):
     """`version:offset` of each delta of `reasoning` that could still be superseded."""
     labels: str | None = None
     """The metadata, an item on each line, for searching."""
+    words: str = ""
+    """Those of `text` and `answer`, as `words_of` gives them. They come first, so that a search reads no further."""
+    operators_words: str = ""
+    """Those of `note` and `error`."""
     details: str | None = None
     """As JSON: a turn's site, metadata, mentions and attachments, or a message's author and tool calls."""
     error: str | None = None
@@ -74,6 +83,8 @@ class EntryRow(Totals, _EntryHead):
     """The turn that delegated to it."""
     output: str | None = None
     """A typed answer, as JSON."""
+    notices: str = ""
+    """Each on a line, as the JSON `[code, message]`."""
 
 
 @dataclass(slots=True)
@@ -88,6 +99,7 @@ class CallRow:
     requested_at: int | None = None
     expires_at: int | None = None
     outcome: str | None = None
+    words: str = ""
     arguments: str = "{}"
     result: str | None = None
 
@@ -107,28 +119,42 @@ def _table(row_class: type[AnyRow], *indexes: str) -> Table:
 
 
 TABLES: Mapping[str, Table] = {
-    "conversations": _table(ConversationRow, "(tenant_id, user_id, stream_id)", "(tenant_id, user_id, position)"),
+    "conversations": _table(
+        ConversationRow, "(tenant_id, user_id, stream_id)", "(tenant_id, user_id, position)", "(tenant_id, position)"
+    ),
+    # The runs of entries that a fork inherits, from `first_entry` to `last_entry` of the conversation `source_id`.
+    "spans": Table(
+        "conversation_id TEXT NOT NULL, number BIGINT NOT NULL, source_id TEXT NOT NULL, first_entry TEXT NOT NULL,"
+        " last_entry TEXT NOT NULL, PRIMARY KEY (conversation_id, number)"
+    ),
+    # An edit or a regenerate put the turn `id` in the place of another.
+    "replacements": Table(
+        "id TEXT PRIMARY KEY, conversation_id TEXT NOT NULL, replaced_id TEXT NOT NULL", ("(conversation_id)",)
+    ),
     "entries": _table(
         EntryRow,
         "(conversation_id, position)",
         "(position)",
-        "(tenant_id, user_id, position)",
+        "(created_at, position)",
+        "(tenant_id, created_at, position)",
+        "(tenant_id, user_id, created_at, position)",
         "(tenant_id, user_id) WHERE ended_at IS NULL",
         "(holder) WHERE holder IS NOT NULL",
     ),
     "tool_calls": _table(CallRow, "(operation_id)", "(position) WHERE approval = 'pending'"),
     # A row hides one entry from a conversation, or all earlier ones if `entry` is NULL. They may be inherited entries.
     "hidden_entries": Table(
-        "conversation_id TEXT NOT NULL, position BIGINT NOT NULL, entry TEXT", ("(conversation_id)",)
+        "conversation_id TEXT NOT NULL, position BIGINT NOT NULL, entry TEXT", ("(conversation_id, entry)",)
     ),
     # `aggregate_id` is the turn, or the record that is about it.
     "host_events": Table(
-        "aggregate_id TEXT NOT NULL, operation_id TEXT NOT NULL, text TEXT NOT NULL",
+        "aggregate_id TEXT NOT NULL, operation_id TEXT NOT NULL, words TEXT NOT NULL, text TEXT NOT NULL",
         ("(aggregate_id)", "(operation_id)"),
     ),
     # Every rating is kept, since erasing a later one brings back the one before.
     "ratings": Table(
-        "id TEXT PRIMARY KEY, operation_id TEXT NOT NULL, position BIGINT NOT NULL, rating TEXT, comment TEXT",
+        "id TEXT PRIMARY KEY, operation_id TEXT NOT NULL, position BIGINT NOT NULL, rating TEXT, comment TEXT,"
+        " words TEXT NOT NULL",
         ("(operation_id, position)",),
     ),
 }

@@ -14,6 +14,14 @@ from turnlog.projections.columns import Tokens
 OperationStatus = Literal["active", "waiting", "completed", "failed", "cancelled"]
 
 
+class SearchMatch(Value):
+    """Where a search found a conversation: its first turn, or added message, that has the most of the words."""
+
+    operation_id: str | None = None
+    message_id: str | None = None
+    excerpt: str
+
+
 class ConversationView(Value):
     stream_id: str
     title: str
@@ -25,7 +33,7 @@ class ConversationView(Value):
     created_at: datetime
     updated_at: datetime
     turns: int
-    """The number of its own turns, without inherited or detached ones."""
+    """The number of turns that it shows: with those that a fork inherits, and without replaced ones."""
     forked_from: str | None
     """The id of the turn at which it was forked from its parent."""
     tenant_id: str
@@ -33,6 +41,17 @@ class ConversationView(Value):
     conversation_id: str
     cursor: int
     """Pass it as `before` for the next page."""
+    branch: str | None = None
+    """The start of a fork's first own message, which tells it from its parent."""
+    branch_source: str | None = None
+    """The id of that turn or remembered message."""
+    match: SearchMatch | None = None
+    """From a search, unless only its name has the words."""
+
+
+class NoticeView(Value):
+    code: str
+    message: str
 
 
 class ToolCallView(Value):
@@ -79,6 +98,10 @@ class MessageView(Value):
     """It answers the application, and so follows no message of the user's."""
     output: Any = None
     """The answer as JSON values, if its turn had an `output_type` and is completed."""
+    notices: list[NoticeView] = Field(default_factory=list)
+    """What was not done as asked, on an answer."""
+    earlier_ids: list[str] = Field(default_factory=list)
+    """On a turn's first message: the turns that edits and regenerates replaced by it, oldest first."""
 
     @property
     def content(self) -> str:
@@ -122,6 +145,8 @@ class OperationView(Value):
     """The turn that delegated to it. That one's `usage` includes this one's."""
     output: Any = None
     """The answer as JSON values, if the turn had an `output_type` and is completed."""
+    excerpt: str | None = None
+    """From a search: a line that has some of its words."""
 
 
 class ApprovalView(Value):
@@ -137,3 +162,5 @@ class ApprovalView(Value):
     stream_id: str
     tenant_id: str
     user_id: str
+    message: str = ""
+    """The first 4,000 characters of the user's message that led to it."""

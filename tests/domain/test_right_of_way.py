@@ -17,8 +17,8 @@ from turnlog.domain import text as text_module
 from turnlog.domain.events.turn import ExtensionEvent
 from turnlog.domain.memory.secrets import redact
 from turnlog.domain.right_of_way import LARGE, give_way, in_slices, right_of_way, substitute
+from turnlog.domain.search import fold
 from turnlog.domain.text import canonical_json, canonical_pieces, is_large, nests_deeper_than
-from turnlog.projections.matching import finds
 
 
 class Time:
@@ -154,7 +154,7 @@ def test_json_in_pieces_is_the_canonical_json(value):
         lambda: redact("字" * LARGE),
         lambda: list(canonical_pieces({"data": "a" * 4 * LARGE})),
         lambda: nests_deeper_than([[]] * LARGE, 9),
-        lambda: finds("a" * 2 * LARGE, "b", "B", "b"),
+        lambda: fold("é" * 4 * LARGE),
     ],
     ids=["redacting", "encoding", "measuring depth", "searching"],
 )

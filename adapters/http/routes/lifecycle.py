@@ -42,11 +42,18 @@ class RegenerateBody(TurnChoices):
         description="The conversation, where that is not the turn's own but a fork that shares it.",
     )
     fork: bool = Field(False, description="Leave the conversation as it is, and ask in a new fork.")
+    last_seen: str | None = Field(
+        None, description="The last turn or added message that you have seen. A 409 says that there are later ones."
+    )
     metadata: dict[str, Any] | None = None
     output_type: OutputSchema = None
 
     def arguments(self, gateway: Gateway) -> dict[str, Any]:
-        given = {name: value for name in ("metadata", "output_type") if (value := getattr(self, name)) is not None}
+        given = {
+            name: value
+            for name in ("metadata", "output_type", "last_seen")
+            if (value := getattr(self, name)) is not None
+        }
         return {**gateway.allowed(self.options()), **given, "stream_id": self.stream_id, "fork": self.fork}
 
 

@@ -26,6 +26,12 @@ _FILES: dict[int | str, dict[str, Any]] = {
 }
 
 
+class StreamMatch(Wire):
+    operation_id: str | None = None
+    message_id: str | None = None
+    excerpt: str
+
+
 class Stream(Wire):
     stream_id: str
     title: str
@@ -33,8 +39,10 @@ class Stream(Wire):
     model_id: str | None = None
     created_at: datetime
     updated_at: datetime
-    turns: int
+    turns: int = Field(description="Those that it shows.")
     forked_from: str | None = None
+    branch: str | None = Field(None, description="The start of a fork's first own message.")
+    match: StreamMatch | None = Field(None, description="Where a search found it, unless that was in its name.")
 
 
 class StreamPage(Wire):
@@ -76,6 +84,13 @@ class MessageUsage(Wire):
     cache_read_tokens: int
     cache_write_tokens: int
     cost_usd: str | None = None
+    unpriced_calls: int = Field(0, description="Calls that the cost leaves out.")
+    estimated_calls: int = Field(0, description="Calls whose tokens the provider did not report.")
+
+
+class MessageNotice(Wire):
+    code: str
+    message: str
 
 
 class StreamMessage(Wire):
@@ -101,6 +116,8 @@ class StreamMessage(Wire):
     author: str | None = None
     triggered: bool | None = Field(None, description="It answers the application, and follows no user's message.")
     output: Any = Field(None, description="The answer as JSON, if its turn had an `outputType`.")
+    notices: list[MessageNotice] | None = None
+    earlier_ids: list[str] | None = Field(None, description="The turns that this one replaced, oldest first.")
 
 
 class MessagePage(Wire):
@@ -112,7 +129,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     @router.get("/streams", response_model_exclude_none=True)
     async def list_streams(
         caller: CurrentCaller,
-        search: Annotated[str | None, Query(max_length=1_000, description="In titles and messages.")] = None,
+        search: Annotated[str | None, Query(max_length=1_000, description="Words, in titles and messages.")] = None,
         site_id: Annotated[str | None, Query(alias="siteId")] = None,
         limit: PageSize = 50,
         before: Before = None,

@@ -127,7 +127,7 @@ async def test_search_ignores_case_in_any_script_and_has_no_wildcards(author, en
         ("\\", 2),
         ("^$", 2),
         ("\0", 3),
-        ("N\nL", 4),
+        ("IN\nLI", 4),
     ]:
         assert [item.stream_id for item in await listed(engine, search=search)] == [texts[index].replace("\0", "")]
     assert await listed(engine, search=".") == []

@@ -97,3 +97,30 @@ async def test_a_turn_waits_until_a_call_is_answered_even_with_no_worker_to_take
         ("refund", "approved", "done"),
         ("wipe", "denied", None),
     ]
+
+
+async def test_a_failed_call_is_found_though_its_turn_completed(author, engine):
+    def ended(name, outcome):
+        return call(name, name, "")[0], turn.ToolResultEvent(tool_call_id=name, result="No.", outcome=outcome)
+
+    conversation = author.open()
+    failed = author.turn(conversation, "a", *ended("pay", "error"), *ended("look", "ok"))
+    author.turn(conversation, "b", *ended("pay", "denied"), *ended("look", "unknown"))
+    for tool, wanted in [(None, [failed]), ("pay", [failed]), ("look", [])]:
+        assert [it.operation_id for it in await find(engine, tool=tool, tool_failed=True)] == wanted
+    with pytest.raises(InvalidInputError, match="Name a tool with tool="):
+        await find(engine, tool_failed="pay")
+
+
+async def test_turns_come_by_their_own_time_and_pages_miss_none(author, engine):
+    conversation, asked = author.open(), []
+    for days in (0, 0, 300, 2, 300, 1, 0):
+        author.at = to_microseconds(NOON - timedelta(days=days))
+        asked.append(author.turn(conversation, "q"))
+    paged, before = [], None
+    while page := await find(engine, limit=2, before=before):
+        paged, before = paged + page, page[-1].cursor
+    assert [it.operation_id for it in paged] == [asked[n] for n in (6, 1, 0, 5, 3, 4, 2)]
+
+    author.erase(asked[1])
+    assert [it.operation_id for it in await find(engine, before=paged[1].cursor)] == [asked[0]]
