@@ -35,7 +35,7 @@ async def test_an_edit_that_would_drop_unseen_turns_is_refused_and_stops_nothing
     added = await client.add_message("s", "From a person.", role="assistant")
     with pytest.raises(UnseenMessagesError, match="1 more"):
         await client.edit(again, "x", last_seen=again)
-    await client.wait((await client.edit(again, "x", last_seen=added)).operation_id)
+    await client.wait((await client.edit(again, "x", last_seen=added.message_ids[0])).operation_id)
     assert [it.text for it in await client.messages("s")] == ["x", "On."]
     await assert_sound(service.app)
 
