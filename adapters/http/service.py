@@ -9,7 +9,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from turnlog.adapters.http import health
 from turnlog.adapters.http.gateway import Gateway
-from turnlog.adapters.http.inspector import approvals, overview, page, progress, tree, turns
+from turnlog.adapters.http.inspector import approvals, locating, overview, page, progress, transcript, tree, turns
 from turnlog.adapters.http.problems import problem
 from turnlog.adapters.http.routes.lifecycle import ERASURE_HEADER
 from turnlog.adapters.http.routing import PREFIX, api_router, guarded_router
@@ -46,6 +46,8 @@ def build_service(gateway: Gateway, tokens: Tokens) -> FastAPI:
         private = guarded_router(gateway, tokens, "/_inspector", include_in_schema=False)
         turns.add_routes(private, gateway)
         tree.add_routes(private, gateway)
+        locating.add_routes(private, gateway)
+        transcript.add_routes(private, gateway)
         progress.add_routes(private, gateway)
         overview.add_routes(private, gateway)
         approvals.add_routes(private, gateway)

@@ -1,10 +1,13 @@
 // Signing in, and the frame around the pages.
+import { focusMessageBox, forgetDrafts } from "./chat/composer.js";
 import { Conversation } from "./chat/conversation.js";
 import { api, get, token } from "./lib/api.js";
 import { useWindowEvent } from "./lib/hooks.js";
-import { go, takeToken, useRoute } from "./lib/route.js";
-import { html, render, useState } from "./lib/view.js";
+import { go, redirect, takeToken, useRoute } from "./lib/route.js";
+import { useShortcuts } from "./lib/shortcuts.js";
+import { html, render, useRef, useState } from "./lib/view.js";
 import { Guard } from "./lib/widgets.js";
+import { Locate } from "./pages/locate.js";
 import { Operations } from "./pages/operations.js";
 import { Sidebar } from "./pages/sidebar.js";
 import { SignIn } from "./pages/sign-in.js";
@@ -14,33 +17,51 @@ const root = document.getElementById("root");
 
 function Shell({ me }) {
   const route = useRoute();
+  const user = (route.stream && route.user) || me.userId;
   const [changes, setChanges] = useState(0);
   const [drawer, setDrawer] = useState(false);
+  const [key, becomes] = usePageKey(route.page, user, route.stream);
   const changed = () => setChanges((count) => count + 1);
   useWindowEvent("focus", changed);
+  useWindowEvent("reachable", changed);
   useWindowEvent("hashchange", () => setDrawer(false));
-  useWindowEvent("keydown", (event) => {
-    if (event.key === "Escape") setDrawer(false);
-    if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, textarea, select")) return;
-    const action = {
-      "/": () => (setDrawer(true), setTimeout(() => document.getElementById("search").focus())),
-      n: () => go({}),
-      m: () => document.getElementById("message")?.focus(),
-    }[event.key];
-    if (action) event.preventDefault();
-    action?.();
+  // A link to what is already open changes no address.
+  useWindowEvent("click", ({ target }) => target.closest?.(".sidebar a") && setDrawer(false));
+  useWindowEvent("keydown", ({ key }) => key === "Escape" && setDrawer(false));
+  useShortcuts({
+    signs: { "/": () => (setDrawer(true), setTimeout(() => document.getElementById("search").focus())) },
+    letters: { n: () => (setDrawer(false), go({}), focusMessageBox()), m: focusMessageBox },
+    onTyping: focusMessageBox,
   });
 
   const menu = html`<button class="menu quiet" aria-label="Menu" onClick=${() => setDrawer(true)}>☰</button>`;
-  const user = route.user ?? me.userId;
-  let page = html`<${Conversation} ...${{ me, user, route, menu }} onChange=${changed} />`;
-  if (route.page === "usage") page = html`<${Usage} ...${{ me, menu }} />`;
-  if (route.page === "operations" && me.admin) page = html`<${Operations} ...${{ me, menu }} />`;
+  const wanted = route.id || (!route.stream && !route.page && (route.turn || route.message));
+  let page = html`<${Conversation} ...${{ me, user, route, menu, becomes }} onChange=${changed} />`;
+  if (route.page === "usage") page = html`<${Usage} ...${{ me, menu, route }} />`;
+  if (route.page === "operations") page = html`<${me.admin ? Operations : ForOperators} ...${{ me, menu, route }} />`;
+  if (wanted) page = html`<${Locate} ...${{ wanted, route, menu }} />`;
   return html`<div class="shell ${drawer ? "drawer-open" : ""}">
-    <${Sidebar} ...${{ me, user, route, changes }} onSignOut=${() => signOut()} />
+    <${Sidebar} ...${{ me, user, route, changes }} onSignOut=${signOut} />
     <div class="backdrop" onClick=${() => setDrawer(false)}></div>
-    <${Guard} key=${JSON.stringify([route.page, user, route.stream])}>${page}<//>
+    <${Guard} key=${key}>${page}<//>
   </div>`;
+}
+
+/** A key that changes with the page, unless a new chat has said which conversation it `becomes`. */
+function usePageKey(page, user, stream) {
+  const nameOf = (stream) => JSON.stringify([page, user, stream]);
+  const { current: last } = useRef({ key: 0 });
+  if (last.name !== nameOf(stream)) {
+    Object.assign(last, { key: last.key + (last.next !== nameOf(stream)), name: nameOf(stream), next: null });
+  }
+  return [last.key, (stream) => (last.next = nameOf(stream))];
+}
+
+function ForOperators({ menu }) {
+  return html`<main class="page">
+    <header class="bar">${menu}<h1>Operations</h1></header>
+    <p class="hint" role="alert">This page is for operators. Sign in with a token from <code>turnlog token --admin</code>.</p>
+  </main>`;
 }
 
 /** With no token this still asks, since a cookie may sign the page in. */
@@ -53,7 +74,15 @@ async function signIn() {
   }
 }
 
-function signOut(error) {
+/** Leaves nothing for the next person at this tab. */
+function signOut() {
+  loseToken();
+  forgetDrafts();
+  redirect({});
+}
+
+/** The address and the drafts stay, since whoever's token ran out will want them back. */
+function loseToken(error) {
   const hadToken = token.get();
   token.forget();
   askForToken(hadToken ? error : null);
@@ -63,7 +92,7 @@ function askForToken(error, retry) {
   render(html`<${SignIn} ...${{ error, retry }} onToken=${(given) => (token.set(given), signIn())} />`, root);
 }
 
-addEventListener("signedout", (event) => (token.get() || !root.querySelector(".sign-in")) && signOut(event.detail));
+addEventListener("signedout", (event) => (token.get() || !root.querySelector(".sign-in")) && loseToken(event.detail));
 addEventListener("hashchange", () => takeToken() && signIn());
 document.documentElement.dataset.theme = localStorage.getItem("turnlog.theme") ?? "auto";
 takeToken();

@@ -1,175 +1,180 @@
 // One conversation: its chat, and beside it the turn that is being inspected.
-import { api, post } from "../lib/api.js";
-import { useAction, useWindowEvent } from "../lib/hooks.js";
-import { amend, go } from "../lib/route.js";
-import { fromEvents, unfinished, withSelection } from "../lib/turns.js";
-import { html, useEffect, useLayoutEffect, useRef, useState } from "../lib/view.js";
-import { Empty, Loaded, Problem } from "../lib/widgets.js";
+import { get, internal } from "../lib/api.js";
+import { count } from "../lib/format.js";
+import { once, useAction, useLoad } from "../lib/hooks.js";
+import { fromEvents, unfinished } from "../lib/turns.js";
+import { html, useEffect, useLayoutEffect, useState } from "../lib/view.js";
+import { Empty, Problem } from "../lib/widgets.js";
 import { useEvents } from "../turn/log.js";
 import { Panel } from "../turn/panel.js";
-import { Composer } from "./composer.js";
-import { Follower, useHistory } from "./history.js";
+import { useActions } from "./actions.js";
+import { useAddress } from "./address.js";
+import { Composer, focusMessageBox } from "./composer.js";
+import { useHistory } from "./history.js";
+import { around, usePlace } from "./place.js";
+import { Transcript } from "./transcript.js";
 import { Turn } from "./turn.js";
 
-// A browser opens six connections to a server at most, and each followed turn holds one.
-const MOST_FOLLOWED = 2;
-const NEAR_THE_END_PX = 60;
+// Each asks the server about itself, and those further back in a queue have nothing to tell.
+const MOST_WATCHED = 2;
+const ASIDE = {
+  replaced: "This is an earlier version, which is no longer part of the conversation.",
+  detached: "This turn ran beside the conversation, and is not part of it.",
+};
 
-export function Conversation({ me, user, route, menu, onChange }) {
+export function Conversation({ me, user, route, menu, becomes, onChange }) {
   const { stream } = route;
   const own = user === me.userId;
-  const history = useHistory(stream, own ? null : user);
-  const [panelOpen, setPanelOpen] = useState(() => Boolean(route.turn) || matchMedia("(min-width: 1100px)").matches);
+  const history = useHistory(stream, own ? null : user, onChange);
+  const { panelOpen, latest, inspected, version, rewind, togglePanel, backToNow } = useAddress(route, user, history);
+  const wanted = (!version && route.message) || route.turn;
+  const place = usePlace(history, user, wanted);
+  const actions = useActions({ me, history, panelOpen, becomes, onChange });
   const [steps, setSteps] = useState([]);
-  const [rewound, setRewound] = useState(null);
   const stopping = useAction();
 
-  const running = history.turns.filter(unfinished);
-  const latest = running[0]?.id ?? history.turns.findLast((turn) => turn.id)?.id;
-  const inspected = rewound?.id ?? route.turn ?? latest;
-  const log = useEvents(panelOpen ? inspected : null);
-  const version = rewound?.version;
+  const isChild = Boolean(place.data?.turn) && place.data.entry !== place.data.turn;
+  const isUnlisted = isChild || place.data?.standing === "detached";
+  const isFound = history.about && !(wanted === route.turn && place.error);
+  const log = useEvents(isFound && (panelOpen || isUnlisted) ? inspected : null);
   const events = version ? log.events.filter((event) => event.version <= version) : log.events;
-  const rewind = (to) => setRewound(to ? { id: inspected, version: to } : null);
-  useWindowEvent("keydown", (event) => event.key === "Escape" && rewind(null));
+  const end = log.events.at(-1);
+  useLayoutEffect(() => void (end?.type === "message_end" && version > end.version && rewind(null)), [end, version]);
 
-  const title = stream ? history.about.data && (history.about.data.title || "Untitled") : "New chat";
+  const logged = (version || isUnlisted) && events.length > 0 && fromEvents(inspected, events);
+  let turns = around(history.turns, place.data);
+  if (version) turns = turns.slice(0, turns.findIndex(({ id }) => id === (place.data?.entry ?? inspected)) + 1);
+  if (logged && !isChild) turns = turns.map((turn) => (turn.id === inspected ? { ...logged, aside: turn.aside } : turn));
+
+  const running = history.turns.filter(unfinished);
+  // With a second unfinished turn in sight, this button would not say which one it stops.
+  const sole = running.length === 1 && !version && turns.includes(running[0]) && !(logged && unfinished(logged));
+  const stop = sole ? once(() => (focusMessageBox(), stopping.run(() => actions.stop(running[0].id)))) : null;
+  const waitingCall = useWaitingCall(own && running[0]);
+  const toggleStep = (step) =>
+    setSteps((old) => (old.some(({ id }) => id === step.id) ? old.filter(({ id }) => id !== step.id) : [...old, step]));
+
+  const title = titleOf(history);
   useEffect(() => {
     document.title = title ? `${title} · turnlog` : "turnlog";
     return () => (document.title = "turnlog");
   }, [title]);
 
-  function arriveAt(streamId) {
-    onChange();
-    if (streamId !== stream) return go({ stream: streamId, tab: route.tab });
-    rewind(null);
-    amend({ turn: null });
-    history.about.reload();
-  }
-
-  async function send({ text, key, ...choices }) {
-    const body = { ...choices, message: withSelection(text, stream, steps), streamId: stream };
-    const { strategyId } = await post(api`/chat`, body, { "Idempotency-Key": key });
-    setSteps([]);
-    arriveAt(strategyId);
-  }
-
-  const actions = {
-    inspect(id) {
-      rewind(null);
-      amend({ turn: id });
-      setPanelOpen(true);
-    },
-    async rate(id, rating) {
-      await post(api`/operations/${id}/rating`, { rating });
-      history.update(id, { rating });
-    },
-    fork: async (id) => arriveAt((await post(api`/operations/${id}/fork`)).streamId),
-    regenerate: async (id, fork) =>
-      arriveAt((await post(api`/operations/${id}/regenerate`, { streamId: stream, fork })).streamId),
-  };
-  const stop = running.length ? () => stopping.run(() => post(api`/operations/${running[0].id}/cancel`)) : null;
-  const toggleStep = (step) =>
-    setSteps(steps.some(({ id }) => id === step.id) ? steps.filter(({ id }) => id !== step.id) : [...steps, step]);
-
-  let { turns } = history;
-  if (version) {
-    const place = Math.max(
-      turns.findIndex((turn) => turn.id === inspected),
-      0,
-    );
-    turns = [...turns.slice(0, place), fromEvents(inspected, events)];
-  }
+  const { editing, send, cancelEdit } = actions;
+  const editedAt = editing ? history.turns.findIndex(({ id }) => id === editing.id) : -1;
+  const leaving = editedAt < 0 ? [] : history.turns.slice(editedAt);
+  const showPanel = panelOpen && isFound;
+  const shared = { me, actions, customer: own ? null : user, past: Boolean(version), offline: Boolean(history.broken) };
   const drawTurn = (turn) =>
-    html`<${Turn} key=${turn.key} ...${{ turn, me, own, actions }} past=${Boolean(version)}
-      last=${turn === turns.at(-1)} inspected=${panelOpen && turn.id === inspected} />`;
-  const canInspect = Boolean(stream && history.about.data);
-  const showPanel = panelOpen && canInspect;
+    html`<${Turn} key=${turn.key} turn=${turn} ...${shared} last=${turn === history.turns.at(-1)}
+      inspected=${showPanel && turn.id === inspected} found=${turn.key === route.message || (!showPanel && turn.id === wanted)}
+      leaving=${leaving.includes(turn)} watched=${running.slice(0, MOST_WATCHED).includes(turn)}>
+      ${
+        isChild &&
+        logged &&
+        turn.id === place.data.entry &&
+        html`<${Turn} key=${logged.key} turn=${logged} ...${shared} inspected=${showPanel} watched />`
+      }
+    <//>`;
+  const banner = (text, label, onClick) =>
+    html`<div class="rewound" role="status"><span>${text}</span><button onClick=${onClick}>${label}</button></div>`;
+  const isArriving = wanted === history.expected;
+  const loading = (place.pending && !isArriving) || (version && !events.length && !log.error && !place.error);
 
   return html`<div class="workspace ${showPanel ? "with-panel" : ""}">
     <main class="chat">
       <header class="bar">
         ${menu}<h1 class="clip grow" dir="auto">${title}</h1>
-        ${
-          canInspect &&
-          html`<button class="quiet" aria-pressed=${panelOpen} onClick=${() => (rewind(null), setPanelOpen(!panelOpen))}>
-          Details
-        </button>`
-        }
+        ${history.about && html`<button class="quiet" aria-pressed=${panelOpen} onClick=${togglePanel}>Details</button>`}
       </header>
       ${
         version &&
-        html`<div class="rewound" role="status">
-        <span>As of event ${version}, <code>${events.at(-1)?.type}</code></span>
-        <button onClick=${() => rewind(null)}>Back to now</button>
-      </div>`
+        events.length > 0 &&
+        banner(html`As of event ${events.at(-1).version}, <code>${events.at(-1).type}</code>`, "Back to now", () => rewind(null))
       }
-      <${Transcript} history=${history} lastKey=${turns.at(-1)?.key}>
-        ${
-          turns.length
-            ? turns.map(drawTurn)
-            : html`<${Empty} title="Ask something">
-              Each turn is logged as it happens. Once it starts, its timeline, events and exact requests are under Details.
-            <//>`
-        }
-      <//>
-      <${Problem} error=${stopping.error} />
+      ${!version && place.data?.branch && banner(ASIDE[place.data.standing], "Back to the conversation", backToNow)}
+      ${
+        place.error &&
+        history.about &&
+        html`<div class="problem" role="alert">
+          <span>${place.error.message}</span>
+          ${
+            place.error.passing
+              ? html`<button onClick=${place.reload}>Try again</button>`
+              : html`<button onClick=${backToNow}>Show the latest</button>`
+          }
+        </div>`
+      }
+      <${Transcript} ...${{ history, turns, drawTurn, wanted }} leftOut=${place.data?.leftOut}
+        sent=${history.expected} instead=${insteadOfTurns(history, turns, loading, user)} />
+      ${
+        history.about &&
+        history.broken &&
+        html`<p class="offline" role="status">
+          ${history.broken.status ? `Not live: ${history.broken.message}` : "The server can't be reached."} Reconnecting…
+        </p>`
+      }
+      <${Problem} error=${history.about && !history.broken && history.error} retry=${() => history.catchUp()} />
+      <${Problem} error=${running.length > 0 && stopping.error} />
+      ${editing && html`<p class="leaving-note" role="status">${whatLeaves(leaving, history)}</p>`}
       ${
         own
-          ? html`<${Composer} ...${{ me, stream, steps, toggleStep, send, stop }} />`
-          : html`<div class="read-only">
-            <span>You are reading <b>${user}</b>'s conversation.</span>${stop && html`<button onClick=${stop}>Stop</button>`}
-          </div>`
+          ? html`<${Composer} key="composer"
+              ...${{ me, stream, steps, setSteps, send, stop, waitingCall, editing, cancelEdit }} />`
+          : history.about &&
+            html`<div class="read-only">
+              <span class="clip">You are reading <b>${user}</b>'s conversation.</span>
+              ${stop && html`<button onClick=${stop}>Stop</button>`}
+            </div>`
       }
     </main>
     ${
       showPanel &&
-      html`<${Panel} id=${inspected} tab=${route.tab} isLatest=${inspected === latest}
-      rating=${history.turns.find(({ id }) => id === inspected)?.rating}
-      ...${{ me, own, stream, log, events, version, rewind, steps, toggleStep }} />`
+      html`<${Panel} id=${inspected} tab=${route.tab}
+        isLatest=${inspected === latest || inspected === history.turns.findLast(({ id }) => id)?.id}
+        rating=${ratingOf(history.turns.find(({ id }) => id === inspected))}
+        ...${{ me, own, stream, route, log, events, version, rewind, steps, setSteps, toggleStep }} />`
     }
-    ${running
-      .slice(0, MOST_FOLLOWED)
-      .map(({ id }) => html`<${Follower} key=${id} id=${id} onChange=${history.update} onEnd=${onChange} />`)}
   </div>`;
 }
 
-/** Stays at the end while an answer grows, unless the reader has scrolled away. */
-function Transcript({ history, lastKey, children }) {
-  const element = useRef();
-  const atEnd = useRef(true);
-  const lastTop = useRef(0);
-  const fromEnd = useRef(null);
-  const earlier = useAction();
-  useLayoutEffect(() => void (atEnd.current = true), [lastKey]);
-  useLayoutEffect(() => {
-    const linked = element.current.querySelector(".inspected:not(:last-child)");
-    if (linked) [atEnd.current, element.current.scrollTop] = [false, linked.offsetTop];
-  }, [Boolean(history.about.data)]);
-  useLayoutEffect(() => {
-    if (fromEnd.current != null) element.current.scrollTop = element.current.scrollHeight - fromEnd.current;
-    fromEnd.current = null;
-  }, [history.before]);
-  useLayoutEffect(() => {
-    if (atEnd.current) element.current.scrollTop = element.current.scrollHeight;
-  });
-  function scrolled({ currentTarget: { scrollHeight, scrollTop, clientHeight } }) {
-    const rest = scrollHeight - scrollTop - clientHeight;
-    // The least move upwards lets go, or a fast answer would keep pulling the reader back.
-    atEnd.current = scrollTop < lastTop.current ? rest < 2 : atEnd.current || rest < NEAR_THE_END_PX;
-    lastTop.current = scrollTop;
+/** It changes when the rating or its comment does. */
+const ratingOf = (turn) => turn?.rating && `${turn.rating} ${turn.ratingComment ?? ""}`;
+
+function titleOf({ stream, about, deleted }) {
+  if (deleted) return "Deleted";
+  return stream ? about && (about.title || "Untitled") : "New chat";
+}
+
+function insteadOfTurns(history, turns, loading, user) {
+  const { stream, about, deleted, error } = history;
+  if (deleted) return html`<div role="status" class="empty"><h3>This conversation was deleted</h3></div>`;
+  if (loading || (stream && !about && !error)) return html`<p class="loading" role="status">Loading…</p>`;
+  if (stream && !about) {
+    const refused = error.status === 403 && new Error(`Only ${user} and operators can open ${user}'s conversations.`);
+    return html`<${Problem} error=${refused || error} retry=${error.passing && (() => history.catchUp())} />`;
   }
-  function loadEarlier() {
-    atEnd.current = false;
-    fromEnd.current = element.current.scrollHeight - element.current.scrollTop;
-    earlier.run(history.loadEarlier);
-  }
-  return html`<div class="transcript" ref=${element} onScroll=${scrolled} role="region" aria-label="Messages" tabindex="0">
-    ${
-      history.before != null &&
-      html`<button class="earlier" disabled=${earlier.busy} onClick=${loadEarlier}>Earlier turns</button>`
-    }
-    <${Problem} error=${earlier.error} />
-    <${Loaded} from=${history.about}>${() => children}<//>
-  </div>`;
+  if (turns.length) return null;
+  return html`<${Empty} title="Ask something">
+    Each turn is logged as it happens. Once it starts, its timeline, events and exact requests are under Details.
+  <//>`;
+}
+
+function whatLeaves([edited, ...later], { loaded }) {
+  if (!edited) return "The message that you are editing is no longer in this conversation.";
+  const replaced = "Sending replaces this message and its answer";
+  if (!later.length) return `${replaced}.`;
+  const added = later.filter(({ id }) => !id).length;
+  const kinds = [added < later.length && count(later.length - added, "later turn"), added && count(added, "added message")];
+  const atLeast = loaded.island?.turns.includes(edited) ? "at least " : "";
+  return `${replaced}, and ${atLeast}${kinds.filter(Boolean).join(" and ")} will leave the conversation.`;
+}
+
+/** The name of a call that a new message would deny. Whether one does is its tool's choice, which no event tells. */
+function useWaitingCall(turn) {
+  const waits = (call) => !call.outcome && (call.approval === "pending" || (call.pending && call.pending !== "child"));
+  const calls = turn ? turn.calls.filter(waits) : [];
+  const load = async (signal) => (calls.length ? get(internal`/turns/${turn.id}/denied-by-a-message`, {}, signal) : []);
+  const { data } = useLoad(load, [turn?.id, calls.map(({ id }) => id).join()], { keep: true });
+  return calls.find(({ id }) => data?.includes(id))?.name ?? null;
 }

@@ -1,7 +1,7 @@
 // Requests to the server. Paths are relative, so the page works under a proxy's prefix.
 
 const TOKEN = "turnlog.token";
-const LONGEST_RETRY_MS = 5000;
+const UNREACHABLE = "The server can't be reached.";
 
 export const token = {
   get: () => sessionStorage.getItem(TOKEN),
@@ -35,7 +35,8 @@ export function present(fields) {
 }
 
 export async function request(path, { query = {}, headers = {}, ...options } = {}) {
-  const search = new URLSearchParams(present(query)).toString();
+  const pairs = present(query).flatMap(([name, value]) => [value].flat().map((one) => [name, one]));
+  const search = new URLSearchParams(pairs).toString();
   const authorization = token.get() ? { Authorization: `Bearer ${token.get()}` } : {};
   let response;
   try {
@@ -44,7 +45,7 @@ export async function request(path, { query = {}, headers = {}, ...options } = {
       headers: { ...headers, ...authorization },
     });
   } catch {
-    throw new ApiError("The server can't be reached.", 0);
+    throw new ApiError(UNREACHABLE, 0);
   }
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
@@ -73,43 +74,29 @@ export function pause(ms) {
   return new Promise((resolve) => setTimeout(resolve, ms));
 }
 
+/** Tells the page that the server answers again, so that what failed meanwhile is retried or no longer blames it. */
+export const announceReachable = () => dispatchEvent(new Event("reachable"));
+
 /**
- * Hands a turn's public events to `onEvents` up to its end, and resumes after a broken connection.
+ * A stream of server-sent events, as lists of the `{ type, body }` that arrived together.
  * EventSource can't send a bearer token, so this reads the stream itself.
  */
-export async function follow(operationId, { signal, onEvents, onConnected }) {
-  let lastEventId = 0;
-  for (let wait = 250; !signal.aborted; wait = Math.min(wait * 2, LONGEST_RETRY_MS)) {
-    try {
-      const query = { format: "typed", lastEventId };
-      const response = await request(api`/operations/${operationId}/subscribe`, { query, signal });
-      onConnected(true);
-      for await (const events of batches(response)) {
-        wait = 250;
-        lastEventId = events.at(-1).version;
-        onEvents(events);
-        if (events.at(-1).type === "message_end") return;
-      }
-    } catch (error) {
-      if (error instanceof ApiError && !error.passing) throw error;
-    }
-    if (!signal.aborted) onConnected(false);
-    await pause(wait);
-  }
-}
-
-async function* batches(response) {
+export async function* frames(path, query, signal) {
+  const response = await request(path, { query, signal });
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  const read = () => reader.read().catch(() => Promise.reject(new ApiError(UNREACHABLE, 0)));
   let rest = "";
-  for (let chunk; !(chunk = await reader.read()).done;) {
-    const frames = (rest + chunk.value).split("\n\n");
-    rest = frames.pop();
-    const events = frames.filter((frame) => !frame.startsWith(":")).map(eventOf);
-    if (events.length) yield events;
+  for (let chunk; !(chunk = await read()).done; ) {
+    const blocks = (rest + chunk.value).split("\n\n");
+    rest = blocks.pop();
+    const found = blocks.filter((block) => !block.startsWith(":")).map(frameOf);
+    if (found.length) yield found;
   }
 }
 
-function eventOf(frame) {
-  const field = (name) => frame.match(new RegExp(`^${name}: (.*)`, "m"))[1];
-  return { type: field("event"), version: Number(field("id")), data: parse(field("data")).data };
+function frameOf(block) {
+  // Not by a pattern's `.`, which stops at the line separators that JSON leaves unescaped.
+  const lines = block.split("\n");
+  const field = (name) => lines.find((line) => line.startsWith(`${name}: `))?.slice(name.length + 2);
+  return { type: field("event"), body: parse(field("data") ?? "{}") };
 }

@@ -1,9 +1,14 @@
+import { announceReachable } from "./api.js";
 import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "./view.js";
+
+const RETRY_MS = 4000;
+const NO_ANSWER = "The server was away when you tried this. It is back, so try again.";
 
 /**
  * Runs `load(signal)` whenever `inputs` change, and `every` so many milliseconds while the page is visible.
  * Data of other inputs is not given, since it would stand under the wrong label, unless the caller asks to `keep` it.
  * A poll or a reload keeps the last data until the next arrives, and an overtaken answer is dropped.
+ * While the server can't be reached, it tries again by itself.
  */
 export function useLoad(load, inputs, { delay = 0, every = 0, keep = false } = {}) {
   const asked = useMemo(() => ({}), inputs);
@@ -13,6 +18,7 @@ export function useLoad(load, inputs, { delay = 0, every = 0, keep = false } = {
     const controller = new AbortController();
     const { signal } = controller;
     let timer = setTimeout(run, delay);
+    let unreached = false;
     async function run() {
       const found = await load(signal).then(
         (data) => ({ data, error: null }),
@@ -20,7 +26,9 @@ export function useLoad(load, inputs, { delay = 0, every = 0, keep = false } = {
       );
       if (signal.aborted) return;
       setState((old) => ({ data: keep || old.asked === asked ? old.data : undefined, ...found, asked }));
-      if (every) timer = setTimeout(poll, every);
+      if (unreached && !found.error) announceReachable();
+      unreached = found.error?.status === 0;
+      if (every || unreached) timer = setTimeout(poll, every || RETRY_MS);
     }
     const poll = () => (document.hidden ? addEventListener("visibilitychange", poll, { once: true, signal }) : run());
     return () => {
@@ -37,6 +45,7 @@ export function useAction() {
   const [state, setState] = useState({ busy: false });
   // A second click may come before the button has been drawn as disabled.
   const underWay = useRef(false);
+  useWindowEvent("reachable", () => state.error?.status === 0 && setState({ ...state, error: new Error(NO_ANSWER) }));
   async function run(work) {
     if (underWay.current) return;
     underWay.current = true;

@@ -9,7 +9,7 @@ export const unfinished = (turn) => turn.status === "active" || turn.status === 
 export const ofChild = (callId) => typeof callId === "string" && /^op_[0-9a-f]+:/.test(callId);
 
 function blank(id) {
-  const lists = { mentions: [], attachments: [], calls: [], notices: [] };
+  const lists = { mentions: [], attachments: [], calls: [], notices: [], citations: [], earlierIds: [] };
   return { id, key: id, status: "active", question: null, answer: "", reasoning: "", ...lists };
 }
 
@@ -20,10 +20,13 @@ export function fromMessages(messages) {
     // A message that was added or imported has no turn, and stands alone.
     if (!id || turns.at(-1)?.id !== id) turns.push({ ...blank(id), key: id ?? message.messageId });
     const { content, status, mentions = [], attachments = [], reasoning = "", toolCalls: calls = [] } = message;
-    const { usage, error, stopReason, rating, author, triggered, modelId: model } = message;
+    const { usage, error, errorCode, stopReason, rating, ratingComment, author, triggered, modelId: model } = message;
+    const { citations = [], earlierIds = turns.at(-1).earlierIds } = message;
+    const notices = (message.notices ?? []).map((notice) => notice.message);
     const said = { question: content, mentions, attachments };
-    const answered = { answer: content, reasoning, calls, usage, error, stopReason, rating, model };
-    Object.assign(turns.at(-1), { status, author, triggered }, message.role === "user" ? said : answered);
+    const answered = { answer: content, reasoning, calls, notices, citations, usage, model, rating, ratingComment };
+    const own = message.role === "user" ? said : { ...answered, error, errorCode, stopReason };
+    Object.assign(turns.at(-1), { status, author, triggered, earlierIds }, own);
   }
   return turns;
 }
@@ -48,8 +51,10 @@ export function fromEvents(id, events) {
   let reply = 0;
   let answer;
   let modelChanged = false;
+  const firstSeen = new Map();
   const call = (data, changes) =>
     calls.set(data.tool_call_id, { id: data.tool_call_id, ...calls.get(data.tool_call_id), ...changes });
+  const opened = (data, version) => firstSeen.has(data.tool_call_id) || firstSeen.set(data.tool_call_id, version);
   for (const { type, version, data } of events) {
     switch (type) {
       case "user_message":
@@ -70,6 +75,7 @@ export function fromEvents(id, events) {
         deltas.push({ type, version, reply, text: data.text });
         break;
       case "attempt_superseded":
+        if (deltas.at(-1)?.version > data.after_version) turn.restarted = data.reason ?? "unknown";
         deltas = deltas.filter((delta) => delta.version <= data.after_version);
         break;
       case "usage":
@@ -84,11 +90,14 @@ export function fromEvents(id, events) {
         call(data, { pending: data.kind });
         break;
       case "tool_call_start":
+        opened(data, version);
         call(data, { name: data.tool_name, arguments: data.arguments });
         reply += 1;
         break;
       case "approval_requested":
+        opened(data, version);
         call(data, { name: data.tool_name, arguments: data.arguments, approval: "pending", approver: data.approver });
+        call(data, { expiresAt: data.expires_at });
         break;
       case "approval_decided":
         call(data, { approval: data.approved ? "approved" : "denied" });
@@ -106,7 +115,13 @@ export function fromEvents(id, events) {
         modelChanged ||= data.code === "model_changed";
         break;
       case "error":
-        turn.error = data.message;
+        Object.assign(turn, { error: data.message, errorCode: data.code });
+        break;
+      case "extension":
+        if (data.name === "citations") turn.citations.push(...citationsOf(data.payload));
+        break;
+      case "citations":
+        turn.citations.push(...citationsOf(data));
         break;
       case "assistant_message":
         answer = data.text;
@@ -117,20 +132,56 @@ export function fromEvents(id, events) {
   }
   return {
     ...turn,
-    answer: answer ?? joined(deltas, "assistant_delta"),
-    reasoning: joined(deltas, "thinking_delta"),
+    answer: answer ?? texts(deltas, "assistant_delta").join("\n\n"),
+    reasoning: texts(deltas, "thinking_delta").join("\n\n"),
+    saidBefore: saidBefore(deltas, firstSeen),
     calls: [...calls.values()],
     usage: bills.length ? total(bills) : undefined,
   };
 }
 
-/** Each model call's text, with a blank line between. */
-function joined(deltas, type) {
+/** A tool gives `citations`, and a provider `sources`. */
+function citationsOf(payload) {
+  return [payload?.citations, payload?.sources].find(Array.isArray) ?? [];
+}
+
+/** Each model call's text. */
+function texts(deltas, type) {
   const replies = [];
   for (const delta of deltas) {
     if (delta.type === type) replies[delta.reply] = (replies[delta.reply] ?? "") + delta.text;
   }
-  return replies.filter((text) => text.trim()).join("\n\n");
+  return replies.filter((text) => text.trim());
+}
+
+/** By a call's id, the texts between the call before and this one. */
+function saidBefore(deltas, firstSeen) {
+  let next = 0;
+  const upTo = ([id, version]) => {
+    const first = next;
+    while (deltas[next]?.version < version) next += 1;
+    return [id, texts(deltas.slice(first, next), "assistant_delta")];
+  };
+  return new Map([...firstSeen].map(upTo));
+}
+
+/** The answer and the calls in the order in which they came, as a list of `{ text }` and `{ calls }`. */
+export function inOrder({ answer, calls, saidBefore }) {
+  const parts = [];
+  let rest = answer;
+  for (const call of calls) {
+    const said = [];
+    // A text that the final answer no longer begins with, as after a rewrite, is left to that answer.
+    for (const text of saidBefore?.get(call.id) ?? []) {
+      if (!rest.trimStart().startsWith(text.trim())) break;
+      rest = rest.trimStart().slice(text.trim().length).replace(/^\s*\n/, "");
+      said.push(text);
+    }
+    if (said.length) parts.push({ text: said.join("\n\n") });
+    if (!parts.at(-1)?.calls) parts.push({ calls: [] });
+    parts.at(-1).calls.push(call);
+  }
+  return rest.trim() ? [...parts, { text: rest }] : parts;
 }
 
 /** The message that tells the server which steps were selected. */

@@ -1,4 +1,3 @@
-import { useAction } from "./hooks.js";
 import { html, useErrorBoundary, useState } from "./view.js";
 
 const LONGEST_CODE = 20_000;
@@ -66,16 +65,20 @@ async function toClipboard(text) {
   if (!copied) throw new Error("The browser refused to copy.");
 }
 
-export function Copy({ text, label = "Copy", ...attributes }) {
-  const [copied, setCopied] = useState(false);
-  const action = useAction();
+/** Gives a click handler that copies the text, and for a moment afterwards a word on how that went. */
+export function useCopy(text) {
+  const [outcome, setOutcome] = useState(null);
   async function copy() {
-    await toClipboard(text);
-    setCopied(true);
-    setTimeout(setCopied, 1500, false);
+    const copied = await toClipboard(text).then(() => true, () => false);
+    setOutcome(copied ? "Copied" : "Not copied");
+    setTimeout(setOutcome, copied ? 1500 : 5000, null);
   }
-  const word = action.error ? "Not copied" : copied ? "Copied" : label;
-  return html`<button class="quiet" ...${attributes} onClick=${() => action.run(copy)}>${word}</button>`;
+  return [copy, outcome];
+}
+
+export function Copy({ text, label = "Copy", ...attributes }) {
+  const [copy, outcome] = useCopy(text);
+  return html`<button class="quiet" ...${attributes} onClick=${copy}>${outcome ?? label}</button>`;
 }
 
 /** One of a few: `options` are pairs of a value and its label. */

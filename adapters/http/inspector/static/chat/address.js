@@ -1,0 +1,39 @@
+// What the address says of a conversation, and keeping it true to what is on screen.
+import { useWindowEvent } from "../lib/hooks.js";
+import { amend, currentRoute, href } from "../lib/route.js";
+import { unfinished } from "../lib/turns.js";
+import { useLayoutEffect, useRef, useState } from "../lib/view.js";
+
+export function useAddress(route, user, history) {
+  const [wide] = useState(() => matchMedia("(min-width: 1100px)").matches);
+  const panelOpen = route.details ? route.details !== "0" : Boolean(route.turn) || wide;
+  const { turns } = history;
+  const latest = (turns.find(unfinished) ?? turns.findLast((turn) => turn.id))?.id;
+  const version = (panelOpen && route.turn && /^[1-9]\d*$/.test(route.v) && Number(route.v)) || null;
+
+  // A turn that is replaced while it is on screen gives way to the new one, unless its past is being looked at.
+  const seen = useRef();
+  const isShown = turns.some((turn) => turn.id === route.turn);
+  const wasReplaced = Boolean(route.turn) && seen.current === route.turn && !isShown && !version;
+  seen.current = isShown ? route.turn : null;
+
+  useLayoutEffect(() => {
+    if (!route.stream || href(currentRoute()) !== href(route)) return;
+    if (history.deleted) return amend({ turn: null, message: null });
+    if (wasReplaced) return amend({ turn: panelOpen ? latest : null });
+    const named = panelOpen && !route.turn && latest && { turn: latest, message: route.message, attempt: route.attempt };
+    amend({ user, ...named, v: version });
+  });
+
+  const rewind = (to, changes) => amend({ v: to, ...changes });
+  useWindowEvent("keydown", (event) => event.key === "Escape" && version && rewind(null));
+  return {
+    panelOpen,
+    latest,
+    inspected: route.turn ?? (panelOpen ? latest : undefined),
+    version,
+    rewind,
+    togglePanel: () => amend({ details: panelOpen ? 0 : wide || route.turn ? null : 1, v: null }),
+    backToNow: () => amend({ turn: panelOpen ? latest : null, message: null }),
+  };
+}
