@@ -117,7 +117,6 @@ async def test_a_mention_and_a_selected_step_reach_the_model(quick_service, brow
     page = await browse(service, f"stream={here.id}&tab=strategy")
 
     await page.locator(".node").click()
-    await page.keyboard.press("m")
     await page.keyboard.type("Compare with @cu")
     await expect(page.get_by_role("listbox").get_by_role("option")).to_have_text([re.compile("Cutters")])
     await page.keyboard.press("Enter")

@@ -9,12 +9,14 @@ import { CopyIcon, IconButton } from "./icons.js";
 import { versionsAt } from "./place.js";
 import { Thumbs } from "./rating.js";
 
+const QUIET_SECONDS = 3;
 const POLL_MS = 1000;
 const POLL_WHILE_WAITING_MS = 3000;
 
 export function Footer({ turn, actions, act, busy, regenerate, isMine, past, last, offline, watched }) {
   const isLive = unfinished(turn) && !past;
   const progress = useProgress(turn, isLive && watched && !offline);
+  const doing = progress?.state === "running" ? slowness(turn, progress) : progress?.text;
   const copy = turn.answer && !unfinished(turn) && html`<${CopyIcon} text=${turn.answer} label="Copy the answer" />`;
   if (!turn.id) return copy && html`<footer><div class="tools">${copy}</div></footer>`;
 
@@ -29,8 +31,8 @@ export function Footer({ turn, actions, act, busy, regenerate, isMine, past, las
     ${!past && html`<${Versions} ...${{ turn, actions }} />`}
     ${turn.status !== "completed" && html`<${Badge} word=${wordFor(turn, progress, isLive && offline)} />`}
     ${
-      progress
-        ? html`<span class="progress grow">${progress.text}</span>`
+      doing
+        ? html`<span class="progress grow">${doing}</span>`
         : html`<span class="clip grow">${facts.filter(Boolean).join(" · ")}</span>`
     }
     ${
@@ -53,6 +55,15 @@ function useProgress(turn, isWanted) {
   const every = isWanted ? (turn.status === "waiting" ? POLL_WHILE_WAITING_MS : POLL_MS) : 0;
   const { data, error } = useLoad(load, [isWanted, turn.status, turn.started], { every, delay: POLL_MS / 4, keep: true });
   return isWanted && !error && data?.text ? data : null;
+}
+
+/** A turn that moves speaks for itself. One that has gone quiet says on whom it waits. */
+function slowness({ lastAt, calls }, progress) {
+  const seconds = Math.floor((Date.now() - new Date(lastAt)) / 1000);
+  if (!(seconds >= QUIET_SECONDS)) return null;
+  const time = seconds < 120 ? `${seconds} s` : `${Math.floor(seconds / 60)} min`;
+  const call = calls.find(({ outcome }) => !outcome);
+  return `${progress.text} Nothing has come from ${call ? call.name : "the model"} for ${time}.`;
 }
 
 function wordFor(turn, progress, offline) {

@@ -162,7 +162,7 @@ class History {
       }
       const log = this.#logs.get(id);
       if (!log || version <= log.at(-1)?.version) continue;
-      log.push({ type, version, data });
+      log.push({ type, version, data, at: Date.now() });
       moved.add(id);
     }
     this.loaded = changed(this.loaded, (turns) => turns.map((it) => (moved.has(it.id) ? this.#logged(it) : it)));

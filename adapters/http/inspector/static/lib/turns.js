@@ -44,7 +44,7 @@ export function usageOf(data) {
 }
 
 export function fromEvents(id, events) {
-  const turn = { ...blank(id), version: events.at(-1)?.version ?? 0 };
+  const turn = { ...blank(id), version: events.at(-1)?.version ?? 0, lastAt: events.at(-1)?.at };
   const calls = new Map();
   const bills = [];
   let deltas = [];
