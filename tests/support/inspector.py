@@ -1,9 +1,11 @@
 """What a person does on the inspector's page."""
 
 import re
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from playwright.async_api import expect
 
+from tests.support.turns import eventually
 from turnlog import tool
 
 
@@ -19,6 +21,43 @@ def button(within, name):
 
 def last_turn(page):
     return page.locator(".turn").last
+
+
+def message_box(page):
+    return page.get_by_label("Message", exact=True)
+
+
+def questions(page):
+    return page.locator(".turn .question")
+
+
+def answers(page):
+    return page.locator(".turn .markdown")
+
+
+def address(page):
+    return dict(parse_qsl(urlsplit(page.url).fragment))
+
+
+async def address_has(page, **fields):
+    """None stands for a field that it must not have."""
+    await eventually(lambda: {name: address(page).get(name) for name in fields} == fields)
+
+
+async def go_to(page, **fields):
+    """As when an address is pasted into an open tab."""
+    await page.evaluate("fragment => { location.hash = fragment }", urlencode(fields))
+
+
+async def set_hidden(page, hidden):
+    """A headless browser never hides a tab by itself."""
+    await page.evaluate(
+        """hidden => {
+            Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
+            document.dispatchEvent(new Event("visibilitychange", { bubbles: true }));
+        }""",
+        hidden,
+    )
 
 
 async def say(page, text):

@@ -39,9 +39,8 @@ export function useActions({ me, history, panelOpen, becomes, onChange }) {
     try {
       return await post(path, body, headers);
     } catch (error) {
-      if (error.status !== 409 || !body.lastSeen) throw error;
+      if (error.code !== "UNSEEN_MESSAGES") throw error;
       await now.history.refresh();
-      if (lastKey() === body.lastSeen) throw error;
       setEditing((old) => old && { ...old, lastSeen: lastKey() });
       throw Object.assign(error, { message: BEHIND });
     }

@@ -11,9 +11,10 @@ export const token = {
 
 /** `status` is 0 when the server gave no answer. */
 export class ApiError extends Error {
-  constructor(message, status) {
+  constructor(message, status, code) {
     super(message);
     this.status = status;
+    this.code = code;
   }
 
   get passing() {
@@ -49,7 +50,8 @@ export async function request(path, { query = {}, headers = {}, ...options } = {
   }
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
-  const error = new ApiError(problem.detail ?? `The server answered ${response.status}.`, response.status);
+  const { detail = `The server answered ${response.status}.`, code } = problem;
+  const error = new ApiError(detail, response.status, code);
   if (response.status === 401) dispatchEvent(new CustomEvent("signedout", { detail: error }));
   throw error;
 }
