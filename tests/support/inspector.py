@@ -39,12 +39,12 @@ def address(page):
     return dict(parse_qsl(urlsplit(page.url).fragment))
 
 
-async def address_has(page, **fields):
+async def address_has(page, /, **fields):
     """None stands for a field that it must not have."""
     await eventually(lambda: {name: address(page).get(name) for name in fields} == fields)
 
 
-async def go_to(page, **fields):
+async def go_to(page, /, **fields):
     """As when an address is pasted into an open tab."""
     await page.evaluate("fragment => { location.hash = fragment }", urlencode(fields))
 

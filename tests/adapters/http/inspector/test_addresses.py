@@ -74,10 +74,16 @@ async def test_an_old_turn_and_an_old_message_open_in_their_place(quick_service,
     await expect(page.locator(".inspected")).to_be_in_viewport()
     await expect(questions(page)).to_have_text([f"Q{number}" for number in (*range(31, 61), *range(90, 120))])
     await button(page, "Later turns").click()
-    await expect(questions(page)).to_have_count(81)
+    await expect(questions(page)).to_have_count(80)
     await button(page, "Later turns").click()
     await expect(questions(page)).to_have_text([f"Q{number}" for number in range(31, 120)])
     await expect(button(page, "Later turns")).to_have_count(0)
+
+    await client.ask("Q120", "t")
+    await client.import_messages("t", [{"role": "user", "content": f"Q{number}"} for number in range(121, 149)])
+    await go_to(page, stream="t")
+    await expect(page.locator(".inspected .question")).to_have_text("Q120")
+    await expect(last_turn(page)).to_be_in_viewport()
 
     await go_to(page, user="u1", stream="s", message=added.message_ids[3])
     await expect(page.locator(".found .question")).to_have_text("Q3")

@@ -24,7 +24,11 @@ def look() -> str:
 
 
 async def test_an_answer_is_the_same_after_a_reload(quick_service, browse):
-    cited = [{"title": "<b>Atlas</b>", "url": "https://example.org/a"}, {"title": "Odd", "url": "javascript:1"}, "A note"]
+    cited = [
+        {"title": "<b>Atlas</b>", "url": "https://example.org/a"},
+        {"title": "Odd", "url": "javascript:1"},
+        "A note",
+    ]
     model = scripted(
         ["Let me look.", ToolCall("look", {})],
         ["Once more.", ToolCall("look", {})],
@@ -55,7 +59,8 @@ async def test_an_answer_is_the_same_after_a_reload(quick_service, browse):
 
 
 async def test_a_retry_and_the_text_that_it_drops_are_explained(quick_service, browse):
-    busy = ModelError("Overloaded", retryable=True, retry_after=50, status=429)
+    busy = ModelError("Overloaded", retryable=True, retry_after=50)
+    busy.http_status = 429
     service = await quick_service(model=scripted(["A false start", busy]))
     page = await browse(service)
     await say(page, "Hello")

@@ -17,12 +17,17 @@ export function useAddress(route, user, history) {
   const wasReplaced = Boolean(route.turn) && seen.current === route.turn && !isShown && !version;
   seen.current = isShown ? route.turn : null;
 
+  // A turn that only the page itself has put in the address is no reason to scroll.
+  const filledIn = useRef();
+  if (route.turn && route.turn !== filledIn.current) filledIn.current = null;
+
   useLayoutEffect(() => {
     if (!route.stream || href(currentRoute()) !== href(route)) return;
     if (history.deleted) return amend({ turn: null, message: null });
     if (wasReplaced) return amend({ turn: panelOpen ? latest : null });
-    const named = panelOpen && !route.turn && latest && { turn: latest, message: route.message, attempt: route.attempt };
-    amend({ user, ...named, v: version });
+    if (route.turn || !panelOpen || !latest) return amend({ user, v: version });
+    filledIn.current = latest;
+    amend({ user, turn: latest, message: route.message, attempt: route.attempt });
   });
 
   const rewind = (to, changes) => amend({ v: to, ...changes });
@@ -30,6 +35,7 @@ export function useAddress(route, user, history) {
   return {
     panelOpen,
     latest,
+    filledIn: filledIn.current,
     inspected: route.turn ?? (panelOpen ? latest : undefined),
     version,
     rewind,

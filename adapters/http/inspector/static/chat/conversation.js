@@ -26,7 +26,8 @@ export function Conversation({ me, user, route, menu, becomes, onChange }) {
   const { stream } = route;
   const own = user === me.userId;
   const history = useHistory(stream, own ? null : user, onChange);
-  const { panelOpen, latest, inspected, version, rewind, togglePanel, backToNow } = useAddress(route, user, history);
+  const address = useAddress(route, user, history);
+  const { panelOpen, latest, inspected, version, rewind, togglePanel, backToNow } = address;
   const wanted = (!version && route.message) || route.turn;
   const place = usePlace(history, user, wanted);
   const actions = useActions({ me, history, panelOpen, becomes, onChange });
@@ -43,7 +44,8 @@ export function Conversation({ me, user, route, menu, becomes, onChange }) {
 
   const logged = (version || isUnlisted) && events.length > 0 && fromEvents(inspected, events);
   let turns = around(history.turns, place.data);
-  if (version) turns = turns.slice(0, turns.findIndex(({ id }) => id === (place.data?.entry ?? inspected)) + 1);
+  const rewoundAt = version ? turns.findIndex(({ id }) => id === (place.data?.entry ?? inspected)) : -1;
+  if (rewoundAt >= 0) turns = turns.slice(0, rewoundAt + 1);
   if (logged && !isChild) turns = turns.map((turn) => (turn.id === inspected ? { ...logged, aside: turn.aside } : turn));
 
   const running = history.turns.filter(unfinished);
@@ -105,13 +107,13 @@ export function Conversation({ me, user, route, menu, becomes, onChange }) {
           }
         </div>`
       }
-      <${Transcript} ...${{ history, turns, drawTurn, wanted }} leftOut=${place.data?.leftOut}
-        sent=${history.expected} instead=${insteadOfTurns(history, turns, loading, user)} />
+      <${Transcript} ...${{ history, turns, drawTurn }} wanted=${wanted === address.filledIn ? null : wanted}
+        leftOut=${place.data?.leftOut} sent=${history.expected} instead=${insteadOfTurns(history, turns, loading, user)} />
       ${
         history.about &&
         history.broken &&
         html`<p class="offline" role="status">
-          ${history.broken.status ? `Not live: ${history.broken.message}` : "The server can't be reached."} Reconnecting…
+          ${history.broken.message} New messages will appear once the page has reconnected.
         </p>`
       }
       <${Problem} error=${history.about && !history.broken && history.error} retry=${() => history.catchUp()} />

@@ -74,12 +74,13 @@ class History {
       // A proxy may hold the stream back, or other windows all the connections.
       const impatient = setTimeout(() => this.refresh(signal), LONGEST_WAIT_FOR_THE_STREAM_MS);
       let failure = new ApiError("The connection ended.", 0);
+      let wasLive = false;
       try {
         for await (const batch of frames(`${this.path}/follow`, query, signal)) {
           clearTimeout(impatient);
           if (batch.some(({ type }) => type === "conversation_deleted")) return this.#gone();
           await this.#inTurn(() => this.#take(batch, signal));
-          wait = FIRST_RETRY_MS;
+          [wasLive, wait] = [true, FIRST_RETRY_MS];
         }
       } catch (error) {
         failure = error;
@@ -89,9 +90,12 @@ class History {
       }
       if (signal.aborted) return;
       if (failure.passing === false) return this.#failed(failure);
-      this.broken = failure;
-      this.onRedraw();
-      if (failure.status || !this.about) await this.refresh(signal);
+      // A proxy ends even a sound connection now and then, so only a failure to open the next is told.
+      if (!wasLive) {
+        this.broken = failure;
+        this.onRedraw();
+        if (failure.status || !this.about) await this.refresh(signal);
+      }
       await pause(wait);
     }
   }
