@@ -1,166 +1,195 @@
-// The message box, with its @-mention picker.
-import { api, get } from "../lib/api.js";
+// The message box. What it holds is what is sent.
 import { count } from "../lib/format.js";
-import { useAction, useLoad } from "../lib/hooks.js";
-import { html, useEffect, useLayoutEffect, useMemo, useRef, useState } from "../lib/view.js";
+import { once, useWindowEvent } from "../lib/hooks.js";
+import { html, useLayoutEffect, useRef, useState } from "../lib/view.js";
 import { Problem } from "../lib/widgets.js";
+import { canBeSent, randomId } from "./draft.js";
+import { ACCEPTED, attach, isLost, pastedFiles, size } from "./files.js";
+import { isSame, mentionsIn, withoutMention } from "./mentions.js";
+import { Picker, usePicker } from "./picker.js";
+import { useDraft, useSelectedSteps } from "./sending.js";
 
-const MOST_OFFERED = 8;
-const MOST_SEARCHED = 200;
+export { forgetDrafts } from "./draft.js";
+
+const MODEL = "turnlog.model";
+// Safari ends a composition before the key that confirms it goes down, and marks that key only so.
+const COMPOSING = 229;
+
+/** A pattern such as `openai/*` allows models, but is not one. */
+const modelsOf = (me) => me.models.filter((name) => !name.includes("*"));
 
 /** The picker's model: a name, "default", or null where there is no choice to make. */
 export function chosenModel(me) {
-  if (me.models.length < 2) return null;
-  return me.models.find((name) => name === sessionStorage.getItem("turnlog.model")) ?? "default";
+  const models = modelsOf(me);
+  return models.length < 2 ? null : (models.find((name) => name === sessionStorage.getItem(MODEL)) ?? "default");
 }
 
 export function focusMessageBox() {
   document.getElementById("message")?.focus();
 }
 
-export function forgetDrafts() {
-  for (const name of Object.keys(sessionStorage)) if (name.startsWith("turnlog.draft ")) sessionStorage.removeItem(name);
-}
+/** On a phone the focus brings up the keyboard, over what the person wants to read. */
+const focusIfNoKeyboardRises = () => void (matchMedia("(pointer: coarse)").matches || focusMessageBox());
 
-export function Composer({ me, stream, steps, setSteps, send, stop }) {
-  const draft = `turnlog.draft ${JSON.stringify([me.tenantId, me.userId, stream])}`;
-  const [text, setText] = useState(() => sessionStorage.getItem(draft) ?? "");
-  const [mentions, setMentions] = useState([]);
-  const [model, setModel] = useState(
-    () => me.models.find((name) => name === sessionStorage.getItem("turnlog.model")) ?? "",
-  );
-  const [typed, setTyped] = useState(null);
-  const [active, setActive] = useState(0);
-  const box = useRef();
-  const sending = useAction();
-  // The same message sent again after a lost answer is still one turn.
-  const key = useMemo(() => crypto.getRandomValues(new Uint32Array(4)).join("-"), [text, mentions, model, steps]);
-  const picking = typed != null;
-  const mentionable = useLoad(async (signal) => (picking ? loadMentionable(signal) : undefined), [picking]);
-  const offered = (picking ? (mentionable.data ?? []) : [])
-    .filter((item) => item.displayName.toLowerCase().includes(typed.toLowerCase()))
-    .slice(0, MOST_OFFERED);
+export function Composer({ me, stream, steps, setSteps, send, stop, waitingCall, editing, cancelEdit }) {
+  const model = () => chosenModel(me);
+  const { draft, own, isEdit, sending, submit, retry } = useDraft({ me, stream, editing, send, cancelEdit, model });
+  const { text, picked, files } = draft.box;
+  const field = useRef();
+  const chooser = useRef();
+  const picker = usePicker(draft, field, submit);
+  const add = (chosen) => (attach(draft, chosen, randomId), focusIfNoKeyboardRises());
+  const dragging = useDrop(add);
+  useSelectedSteps(draft, steps, setSteps);
 
-  useEffect(() => void (matchMedia("(pointer: fine)").matches && box.current.focus()), []);
-  useLayoutEffect(() => {
-    box.current.style.height = "auto";
-    box.current.style.height = `${box.current.scrollHeight}px`;
-  }, [text]);
+  useLayoutEffect(focusIfNoKeyboardRises, []);
+  useLayoutEffect(() => void (isEdit && focusMessageBox()), [draft]);
+  const fit = () => {
+    field.current.style.height = "auto";
+    field.current.style.height = `${field.current.scrollHeight}px`;
+  };
+  useLayoutEffect(fit, [text]);
+  useWindowEvent("resize", fit);
 
-  function write(value) {
-    setText(value);
-    try {
-      sessionStorage.setItem(draft, value);
-    } catch {
-      sessionStorage.removeItem(draft); // Too long to keep over a refresh.
-    }
-  }
-
-  function input({ target: { value, selectionStart } }) {
-    write(value);
-    setTyped(
-      value
-        .slice(0, selectionStart)
-        .slice(-100)
-        .match(/(?:^|\s)@([^\s@]*)$/)?.[1] ?? null,
-    );
-    setActive(0);
-  }
-
-  function pick({ type, id, displayName }) {
-    const end = box.current.selectionStart;
-    box.current.setRangeText(`@${displayName} `, box.current.value.lastIndexOf("@", end - 1), end, "end");
-    write(box.current.value);
-    setMentions([...mentions.filter((mention) => mention.id !== id), { type, id, displayName }]);
-    setTyped(null);
-  }
-
-  function submit(event) {
-    event.preventDefault();
-    if (!text.trim() || sending.busy) return;
-    sending.run(async () => {
-      await send({ text, key, mentions, model: chosenModel(me), attachments: [], steps });
-      setSteps?.([]);
-      // What was typed while it was on its way is the start of the next message.
-      const now = box.current?.value ?? text;
-      write(now.startsWith(text) ? now.slice(text.length) : now);
-      setMentions([]);
-      setTyped(null);
-    });
+  function input({ target }) {
+    draft.write({ text: target.value });
+    picker.typed();
   }
 
   function keyDown(event) {
-    if (event.isComposing) return;
-    const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (offered.length && move) setActive((active + move + offered.length) % offered.length);
-    else if (offered.length && ["Enter", "Tab"].includes(event.key)) pick(offered[active]);
-    else if (event.key === "Escape") picking ? setTyped(null) : box.current.blur();
-    else if (event.key === "Enter" && !event.shiftKey) submit(event);
+    if (event.isComposing || event.keyCode === COMPOSING) return;
+    const sends = event.key === "Enter" && !event.shiftKey;
+    if ((sends && event.repeat) || picker.keyDown(event)) event.stopPropagation();
+    else if (event.key === "Escape") isEdit ? cancelEdit() : field.current.blur();
+    else if (sends) (picker.close(), submit());
     else return;
     event.preventDefault();
   }
 
-  function chooseModel({ target: { value } }) {
-    setModel(value);
-    sessionStorage.setItem("turnlog.model", value);
+  function paste(event) {
+    const pasted = pastedFiles(event.clipboardData);
+    if (!pasted.length) return;
+    event.preventDefault();
+    add(pasted);
   }
 
-  const chip = (label, remove) =>
-    html`<button type="button" class="chip" aria-label="Remove ${label}" onClick=${remove}>
-      <span class="clip">${label}</span>×
-    </button>`;
-  const chips = [
-    ...steps.map((step) => chip(`Step: ${step.displayName}`, () => setSteps(steps.filter((kept) => kept !== step)))),
-    ...mentions.map((item) =>
-      chip(`@${item.displayName}`, () => setMentions(mentions.filter((kept) => kept !== item))),
-    ),
-  ];
-  return html`<form class="composer" onSubmit=${submit}>
-    ${picking && html`<${Picker} from=${mentionable} ...${{ offered, active, pick }} />`}
-    <${Problem} error=${sending.error} />
-    ${chips.length > 0 && html`<div class="chips">${chips}</div>`}
-    <textarea id="message" ref=${box} rows="1" dir="auto" aria-label="Message" placeholder="Message, or @ to mention"
-      aria-autocomplete="list" aria-controls=${picking ? "mentions" : null}
-      aria-activedescendant=${offered.length ? `mention-${active}` : null}
-      value=${text} onInput=${input} onKeyDown=${keyDown} onBlur=${() => setTyped(null)}></textarea>
+  function chosen({ target }) {
+    add([...target.files]);
+    target.value = "";
+  }
+
+  function clickSend(event) {
+    event.preventDefault();
+    focusMessageBox();
+    picker.close();
+    submit();
+  }
+
+  const hint = sending ? `Sending ${count(sending, "message")}…` : "Enter sends, Shift+Enter adds a line";
+  return html`<form class="composer ${dragging ? "dragging" : ""}" onSubmit=${clickSend}>
+    ${picker.open && html`<${Picker} ...${picker} />`}
+    ${own.held.length > 0 && !isEdit && html`<${Held} draft=${own} retry=${retry} />`}
+    ${
+      isEdit &&
+      html`<div class="row editing">
+        <span class="grow">Editing a message. Sending it replaces that turn, and any that follow it.</span>
+        <button type="button" onClick=${() => (draft.forget(), cancelEdit(), focusIfNoKeyboardRises())}>Cancel</button>
+      </div>`
+    }
+    <${Problem} error=${draft.error && { message: draft.error }} />
+    ${
+      waitingCall &&
+      !isEdit &&
+      html`<p class="warning" role="status">Sending a message denies the waiting call to <b>${waitingCall}</b>.</p>`
+    }
+    ${files.some(isLost) && html`<p class="warning">A reload does not keep files. Attach them again, or remove them.</p>`}
+    ${!draft.saved && html`<p class="warning">This draft is too long to be kept over a reload.</p>`}
+    <${Chips} draft=${draft} mentions=${mentionsIn(text, picked)} />
+    <textarea id="message" ref=${field} rows="1" dir="auto" aria-label="Message" placeholder="Message, or @ to mention"
+      aria-autocomplete="list" aria-controls=${picker.open ? "mentions" : null}
+      aria-activedescendant=${picker.offered.length ? `mention-${picker.active}` : null} value=${text}
+      onInput=${input} onKeyDown=${keyDown} onKeyUp=${picker.caretMoved} onClick=${picker.caretMoved}
+      onPaste=${paste} onBlur=${picker.close}></textarea>
     <div class="row">
+      <input ref=${chooser} type="file" accept=${ACCEPTED} multiple hidden onChange=${chosen} />
+      <button type="button" title="PNG, JPEG, GIF, WebP or PDF. You can also paste or drop one."
+        onClick=${() => chooser.current.click()}>Attach</button>
+      ${chosenModel(me) && html`<${Models} me=${me} />`}
+      <span class="muted clip grow ${sending ? "" : "keys"}">${dragging ? "Drop to attach" : hint}</span>
       ${
-        me.models.length > 1 &&
-        html`<select aria-label="Model" value=${model} onChange=${chooseModel}>
-        <option value="">Default model</option>
-        ${me.models.map((name) => html`<option value=${name}>${name}</option>`)}
-      </select>`
+        stop &&
+        html`<button type="button" onClick=${once((event) => (focusIfNoKeyboardRises(), stop(event)))}>Stop</button>`
       }
-      <span class="muted clip grow">Enter sends, Shift+Enter adds a line</span>
-      ${stop && html`<button type="button" onClick=${stop}>Stop</button>`}
-      <button class="primary" disabled=${!text.trim() || sending.busy}>Send</button>
+      <button class="primary" disabled=${!canBeSent(draft.box) || files.some(isLost)}>Send</button>
     </div>
   </form>`;
 }
 
-function Picker({ from, offered, active, pick }) {
-  const nothing = from.error?.message ?? (from.data ? "No strategy or experiment of yours matches." : "Loading…");
-  // The message box must keep the focus through a click.
-  return html`<ul id="mentions" class="picker" role="listbox" aria-label="Mentions"
-    onMouseDown=${(event) => event.preventDefault()}>
-    ${offered.map(
-      (item, index) =>
-        html`<li id="mention-${index}" role="option" aria-selected=${index === active} onClick=${() => pick(item)}>
-          <span class="clip grow">${item.displayName}</span><span class="muted">${item.about}</span>
+/** Takes files that are dropped anywhere, since one that missed the box would replace the page. */
+function useDrop(add) {
+  const [dragging, setDragging] = useState(false);
+  const ofFiles = (handle) => (event) => {
+    if (!event.dataTransfer?.types.includes("Files")) return;
+    event.preventDefault();
+    handle(event);
+  };
+  const drop = ({ dataTransfer }) => (setDragging(false), add([...dataTransfer.files]));
+  useWindowEvent("dragover", ofFiles(() => setDragging(true)));
+  useWindowEvent("dragleave", (event) => event.relatedTarget || setDragging(false));
+  useWindowEvent("drop", ofFiles(drop));
+  return dragging;
+}
+
+function Chips({ draft, mentions }) {
+  const { text, picked, steps, files } = draft.box;
+  const but = (items, item) => items.filter((kept) => kept !== item);
+  const chip = (label, changes, { note, kind = "" } = {}) =>
+    html`<button type="button" class="chip ${kind}" aria-label="Remove ${label}" title=${label}
+      onClick=${once(() => (draft.write(changes()), focusIfNoKeyboardRises()))}>
+      <span class="clip">${label}</span>${note && html`<small>${note}</small>`}×
+    </button>`;
+  const chips = [
+    ...steps.map((step) => chip(`Step: ${step.displayName ?? step.id}`, () => ({ steps: but(steps, step) }))),
+    ...mentions.map((mention) =>
+      chip(`@${mention.label || mention.displayName || mention.id}`, () => ({
+        text: withoutMention(text, picked, mention),
+        picked: picked.filter((kept) => !isSame(kept, mention)),
+      })),
+    ),
+    ...files.map((file) => {
+      const look = isLost(file) ? { note: "attach again", kind: "lost" } : { note: size(file.size) };
+      return chip(file.name || "File", () => ({ files: but(files, file) }), look);
+    }),
+  ];
+  return chips.length > 0 && html`<div class="chips">${chips}</div>`;
+}
+
+function Held({ draft, retry }) {
+  const action = (label, act) =>
+    html`<button type="button" onClick=${once(() => (act(), focusIfNoKeyboardRises()))}>${label}</button>`;
+  return html`<ul class="held" aria-label="Messages that were not sent">
+    ${draft.held.map(
+      (message) =>
+        html`<li key=${message.tried.key}>
+          <p class="plain" dir="auto">${[message.text, ...message.files.map(({ name }) => name)].join("\n").trim()}</p>
+          <small role="alert">Not sent. ${message.reason}</small>
+          <div class="row">
+            ${action("Send again", () => retry(message))}${action("Put in the box", () => draft.putBack(message))}
+            ${action("Discard", () => draft.discard(message))}
+          </div>
         </li>`,
     )}
-    ${!offered.length && html`<li class="muted" role="presentation">${nothing}</li>`}
   </ul>`;
 }
 
-async function loadMentionable(signal) {
-  const [strategies, experiments] = await Promise.all([
-    get(api`/strategies`, { hasSteps: true, limit: MOST_SEARCHED }, signal),
-    get(api`/experiments`, { limit: MOST_SEARCHED }, signal),
-  ]);
-  const item = (type, { id, name }, about) => ({ type, id, displayName: name || id, about });
-  return [
-    ...strategies.map((found) => item("strategy", found, `strategy, ${count(found.stepCount, "step")}`)),
-    ...experiments.items.map((found) => item("experiment", found, "experiment")),
-  ];
+function Models({ me }) {
+  const [, redraw] = useState();
+  function choose({ target }) {
+    sessionStorage.setItem(MODEL, target.value);
+    redraw({});
+  }
+  return html`<select aria-label="Model" value=${chosenModel(me)} onChange=${choose}>
+    <option value="default">Default model</option>
+    ${modelsOf(me).map((name) => html`<option value=${name}>${name}</option>`)}
+  </select>`;
 }

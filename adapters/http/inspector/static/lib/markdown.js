@@ -1,37 +1,29 @@
 // A model's Markdown. Its HTML is shown as text and its images as links, and the sanitiser stands behind both rules.
 import DOMPurify from "../vendor/dompurify.js";
-import { Marked } from "../vendor/marked.js";
+import { WORKING_LINK, dialect } from "./dialect.js";
+import { patch } from "./patch.js";
 import { html, useLayoutEffect, useRef } from "./view.js";
 
 // The parser's time can grow faster than its input.
 const LONGEST = 100_000;
 const ALLOWED = {
   ALLOWED_TAGS:
-    "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre strong table tbody td th thead tr ul".split(" "),
-  ALLOWED_ATTR: ["href", "align", "start"],
-  ADD_URI_SAFE_ATTR: ["align", "start"],
-  ALLOWED_URI_REGEXP: /^(https?:\/\/|mailto:)/i,
+    "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre small strong table tbody td th thead tr ul".split(" "),
+  ALLOWED_ATTR: ["href", "align", "start", "value"],
+  ADD_URI_SAFE_ATTR: ["align", "start", "value"],
+  ALLOWED_URI_REGEXP: WORKING_LINK,
   RETURN_DOM_FRAGMENT: true,
 };
-
-const marked = new Marked({
-  tokenizer: { html() {}, tag() {} },
-  renderer: {
-    checkbox: ({ checked }) => (checked ? "☑ " : "☐ "),
-    image({ href, text }) {
-      const label = `Image: ${text || href}`;
-      return this.link({ href, text: label, tokens: [{ type: "text", raw: label, text: label }] });
-    },
-  },
-});
 
 function nodesOf(text) {
   if (text.length > LONGEST) return plain(text);
   try {
-    const nodes = DOMPurify.sanitize(marked.parse(text), ALLOWED);
+    const nodes = DOMPurify.sanitize(dialect.parse(text), ALLOWED);
     for (const link of nodes.querySelectorAll("a[href]")) {
       Object.assign(link, { target: "_blank", rel: "noopener noreferrer", title: link.href });
     }
+    // The margin has room for two digits.
+    for (const item of nodes.querySelectorAll("li[value]")) item.classList.toggle("long-number", item.value > 99);
     return nodes;
   } catch {
     return plain(text); // Nested too deeply to parse.
@@ -39,11 +31,13 @@ function nodesOf(text) {
 }
 
 function plain(text) {
-  return Object.assign(document.createElement("p"), { className: "plain", textContent: text });
+  const nodes = new DocumentFragment();
+  nodes.append(Object.assign(document.createElement("p"), { className: "plain", textContent: text }));
+  return nodes;
 }
 
 export function Markdown({ text }) {
   const element = useRef();
-  useLayoutEffect(() => element.current.replaceChildren(nodesOf(text)), [text]);
+  useLayoutEffect(() => patch(element.current, nodesOf(text)), [text]);
   return html`<div class="markdown" dir="auto" ref=${element}></div>`;
 }

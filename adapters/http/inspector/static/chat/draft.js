@@ -1,0 +1,170 @@
+// A conversation's unsent messages: the one in the box, those on their way, and those that did not arrive.
+import { withData } from "./files.js";
+import { mentionsIn } from "./mentions.js";
+
+const PREFIX = "turnlog.draft ";
+const CUT_OFF = "The page was reloaded before the server answered. Sending it again won't run it twice.";
+const EMPTY = { text: "", picked: [], steps: [], files: [] };
+
+/** Drafts outlive the box, so that a message is still sent, or given back, after the person has gone elsewhere. */
+const drafts = new Map();
+
+export const randomId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+export const canBeSent = ({ text, files }) => Boolean(text.trim() || files.length);
+
+/** `path` tells one draft from another. `start` is what a draft holds before anything is typed. */
+export function draftAt(path, start) {
+  const name = PREFIX + JSON.stringify(path);
+  if (!drafts.has(name)) drafts.set(name, new Draft(name, start));
+  return drafts.get(name);
+}
+
+export function forgetDrafts() {
+  for (const draft of [...drafts.values()]) draft.forget();
+  for (const name of Object.keys(sessionStorage)) if (name.startsWith(PREFIX)) sessionStorage.removeItem(name);
+}
+
+class Draft {
+  /** On their way, in order. */
+  queue = [];
+  /** Not sent, and kept beside the box since that holds something else. */
+  held = [];
+  error = null;
+  /** False while the browser has no room to keep it over a reload. */
+  saved = true;
+  onChange = null;
+  #name;
+  #drained;
+
+  constructor(name, start) {
+    this.#name = name;
+    const { box = start, held = [], queue = [] } = stored(name);
+    this.box = { ...EMPTY, ...box };
+    this.held = held;
+    if (queue.length) this.#giveBack(queue, CUT_OFF);
+  }
+
+  write(changes) {
+    this.box = { ...this.box, ...changes };
+    this.#changed();
+  }
+
+  complain(error) {
+    this.error = error;
+    this.#changed();
+  }
+
+  /** Empties the box at once, so that what is typed next is the next message. Resolves when none is on its way. */
+  submit(model, address, send) {
+    const { tried, ...content } = this.box;
+    const print = printOf(content, model);
+    // The same message sent again after a lost answer is still one turn.
+    const key = tried?.print === print ? tried.key : randomId();
+    [this.box, this.error] = [EMPTY, null];
+    return this.#enqueue({ ...content, model, ...address, tried: { key, print } }, send);
+  }
+
+  retry(message, address, send) {
+    this.discard(message);
+    this.#enqueue({ ...message, ...address }, send);
+  }
+
+  discard(message) {
+    this.held = this.held.filter((kept) => kept !== message);
+    this.#changed();
+  }
+
+  /** Puts a held message before whatever the box holds. */
+  putBack(message) {
+    const both = (field) => [
+      ...message[field],
+      ...this.box[field].filter(({ id }) => !message[field].some((item) => item.id === id)),
+    ];
+    const text = [message.text, this.box.text].filter(Boolean).join("\n");
+    this.box = { text, picked: both("picked"), steps: both("steps"), files: both("files"), tried: message.tried };
+    this.discard(message);
+  }
+
+  /** A new chat has got its id. */
+  moveTo(path) {
+    this.forget();
+    this.#name = PREFIX + JSON.stringify(path);
+    drafts.set(this.#name, this);
+    this.#changed();
+  }
+
+  forget() {
+    drafts.delete(this.#name);
+    sessionStorage.removeItem(this.#name);
+    this.#name = null;
+  }
+
+  #enqueue(message, send) {
+    this.queue.push({ ...message, send });
+    this.#changed();
+    if (this.queue.length === 1) this.#drained = this.#drain();
+    return this.#drained;
+  }
+
+  /** One at a time, which keeps their order, and lets the first message of a new chat name it for the others. */
+  async #drain() {
+    while (this.queue.length && this.#name) {
+      const { text, picked, steps, files, model, stream, visit, tried, send } = this.queue[0];
+      try {
+        const attachments = await Promise.all(files.map(withData));
+        const mentions = mentionsIn(text, picked).map(({ type, id, displayName }) => ({ type, id, displayName }));
+        const id = await send({ text, key: tried.key, mentions, model, attachments, steps, stream });
+        this.queue.shift();
+        for (const next of [...this.queue, ...this.held]) if (next.visit === visit) next.stream ??= id;
+      } catch (error) {
+        this.#giveBack(this.queue.splice(0), error.message);
+      }
+      this.#changed();
+    }
+  }
+
+  /** Messages are never joined: a joined one would need a new key, and its first part may have arrived after all. */
+  #giveBack(messages, reason) {
+    const [{ text, picked, steps, files, tried }] = messages;
+    if (messages.length === 1 && !this.box.text && !this.box.files.length && !this.box.steps.length) {
+      [this.box, this.error] = [{ text, picked, steps, files, tried }, reason];
+    } else {
+      const why = (place) => (place && reason !== CUT_OFF ? "It was to follow the message before it." : reason);
+      this.held = [...this.held, ...messages.map((message, place) => ({ ...message, reason: why(place) }))];
+    }
+  }
+
+  #changed() {
+    if (this.#name) this.saved = store(this.#name, this);
+    this.onChange?.();
+  }
+}
+
+function printOf({ text, picked, steps, files }, model) {
+  const ids = (items) => items.map(({ id }) => id);
+  return JSON.stringify([text, ids(mentionsIn(text, picked)), ids(steps), ids(files), model]);
+}
+
+function stored(name) {
+  const text = sessionStorage.getItem(name);
+  if (text === null) return {};
+  try {
+    if (typeof JSON.parse(text).box.text === "string") return JSON.parse(text);
+  } catch {
+    // An earlier release kept only the text.
+  }
+  return { box: { text } };
+}
+
+/** A file's bytes are left out, since one photo would fill the storage. */
+function store(name, { box, held, queue }) {
+  sessionStorage.removeItem(name);
+  if (!(box.text || box.steps.length || box.files.length || held.length || queue.length)) return true;
+  const withoutBytes = (field, value) => (field === "data" ? undefined : value);
+  try {
+    sessionStorage.setItem(name, JSON.stringify({ box, held, queue }, withoutBytes));
+    return true;
+  } catch {
+    return false;
+  }
+}

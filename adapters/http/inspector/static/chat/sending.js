@@ -1,0 +1,88 @@
+// Joins the message box to its conversation's draft, and the draft to the chat's `send`.
+import { splitSelection } from "../lib/turns.js";
+import { useLayoutEffect, useMemo, useRef, useState } from "../lib/view.js";
+import { canBeSent, draftAt, randomId } from "./draft.js";
+import { isLost } from "./files.js";
+import { spansIn } from "./mentions.js";
+
+/** The draft that the box shows: the conversation's own, or that of the message being edited. */
+export function useDraft({ me, stream, editing, send, cancelEdit, model }) {
+  const [, redraw] = useState();
+  const path = [me.tenantId, me.userId, stream];
+  const last = useRef();
+  // One stay in one conversation. A new chat's goes on when its first message gives it an id.
+  const visit = useMemo(() => {
+    const before = last.current;
+    const isNamed = before && !before.named && stream && (before.stream ? before.stream === stream : before.underWay);
+    if (isNamed) before.draft.moveTo(path);
+    const fresh = isNamed ? before : { id: randomId(), draft: draftAt(path) };
+    return (last.current = Object.assign(fresh, { stream, named: Boolean(stream) }));
+  }, [stream]);
+  const own = visit.draft;
+  const edit = useMemo(() => editing && draftAt([...path, editing.id], contentOf(editing)), [editing?.id]);
+  // While an edit is on its way, what is typed belongs to the next message.
+  const draft = edit && !edit.queue.length ? edit : own;
+  const latest = useRef();
+  latest.current = editing;
+
+  useLayoutEffect(() => {
+    const shown = [own, edit].filter(Boolean);
+    const changed = () => redraw({});
+    for (const each of shown) each.onChange = changed;
+    return () => shown.forEach((each) => each.onChange === changed && (each.onChange = null));
+  }, [own, edit]);
+
+  async function sendNew(message) {
+    await visit.edited;
+    visit.underWay = true;
+    try {
+      const id = await send({ ...message, editing: null });
+      visit.stream ??= id;
+      return id;
+    } finally {
+      visit.underWay = false;
+    }
+  }
+
+  function sendEdit() {
+    const sent = async (message) => {
+      const id = await send({ ...message, editing });
+      edit.forget();
+      if (latest.current?.id === editing.id) cancelEdit();
+      return id;
+    };
+    visit.edited = edit.submit(model(), { stream }, sent);
+  }
+
+  function submit() {
+    if (!canBeSent(draft.box) || draft.box.files.some(isLost)) return;
+    if (draft === edit) sendEdit();
+    else own.submit(model(), { stream: visit.stream, visit: visit.id }, sendNew);
+  }
+
+  const retry = (message) => own.retry(message, { stream: message.stream ?? visit.stream, visit: visit.id }, sendNew);
+  return { draft, own, isEdit: draft === edit, sending: own.queue.length + (edit?.queue.length ?? 0), submit, retry };
+}
+
+function contentOf({ text: message, mentions = [], attachments = [] }) {
+  const { text, steps: names } = splitSelection(message);
+  const steps = names.length ? JSON.parse(message.slice(message.indexOf("{")).split("\n", 1)[0]).nodes : [];
+  const named = mentions.map(({ type, id, displayName }) => ({ type, id, displayName, label: displayName }));
+  const standing = spansIn(text, named).map(({ mention }) => mention);
+  return {
+    text,
+    steps,
+    picked: named.map((mention) => (standing.includes(mention) ? mention : { ...mention, label: null })),
+    files: attachments.map(({ attachmentId, name, size }) => ({ id: randomId(), attachmentId, name, size })),
+  };
+}
+
+/** The Strategy tab shows and changes the selection, and the draft keeps it. */
+export function useSelectedSteps(draft, steps, setSteps) {
+  const seen = useRef(steps);
+  useLayoutEffect(() => {
+    if (steps !== seen.current && steps !== draft.box.steps) draft.write({ steps });
+    seen.current = steps;
+  }, [steps]);
+  useLayoutEffect(() => void setSteps(draft.box.steps), [draft.box.steps]);
+}
