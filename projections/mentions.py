@@ -86,3 +86,13 @@ def blocks(sql: Sql, owner: Owner, ids: Collection[str]) -> dict[tuple[str, str]
         [parameter(part) for part in owner],
     )
     return {(kind, unpack(entity_id)): block for kind, entity_id, block in rows}
+
+
+def lacks_name(sql: Sql, owner: Owner, stream_id: str) -> bool:
+    """Whether that strategy has steps, and a name that is only made from the last of them."""
+    rows = sql.rows(
+        "SELECT state FROM {mentions} WHERE tenant_id = ? AND user_id = ? AND entity_id = ? AND kind = 'strategy'",
+        [parameter(part) for part in (*owner, stream_id)],
+    )
+    states = (StrategyState.model_validate_json(stored) for (stored,) in rows)
+    return any(state.steps and not state.is_named for state in states)

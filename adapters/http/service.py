@@ -9,7 +9,7 @@ from starlette.middleware.cors import CORSMiddleware
 
 from turnlog.adapters.http import health
 from turnlog.adapters.http.gateway import Gateway
-from turnlog.adapters.http.inspector import approvals, locating, overview, page, progress, transcript, tree, turns
+from turnlog.adapters.http.inspector import composing, approvals, locating, overview, page, progress, transcript, tree, turns
 from turnlog.adapters.http.problems import problem
 from turnlog.adapters.http.routes.lifecycle import ERASURE_HEADER
 from turnlog.adapters.http.routing import PREFIX, api_router, guarded_router
@@ -50,6 +50,7 @@ def build_service(gateway: Gateway, tokens: Tokens) -> FastAPI:
         transcript.add_routes(private, gateway)
         progress.add_routes(private, gateway)
         overview.add_routes(private, gateway)
+        composing.add_routes(private, gateway)
         approvals.add_routes(private, gateway)
         service.include_router(private)
     if gateway.config.allowed_origins:

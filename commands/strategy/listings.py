@@ -20,6 +20,11 @@ class Listings(OwnerScoped):
             )
         return found
 
+    async def latest(self, chosen: queries.StrategyFilter, limit: int) -> list[StrategySummary]:
+        """Fewer if they are large."""
+        found, _ = await self._query(queries.summary_page, chosen, limit=limit, before=None)
+        return found
+
     async def experiments(self, *, limit: int, before: int | None) -> tuple[list[ExperimentView], int | None]:
         """A page, which ends early if they are large, and the cursor of the next if there is one."""
         found, has_more = await self._query(queries.experiment_page, limit=limit, before=before)

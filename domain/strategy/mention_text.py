@@ -23,7 +23,7 @@ _MARKUP_IN_JSON = re.compile("[`<>\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 def strategy_block(state: StrategyState) -> str:
     graph = state.graph
     lines = [
-        f"## Strategy {code_span(state.name)}",
+        _strategy_heading(state.name),
         DATA_NOTE,
         f"- Id: {code_span(state.stream_id)}",
         f"- Site: {code_span(state.heading.site_id or LOCAL_SITE)}",
@@ -35,6 +35,15 @@ def strategy_block(state: StrategyState) -> str:
     for ordinal, step in enumerate(graph.upstream(*graph.roots), 1):
         lines += _step_lines(ordinal, step, state.counts.get(step.id))
     return "\n".join(lines)
+
+
+def renamed_block(block: str, name: str) -> str:
+    """A strategy's block under another name."""
+    return "\n".join([_strategy_heading(name), *block.split("\n")[1:]])
+
+
+def _strategy_heading(name: str) -> str:
+    return f"## Strategy {code_span(name)}"
 
 
 def experiment_block(experiment: Experiment) -> str:

@@ -38,6 +38,10 @@ class StrategyState(Value):
         return Graph(self.steps)
 
     @property
+    def is_named(self) -> bool:
+        return bool(self.heading.name or self.title)
+
+    @property
     def name(self) -> str:
         if given := self.heading.name or self.title:
             return given

@@ -35,7 +35,7 @@ def stored(value: Value) -> str:
 
 class StrategiesProjector(StagedProjector):
     name = "strategies"
-    version = 3
+    version = 4
     types = frozenset(event.type for event in events_in(strategy_events)) | {
         event.type for event in (*_CONVERSATION_EVENTS, ErasedEvent)
     }

@@ -16,6 +16,8 @@ class StrategySummary:
     id: str
     """Its conversation's stream id."""
     name: str
+    is_named: bool = True
+    """False while `name` is only made from its last step, or is the placeholder of an empty one."""
     description: str | None
     site_id: str | None
     record_type: str | None
@@ -38,6 +40,7 @@ def summary_fields(state: StrategyState) -> dict[str, Any]:
     return {
         "id": state.stream_id,
         "name": state.name,
+        "is_named": state.is_named,
         "description": state.heading.description,
         "site_id": state.heading.site_id,
         "record_type": graph.record_type,

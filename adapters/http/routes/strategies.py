@@ -13,6 +13,7 @@ from turnlog.adapters.http.caller import Caller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.routes import strategy_shapes as shapes
 from turnlog.adapters.http.routes.strategy_shapes import Strategy
+from turnlog.adapters.http.strategy_names import titled
 from turnlog.adapters.http.wire import Before
 from turnlog.commands.strategy.listings import Listings
 from turnlog.commands.strategy.site_sync import SiteSync, Skipped
@@ -36,6 +37,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
     async def listed(caller: Caller, chosen: StrategyFilter, limit: int | None, before: int | None) -> Response:
         listings = Listings(gateway.use_cases.strategies, gateway.use_cases.read_models, check_owner(*caller.owner))
         found = await listings.strategies(chosen, limit=limit, before=before, most=gateway.config.max_listed_strategies)
+        found = await titled(gateway, caller, found)
         return Response(await asyncio.to_thread(shapes.summaries_json, found), media_type="application/json")
 
     # The fixed paths come first, or `dismissed` would be taken for a strategy's id.
@@ -195,6 +197,7 @@ async def _detail(gateway: Gateway, caller: Caller, view: StrategyView) -> Strat
     shown = await gateway.shown_messages(caller, unfinished)
     running = [call for message in shown for call in message.tool_calls if call.outcome is None]
     messages = await gateway.shown_messages(caller, await client.messages(view.id))
+    (view,) = await titled(gateway, caller, [view])
     return await asyncio.to_thread(shapes.detail, view, messages, running)
 
 
