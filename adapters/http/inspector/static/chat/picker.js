@@ -35,7 +35,8 @@ export function usePicker(draft, field, submit) {
     const others = picked.filter(({ label, ...other }) => (label ? label !== mention.label : !isSame(other, mention)));
     const hasSpace = text[end] === " ";
     const caretWasThere = field.current.selectionStart === end;
-    field.current.setRangeText(`@${mention.label} `, start, end + hasSpace, caretWasThere ? "end" : "preserve");
+    const space = /[,.;:!?)]/.test(text[end] ?? "") ? "" : " ";
+    field.current.setRangeText(`@${mention.label}${space}`, start, end + hasSpace, caretWasThere ? "end" : "preserve");
     draft.write({ text: field.current.value, picked: [...others, mention] });
     close();
   }
