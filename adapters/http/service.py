@@ -9,7 +9,17 @@ from starlette.middleware.cors import CORSMiddleware
 
 from turnlog.adapters.http import health
 from turnlog.adapters.http.gateway import Gateway
-from turnlog.adapters.http.inspector import composing, approvals, locating, overview, page, progress, transcript, tree, turns
+from turnlog.adapters.http.inspector import (
+    approvals,
+    composing,
+    locating,
+    overview,
+    page,
+    progress,
+    transcript,
+    tree,
+    turns,
+)
 from turnlog.adapters.http.problems import problem
 from turnlog.adapters.http.routes.lifecycle import ERASURE_HEADER
 from turnlog.adapters.http.routing import PREFIX, api_router, guarded_router

@@ -9,7 +9,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support.inspector import say
-from tests.support.turns import assert_sound, scripted
+from tests.support.turns import assert_sound
 from turnlog.testing import ScriptedModel
 
 pytestmark = pytest.mark.slow
@@ -27,7 +27,7 @@ _DRAW = """async (sources) => {
         return {
             text: element.innerText.trim(),
             html: element.innerHTML.trim(),
-            links: [...element.querySelectorAll("a[href]")].filter((a) => a.innerText).map((a) => a.getAttribute("href")),
+            links: [...element.querySelectorAll("a[href]:not(:empty)")].map((link) => link.getAttribute("href")),
             numbers: [...element.querySelectorAll("li[value]")].map((item) => `${item.value}`),
             patchedAlike: drawn(source, patched).isEqualNode(element),
         };
@@ -48,22 +48,88 @@ AS_TYPED = [
     r"\\server\share and \(x\) and \[y\] and a\.b",
 ]
 DRAWN = {
-    "**bold**, *slanted*, _too_, ~~gone~~": "<p><strong>bold</strong>, <em>slanted</em>, <em>too</em>, <del>gone</del></p>",
+    "**bold**, *slanted*, _too_": "<p><strong>bold</strong>, <em>slanted</em>, <em>too</em></p>",
+    "~~gone~~": "<p><del>gone</del></p>",
     "这是**重点**内容": "<p>这是<strong>重点</strong>内容</p>",
     r"\*plain\* `a<b`": "<p>*plain* <code>a&lt;b</code></p>",
     "```py title=a.py\n1 < 2\n```": "<pre><small>py title=a.py</small><code>1 &lt; 2</code></pre>",
 }
 # Each W becomes a word that stands nowhere else, and each N a number.
-INLINE = (
-    "W;W W;*W*;**W W**;_W_;~W~;~~W~~;`W`;W*W*W;<W W=W>;</W>;<!-- W -->;<?W?>;&W\x00;\\W;[W];[W][W];[^W];[W](W);[](W);"
-    '[W](https://W "W");[](https://W);[W](W:W \'W\');![W](https://W "W");![*W* `W`](https://W);![](W);<https://W>;<W:W>;'
-    '[![W](https://W "W")](https://W "W");[![W](https://W)](W);https://W;www.W.com;W@W.com;[ref];[W][ref];![W][ref];'
-    "[ref][];[**W**](<https://W W>);[W](https://W (W));[ ](https://W);<script>W</script>;|;\\|;*;**;`;[;](;);<;~~;\\"
-).split(";")
-STARTS = ["", "", "", "# ", "- ", "* [x] ", "N. ", "N) ", "> ", "> > ", "> - ", "  ", "    ", "\t", "   - ", "| ", "```", "~~~ "]
+INLINE = [
+    "W",
+    "W W",
+    "*W*",
+    "**W W**",
+    "_W_",
+    "~W~",
+    "~~W~~",
+    "`W`",
+    "W*W*W",
+    "<W W=W>",
+    "</W>",
+    "<!-- W -->",
+    "<?W?>",
+    "&W\x00",
+    "\\W",
+    "[W]",
+    "[W][W]",
+    "[^W]",
+    "[W](W)",
+    "[](W)",
+    '[W](https://W "W")',
+    "[](https://W)",
+    "[W](W:W 'W')",
+    '![W](https://W "W")',
+    "![*W* `W`](https://W)",
+    "![](W)",
+    "<https://W>",
+    "<W:W>",
+    '[![W](https://W "W")](https://W "W")',
+    "[![W](https://W)](W)",
+    "https://W",
+    "www.W.com",
+    "W@W.com",
+    "[ref]",
+    "[W][ref]",
+    "![W][ref]",
+    "[ref][]",
+    "[**W**](<https://W W>)",
+    "[W](https://W (W))",
+    "[ ](https://W)",
+    "<script>W</script>",
+    "|",
+    "\\|",
+    "*",
+    "**",
+    "`",
+    "[",
+    "](",
+    ")",
+    "<",
+    "~~",
+    "\\",
+]
+STARTS = ";;;# ;- ;* [x] ;N. ;N) ;> ;> > ;> - ;  ;    ;\t;   - ;| ;```;~~~ ".split(";")  # noqa: SIM905
 LINES = [
-    *("", "", "---", "===", "```", "[W]: W", '[W]: https://W "W"', "[ref]: https://W 'W'", "[^W]: W", "[W]:\n  W\n  (W)"),
-    *("| W | W |\n|---|:-:|\n| W | W | W |", "W | W\n- | -\nW | `W|W` | W \\| W\nW", "|W|\n|-|\n|W||W|\\\\|W", "<div W>", "<!--"),
+    *(
+        "",
+        "",
+        "---",
+        "===",
+        "```",
+        "[W]: W",
+        '[W]: https://W "W"',
+        "[ref]: https://W 'W'",
+        "[^W]: W",
+        "[W]:\n  W\n  (W)",
+    ),
+    *(
+        "| W | W |\n|---|:-:|\n| W | W | W |",
+        "W | W\n- | -\nW | `W|W` | W \\| W\nW",
+        "|W|\n|-|\n|W||W|\\\\|W",
+        "<div W>",
+        "<!--",
+    ),
 ]
 
 
@@ -72,10 +138,14 @@ def document(seed):
 
     def line():
         said = chance.choice([" ", " ", ""]).join(chance.choices(INLINE, k=chance.randint(1, 4)))
-        return chance.choice(STARTS) * (chance.random() < 0.7) + (chance.choice(LINES) if chance.random() < 0.35 else said)
+        return chance.choice(STARTS) * (chance.random() < 0.7) + (
+            chance.choice(LINES) if chance.random() < 0.35 else said
+        )
 
     shape = chance.choice(["\n", "\n", "\n\n", "\r\n"]).join(line() for _ in range(chance.randint(1, 8)))
-    return re.sub("[WN]", lambda found: f"w{next(fresh)}x" if found[0] == "W" else str(next(fresh)), shape.replace("\0", ";"))
+    return re.sub(
+        "[WN]", lambda found: f"w{next(fresh)}x" if found[0] == "W" else str(next(fresh)), shape.replace("\0", ";")
+    )
 
 
 async def test_nothing_that_was_said_vanishes(quick_service, browse):
@@ -116,7 +186,9 @@ async def test_a_selection_stays_while_the_answer_grows(quick_service, browse):
     await say(page, "Go")
     pieces.put_nowait("- **Keep this word")
     await expect(answer).to_contain_text("word")
-    await answer.locator("li").evaluate("item => getSelection().setBaseAndExtent(item.firstChild, 7, item.firstChild, 11)")
+    await answer.locator("li").evaluate(
+        "item => getSelection().setBaseAndExtent(item.firstChild, 7, item.firstChild, 11)"
+    )
 
     for piece, last in ((" and more", "more"), ("** bold", "bold"), ("\n\n- loose", "loose"), ("\n\nThe end", "end")):
         pieces.put_nowait(piece)

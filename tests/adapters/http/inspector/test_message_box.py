@@ -1,7 +1,5 @@
 """What is in the message box is what is sent, and no text is lost."""
 
-
-
 import pytest
 from playwright.async_api import expect
 
@@ -93,8 +91,9 @@ async def test_messages_that_fail_are_kept_beside_what_was_typed_since(quick_ser
 
 @pytest.mark.slow
 async def test_the_focus_comes_back_and_a_composition_is_not_sent(quick_service, browse):
-    service = await quick_service(model=scripted(["Going on", stall], [ToolCall("refund", {"order": 1})], ["Fine."]),
-                                  tools=[refund])
+    service = await quick_service(
+        model=scripted(["Going on", stall], [ToolCall("refund", {"order": 1})], ["Fine."]), tools=[refund]
+    )
     page = await browse(service)
     box, warning = box_of(page), page.locator(".composer .warning")
     await box.fill("Talk")
@@ -151,7 +150,9 @@ async def test_an_edit_holds_the_whole_message_and_gives_the_draft_back(quick_se
     client = service.app.as_user("t1", "u1")
     for name in ("Named", "Unsaid"):
         await client.strategies.create({"root": {"searchName": "kinases"}}, name=name)
-    mentions = [{"type": "strategy", "id": view.id, "displayName": view.name} for view in await client.strategies.list()]
+    mentions = [
+        {"type": "strategy", "id": view.id, "displayName": view.name} for view in await client.strategies.list()
+    ]
     files = [Attachment(b"%PDF-1.4 " + name.encode(), name=name) for name in ("a.pdf", "b.pdf")]
     await client.ask("About @Named", "s", mentions=mentions, attachments=files)
     page = await browse(service, "stream=s")

@@ -92,7 +92,7 @@ export function Composer({ me, stream, steps, setSteps, send, stop, waitingCall,
     ${
       isEdit &&
       html`<div class="row editing">
-        <span class="grow">Editing a message. Sending it replaces that turn, and any that follow it.</span>
+        <span class="grow">Editing a message</span>
         <button type="button" onClick=${() => (draft.forget(), cancelEdit(), focusIfNoKeyboardRises())}>Cancel</button>
       </div>`
     }

@@ -85,7 +85,7 @@ class Draft {
     this.discard(message);
   }
 
-  /** A new chat has got its id. */
+  /** For when a new chat gets its id. */
   moveTo(path) {
     this.forget();
     this.#name = PREFIX + JSON.stringify(path);

@@ -9,14 +9,11 @@ import { spansIn } from "./mentions.js";
 export function useDraft({ me, stream, editing, send, cancelEdit, model }) {
   const [, redraw] = useState();
   const path = [me.tenantId, me.userId, stream];
-  const last = useRef();
-  // One stay in one conversation. A new chat's goes on when its first message gives it an id.
-  const visit = useMemo(() => {
-    const before = last.current;
-    const isNamed = before && !before.named && stream && (before.stream ? before.stream === stream : before.underWay);
-    if (isNamed) before.draft.moveTo(path);
-    const fresh = isNamed ? before : { id: randomId(), draft: draftAt(path) };
-    return (last.current = Object.assign(fresh, { stream, named: Boolean(stream) }));
+  // The box is made anew for each conversation. Only a new chat's stays, when its first message gives it an id.
+  const visit = useMemo(() => ({ id: randomId(), stream, draft: draftAt(path) }), []);
+  useLayoutEffect(() => {
+    visit.stream = stream;
+    visit.draft.moveTo(path);
   }, [stream]);
   const own = visit.draft;
   const edit = useMemo(() => editing && draftAt([...path, editing.id], contentOf(editing)), [editing?.id]);
@@ -34,14 +31,9 @@ export function useDraft({ me, stream, editing, send, cancelEdit, model }) {
 
   async function sendNew(message) {
     await visit.edited;
-    visit.underWay = true;
-    try {
-      const id = await send({ ...message, editing: null });
-      visit.stream ??= id;
-      return id;
-    } finally {
-      visit.underWay = false;
-    }
+    const id = await send({ ...message, editing: null });
+    visit.stream ??= id;
+    return id;
   }
 
   function sendEdit() {
