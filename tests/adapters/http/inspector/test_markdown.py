@@ -54,98 +54,29 @@ DRAWN = {
     r"\*plain\* `a<b`": "<p>*plain* <code>a&lt;b</code></p>",
     "```py title=a.py\n1 < 2\n```": "<pre><small>py title=a.py</small><code>1 &lt; 2</code></pre>",
 }
-# Each W becomes a word that stands nowhere else, and each N a number.
-INLINE = [
-    "W",
-    "W W",
-    "*W*",
-    "**W W**",
-    "_W_",
-    "~W~",
-    "~~W~~",
-    "`W`",
-    "W*W*W",
-    "<W W=W>",
-    "</W>",
-    "<!-- W -->",
-    "<?W?>",
-    "&W\x00",
-    "\\W",
-    "[W]",
-    "[W][W]",
-    "[^W]",
-    "[W](W)",
-    "[](W)",
-    '[W](https://W "W")',
-    "[](https://W)",
-    "[W](W:W 'W')",
-    '![W](https://W "W")',
-    "![*W* `W`](https://W)",
-    "![](W)",
-    "<https://W>",
-    "<W:W>",
-    '[![W](https://W "W")](https://W "W")',
-    "[![W](https://W)](W)",
-    "https://W",
-    "www.W.com",
-    "W@W.com",
-    "[ref]",
-    "[W][ref]",
-    "![W][ref]",
-    "[ref][]",
-    "[**W**](<https://W W>)",
-    "[W](https://W (W))",
-    "[ ](https://W)",
-    "<script>W</script>",
-    "|",
-    "\\|",
-    "*",
-    "**",
-    "`",
-    "[",
-    "](",
-    ")",
-    "<",
-    "~~",
-    "\\",
-]
-STARTS = ";;;# ;- ;* [x] ;N. ;N) ;> ;> > ;> - ;  ;    ;\t;   - ;| ;```;~~~ ".split(";")  # noqa: SIM905
-LINES = [
-    *(
-        "",
-        "",
-        "---",
-        "===",
-        "```",
-        "[W]: W",
-        '[W]: https://W "W"',
-        "[ref]: https://W 'W'",
-        "[^W]: W",
-        "[W]:\n  W\n  (W)",
-    ),
-    *(
-        "| W | W |\n|---|:-:|\n| W | W | W |",
-        "W | W\n- | -\nW | `W|W` | W \\| W\nW",
-        "|W|\n|-|\n|W||W|\\\\|W",
-        "<div W>",
-        "<!--",
-    ),
-]
+# Pieces of Markdown, between ¦. Each W becomes a word that stands nowhere else, and each N a number.
+INLINE = (
+    "W¦W W¦*W*¦**W W**¦_W_¦~W~¦~~W~~¦`W`¦W*W*W¦<W W=W>¦</W>¦<!-- W -->¦<?W?>¦&W;¦\\W¦[W]¦[W][W]¦[^W]¦[W](W)¦[](W)¦"
+    '[W](https://W "W")¦[](https://W)¦[W](W:W "W")¦![W](https://W "W")¦![*W* `W`](https://W)¦![](W)¦<https://W>¦<W:W>¦'
+    '[![W](https://W "W")](https://W "W")¦[![W](https://W)](W)¦https://W¦www.W.com¦W@W.com¦[ref]¦[W][ref]¦![W][ref]¦'
+    "[ref][]¦[**W**](<https://W W>)¦[W](https://W (W))¦[ ](https://W)¦<script>W</script>¦|¦\\|¦*¦**¦`¦[¦](¦)¦<¦~~¦\\"
+)
+STARTS = "¦¦¦¦¦¦# ¦- ¦* [x] ¦N. ¦N) ¦> ¦> > ¦> - ¦  ¦    ¦\t¦   - ¦| ¦```¦~~~ "
+LINES = (
+    '¦¦---¦===¦```¦[W]: W¦[W]: https://W "W"¦[ref]: https://W "W"¦[^W]: W¦[W]:\n  W\n  (W)¦<div W>¦<!--¦'
+    "| W | W |\n|---|:-:|\n| W | W | W |¦W | W\n- | -\nW | `W|W` | W \\| W\nW¦|W|\n|-|\n|W||W|\\\\|W"
+)
 
 
 def document(seed):
     chance, fresh = random.Random(seed), itertools.count(1_000)
 
-    def line():
-        said = chance.choice([" ", " ", ""]).join(chance.choices(INLINE, k=chance.randint(1, 4)))
-        return chance.choice(STARTS) * (chance.random() < 0.7) + (
-            chance.choice(LINES) if chance.random() < 0.35 else said
-        )
+    def some(pieces, most=1):
+        return chance.choice([" ", " ", ""]).join(chance.choices(pieces.split("¦"), k=chance.randint(1, most)))
 
-    shape = chance.choice(["\n", "\n", "\n\n", "\r\n"]).join(line() for _ in range(chance.randint(1, 8)))
-    return re.sub(
-        "[WN]", lambda found: f"w{next(fresh)}x" if found[0] == "W" else str(next(fresh)), shape.replace("\0", ";")
-    )
+    lines = [some(STARTS) + (some(LINES) if chance.random() < 0.35 else some(INLINE, 4)) for _ in range(6)]
+    shape = chance.choice(["\n", "\n", "\n\n", "\r\n"]).join(lines)
+    return re.sub("[WN]", lambda found: f"w{next(fresh)}x" if found[0] == "W" else str(next(fresh)), shape)
 
 
 async def test_nothing_that_was_said_vanishes(quick_service, browse):

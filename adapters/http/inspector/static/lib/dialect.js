@@ -68,7 +68,8 @@ const renderer = {
 
   /** From the source, so that an entity is shown as it was written, like all HTML. */
   text(token) {
-    return token.tokens ? this.parser.parseInline(token.tokens) : escaped(token.raw);
+    if (token.tokens) return this.parser.parseInline(token.tokens);
+    return escaped(token.type === "escape" ? token.text : token.raw);
   },
 
   code({ text, lang }) {
