@@ -1,12 +1,22 @@
 // Finding typed words in a text, however either is cased or accented.
 
-// Letters that Unicode does not take apart into a plain one and an accent.
-const PLAIN = { ß: "ss", ø: "o", ł: "l", đ: "d", ı: "i", æ: "ae", œ: "oe", ς: "σ", "’": "'", "‘": "'", "“": '"', "”": '"' };
-const SPECIAL = new RegExp(`[${Object.keys(PLAIN).join("")}]`, "g");
+// As `fold` in domain/search.py, so that what the server found can be marked.
+const AS_TYPED = new Map(
+  "ßss øo łl đd ðd ħh ŧt ıi æae œoe þth ςσ ⁄/".split(" ").map((pair) => [pair[0], pair.slice(1)]),
+);
+const OPTIONAL =
+  /[\p{Cf}\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670\ufe00-\ufe0f]/gu;
 
 export function fold(text) {
-  const bare = text.normalize("NFKD").toLowerCase().replace(/[\u0300-\u036f]/g, "");
-  return bare.replace(SPECIAL, (letter) => PLAIN[letter]);
+  return text
+    .replace(/[‘’‚‛′ʼ´]/g, "'")
+    .normalize("NFKD")
+    .toLowerCase()
+    .replace(OPTIONAL, "")
+    .replace(/[“”„‟«»]/g, '"')
+    .replace(/[‐‒–—―−]/g, "-")
+    .replace(/[^\0-\x7f]/g, (letter) => AS_TYPED.get(letter) ?? letter)
+    .normalize("NFC");
 }
 
 export const wordsOf = (typed) => fold(typed).split(/\s+/).filter(Boolean);

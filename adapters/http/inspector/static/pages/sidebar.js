@@ -87,7 +87,9 @@ async function newest(path, search, wanted, signal) {
 function Row({ found, me, user, route, search }) {
   const { streamId, userId = me.userId, title, turns, updatedAt, forkedFrom, branch, match } = found;
   const hit = match?.operationId ? { turn: match.operationId } : { message: match?.messageId };
-  const link = href({ user: userId, stream: streamId, ...hit, q: route.q });
+  // On a narrow screen a turn's details would cover what was found.
+  const details = hit.turn && !matchMedia("(min-width: 1100px)").matches ? 0 : null;
+  const link = href({ user: userId, stream: streamId, ...hit, details, q: route.q });
   const isOpen = !route.page && streamId === route.stream && userId === user;
   return html`<a href=${link} aria-current=${isOpen}>
     <span class="clip" dir="auto" title=${title}>${title ? marked(pieces(title, search)) : "Untitled"}</span>
