@@ -172,7 +172,7 @@ function Held({ draft, retry }) {
       (message) =>
         html`<li key=${message.tried.key}>
           <p class="plain" dir="auto">${[message.text, ...message.files.map(({ name }) => name)].join("\n").trim()}</p>
-          <small role="alert">Not sent. ${message.reason}</small>
+          <small role="alert">${message.reason}</small>
           <div class="row">
             ${action("Send again", () => retry(message))}${action("Put in the box", () => draft.putBack(message))}
             ${action("Discard", () => draft.discard(message))}

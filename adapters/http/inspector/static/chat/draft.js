@@ -3,7 +3,7 @@ import { withData } from "./files.js";
 import { mentionsIn } from "./mentions.js";
 
 const PREFIX = "turnlog.draft ";
-const CUT_OFF = "The page was reloaded before the server answered. Sending it again won't run it twice.";
+const IN_DOUBT = "The message may have arrived. Sending it again unchanged won't run it twice.";
 const EMPTY = { text: "", picked: [], steps: [], files: [] };
 
 /** Drafts outlive the box, so that a message is still sent, or given back, after the person has gone elsewhere. */
@@ -38,14 +38,15 @@ class Draft {
 
   constructor(name, start) {
     this.#name = name;
-    const { box = start, held = [], queue = [] } = stored(name);
+    const { box = start, held = [], queue = [], error = null } = stored(name);
     this.box = { ...EMPTY, ...box };
-    this.held = held;
-    if (queue.length) this.#giveBack(queue, CUT_OFF);
+    [this.held, this.error] = [held, error];
+    if (queue.length) this.#giveBack(queue, `The page was reloaded before the server answered. ${IN_DOUBT}`);
   }
 
   write(changes) {
     this.box = { ...this.box, ...changes };
+    if (!canBeSent(this.box) && "text" in changes) this.error = null;
     this.#changed();
   }
 
@@ -117,7 +118,8 @@ class Draft {
         this.queue.shift();
         for (const next of [...this.queue, ...this.held]) if (next.visit === visit) next.stream ??= id;
       } catch (error) {
-        this.#giveBack(this.queue.splice(0), error.message);
+        const inDoubt = error.status === 0 || error.status >= 500;
+        this.#giveBack(this.queue.splice(0), inDoubt ? `${error.message} ${IN_DOUBT}` : error.message);
       }
       this.#changed();
     }
@@ -129,7 +131,7 @@ class Draft {
     if (messages.length === 1 && !this.box.text && !this.box.files.length && !this.box.steps.length) {
       [this.box, this.error] = [{ text, picked, steps, files, tried }, reason];
     } else {
-      const why = (place) => (place && reason !== CUT_OFF ? "It was to follow the message before it." : reason);
+      const why = (place) => (place ? "Not sent, since it was to follow another message." : reason);
       this.held = [...this.held, ...messages.map((message, place) => ({ ...message, reason: why(place) }))];
     }
   }
@@ -157,12 +159,12 @@ function stored(name) {
 }
 
 /** A file's bytes are left out, since one photo would fill the storage. */
-function store(name, { box, held, queue }) {
+function store(name, { box, held, queue, error }) {
   sessionStorage.removeItem(name);
   if (!(box.text || box.steps.length || box.files.length || held.length || queue.length)) return true;
   const withoutBytes = (field, value) => (field === "data" ? undefined : value);
   try {
-    sessionStorage.setItem(name, JSON.stringify({ box, held, queue }, withoutBytes));
+    sessionStorage.setItem(name, JSON.stringify({ box, held, queue, error: box.tried && error }, withoutBytes));
     return true;
   } catch {
     return false;
