@@ -50,7 +50,8 @@ async def test_markup_stays_text_and_an_image_fetches_nothing(quick_service, bro
     for selector in (".question", ".markdown", ".call .folded", ".reasoning .folded", ".node", "h1", ".conversations"):
         await stays_text(selector)
     await expect(page.locator(".markdown")).to_contain_text(f"<pre>{MARKUP}</pre> <style>")
-    await expect(page.locator(".markdown a")).to_have_text(["Image: plot", "run", "here", "mail"])
+    await expect(page.locator(".markdown")).to_contain_text(links.partition(" [mail]")[0])
+    await expect(page.locator(".markdown a")).to_have_text(["mail"])
     await expect(page.locator(".markdown a[href]")).to_have_text(["mail"])
     await open_tab(page, "Memory")
     await stays_text(".graph[aria-label=Memory]")

@@ -89,10 +89,13 @@ async def test_nothing_that_was_said_vanishes(quick_service, browse):
     assert [drawn["text"] for drawn in await draw(*AS_TYPED)] == AS_TYPED
     assert [drawn["html"] for drawn in await draw(*DRAWN)] == list(DRAWN.values())
     cited, titled, table, numbered = await draw(
-        AS_TYPED[3], '[a](https://example.com "The title")', "|a|b|\n|-|-|\n|1|2|3|", "1. a\n3. b\n2024. c"
+        AS_TYPED[3],
+        '[a](https://example.com "The title") ![plot](https://example.com/p.png)',
+        "|a|b|\n|-|-|\n|1|2|3|",
+        "1. a\n3. b\n2024. c",
     )
     assert cited["links"][:2] == ["https://example.com/a", "https://example.com/b"]
-    assert titled["text"] == "a (The title)"
+    assert titled["text"] == "a (The title) Image: plot"
     assert "<td>3</td>" in table["html"]
     assert numbered["numbers"] == ["1", "3", "2024"]
 
