@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import aclosing
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from turnlog.adapters.http.filtering import EventFilter
     from turnlog.blocking.application import BlockingTurnlog
     from turnlog.commands.debugging.report import Rerun
+    from turnlog.commands.debugging.verdict import Verdict
 
 H = TypeVar("H", bound=Callable[[Logged], Any])
 
@@ -546,6 +548,39 @@ class Turnlog:
 
         await self._inside.parts.turns.opening(OPERATOR, operation_id)
         return await rerun_turn(self._inside, self._inside.parts.store, operation_id, model)
+
+    async def rerun_many(
+        self,
+        turns: Iterable[str | OperationView],
+        *,
+        model: str | Model | None = None,
+        check: "Callable[[Rerun], Any] | None" = None,
+        concurrency: int = 4,
+        timeout: float = 600,
+    ) -> "AsyncGenerator[Verdict, None]":
+        """Run many turns again, each as `rerun` does. One that can't be rerun is not ok, and the others go on.
+
+        Args:
+            turns: Operation ids, or what `log` gives.
+            model: A live model to ask in place of the recorded replies.
+            check: Sync or async. It takes what `rerun` gives, and returns True, or else False or a reason.
+            concurrency: How many run at once.
+            timeout: The seconds after which a turn, with its check, is given up.
+
+        Yields:
+            A verdict for each turn, as it ends.
+
+        Raises:
+            InvalidInputError: There are no turns, or an argument is wrong.
+            ConfigurationError: The model is unknown or lacks its key, or `check` can't be called with a result.
+        """
+        from turnlog.commands.debugging.batch import Judging, ids_of
+        from turnlog.reruns import rerun_turns
+
+        store, judging = self._inside.parts.store, Judging(check, concurrency, timeout)
+        async with aclosing(rerun_turns(self._inside, store, ids_of(turns), model, judging)) as verdicts:
+            async for verdict in verdicts:
+                yield verdict
 
     # Operating
 

@@ -24,7 +24,7 @@ from turnlog.commands.runtime.delivery import Consumer
 from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.errors import ClosedError, ConfigurationError, MissingExtraError
 from turnlog.domain.host_events import HostEvents
-from turnlog.settings import SettingArguments, literal_variables, misspelt_variables, read_settings
+from turnlog.settings import SettingArguments, Settings, literal_variables, misspelt_variables, read_settings
 from turnlog.wiring import Arguments, Components
 
 if TYPE_CHECKING:
@@ -34,10 +34,12 @@ _PACKAGES = {"fastapi": "fastapi", "uvicorn": "uvicorn", "jwt": "pyjwt"}
 
 
 class Internals:
-    def __init__(self, arguments: Arguments) -> None:
+    def __init__(self, arguments: Arguments, settings: Settings | None = None) -> None:
+        """`settings` stand in for those of the arguments and the environment, which are slow to read."""
         self.arguments = arguments
         given = {name: value for name, value in arguments.settings.items() if value is not None}
-        self.settings = read_settings(**given, **({} if arguments.dsn is None else {"dsn": os.fspath(arguments.dsn)}))
+        dsn = {} if arguments.dsn is None else {"dsn": os.fspath(arguments.dsn)}
+        self.settings = settings or read_settings(**given, **dsn)
         self.setup = Setup(
             model=self.settings.model if arguments.model is None else arguments.model,
             system_prompt=arguments.system_prompt or "",

@@ -53,6 +53,7 @@ class BlockingTurnlog(Twin[Turnlog]):
     replay = iterating(Turnlog.replay)
     request = blocking(Turnlog.request)
     rerun = blocking(Turnlog.rerun)
+    rerun_many = iterating(Turnlog.rerun_many)
     status = blocking(Turnlog.status)
     projector_status = blocking(Turnlog.projector_status)
     metrics = blocking(Turnlog.metrics)

@@ -19,6 +19,7 @@ from turnlog.domain.errors import (
     StoreError,
 )
 from turnlog.domain.events.base import Event, Recorded, parse_reference
+from turnlog.domain.events.erasure import TombstoneEvent
 from turnlog.domain.events.internal import AnswerRejectedEvent, FellBackEvent, ModelRequestEvent, ModelResponseEvent
 from turnlog.domain.events.turn import AttemptSupersededEvent, ModelSelectedEvent, UserMessageEvent
 from turnlog.domain.turn.aggregate import Turn
@@ -52,6 +53,8 @@ class Recording:
     @classmethod
     async def read(cls, store: EventStore, operation_id: str) -> Self:
         events = await store.read(operation_id)
+        if events and isinstance(events[0].event, TombstoneEvent):
+            raise NotFoundError(f"Turn {operation_id} has been erased.")
         if not events or not isinstance(events[0].event, UserMessageEvent):
             raise NotFoundError(f"No turn {operation_id[:200]} in {store.location}.")
         models = {item.event.model for item in events if isinstance(item.event, ModelSelectedEvent | ModelRequestEvent)}
@@ -68,7 +71,9 @@ class Recording:
         if self.turn.status is None:
             return "it has not ended"
         if not self.calls:
-            return "it has no logged model request, and only the built-in agent logs them"
+            ending = {"cancelled": "was cancelled", "failed": "failed"}.get(self.turn.status)
+            cause = f"it {ending} before it logged a model request" if ending else "it has no logged model request"
+            return f"{cause}, and only the built-in agent logs them"
         if self.turn.opening.detached and not self.turn.opening.parent_id:
             return "it is a detached turn, whose context is not stored"
         return None

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, Self
@@ -23,8 +24,20 @@ class Difference(Value):
     recorded: Any
     rerun: Any
 
+    @property
+    def kind(self) -> str:
+        """What differs, in words that hold for any turn and any request."""
+        if not self.where.startswith("request "):
+            return re.sub(r" (of|after) request \d+$", "", self.where)
+        key = re.split(r"[.\[]", self.path)[0]
+        return "the messages" if key in ("messages", "input") else f"the request's {key or 'body'}"
+
+    @property
+    def place(self) -> str:
+        return self.where + (f", at {self.path}" if self.path else "")
+
     def __str__(self) -> str:
-        heading = f"First difference: {self.where}" + (f", at {self.path}" if self.path else "")
+        heading = f"First difference: {self.place}"
         old, new = _shortened(_lines(self.recorded), _lines(self.rerun))
         lines = list(difflib.unified_diff(old, new, "recorded", "rerun", lineterm="", n=2))
         if not lines:  # Only their types differ.

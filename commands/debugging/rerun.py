@@ -17,7 +17,7 @@ from turnlog.commands.debugging.compare import first_difference
 from turnlog.commands.debugging.fakes import RecordedModel, RecordedTools
 from turnlog.commands.debugging.recording import Recording
 from turnlog.commands.debugging.report import Rerun, Side
-from turnlog.commands.debugging.staging import stage
+from turnlog.commands.debugging.staging import Stager
 from turnlog.commands.follow_turn import TurnReader
 from turnlog.commands.ports.model import Model, ToolSpec
 from turnlog.commands.ports.store import EventStore
@@ -47,15 +47,15 @@ class Scratch(Protocol):
     decider: CallDecider
 
 
-async def rerun(recording: Recording, scratch: Scratch, models: Models, live_model: str | Model | None) -> Rerun:
-    if scratch.setup.create_agent:
-        raise ConfigurationError("A rerun needs the built-in agent, and this application has one of its own.")
+async def rerun(
+    recording: Recording, stager: Stager, scratch: Scratch, models: Models, live_model: str | Model | None
+) -> Rerun:
     live, turn = live_model is not None, recording.turn
     _replace_hooks(scratch, recording)
     # What was recorded has passed the guards once. Only a live model says anything new.
     scratch.setup.guards = Guards(on_output=scratch.setup.guards.on_output if live else None)
-    _replace_tools(scratch, RecordedTools(turn, live=live))
-    await stage(recording, scratch.store, scratch.repository, scratch.config.name)
+    _replace_tools(scratch, RecordedTools(turn, live=live), turn.opening.domain)
+    await stager.stage(turn, scratch.store, scratch.repository, scratch.config.name)
     # A model that proved to be gone is not tried again, since no provider is there to say so.
     conversation = (
         None if recording.changed_model else await scratch.repository.load(Conversation, turn.opening.conversation_id)
@@ -130,8 +130,8 @@ def _replace_hooks(scratch: Scratch, recording: Recording) -> None:
     scratch.setup.before_model_call = None
 
 
-def _replace_tools(scratch: Scratch, recorded: RecordedTools) -> None:
-    """Today's names, descriptions, argument checks and approval rules stay."""
+def _replace_tools(scratch: Scratch, recorded: RecordedTools, domain: str) -> None:
+    """Today's names, descriptions, argument checks and approval rules stay. Other domains' tools are never made."""
 
     def stand_ins(tools: Sequence[Tool | Callable[..., Any]]) -> list[Tool]:
         return [made.setdefault(id(item), (item, recorded.standing_for(*as_tools([item]))))[1] for item in tools]
@@ -146,7 +146,10 @@ def _replace_tools(scratch: Scratch, recorded: RecordedTools) -> None:
     made: dict[int, tuple[object, Tool]] = {}
     setup = scratch.setup
     setup.tools = offering(setup.tools) if callable(setup.tools) else stand_ins(setup.tools)
-    setup.domains = {name: replace(domain, tools=stand_ins(domain.tools)) for name, domain in setup.domains.items()}
+    setup.domains = {
+        name: replace(item, tools=stand_ins(item.tools) if name == domain else ())
+        for name, item in setup.domains.items()
+    }
     scratch.hooks.tools[:] = [offering(offer) for offer in scratch.hooks.tools]
 
 

@@ -1,0 +1,38 @@
+"""Whether one rerun of many is ok, and if not, why."""
+
+from typing import Literal, Self
+
+from turnlog.commands.debugging.report import Rerun
+from turnlog.domain.content import Value
+from turnlog.domain.text import scrub
+
+Problem = Literal["differs", "no_answer", "check_failed", "check_error", "not_rerun", "timed_out"]
+
+
+class Verdict(Value):
+    operation_id: str
+    ok: bool
+    problem: Problem | None = None
+    reason: str | None = None
+    """The problem in words."""
+    result: Rerun | None = None
+    """None if the turn did not run to its end."""
+
+    @classmethod
+    def of(cls, result: Rerun) -> Self:
+        if result.ok:
+            return cls(operation_id=result.operation_id, ok=True, result=result)
+        if result.difference:
+            return cls.failed(result.operation_id, "differs", f"First difference: {result.difference.place}", result)
+        return cls.failed(result.operation_id, "no_answer", result.rerun.error or "The model did not answer.", result)
+
+    @classmethod
+    def failed(cls, operation_id: str, problem: Problem, reason: str, result: Rerun | None = None) -> Self:
+        return cls(operation_id=operation_id, ok=False, problem=problem, reason=scrub(reason), result=result)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        difference = self.result and self.result.difference
+        return f"Turn {self.operation_id} is " + ("ok." if self.ok else f"not ok.\n{difference or self.reason}")
