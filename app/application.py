@@ -556,8 +556,8 @@ class Turnlog:
         model: str | Model | None = None,
         check: "Callable[[Rerun], Any] | None" = None,
         concurrency: int = 4,
-        timeout: float = 600,
-    ) -> "AsyncGenerator[Verdict, None]":
+        timeout: float | None = None,
+    ) -> AsyncGenerator["Verdict", None]:
         """Run many turns again, each as `rerun` does. One that can't be rerun is not ok, and the others go on.
 
         Args:
@@ -565,7 +565,7 @@ class Turnlog:
             model: A live model to ask in place of the recorded replies.
             check: Sync or async. It takes what `rerun` gives, and returns True, or else False or a reason.
             concurrency: How many run at once.
-            timeout: The seconds after which a turn, with its check, is given up.
+            timeout: The seconds after which a turn, with its check, is given up. By default 60, or 600 with `model`.
 
         Yields:
             A verdict for each turn, as it ends.
@@ -577,7 +577,7 @@ class Turnlog:
         from turnlog.commands.debugging.batch import Judging, ids_of
         from turnlog.reruns import rerun_turns
 
-        store, judging = self._inside.parts.store, Judging(check, concurrency, timeout)
+        store, judging = self._inside.parts.store, Judging.of(check, concurrency, timeout, live=model is not None)
         async with aclosing(rerun_turns(self._inside, store, ids_of(turns), model, judging)) as verdicts:
             async for verdict in verdicts:
                 yield verdict

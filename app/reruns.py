@@ -12,7 +12,7 @@ from turnlog.adapters.models.mock import MockModel
 from turnlog.commands.agent.fallback import Fallback
 from turnlog.commands.agent.hooks import Hooks
 from turnlog.commands.agent.models import Models
-from turnlog.commands.debugging.batch import Judging, verdicts
+from turnlog.commands.debugging.batch import Judging, judge, verdicts
 from turnlog.commands.debugging.recording import ModelCall, Recording
 from turnlog.commands.debugging.report import Rerun
 from turnlog.commands.debugging.rerun import rerun, use_recorded_setup
@@ -103,6 +103,9 @@ class Rerunner:
                     models = [await _unsent_model(recording, call) for call in recording.first_calls]
                     scratch.setup.model, scratch.setup.resolve_model_id = Fallback(*models), lambda _: models[0].id
             return await rerun(recording, stager, scratch, self._models, self._live)
+
+    async def judged(self, source: EventStore, operation_id: str, judging: Judging) -> Verdict:
+        return await judge(partial(self.one, Stager(source)), operation_id, judging)
 
     def many(self, source: EventStore, operation_ids: Sequence[str], judging: Judging) -> AsyncGenerator[Verdict, None]:
         return verdicts(partial(self.one, Stager(source)), operation_ids, judging)

@@ -1,4 +1,4 @@
-"""Test an application with no provider: script the model, fold events, or run an exported turn again."""
+"""Test an application with no provider: script the model, fold events, or run exported turns again."""
 
 import os
 from typing import TYPE_CHECKING
@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from turnlog.application import Turnlog
     from turnlog.folding import Folded, fold
     from turnlog.placing import Placed
+    from turnlog.rerun_tests import rerun_exports
 else:  # They bring the store with them, which a scripted model does not need.
-    _, __getattr__, _ = lazy_names(__name__, {"folding": "Folded fold", "placing": "Placed"})
+    _, __getattr__, _ = lazy_names(__name__, {"folding": "Folded fold", "placing": "Placed", "rerun_tests": "rerun_exports"})
 
-__all__ = ["Folded", "Placed", "ScriptedModel", "ToolCall", "assert_unchanged", "fold"]
+__all__ = ["Folded", "Placed", "ScriptedModel", "ToolCall", "assert_unchanged", "fold", "rerun_exports"]
 
 
 async def assert_unchanged(app: "Turnlog", export: str | os.PathLike[str], operation_id: str | None = None) -> None:

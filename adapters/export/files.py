@@ -53,11 +53,16 @@ def name_of(file: File) -> str:
 
 def is_export(path: str | os.PathLike[str]) -> bool:
     """Whether this names a file that begins as an export does. It may still be broken further on."""
+    return start_of(path).lstrip().startswith("{")
+
+
+def start_of(path: str | os.PathLike[str]) -> str:
+    """The first of a file's text, unpacked and decoded, or nothing if it has none."""
     if not os.path.isfile(path):
-        return False
+        return ""
     with suppress(OSError, EOFError, zlib.error, UnicodeError, InvalidInputError), _reading(path) as text:
-        return text.read(4_096).lstrip().startswith("{")
-    return False
+        return text.read(4_096)
+    return ""
 
 
 @contextmanager

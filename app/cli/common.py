@@ -163,9 +163,17 @@ def load_app(reference: str) -> "Turnlog":
     from turnlog import Turnlog
 
     given = "TURNLOG_APP" if reference == variable("TURNLOG_APP") else "--app"
+    found = load_named(given, reference, "myapp:app")
+    if not isinstance(found, Turnlog):
+        raise ConfigurationError(f"{given}: {reference} is a {type(found).__name__}, not a Turnlog.")
+    return found
+
+
+def load_named(given: str, reference: str, example: str) -> object:
+    """Import what MODULE:ATTR names. `given` is the flag or the variable that holds it."""
     module_name, _, attribute = reference.partition(":")
     if not module_name or not attribute or module_name.startswith("."):
-        raise InvalidInputError(f"{given} takes MODULE:ATTR, such as myapp:app, not {reference!r}.")
+        raise InvalidInputError(f"{given} takes MODULE:ATTR, such as {example}, not {reference!r}.")
     sys.path.insert(0, os.getcwd())
     try:
         found: object = importlib.import_module(module_name)
@@ -180,8 +188,6 @@ def load_app(reference: str) -> "Turnlog":
         if not hasattr(found, name):
             raise ConfigurationError(f"{given}: the module {module_name} has no {attribute}.")
         found = getattr(found, name)
-    if not isinstance(found, Turnlog):
-        raise ConfigurationError(f"{given}: {reference} is a {type(found).__name__}, not a Turnlog.")
     return found
 
 

@@ -1,11 +1,12 @@
 """Writing to a terminal. Stored text comes from users and models, so none of it may act as a control code."""
 
+import contextlib
 import io
 import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
 from turnlog.adapters.urls import hide_passwords
@@ -63,11 +64,24 @@ def complain(text: str) -> None:
     note(f"turnlog: {hide_passwords(text)}{password_advice(text)}")
 
 
-def print_json(value: Any, *, indent: int | None = None) -> None:
+def print_json(value: Any, *, indent: int | None = None, file: TextIO | None = None) -> None:
     """Print JSON that reads back the same on any terminal. Times become ISO 8601, and decimals strings."""
-    is_utf8 = (sys.stdout.encoding or "").lower().replace("-", "") == "utf8"
+    is_utf8 = ((file or sys.stdout).encoding or "").lower().replace("-", "") == "utf8"
     text = json.dumps(value, ensure_ascii=not is_utf8, indent=indent, default=_jsonable)
-    print(_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text), flush=True)
+    print(_UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text), file=file, flush=True)
+
+
+@contextlib.contextmanager
+def reserved_stdout() -> Iterator[TextIO]:
+    """Gives the only way to stdout. What a user's code prints goes to stderr, also from a subprocess or at exit."""
+    ours = sys.stdout
+    with contextlib.ExitStack() as stack:
+        if ours is sys.__stdout__:
+            ours.flush()
+            ours = stack.enter_context(open(os.dup(ours.fileno()), "w", encoding=ours.encoding, errors=ours.errors))
+            os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+        yield ours
 
 
 def _jsonable(value: object) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Seque
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 from turnlog.commands.debugging.recording import Recording
 from turnlog.commands.debugging.report import Rerun
@@ -27,10 +27,15 @@ _STOP_SECONDS = 8
 
 @dataclass(frozen=True)
 class Judging:
-    check: Check | None = None
-    concurrency: int = 4
-    timeout: float = 600
+    check: Check | None
+    concurrency: int
+    timeout: float
     """Seconds for a turn and its check."""
+
+    @classmethod
+    def of(cls, check: Check | None, concurrency: int | None, timeout: float | None, *, live: bool) -> Self:
+        usual_timeout = 600 if live else 60
+        return cls(check, 4 if concurrency is None else concurrency, usual_timeout if timeout is None else timeout)
 
     def __post_init__(self) -> None:
         if self.check is not None:
@@ -107,12 +112,8 @@ async def judge(rerun: RerunOne, operation_id: str, judging: Judging) -> Verdict
 
 async def checked(result: Rerun, check: Check | None) -> Verdict:
     """The check sees every result. It can fail one that is ok, but can't pass one that is not."""
-    verdict, fault = Verdict.of(result), check and await _fault(check, result)
-    if not fault:
-        return verdict
-    if verdict.problem:
-        return Verdict.failed(result.operation_id, verdict.problem, f"{verdict.reason}; also: {fault[1]}", result)
-    return Verdict.failed(result.operation_id, *fault, result)
+    verdict, fault = Verdict.of(result), None if check is None else await _fault(check, result)
+    return verdict.with_check(*fault) if fault else verdict
 
 
 async def _fault(check: Check, result: Rerun) -> tuple[Problem, str] | None:

@@ -15,6 +15,8 @@ class Verdict(Value):
     problem: Problem | None = None
     reason: str | None = None
     """The problem in words."""
+    check_said: str | None = None
+    """Why the check did not pass, also where the turn has another problem."""
     result: Rerun | None = None
     """None if the turn did not run to its end."""
 
@@ -30,9 +32,17 @@ class Verdict(Value):
     def failed(cls, operation_id: str, problem: Problem, reason: str, result: Rerun | None = None) -> Self:
         return cls(operation_id=operation_id, ok=False, problem=problem, reason=scrub(reason), result=result)
 
+    def with_check(self, problem: Problem, reason: str) -> Self:
+        """The check did not pass. A problem of the rerun itself comes first."""
+        first = {"ok": False, "problem": problem, "reason": scrub(reason)} if self.ok else {}
+        return self.model_copy(update={**first, "check_said": scrub(reason)})
+
     def __bool__(self) -> bool:
         return self.ok
 
     def __str__(self) -> str:
-        difference = self.result and self.result.difference
-        return f"Turn {self.operation_id} is " + ("ok." if self.ok else f"not ok.\n{difference or self.reason}")
+        if self.ok:
+            return f"Turn {self.operation_id} is ok."
+        difference = self.result.difference if self.result and self.problem == "differs" else None
+        also = f"\nCheck: {self.check_said}" if self.check_said not in (None, self.reason) else ""
+        return f"Turn {self.operation_id} is not ok.\n{difference or self.reason}{also}"
