@@ -112,7 +112,9 @@ def _turns(path: Path, only_last: bool) -> dict[str, str]:
     turns, last = {}, None
     with closing(files.read(path, lambda: None)) as lines:
         for _, row in lines:
-            if row.topic == UserMessageEvent.type and isinstance(event := mapper.recorded(*row).event, UserMessageEvent):
+            if row.topic == UserMessageEvent.type and isinstance(
+                event := mapper.recorded(*row).event, UserMessageEvent
+            ):
                 # pytest escapes other characters, and `-k` and shells stumble over them.
                 words = re.findall(r"(?<!\w)[A-Za-z0-9]+(?!\w)", event.text[:200])
                 turns[row.aggregate_id] = "_".join(words)[:_WORDS_IN_NAME].rstrip("_")

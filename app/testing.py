@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from turnlog.placing import Placed
     from turnlog.rerun_tests import rerun_exports
 else:  # They bring the store with them, which a scripted model does not need.
-    _, __getattr__, _ = lazy_names(__name__, {"folding": "Folded fold", "placing": "Placed", "rerun_tests": "rerun_exports"})
+    _, __getattr__, _ = lazy_names(
+        __name__, {"folding": "Folded fold", "placing": "Placed", "rerun_tests": "rerun_exports"}
+    )
 
 __all__ = ["Folded", "Placed", "ScriptedModel", "ToolCall", "assert_unchanged", "fold", "rerun_exports"]
 

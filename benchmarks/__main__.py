@@ -10,6 +10,7 @@ from benchmarks.consumers import consumers
 from benchmarks.growth import growth
 from benchmarks.maintenance import maintenance
 from benchmarks.messages import followers, guards, imports
+from benchmarks.reruns import reruns
 from benchmarks.search import search
 from benchmarks.waiting import long_turn, waiting
 
@@ -24,6 +25,7 @@ PARTS = {name: getattr(parts, name) for name in NAMES} | {
     "guards": guards,
     "waiting": waiting,
     "long-turn": long_turn,
+    "reruns": reruns,
 }
 
 parser = argparse.ArgumentParser(

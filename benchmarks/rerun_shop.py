@@ -1,6 +1,6 @@
-"""The application whose turns are rerun. `python -m benchmarks.rerun_shop DSN TURNS` records them.
+"""The application whose turns are rerun. `python -m benchmarks.rerun_shop DSN TURNS [EACH]` records them.
 
-They go through the Anthropic SDK to a provider on loopback. Each calls a tool, and a conversation has ten.
+They go through the Anthropic SDK to a provider on loopback. Each calls a tool, and a conversation has EACH.
 """
 
 import asyncio

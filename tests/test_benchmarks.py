@@ -4,7 +4,8 @@ from contextlib import aclosing
 
 import pytest
 
-from benchmarks import cpu_time, importing, large_log, trials
+from benchmarks import cpu_time, importing, large_log, reruns, trials
+from benchmarks.bench import apart
 from benchmarks.systems import Stores, open_system
 from benchmarks.workload import Turn
 from tests.support.roles import run
@@ -59,3 +60,10 @@ async def test_a_copied_log_is_sound_and_answers_during_a_rebuild(dsn):
     await large_log.measure(dsn, "verify")
     figures = await large_log.chat_during_a_rebuild(dsn)
     assert figures["turns"] and not figures["wrong"]
+
+
+@pytest.mark.slow
+def test_the_recorded_turns_rerun_with_no_difference(sqlite_dsn):
+    assert apart("benchmarks.rerun_shop", sqlite_dsn, "4", "2") == {"requests": 8}
+    figures, ids = reruns.command(sqlite_dsn, "--last", "3")
+    assert len(set(ids)) == 3 and figures["peak_mb"] > 0

@@ -59,7 +59,9 @@ def rerun(
     concurrency: Annotated[int | None, typer.Option(metavar="N", help="How many turns run at once. Else 4.")] = None,
     timeout: Annotated[
         float | None,
-        typer.Option(metavar="SECONDS", help="Give up one of many turns after this long. Else 60, or 600 with --model."),
+        typer.Option(
+            metavar="SECONDS", help="Give up one of many turns after this long. Else 60, or 600 with --model."
+        ),
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Count the matching turns and their model calls, and run none.")
@@ -84,7 +86,7 @@ def rerun(
     if operation is None and not many:
         raise InvalidInputError("Name a turn, or pick many with --last N or a filter. See: turnlog rerun --help")
     if operation is not None and many:
-        operation, dsn = None, _export_file(operation, dsn)
+        dsn, operation = _export_file(operation, dsn), None
     if not many and (dry_run or concurrency is not None or timeout is not None):
         raise InvalidInputError("--concurrency, --timeout and --dry-run are for many turns, which --last N picks.")
 

@@ -52,7 +52,9 @@ class _Group:
         if self.problem not in _UNJUDGED:
             self.examples = sorted(self.examples)[:_EXAMPLES]
         if self.problem == "differs" and result and self.examples[0] is example:
-            lines = [line for line in str(result.difference).split("\n")[1:] if line not in ("--- recorded", "+++ rerun")]
+            lines = [
+                line for line in str(result.difference).split("\n")[1:] if line not in ("--- recorded", "+++ rerun")
+            ]
             lines = [line for line in lines if not line.startswith("@@")]
             self.diff = lines[:_DIFF_LINES] + ["..."] * (len(lines) > _DIFF_LINES)
 

@@ -74,9 +74,9 @@ def print_json(value: Any, *, indent: int | None = None, file: TextIO | None = N
 @contextlib.contextmanager
 def reserved_stdout() -> Iterator[TextIO]:
     """Gives the only way to stdout. What a user's code prints goes to stderr, also from a subprocess or at exit."""
-    ours = sys.stdout
+    ours, is_real = sys.stdout, sys.stdout is sys.__stdout__
     with contextlib.ExitStack() as stack:
-        if ours is sys.__stdout__:
+        if is_real:
             ours.flush()
             ours = stack.enter_context(open(os.dup(ours.fileno()), "w", encoding=ours.encoding, errors=ours.errors))
             os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
