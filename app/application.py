@@ -521,7 +521,8 @@ class Turnlog:
             attempt: From 1. The default is the last.
 
         Returns:
-            The request's JSON body.
+            The request's JSON body, with its keys in the order in which they were sent. If the log lacks that order,
+            as for a turn of an earlier release, they are sorted.
 
         Raises:
             NotFoundError: There is no such turn or attempt.

@@ -6,29 +6,56 @@ A patch has a key for each top-level key that changed: `{"set": value}`, `{"drop
 
 import hashlib
 import json
+from collections.abc import Callable
 from typing import Any
+
+from pydantic_core import to_json
 
 from turnlog.domain.text import canonical_json, scrub
 
 Body = dict[str, str | list[str]]
-"""A JSON object whose values, or list elements, are canonical JSON text. Unlike in Python, `1` differs from `true`."""
+"""A JSON object whose values, or list elements, are JSON text. Unlike in Python, `1` differs from `true`."""
+Form = Callable[[Any], str]
+"""How those texts are written: `canonical` for a digest, and `as_sent` for a patch. Any patch applies in either."""
 
 
-def split(body: dict[str, Any]) -> Body:
+def canonical(value: Any) -> str:
+    """The log holds null for NaN and the infinities, such as a default in a tool's schema, so the digest must too."""
+    text = canonical_json(value)
+    if "NaN" in text or "Infinity" in text:
+        return canonical_json(json.loads(text, parse_constant=lambda _: None))
+    return text
+
+
+def as_sent(value: Any) -> str:
+    """With each object's keys in their own order, which a model sees."""
+    try:
+        return to_json(value, inf_nan_mode="null").decode()
+    except ValueError:  # The quick writer takes neither a lone surrogate nor deep nesting.
+        finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+        return scrub(json.dumps(finite, separators=(",", ":"), ensure_ascii=False))
+
+
+def split(body: dict[str, Any], form: Form = canonical) -> Body:
     return {
-        scrub(key): [*map(_as_logged, value)] if isinstance(value, (list, tuple)) else _as_logged(value)
+        scrub(key): [*map(form, value)] if isinstance(value, (list, tuple)) else form(value)
         for key, value in body.items()
     }
 
 
+def size_of(body: Body) -> int:
+    """About how many characters the whole takes."""
+    return sum(len(value) if isinstance(value, str) else sum(map(len, value)) for value in body.values())
+
+
 def join(body: Body) -> str:
-    """The canonical JSON of the whole."""
+    """The JSON of the whole, which is canonical if its parts are."""
     values = ((key, value if isinstance(value, str) else f"[{','.join(value)}]") for key, value in sorted(body.items()))
     return "{" + ",".join(f"{canonical_json(key)}:{value}" for key, value in values) + "}"
 
 
-def digest(canonical: str) -> str:
-    return hashlib.sha256(canonical.encode()).hexdigest()
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def diff(old: Body, new: Body) -> tuple[dict[str, Any], int]:
@@ -49,27 +76,19 @@ def diff(old: Body, new: Body) -> tuple[dict[str, Any], int]:
     return patch, size
 
 
-def apply(old: Body, patch: dict[str, Any]) -> Body:
+def apply(old: Body, patch: dict[str, Any], form: Form = canonical_json) -> Body:
     body = dict(old)
     for key, change in patch.items():
         if "set" in change:
-            body[key] = canonical_json(change["set"])
+            body[key] = form(change["set"])
         elif "list" in change:
             elements: list[str] = []
             for piece in change["list"]:
-                elements += map(canonical_json, piece["add"]) if isinstance(piece, dict) else old[key][slice(*piece)]
+                elements += map(form, piece["add"]) if isinstance(piece, dict) else old[key][slice(*piece)]
             body[key] = elements
         else:
             del body[key]
     return body
-
-
-def _as_logged(value: Any) -> str:
-    """The log holds null for NaN and the infinities, such as a default in a tool's schema, so the digest must too."""
-    text = canonical_json(value)
-    if "NaN" in text or "Infinity" in text:
-        return canonical_json(json.loads(text, parse_constant=lambda _: None))
-    return text
 
 
 def _diff_lists(old: list[str], new: list[str]) -> tuple[list[Any], int]:

@@ -43,6 +43,8 @@ def request(
 
     past = run(work())
     print_json(past.body, indent=None if as_json else 2)
+    if not past.in_order:
+        note("The order in which its keys were sent was not logged, so they are sorted here.")
     if past.observed and past.observed.match == "mismatched":
         note("This is what left the SDK. Its text differs from the transcript that the turn meant to send.")
 

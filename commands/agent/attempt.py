@@ -5,19 +5,18 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import aclosing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from turnlog.commands.agent.guarded_output import GuardedText, model_items
 from turnlog.commands.agent.hooks import Findings
 from turnlog.commands.agent.reply_limits import ReplySize, check_call_count, check_reply
-from turnlog.commands.agent.request_log import LoggedBody, RequestLog, logged_form
+from turnlog.commands.agent.request_log import LoggedBody, RequestLog, logged_form, observed_patch
 from turnlog.commands.agent.typed_answer import Verdict
 from turnlog.commands.ports.model import Model, ModelReply, ModelRequest, Prepared, ReplyLimitError, RequestSent
 from turnlog.commands.runtime.claim import Claim
 from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.runtime.config import Config
 from turnlog.commands.runtime.deltas import as_piece
-from turnlog.domain import request_patch
 from turnlog.domain.content import Message, TextPart, ToolCallPart
 from turnlog.domain.errors import ModelError
 from turnlog.domain.events.base import Event
@@ -134,6 +133,7 @@ class Attempts:
             purpose=request.purpose,
             base=base,
             patch=patch,
+            key_order=tuple(logged.body),
             estimated_tokens=tokens,
             context_window=self.model.context_window,
             system_tokens=estimate_tokens(request.system),
@@ -203,11 +203,14 @@ class Attempts:
         return reply
 
     async def _observe(self, sent: RequestSent, logged: LoggedBody, tokens: int) -> None:
-        real = (
-            None if sent.body is None else await self._worked_out(tokens, partial(logged_form, sent.body, self.files))
-        )
-        patch = request_patch.diff(logged.body, real.body)[0] if real and real.digest != logged.digest else None
-        self.claim.buffer.execute(lambda turn: turn.observe_request(sent.match, real.digest if real else None, patch))
+        def compare() -> tuple[str | None, dict[str, Any] | None, tuple[str, ...] | None]:
+            if sent.body is None:
+                return None, None, None
+            real = logged_form(sent.body, self.files, like=logged)
+            return real.digest, *observed_patch(logged, real)
+
+        found = await self._worked_out(tokens, compare)
+        self.claim.buffer.execute(lambda turn: turn.observe_request(sent.match, *found))
 
     async def _worked_out(self, tokens: int, work: Callable[[], T]) -> T:
         """Work that grows with a request. For a small one, going to a thread would cost more than it saves."""

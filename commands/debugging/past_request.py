@@ -17,6 +17,8 @@ class PastRequest:
     observed: RequestObservedEvent | None
     body: dict[str, Any]
     """As it left the SDK, where that was seen; else as the turn prepared it."""
+    in_order: bool
+    """Its keys are in the order in which they were sent. If that was not logged, they are sorted."""
 
 
 def past_request(rows: Rows, operation_id: str, attempt: int | None = None) -> PastRequest:
@@ -31,10 +33,15 @@ def past_request(rows: Rows, operation_id: str, attempt: int | None = None) -> P
         raise NotFoundError(f"Turn {operation_id} has no attempt {attempt}. Its attempts are 1 to {max(requests)}.")
     observations = {item.event.attempt: item.event for item in events if isinstance(item.event, RequestObservedEvent)}
     observed = observations.get(attempt)
-    logged = follow_chain(rows, requests[attempt].reference)
+    order = observed.key_order if observed and observed.digest else event.key_order
+    form = request_patch.canonical if order is None else request_patch.as_sent
+    logged = follow_chain(rows, requests[attempt].reference, form)
     if logged is None:
         raise StoreError(f"Attempt {attempt} of {operation_id} builds on a request that is missing or damaged.")
-    body, digest = logged.body, event.digest
+    parts, digest = logged.body, event.digest
     if observed and observed.patch and observed.digest:
-        body, digest = request_patch.apply(body, observed.patch), observed.digest
-    return PastRequest(event, observed, json.loads(checked_json(rows, body, digest, f"{attempt} of {operation_id}")))
+        parts, digest = request_patch.apply(parts, observed.patch, form), observed.digest
+    body = json.loads(checked_json(rows, parts, digest, f"{attempt} of {operation_id}", is_canonical=order is None))
+    return PastRequest(
+        event, observed, {key: body[key] for key in order or () if key in body} | body, order is not None
+    )

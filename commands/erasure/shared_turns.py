@@ -116,6 +116,7 @@ def _detach_requests(rows: Rows, kept: Collection[str], lost: Collection[str]) -
     for recorded in rows.readable(kept, [ModelRequestEvent.type]):
         event = cast(ModelRequestEvent, recorded.event)
         # A chain that is already broken must not stand in the way of an erasure.
-        if event.base and parse_reference(event.base)[0] in lost and (whole := follow_chain(rows, recorded.reference)):
+        is_on_lost = event.base and parse_reference(event.base)[0] in lost
+        if is_on_lost and (whole := follow_chain(rows, recorded.reference, request_patch.as_sent)):
             event = event.model_copy(update={"base": None, "patch": request_patch.diff({}, whole.body)[0]})
             rows.overwrite([replace(recorded, event=event)])

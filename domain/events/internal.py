@@ -90,6 +90,8 @@ class ModelRequestEvent(InternalEvent):
     """How the adapter fitted the request to its server, such as by leaving out a field. A rerun repeats them."""
     origin: ModelOrigin | None = None
     """Why this model, and which server."""
+    key_order: tuple[str, ...] | None = None
+    """The body's own keys, in order. Where it is None, the patch has every object's keys sorted."""
 
 
 class RequestObservedEvent(InternalEvent):
@@ -101,6 +103,8 @@ class RequestObservedEvent(InternalEvent):
     digest: str | None = None
     patch: dict[str, Any] | None = None
     """The difference from the attempt's `model_request` to the real body, if there is one."""
+    key_order: tuple[str, ...] | None = None
+    """The real body's own keys, in order. None if the order of its keys, at any depth, was not kept."""
 
 
 class ModelResponseEvent(InternalEvent):

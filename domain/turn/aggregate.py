@@ -181,8 +181,18 @@ class Turn(TurnState):
     def begin_attempt(self, request: private.ModelRequestEvent) -> None:
         self._record(request)
 
-    def observe_request(self, match: private.Match, digest: str | None, patch: dict[str, Any] | None) -> None:
-        self._record(private.RequestObservedEvent(attempt=self.attempt, match=match, digest=digest, patch=patch))
+    def observe_request(
+        self,
+        match: private.Match,
+        digest: str | None,
+        patch: dict[str, Any] | None,
+        key_order: tuple[str, ...] | None = None,
+    ) -> None:
+        self._record(
+            private.RequestObservedEvent(
+                attempt=self.attempt, match=match, digest=digest, patch=patch, key_order=key_order
+            )
+        )
 
     def finish_attempt(
         self, parts: Sequence[Part], stop_reason: str | None, binding: str | None, meter: Meter, output: object = None

@@ -82,6 +82,7 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
                 "digest": (observed and observed.digest) or past.event.digest,
                 "match": observed.match if observed else "unknown",
                 "difference": observed and observed.patch,
+                "inOrder": past.in_order,
                 "body": json.dumps(past.body, indent=2, ensure_ascii=False),
             }
         )

@@ -19,8 +19,8 @@ def check(data: bytes) -> None:
     for body in from_lines(data):
         if not isinstance(body, dict) or nests_deeper_than(body, _DEEPEST):
             continue
-        before, sent = sent, request_patch.split(body)
-        canonical = request_patch.join(sent)
+        before, sent = sent, request_patch.split(body, request_patch.as_sent)
+        canonical = request_patch.join(request_patch.split(body))
         assert canonical == canonical_json(json.loads(json.dumps(scrub(body)), parse_constant=lambda _: None)), (
             "the digest is not that of the body"
         )

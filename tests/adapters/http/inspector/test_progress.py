@@ -33,7 +33,7 @@ async def test_each_way_of_being_unfinished_has_its_own_state(make_service, make
     assert waiting["text"] == "It waits for the approval of refund."
     assert waiting["since"] < waiting["until"]
     await worker.__aexit__(None, None, None)
-    await service.app.as_user("t1", "u1").decide(first, "c1", approved=True)
+    await service.app.as_user("t1", "u1").decide(first, "c1")
     due = await progress(api, first)
     assert due["state"] == "no worker"
     assert due["since"] > waiting["since"]
