@@ -1,6 +1,7 @@
 """Rules for text and JSON that come from outside."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from itertools import compress, repeat
 from typing import Any, TypeVar, cast
@@ -14,6 +15,7 @@ M = TypeVar("M", bound=BaseModel)
 
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 _BYTES_PER_TOKEN = 4
+_CUT = re.compile(r"\n\[\.\.\. (\d{1,12}) characters left out \.\.\.\]\n")
 _LONG_LIST = 100
 """A longer one, such as a list of ids, is looked at as a whole and not item by item."""
 _CONTAINERS = (dict, list, tuple)
@@ -151,6 +153,13 @@ def clip(text: str, tokens: int) -> str:
     head = keep * 3 // 4
     clipped = f"{text[:head]}\n[... {len(text) - keep} characters left out ...]\n{text[len(text) - (keep - head) :]}"
     return min(text, clipped, key=len)
+
+
+def is_clip_of(shown: str, text: str) -> bool:
+    """Whether `clip` could have made the one of the other."""
+    return shown == text or any(
+        shown == text[: cut.start()] + cut[0] + text[cut.start() + int(cut[1]) :] for cut in _CUT.finditer(shown)
+    )
 
 
 def count_characters(value: object, most: int) -> int:

@@ -15,6 +15,7 @@ from turnlog.commands.find_answer import AnswerFinder
 from turnlog.commands.follow_conversation import ConversationFollower
 from turnlog.commands.follow_turn import TurnReader
 from turnlog.commands.memory.memory import Memory
+from turnlog.commands.memory.service import MemoryService
 from turnlog.commands.mentions import Mentions
 from turnlog.commands.operating.status import Status
 from turnlog.commands.record_event import Recorder
@@ -112,4 +113,5 @@ class UseCases(Protocol):
     recorder: Recorder
     attachments: Attachments
     strategies: StrategyRepository
+    memory: MemoryService
     read_models: ProjectionEngine

@@ -13,9 +13,11 @@ from turnlog.adapters.http.inspector import (
     approvals,
     composing,
     locating,
+    memory,
     overview,
     page,
     progress,
+    strategy,
     transcript,
     tree,
     turns,
@@ -59,6 +61,8 @@ def build_service(gateway: Gateway, tokens: Tokens) -> FastAPI:
         locating.add_routes(private, gateway)
         transcript.add_routes(private, gateway)
         progress.add_routes(private, gateway)
+        memory.add_routes(private, gateway)
+        strategy.add_routes(private, gateway)
         overview.add_routes(private, gateway)
         composing.add_routes(private, gateway)
         approvals.add_routes(private, gateway)

@@ -21,8 +21,8 @@ _TYPES = tuple(kind.type for kind in (*_ANSWERS, *_WAKING))
 class Answers:
     """Times are in microseconds since 1970."""
 
-    behind_another: bool = False
-    """It had to queue when it was sent."""
+    behind_another: bool | None = None
+    """Whether it had to queue when it was sent. None if that is not known."""
     due: list[int] = field(default_factory=list)
     """Each time that a worker was given something to do for it."""
     decided: dict[str, int] = field(default_factory=dict)

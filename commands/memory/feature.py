@@ -66,7 +66,12 @@ class TurnMemory:
         shown, block = within_budget(hits, to_datetime(now()).astimezone(zone or UTC), budget)
         activations = [
             ActivationEvent(
-                node_id=hit.id, node_label=hit.label, score=hit.score, layer=hit.layer, source_node_id=hit.source_id
+                node_id=hit.id,
+                node_label=hit.label,
+                score=hit.score,
+                layer=hit.layer,
+                source_node_id=hit.source_id,
+                reason=hit.reason,
             )
             for hit in shown
         ]

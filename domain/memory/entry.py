@@ -54,6 +54,12 @@ class MemoryHit(MemoryEntry):
     """For an episode that names a value which has been corrected or withdrawn since: that, and what is true now."""
 
 
+class TurnHit(MemoryHit):
+    """A hit that a turn is given, which need not match its message."""
+
+    reason: Literal["match", "link", "importance", "reminder"]
+
+
 class MemoryEdge(Value):
     source: str
     target: str

@@ -25,6 +25,8 @@ class ActivationEvent(Event):
     """The entry's layer of memory."""
     source_node_id: str | None = None
     """The linked entry through which it was found, or None if it was found directly."""
+    reason: str | None = None
+    """Why it was recalled: `match`, `link`, `importance` or `reminder`. None in a turn of an earlier release."""
 
 
 class MemoryExtractedEvent(Event):

@@ -3,11 +3,11 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
-from typing import cast
+from typing import Literal, cast
 
 from turnlog.domain.events.base import to_datetime
 from turnlog.domain.memory.dates import dates_asked
-from turnlog.domain.memory.entry import MemoryHit
+from turnlog.domain.memory.entry import MemoryHit, TurnHit
 from turnlog.domain.memory.ranking import Link, Matches, Posting, Ranked, rank, spread, strength
 from turnlog.domain.memory.terms import terms
 from turnlog.projections.memory.caveats import caveats
@@ -38,7 +38,7 @@ def search(graph: Graph, query: str, limit: int, meaning: Meaning | None = None)
 
 def recall_for_turn(
     graph: Graph, message: str, conversation_id: str, limit: int, meaning: Meaning | None = None
-) -> list[MemoryHit]:
+) -> list[TurnHit]:
     """Due reminders, then what the message brings up, with room kept for the facts that always matter."""
     matches = _match(graph, message, meaning)
     if matches is None:
@@ -59,7 +59,14 @@ def recall_for_turn(
     chosen: dict[int, Ranked] = {}
     for hit in (*due, *found[: limit // 3], *standing, *found):
         chosen.setdefault(hit.node, hit)
-    return _hits(graph, list(chosen.values())[:limit])
+    ranked = list(chosen.values())[:limit]
+
+    def reason(hit: Ranked) -> Literal["match", "link", "importance", "reminder"]:
+        if hit in due:
+            return "reminder"
+        return "importance" if hit.node not in matched else "match" if hit.source is None else "link"
+
+    return [TurnHit(**dict(hit), reason=reason(it)) for hit, it in zip(_hits(graph, ranked), ranked, strict=True)]
 
 
 def _match(graph: Graph, query: str, meaning: Meaning | None) -> Matches | None:

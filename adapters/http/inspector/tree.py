@@ -7,6 +7,7 @@ from fastapi import APIRouter
 
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.gateway import Gateway
+from turnlog.adapters.http.inspector.progress import progress_of
 from turnlog.commands.debugging.outline import Outline, family
 from turnlog.domain.strategy.selection import parse_selected_nodes
 
@@ -20,7 +21,12 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         turns, owner = gateway.use_cases.turns, await gateway.owner_for(caller, operation_id)
         root_id = (await turns.opening(owner, operation_id)).root_id or operation_id
         found = await turns.store.admin.read(lambda rows: family(rows, root_id))
-        return list(_nodes({key: it for key, it in found.items() if it.opening.owner == owner}, root_id))
+        nodes = list(_nodes({key: it for key, it in found.items() if it.opening.owner == owner}, root_id))
+        progress = await progress_of(gateway, [node["operationId"] for node in nodes])
+        return [
+            {**node, "state": progress[key].state} if (key := node["operationId"]) in progress else node
+            for node in nodes
+        ]
 
 
 def waits(outline: Outline) -> list[dict[str, Any]]:

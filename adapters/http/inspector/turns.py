@@ -1,4 +1,4 @@
-"""The inside of one turn: its events and records, its exact requests and the memory that it drew on."""
+"""The inside of one turn: its events and records, and its exact requests."""
 
 import json
 from dataclasses import replace
@@ -9,7 +9,7 @@ from fastapi import APIRouter, Path, Query, Response
 
 from turnlog.adapters.http.auth import CurrentCaller, Operator
 from turnlog.adapters.http.gateway import Gateway
-from turnlog.adapters.http.routes.memory import MemoryPicture
+from turnlog.adapters.http.inspector import timing
 from turnlog.commands.debugging.replay import ReplayedEvent
 from turnlog.commands.debugging.resolvers import Resolvers
 from turnlog.commands.ports.admin import Rows
@@ -17,11 +17,9 @@ from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.records import records_in
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.turn import CallPendingEvent, ToolResultEvent, UserMessageEvent
-from turnlog.domain.memory.events import ActivationEvent
 
 _EVENTS_A_PAGE = 1_000
 _MOST_RECORDS = 200
-_MEMORY_NODES = 60
 
 
 def add_routes(router: APIRouter, gateway: Gateway) -> None:
@@ -39,9 +37,12 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
             if caller.admin or not internal:
                 actor = actors.get(recorded.originator_version)
                 item = replace(ReplayedEvent.of(recorded, turns.host_events), resolved_by=actor).to_dict()
-                items.append({**item, "elapsedMs": max(recorded.at - opening.at, 0) / 1000, "internal": internal})
+                items.append({**item, "elapsedMs": timing.elapsed(opening, recorded.at), "internal": internal})
         cursor = page[-1].originator_version if page else after
-        return _json({"items": items, "after": cursor, "more": len(page) == _EVENTS_A_PAGE})
+        more = len(page) == _EVENTS_A_PAGE
+        marks = [] if caller.admin else timing.marks(opening, page)
+        clock = {} if more else await timing.clock(gateway, opening, operator=caller.admin)
+        return _json({"items": items, "marks": marks, "after": cursor, "more": more, **clock})
 
     @router.get("/turns/{operation_id}/records")
     async def turn_records(operation_id: str, caller: CurrentCaller) -> Response:
@@ -86,15 +87,6 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
                 "body": json.dumps(past.body, indent=2, ensure_ascii=False),
             }
         )
-
-    @router.get("/turns/{operation_id}/memory", response_model_exclude_none=True)
-    async def turn_memory(operation_id: str, caller: CurrentCaller) -> MemoryPicture:
-        """The current memory graph of the turn's owner: what the turn recalled, and then the newest entries."""
-        owner = await gateway.owner_for(caller, operation_id)
-        found = await gateway.use_cases.turns.events(owner, operation_id, types=(ActivationEvent.type,))
-        recalled = [item.event.node_id for item in found if isinstance(item.event, ActivationEvent)]
-        memory = gateway.app.as_user(*owner).memory
-        return MemoryPicture.model_validate(await memory.graph(limit=_MEMORY_NODES, including=recalled))
 
 
 async def _resolved_by(store: EventStore, opening: Recorded, page: list[Recorded]) -> dict[int, str | None]:

@@ -59,8 +59,8 @@ async def test_chat_refresh_stop_approve_slide_and_fork(make_service, browse):
     await expect(answer.locator("p")).to_have_text(["Let me pay.", "It is paid."])
     await page.locator(".call summary").click()
     await expect(page.locator(".call")).to_contain_text("paid back 17")
-    spans = ["Queue and setup", "Attempt 1", "Approval of refund", "refund", "Attempt 2"]
-    await expect(page.locator(".span > :first-child")).to_have_text(spans)
+    spans = ["Setup", "Model call 1", "Approval of refund", "refund", "Model call 2"]
+    await expect(page.locator(".span:not(.stalled) > :first-child")).to_have_text(spans)
 
     first = (await service.app.log())[-1]
     await button(page.locator(".turn").first, "Inspect").click()

@@ -54,6 +54,8 @@ async def test_markup_stays_text_and_an_image_fetches_nothing(quick_service, bro
     await expect(page.locator(".markdown a")).to_have_text(["mail"])
     await expect(page.locator(".markdown a[href]")).to_have_text(["mail"])
     await open_tab(page, "Memory")
+    await stays_text(".recall")
+    await button(page, "Today").click()
     await stays_text(".graph[aria-label=Memory]")
     await open_tab(page, "Events")
     await stays_text(".events")
@@ -108,7 +110,7 @@ async def test_the_memory_graph_marks_what_the_turn_recalled(quick_service, brow
     turn = await chat.say(client, "What is my dog called?", stream_id="s")
     await client.memory.remember("Learned afterwards")
     recalled = [item for item in await service.app.replay(turn.operation_id) if item.type == "activation"]
-    page = await browse(service, "stream=s&tab=memory")
+    page = await browse(service, "stream=s&tab=memory&view=today")
 
     await expect(page.locator(".node.recalled")).to_have_count(len(recalled))
     await expect(page.locator(".node:not(.recalled)", has_text="Learned afterwards")).to_be_visible()

@@ -2,9 +2,9 @@
 import { count, duration, json } from "../lib/format.js";
 import { html, useEffect, useMemo, useRef, useState } from "../lib/view.js";
 import { Code } from "../lib/widgets.js";
-import { gist, LONGEST_GIST } from "./gist.js";
+import { callsOf, gist, isFault, LONGEST_GIST } from "./gist.js";
 import { Records } from "./records.js";
-import { isDelta } from "./waterfall.js";
+import { isDelta } from "./spans.js";
 
 const isCopy = (event) => event.type === "child_event";
 const belongTogether = (one, other) => [isDelta, isCopy].some((is) => is(one) && is(other));
@@ -20,13 +20,15 @@ function runsOf(events) {
 
 const typesOf = (run) => [...new Set(run.map((event) => event.type))].join(", ");
 
-function gistOf(run) {
-  if (run.length === 1 || !isCopy(run[0])) return run.slice(0, LONGEST_GIST).map(gist).join("");
+function gistOf(run, calls) {
+  if (run.length === 1) return gist(run[0], calls);
+  if (!isCopy(run[0])) return run.slice(0, LONGEST_GIST).map((event) => gist(event)).join("");
   return `of ${[...new Set(run.map((event) => event.data.operation_id))].join(", ")}`;
 }
 
 export function Events({ log, records, version, rewind }) {
   const runs = useMemo(() => runsOf(log.events), [log.events]);
+  const calls = useMemo(() => callsOf(log.events), [log.events]);
   const [filter, setFilter] = useState("");
   const list = useRef();
   useEffect(() => {
@@ -37,8 +39,9 @@ export function Events({ log, records, version, rewind }) {
     tab.scrollTop += Math.min(box.top - frame.top, Math.max(box.bottom - frame.bottom, 0));
   }, [version]);
   const shows = (types) => types.toLowerCase().includes(filter.trim().toLowerCase());
-  const details = ({ version, at, tool_call_id, resolved_by, data }) =>
-    json({ version, at, tool_call_id, resolved_by, data });
+  // A traceback is shown as text above the rest.
+  const details = ({ type, version, at, tool_call_id, resolved_by, data }) =>
+    json({ version, at, tool_call_id, resolved_by, data: type === "diagnostic" ? { ...data, detail: undefined } : data });
   const row = (run) => {
     const [first] = run;
     const current = run.find((event) => event.version === version);
@@ -49,8 +52,9 @@ export function Events({ log, records, version, rewind }) {
         <span class="clip ${first.internal ? "internal" : ""}">
           ${run.length > 1 && `${run.length}× `}${typesOf(run)}
         </span>
-        <span class="muted clip">${gistOf(run)}</span>
+        <span class=${isFault(first) ? "cause" : "muted clip"}>${gistOf(run, calls)}</span>
       </button>
+      ${current?.type === "diagnostic" && html`<${Code} text=${current.data.detail} />`}
       ${current && html`<${Code} text=${details(current)} />`}
     </li>`;
   };

@@ -2,7 +2,8 @@
 import { get, internal } from "../lib/api.js";
 import { json } from "../lib/format.js";
 import { useLoad } from "../lib/hooks.js";
-import { html, useState } from "../lib/view.js";
+import { amend } from "../lib/route.js";
+import { html } from "../lib/view.js";
 import { Badge, Choice, Code, Copy, Empty, Fold, Loaded } from "../lib/widgets.js";
 
 const MEANINGS = {
@@ -11,27 +12,32 @@ const MEANINGS = {
   unknown: "This is what the turn prepared. It was not seen leaving an SDK.",
 };
 
-export function Request({ id, events }) {
-  const [chosen, setChosen] = useState();
+export function Request({ id, route, events }) {
   const attempts = events.filter(({ type }) => type === "model_request").map(({ data }) => data.attempt);
   if (!attempts.length) {
     return html`<${Empty} title="No request so far">The built-in agent logs each request before it calls a model.<//>`;
   }
-  const attempt = attempts.includes(chosen) ? chosen : attempts.at(-1);
+  const attempt = route.attempt ? Number(route.attempt) : attempts.at(-1);
   const observed = events.some(({ type, data }) => type === "request_observed" && data.attempt === attempt);
   return html`<div class="toolbar">
-      <span class="muted">Attempt</span>
-      <${Choice} label="Attempt" options=${attempts.map((one) => [one, one])} value=${attempt} onChange=${setChosen} />
+      <span class="muted">Model call</span>
+      <${Choice} label="Model call" options=${attempts.map((one) => [one, one])} value=${attempt}
+        onChange=${(attempt) => amend({ attempt })} />
     </div>
-    <${Body} key=${attempt} ...${{ id, attempt, observed }} />`;
+    ${
+      attempts.includes(attempt)
+        ? html`<${Body} key=${attempt} ...${{ id, attempt, observed }} />`
+        : html`<${Empty} title="No such model call so far">The address names call ${route.attempt}. Pick one above.<//>`
+    }`;
 }
 
 function Body({ id, attempt, observed }) {
   const request = useLoad((signal) => get(internal`/turns/${id}/requests/${attempt}`, {}, signal), [observed]);
   return html`<${Loaded} from=${request}>
-    ${({ model, digest, match, difference, body }) =>
+    ${({ model, digest, match, difference, inOrder, body }) =>
       html`<div class="request">
         <p><${Badge} word=${match} /> ${MEANINGS[match]}</p>
+        ${!inOrder && html`<p class="muted">The order in which its keys were sent was not logged, so they are sorted here.</p>`}
         <div class="row">
           <code class="muted clip grow" title=${digest}>${model} · ${digest}</code><${Copy} text=${body} label="Copy JSON" />
         </div>

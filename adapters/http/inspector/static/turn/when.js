@@ -1,0 +1,12 @@
+// The choice between something as the turn had it and as it is today.
+import { amend } from "../lib/route.js";
+import { html } from "../lib/view.js";
+import { Choice } from "../lib/widgets.js";
+
+const OPTIONS = [
+  [false, "This turn"],
+  [true, "Today"],
+];
+
+export const When = ({ today }) =>
+  html`<${Choice} label="When" options=${OPTIONS} value=${today} onChange=${(to) => amend({ view: to ? "today" : null })} />`;
