@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import AbstractAsyncContextManager
-from datetime import date
+from datetime import date, datetime
 from typing import Any, Protocol
 
 from turnlog.commands.add_messages import MessageAdder
@@ -25,7 +25,6 @@ from turnlog.commands.strategy.experiments import Experiments
 from turnlog.commands.strategy.repository import StrategyRepository
 from turnlog.commands.strategy.strategies import Strategies
 from turnlog.projections.engine.live import ProjectionEngine
-from turnlog.projections.engine.status import ProjectorStatus
 from turnlog.projections.streams.views import ApprovalView, ConversationView, MessageView, OperationView
 from turnlog.projections.usage import UsageRow
 
@@ -77,7 +76,22 @@ class Application(AbstractAsyncContextManager[object], Protocol):
     def shared_memory(self, tenant_id: str) -> Memory: ...
 
     async def log(
-        self, *, tenant_id: str, status: str | None, rating: str | None, limit: int
+        self,
+        *,
+        tenant_id: str,
+        user_id: str | None,
+        stream_id: str | None,
+        since: datetime | None,
+        until: datetime | None,
+        status: str | None,
+        model: str | None,
+        tool: str | None,
+        tool_failed: bool,
+        metadata: Mapping[str, Any] | None,
+        text: str | None,
+        rating: str | None,
+        limit: int,
+        before: int | None,
     ) -> list[OperationView]: ...
 
     async def conversations(
@@ -91,8 +105,6 @@ class Application(AbstractAsyncContextManager[object], Protocol):
     ) -> list[UsageRow]: ...
 
     async def status(self) -> Status: ...
-
-    async def projector_status(self) -> list[ProjectorStatus]: ...
 
     async def metrics(self) -> str: ...
 

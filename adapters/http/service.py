@@ -12,11 +12,13 @@ from turnlog.adapters.http.gateway import Gateway
 from turnlog.adapters.http.inspector import (
     approvals,
     composing,
+    finding,
     locating,
     memory,
     overview,
     page,
     progress,
+    readers,
     strategy,
     transcript,
     tree,
@@ -66,6 +68,8 @@ def build_service(gateway: Gateway, tokens: Tokens) -> FastAPI:
         overview.add_routes(private, gateway)
         composing.add_routes(private, gateway)
         approvals.add_routes(private, gateway)
+        finding.add_routes(private, gateway)
+        readers.add_routes(private, gateway)
         service.include_router(private)
     if gateway.config.allowed_origins:
         service.add_middleware(

@@ -8,7 +8,7 @@ import typer
 
 from turnlog.cli.common import AppOption, DsnOption, JsonOption, inside, reading_app, run
 from turnlog.cli.terminal import complain, note, one_line, print_json, say
-from turnlog.cli.times import moment, spelled_out
+from turnlog.commands.times import moment, spelled_out
 
 if TYPE_CHECKING:
     from turnlog.commands.erasure.receipt import Receipt, Scope

@@ -9,7 +9,7 @@ import typer
 from turnlog.cli.common import AppOption, DsnOption, JsonOption, inside, run
 from turnlog.cli.reading import SinceOption, TenantOption, UntilOption, UserOption, log_or_export
 from turnlog.cli.terminal import complain, note, one_line, print_json, say
-from turnlog.cli.times import period
+from turnlog.commands.times import period
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:

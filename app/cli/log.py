@@ -18,8 +18,8 @@ from turnlog.cli.log_filters import (
 )
 from turnlog.cli.reading import SinceOption, TenantOption, UntilOption, UserOption, dollars, log_or_export
 from turnlog.cli.terminal import note, one_line, print_json, print_table
-from turnlog.cli.times import period
 from turnlog.cli.tree_columns import tree_columns
+from turnlog.commands.times import period
 
 if TYPE_CHECKING:
     from turnlog.commands.debugging.outline import Awaited

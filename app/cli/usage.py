@@ -8,7 +8,7 @@ import typer
 from turnlog.cli.common import AppOption, DsnOption, JsonOption, inside, run
 from turnlog.cli.reading import SinceOption, TenantOption, UntilOption, UserOption, dollars, log_or_export
 from turnlog.cli.terminal import note, print_json, print_table
-from turnlog.cli.times import whole_days
+from turnlog.commands.times import whole_days
 
 if TYPE_CHECKING:
     from turnlog.projections.columns import Tokens

@@ -7,13 +7,12 @@ from urllib.parse import urljoin
 from tests.support.documents import Audited, Cited, citing
 from tests.support.turns import scripted
 from turnlog.events import ThinkingDeltaEvent
-from turnlog.projections.engine import ProjectorStatus
 
 PRIVATE = "aurora"
 
 
 async def fetch(api, path, **params):
-    return await api.get(f"{api.url}/_inspector{path}", params=params)
+    return await api.get(f"{api.url}/_inspector{path}", params=params or None)
 
 
 async def test_each_token_reaches_only_what_it_may(make_service):
@@ -25,7 +24,7 @@ async def test_each_token_reaches_only_what_it_may(make_service):
     own = [f"/turns/{turn}/events", f"/turns/{turn}/records", f"/turns/{turn}/memory", "/usage"]
     own.append(f"/turns/{turn}/tree")
     stream = "/users/u%2F1/streams/s%2F1"
-    operators = [f"/turns/{turn}/requests/1", "/streams", "/turns", stream, f"{stream}/messages"]
+    operators = [f"/turns/{turn}/requests/1", "/streams", "/turns", f"/rows?turns={turn}", stream, f"{stream}/messages"]
 
     async def reached(api):
         answers = {path: await fetch(api, path) for path in own + operators}
@@ -92,21 +91,10 @@ async def test_an_operator_lists_turns_by_rating(make_service):
     bad, good, _ = [(await client.ask(text)).operation_id for text in ("One", "Two", "Three")]
     await client.rate(bad, "down", comment="Wrong")
     await client.rate(good, "up")
-    assert [turn.get("rating") for turn in (await fetch(api, "/turns")).json()] == [None, "up", "down"]
-    [turn] = (await fetch(api, "/turns", rating="down")).json()
+    assert [turn.get("rating") for turn in (await fetch(api, "/turns")).json()["items"]] == [None, "up", "down"]
+    [turn] = (await fetch(api, "/turns", rating="down")).json()["items"]
     assert (turn["operationId"], turn["ratingComment"]) == (bad, "Wrong")
     assert (await fetch(api, "/turns", rating="sideways")).status_code == 422
-
-
-async def test_a_projectors_error_is_left_out_as_it_may_quote_another_tenant(quick_service, monkeypatch):
-    service = await quick_service(model="mock")
-
-    async def failed():
-        return [ProjectorStatus(name="notes", version=1, state="failed", position=4, error=PRIVATE)]
-
-    monkeypatch.setattr(service.app, "projector_status", failed)
-    answer = await fetch(service.as_user(admin=True), "/projectors")
-    assert answer.json()[0]["state"] == "failed" and PRIVATE not in answer.text
 
 
 async def test_all_that_the_page_loads_is_served_under_the_policy(quick_service):

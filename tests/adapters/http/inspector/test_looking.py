@@ -146,6 +146,7 @@ async def test_an_operator_decides_for_another_user_and_sees_the_bill(quick_serv
     page = await browse(service, "page=operations", admin=True)
 
     await expect(page.get_by_label("Projectors")).to_contain_text("streams v")
+    await page.get_by_label("Decide in their place").check()
     await button(page, "Approve").click()
     await expect(page.get_by_text("No tool call is waiting.")).to_be_visible()
     await page.get_by_role("link", name="Refund me", exact=True).click()

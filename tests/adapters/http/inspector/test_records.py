@@ -40,7 +40,7 @@ async def test_they_show_by_name_and_as_text_and_internal_ones_only_to_operators
     rows = page.locator("[aria-label='Latest turns'] tbody tr")
     await expect(rows).to_have_count(2)
     await button(page.get_by_role("group", name="Rating"), "Down").click()
-    await expect(rows).to_contain_text([f"down {MARKUP}"])
+    await expect(rows).to_contain_text([f"Rated down: {MARKUP}"])
     await expect(rows).to_have_count(1)
     await expect(page.locator(no_markup)).to_have_count(0)
 

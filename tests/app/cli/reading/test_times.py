@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnlog.cli.times import period, whole_days
+from turnlog.commands.times import period, whole_days
 from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.events.base import to_microseconds
 from turnlog.events import UsageEvent

@@ -23,7 +23,7 @@ export function Approval({ operationId, call, canDecide, onDecided, customer, me
   const disabled = action.busy || (needsStandIn && !standIn);
 
   function decide(approve) {
-    // The button is about to be disabled, which would drop the focus and turn typing into shortcuts.
+    // The button is about to be disabled, which would drop the focus.
     if (card.current.contains(document.activeElement)) card.current.focus({ preventScroll: true });
     action.run(async () => {
       const body = { approve, reason: reason.trim() || null };
@@ -83,7 +83,10 @@ function useStanding(operationId, call, hasSent, listed) {
   const decision = useRef();
   async function load(signal) {
     if (decision.current || (listed && !hasSent)) return decision.current;
-    const found = await get(internal`/turns/${operationId}/approval`, { call: call.id }, signal);
+    const found = await get(internal`/turns/${operationId}/approval`, { call: call.id }, signal).catch((error) => {
+      if (error.status !== 404) throw error;
+      return { isDeleted: true };
+    });
     if (found.approval !== "pending") decision.current = found;
     return found;
   }
@@ -103,7 +106,8 @@ function whoDecides(call, customer) {
   return customer ? "needs the customer's consent" : "needs your approval";
 }
 
-function Outcome({ approval, actor, byYou, automatic, reason, late }) {
+function Outcome({ approval, actor, byYou, automatic, reason, late, isDeleted }) {
+  if (isDeleted) return "Its conversation was deleted.";
   if (!approval) return "It no longer waits, so your click changed nothing.";
   const who = byYou ? " by you" : actor ? html` by <bdi>${actor}</bdi>` : automatic && " automatically";
   return html`<span><b>${approval === "approved" ? "Approved" : "Denied"}</b>${who}.

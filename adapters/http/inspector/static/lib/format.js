@@ -1,3 +1,5 @@
+const HALF_A_YEAR_MS = 182 * 86_400_000;
+
 export const number = (value) => value.toLocaleString("en-US");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const compact = (value) => value.toLocaleString("en-US", { notation: "compact", maximumFractionDigits: 1 });
@@ -33,9 +35,9 @@ export function ago(time) {
 
 /** A moment to come, which stays true however long it is on screen. */
 export function deadline(time) {
-  const [then, today] = [new Date(time), new Date()];
+  const then = new Date(time);
   const clock = then.toLocaleTimeString([], { hour: "numeric", minute: "2-digit" });
-  const year = then.getFullYear() === today.getFullYear() ? undefined : "numeric";
+  const year = then - Date.now() < HALF_A_YEAR_MS ? undefined : "numeric";
   return `${then.toLocaleDateString([], { year, month: "short", day: "numeric" })}, ${clock}`;
 }
 

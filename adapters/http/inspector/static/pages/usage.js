@@ -1,73 +1,92 @@
 // Tokens and cost by day and model.
 import { get, internal } from "../lib/api.js";
-import { compact, cost, count, dollars, number, total } from "../lib/format.js";
+import { compact, cost, count, dollars, number, roughly, total } from "../lib/format.js";
 import { useLoad } from "../lib/hooks.js";
-import { html, useState } from "../lib/view.js";
+import { currentRoute, go } from "../lib/route.js";
+import { html } from "../lib/view.js";
 import { Choice, Empty, Loaded, Stat, Table } from "../lib/widgets.js";
 
 const COLOURS = 6;
-const PERIODS = [7, 30, 90].map((days) => [days, `${days} days`]);
-const TOKENS = { of: (row) => row.inputTokens + row.outputTokens, format: compact };
-const COST = { of: (row) => Number(row.costUsd ?? 0), format: dollars };
+const PERIODS = ["7", "30", "90"];
+const DEFAULTS = { days: "30", measure: "tokens" };
+const sumOfTokens = (row) => row.inputTokens + row.outputTokens;
+const MEASURES = new Map([
+  ["tokens", { label: "Tokens", of: sumOfTokens, scale: compact, say: (row) => roughly(row, compact(sumOfTokens(row))) }],
+  ["cost", { label: "Cost", of: (row) => Number(row.costUsd ?? 0), scale: dollars, say: cost }],
+]);
 const FIGURES = [
   ["Calls", (row) => number(row.calls), "number"],
-  ["Input", (row) => number(row.inputTokens), "number"],
-  ["From cache", (row) => number(row.cacheReadTokens), "number"],
-  ["Output", (row) => number(row.outputTokens), "number"],
+  ["Input", (row) => roughly(row, number(row.inputTokens)), "number"],
+  ["From cache", (row) => number(row.cacheReadTokens), "number roomy"],
+  ["Output", (row) => roughly(row, number(row.outputTokens)), "number"],
   ["Cost", cost, "number"],
 ];
 
-export function Usage({ me, menu }) {
-  const [days, setDays] = useState(30);
+const choose = (name) => (value) => go({ ...currentRoute(), [name]: value === DEFAULTS[name] ? null : value });
+const named = (name) => html`<bdi title=${name}>${name}</bdi>`;
+
+export function Usage({ me, menu, route }) {
+  const days = route.days || DEFAULTS.days;
+  const measure = MEASURES.has(route.measure) ? route.measure : DEFAULTS.measure;
+  // An address may name any period that the server takes.
+  const periods = [...new Set([...PERIODS, ...(/^[1-9]\d{0,2}$/.test(days) ? [days] : [])])];
   const usage = useLoad((signal) => get(internal`/usage`, { days }, signal), [days]);
-  return html`<main class="page">
+  return html`<main class="page usage">
     <header class="bar">
       ${menu}<h1>Usage</h1><span class="muted clip grow">${me.admin ? `All users of ${me.tenantId}` : "Your own"}</span>
-      <${Choice} label="Period" options=${PERIODS} value=${days} onChange=${setDays} />
+      <${Choice} label="Period" options=${periods.map((length) => [length, count(Number(length), "day")])}
+        value=${days} onChange=${choose("days")} />
     </header>
     <div class="sheet">
       <${Loaded} from=${usage}>
         ${(data) =>
           data.rows.length
-            ? html`<${Report} ...${data} admin=${me.admin} />`
+            ? html`<${Report} ...${data} measure=${measure} admin=${me.admin} />`
             : html`<${Empty} title="No usage in this period">Each model call's tokens and cost are counted here.<//>`}
       <//>
     </div>
   </main>`;
 }
 
-function Report({ days, rows, users, admin }) {
-  const [measure, setMeasure] = useState(TOKENS);
+function Report({ days, rows, users, measure, admin }) {
   const all = total(rows);
   const models = [...new Set(rows.map((row) => row.model))].sort();
   const colour = (model) => `series-${models.indexOf(model) % COLOURS}`;
   const byModel = models.map((model) => ({ model, ...total(rows.filter((row) => row.model === model)) }));
-  const model = ["Model", (row) => html`<i class="swatch ${colour(row.model)}"></i>${row.model || "unnamed"}`];
+  const modelOf = (row) => html`<i class="swatch ${colour(row.model)}"></i>${named(row.model || "unnamed")}`;
+  const model = ["Model", modelOf, "name clip"];
+  const user = ["User", (row) => named(row.userId || "(erased)"), "name clip"];
   const newestFirst = rows.toSorted((one, other) => other.day.localeCompare(one.day));
   return html`<dl class="stats large">
       <${Stat} label="Cost">${cost(all)}<//>
       <${Stat} label="Model calls">${number(all.calls)}<//>
-      <${Stat} label="Input tokens">${number(all.inputTokens)}<//>
-      <${Stat} label="Output tokens">${number(all.outputTokens)}<//>
+      <${Stat} label="Input tokens">${roughly(all, number(all.inputTokens))}<//>
+      <${Stat} label="Output tokens">${roughly(all, number(all.outputTokens))}<//>
     </dl>
     ${
       all.unpricedCalls > 0 &&
-      html`<p class="muted">The cost leaves out ${count(all.unpricedCalls, "call")} with no known price.</p>`
+      html`<p class="muted">
+        ${all.costUsd != null && "+ "}The cost leaves out ${count(all.unpricedCalls, "call")} with no known price.
+      </p>`
+    }
+    ${
+      all.estimatedCalls > 0 &&
+      html`<p class="muted">
+        ~ The tokens of ${count(all.estimatedCalls, "call")} are estimated, since the provider reported none.
+      </p>`
     }
     <div class="heading">
       <h2>By day (UTC)</h2>
-      <${Choice} label="Measure" options=${[
-        [TOKENS, "Tokens"],
-        [COST, "Cost"],
-      ]} value=${measure} onChange=${setMeasure} />
+      <${Choice} label="Measure" options=${[...MEASURES].map(([name, { label }]) => [name, label])}
+        value=${measure} onChange=${choose("measure")} />
     </div>
-    <${Chart} ...${{ days, rows, measure, colour }} />
+    <${Chart} ...${{ days, rows, colour }} measure=${MEASURES.get(measure)} />
     <h2>By model</h2>
     <${Table} label="By model" columns=${[model, ...FIGURES]} rows=${byModel} />
     ${
       admin &&
       html`<h2>By user</h2>
-      <${Table} label="By user" columns=${[["User", (row) => row.userId || "(erased)"], ...FIGURES]} rows=${users} />`
+      <${Table} label="By user" columns=${[user, ...FIGURES]} rows=${users} />`
     }
     <h2>By day and model</h2>
     <${Table} label="By day and model" columns=${[["Day", (row) => row.day], model, ...FIGURES]} rows=${newestFirst} />`;
@@ -78,9 +97,9 @@ function Chart({ days, rows, measure, colour }) {
   const top = roundUp(Math.max(...stacks.map((stack) => measure.of(total(stack)))));
   const piece = (row) =>
     html`<div class=${colour(row.model)} style=${{ height: `${(100 * measure.of(row)) / top}%` }}
-      title="${row.day}, ${row.model}: ${measure.format(measure.of(row))}"></div>`;
+      title="${row.day}, ${row.model}: ${measure.say(row)}"></div>`;
   return html`<div class="chart" role="img" aria-label="A bar for each day. The last table has the same figures.">
-    <div class="scale">${[top, top / 2, 0].map((value) => html`<span>${measure.format(value)}</span>`)}</div>
+    <div class="scale">${[top, top / 2, 0].map((value) => html`<span>${measure.scale(value)}</span>`)}</div>
     <div class="bars">${stacks.map((stack) => html`<div>${stack.map(piece)}</div>`)}</div>
     <div class="dates">${[0, days.length >> 1, -1].map((index) => html`<span>${days.at(index)}</span>`)}</div>
   </div>`;

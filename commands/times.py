@@ -1,4 +1,4 @@
-"""The times that options take. All of the text is read, or it is refused."""
+"""The times that options and filters take. All of the text is read, or it is refused."""
 
 import re
 from contextlib import suppress
@@ -41,14 +41,17 @@ _DAY_FIRST = r"\d\d?[-/. ]\d\d?[-/. ]\d{2,4}\b"
 
 
 def period(
-    since: str | None, until: str | None, now: datetime | None = None
+    since: str | None,
+    until: str | None,
+    now: datetime | None = None,
+    names: tuple[str, str] = ("--since", "--until"),
 ) -> tuple[datetime | None, datetime | None]:
-    """The first and the last moment of a period. A day as `until` is included whole."""
+    """The first and the last moment of a period. A day as `until` is included whole. An error uses the `names`."""
     now = now or datetime.now(UTC)
-    start = None if since is None else moment("--since", since, now)
-    end = None if until is None else moment("--until", until, now, time.max)
+    start = None if since is None else moment(names[0], since, now)
+    end = None if until is None else moment(names[1], until, now, time.max)
     if start and end and end < start:
-        raise InvalidInputError(f"--until {until} is before --since {since}.")
+        raise InvalidInputError(f"{names[1]} {until} is before {names[0]} {since}.")
     return start, end
 
 
@@ -77,7 +80,8 @@ def moment(option: str, text: str, now: datetime, time_of_day: time = time.min) 
         weekday = re.fullmatch(_WEEKDAY_AND_DATE, words)
         if named and weekday and weekday[1] != f"{named:%A}".lower():
             cause = f": that date is a {named:%A}"
-        elif named and named > now and option != "--until":  # As --idle-since it would erase every conversation.
+        # Only an end may be in the future. As --idle-since it would erase every conversation.
+        elif named and named > now and time_of_day != time.max:
             cause = ", which is in the future"
         elif named:
             return named
