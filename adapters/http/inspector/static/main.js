@@ -60,7 +60,9 @@ function usePageKey(page, user, stream) {
 function ForOperators({ menu }) {
   return html`<main class="page">
     <header class="bar">${menu}<h1>Operations</h1></header>
-    <p class="hint" role="alert">This page is for operators. Sign in with a token from <code>turnlog token --admin</code>.</p>
+    <p class="hint" role="alert">
+      This page is for operators. Sign in with a token from <code>turnlog token --admin</code>.
+    </p>
   </main>`;
 }
 

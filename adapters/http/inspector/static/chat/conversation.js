@@ -46,7 +46,7 @@ export function Conversation({ me, user, route, menu, becomes, onChange }) {
   let turns = around(history.turns, place.data);
   const rewoundAt = version ? turns.findIndex(({ id }) => id === (place.data?.entry ?? inspected)) : -1;
   if (rewoundAt >= 0) turns = turns.slice(0, rewoundAt + 1);
-  if (logged && !isChild) turns = turns.map((turn) => (turn.id === inspected ? { ...logged, aside: turn.aside } : turn));
+  if (logged && !isChild) turns = turns.map((it) => (it.id === inspected ? { ...logged, aside: it.aside } : it));
 
   const running = history.turns.filter(unfinished);
   // With a second unfinished turn in sight, this button would not say which one it stops.
@@ -69,7 +69,8 @@ export function Conversation({ me, user, route, menu, becomes, onChange }) {
   const shared = { me, actions, customer: own ? null : user, past: Boolean(version), offline: Boolean(history.broken) };
   const drawTurn = (turn) =>
     html`<${Turn} key=${turn.key} turn=${turn} ...${shared} last=${turn === history.turns.at(-1)}
-      inspected=${showPanel && turn.id === inspected} found=${turn.key === route.message || (!showPanel && turn.id === wanted)}
+      inspected=${showPanel && turn.id === inspected}
+      found=${turn.key === route.message || (!showPanel && turn.id === wanted)}
       leaving=${leaving.includes(turn)} watched=${running.slice(0, MOST_WATCHED).includes(turn)}>
       ${
         isChild &&
@@ -89,11 +90,7 @@ export function Conversation({ me, user, route, menu, becomes, onChange }) {
         ${menu}<h1 class="clip grow" dir="auto">${title}</h1>
         ${history.about && html`<button class="quiet" aria-pressed=${panelOpen} onClick=${togglePanel}>Details</button>`}
       </header>
-      ${
-        version &&
-        events.length > 0 &&
-        banner(html`As of event ${events.at(-1).version}, <code>${events.at(-1).type}</code>`, "Back to now", () => rewind(null))
-      }
+      ${version && events.length > 0 && banner(asOf(events.at(-1)), "Back to now", () => rewind(null))}
       ${!version && place.data?.branch && banner(ASIDE[place.data.standing], "Back to the conversation", backToNow)}
       ${
         place.error &&
@@ -140,6 +137,8 @@ export function Conversation({ me, user, route, menu, becomes, onChange }) {
   </div>`;
 }
 
+const asOf = ({ version, type }) => html`As of event ${version}, <code>${type}</code>`;
+
 /** It changes when the rating or its comment does. */
 const ratingOf = (turn) => turn?.rating && `${turn.rating} ${turn.ratingComment ?? ""}`;
 
@@ -167,7 +166,10 @@ function whatLeaves([edited, ...later], { loaded }) {
   const replaced = "Sending replaces this message and its answer";
   if (!later.length) return `${replaced}.`;
   const added = later.filter(({ id }) => !id).length;
-  const kinds = [added < later.length && count(later.length - added, "later turn"), added && count(added, "added message")];
+  const kinds = [
+    added < later.length && count(later.length - added, "later turn"),
+    added && count(added, "added message"),
+  ];
   const atLeast = loaded.island?.turns.includes(edited) ? "at least " : "";
   return `${replaced}, and ${atLeast}${kinds.filter(Boolean).join(" and ")} will leave the conversation.`;
 }

@@ -42,8 +42,23 @@ export function Footer({ turn, actions, act, busy, regenerate, isMine, past, las
         ${isOver && !turn.aside && html`<${Thumbs} ...${{ turn, actions, act, busy }} />`}
         <button key="inspect" class="quiet" onClick=${() => actions.inspect(turn.id)}>Inspect</button>
         ${regenerate && button("regenerate", "Regenerate", regenerate, again)}
-        ${isOver && button("fork", "Fork", act(() => actions.fork(turn.id)), "Go on from here in a new conversation")}
-        ${isLive && button("stop", "Stop this turn", act(() => actions.stop(turn.id)))}
+        ${
+          isOver &&
+          button(
+            "fork",
+            "Fork",
+            act(() => actions.fork(turn.id)),
+            "Go on from here in a new conversation",
+          )
+        }
+        ${
+          isLive &&
+          button(
+            "stop",
+            "Stop this turn",
+            act(() => actions.stop(turn.id)),
+          )
+        }
       </div>`
     }
   </footer>`;
@@ -53,7 +68,11 @@ export function Footer({ turn, actions, act, busy, regenerate, isMine, past, las
 function useProgress(turn, isWanted) {
   const load = async (signal) => (isWanted ? get(internal`/turns/${turn.id}/progress`, {}, signal) : null);
   const every = isWanted ? (turn.status === "waiting" ? POLL_WHILE_WAITING_MS : POLL_MS) : 0;
-  const { data, error } = useLoad(load, [isWanted, turn.status, turn.started], { every, delay: POLL_MS / 4, keep: true });
+  const { data, error } = useLoad(load, [isWanted, turn.status, turn.started], {
+    every,
+    delay: POLL_MS / 4,
+    keep: true,
+  });
   return isWanted && !error && data?.text ? data : null;
 }
 

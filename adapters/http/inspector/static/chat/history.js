@@ -36,7 +36,7 @@ export function useHistory(stream, otherUser, onChange) {
 /** All that is known of a turn, as far as the log has it now. */
 export async function eventsOf(id, signal, known = []) {
   let events = known;
-  for (let page = { more: true, after: known.at(-1)?.version }; page.more; ) {
+  for (let page = { more: true, after: known.at(-1)?.version }; page.more;) {
     page = await get(internal`/turns/${id}/events`, { after: page.after }, signal);
     events = events.concat(page.items);
   }
@@ -174,7 +174,10 @@ class History {
   }
 
   async #loadLast(signal) {
-    const [about, page] = await Promise.all([get(this.path, { userId: this.userId }, signal), this.#page(null, signal)]);
+    const [about, page] = await Promise.all([
+      get(this.path, { userId: this.userId }, signal),
+      this.#page(null, signal),
+    ]);
     const joined = withLastPage(this.loaded, page);
     const stale = allOf(joined).filter((turn) => unfinished(turn) && !page.turns.includes(turn));
     await this.#readLogs(stale, signal);

@@ -2,7 +2,9 @@
 import { html } from "../lib/view.js";
 import { useCopy } from "../lib/widgets.js";
 
-const THUMB = "M4.5 7.5v6.5h-2.5v-6.5zM4.5 7.5l2.8-5.5c1.3 0 2 .8 1.8 2l-.4 2.3h4c.9 0 1.5.8 1.3 1.6l-1.1 4.9c-.2.7-.8 1.2-1.5 1.2h-6.9";
+const THUMB =
+  "M4.5 7.5v6.5h-2.5v-6.5zM4.5 7.5l2.8-5.5c1.3 0 2 .8 1.8 2l-.4 2.3h4" +
+  "c.9 0 1.5.8 1.3 1.6l-1.1 4.9c-.2.7-.8 1.2-1.5 1.2h-6.9";
 const PATHS = {
   up: THUMB,
   down: THUMB,

@@ -29,11 +29,15 @@ export function usePlace(history, user, wanted) {
       if (!isLoaded()) await history.refresh(signal);
     }
     const turnOf = async (member) =>
-      member.messageId ? fromMessages([member])[0] : fromEvents(member.operationId, await eventsOf(member.operationId, signal));
+      member.messageId
+        ? fromMessages([member])[0]
+        : fromEvents(member.operationId, await eventsOf(member.operationId, signal));
     return { ...place, branch: place.branch && (await Promise.all(place.branch.map(turnOf))) };
   }
   // An edit may take away what the place was reckoned from.
-  const found = useLoad(load, [history, missing, missing && history.loaded.turns.at(-1)?.earlierIds.at(-1)], { keep: true });
+  const found = useLoad(load, [history, missing, missing && history.loaded.turns.at(-1)?.earlierIds.at(-1)], {
+    keep: true,
+  });
   const place = missing && [found.data?.turn, found.data?.message].includes(missing) ? found.data : null;
   return { ...found, data: found.error ? null : place, pending: Boolean(missing) && !place && !found.error };
 }
@@ -48,7 +52,11 @@ export function around(turns, place) {
   if (!place?.branch) return turns;
   const end = turns.findIndex(({ key }) => key === place.anchor) + 1;
   const versions = versionsAt(turns[end]);
-  const branch = place.branch.map((turn) => ({ ...turn, aside: true, versions: versions.includes(turn.id) && versions }));
+  const branch = place.branch.map((turn) => ({
+    ...turn,
+    aside: true,
+    versions: versions.includes(turn.id) && versions,
+  }));
   return [...turns.slice(0, end), ...branch];
 }
 

@@ -40,7 +40,10 @@ export function Silence({ turn }) {
   if (!turn.id || turn.answer.trim() || turn.error) return null;
   if (turn.status === "cancelled") return html`<p class="muted">Stopped before it said anything.</p>`;
   if (turn.status !== "completed") return null;
-  const why = { refusal: "The model declined to answer.", max_tokens: "The model ran out of tokens before it answered." };
+  const why = {
+    refusal: "The model declined to answer.",
+    max_tokens: "The model ran out of tokens before it answered.",
+  };
   return html`<p class="muted">${why[turn.stopReason] ?? "The model gave an empty answer."}</p>`;
 }
 
@@ -49,7 +52,9 @@ export function Citations({ citations }) {
   const items = new Map(citations.map(described).map((item) => [JSON.stringify(item), item]));
   if (!items.size) return null;
   const draw = ({ label, url }) =>
-    html`<li dir="auto">${url ? html`<a href=${url} title=${url} target="_blank" rel="noopener noreferrer">${label}</a>` : label}</li>`;
+    html`<li dir="auto">
+      ${url ? html`<a href=${url} title=${url} target="_blank" rel="noopener noreferrer">${label}</a>` : label}
+    </li>`;
   return html`<ol class="citations" aria-label="Sources">${[...items.values()].map(draw)}</ol>`;
 }
 

@@ -17,14 +17,17 @@ export function Transcript({ history, turns, drawTurn, wanted, sent, leftOut, in
       ${label}
     </button>`;
   const rows = turns.flatMap((turn, index) => [
-    ...(island && turn.key === history.loaded.turns[0]?.key ? [more("later", "Later turns", () => history.loadLater())] : []),
+    ...(island && turn.key === history.loaded.turns[0]?.key
+      ? [more("later", "Later turns", () => history.loadLater())]
+      : []),
     ...(leftOut && turn.aside && !turns[index - 1]?.aside
       ? [html`<p key="left out" class="earlier muted">${count(leftOut, "more message")} stood here</p>`]
       : []),
     drawTurn(turn),
   ]);
   const hasEarlier = (island ? island.before : before) != null && !turns[0]?.aside;
-  return html`<div class="transcript" ref=${frame} onScroll=${scrolled} role="region" aria-label="Messages" tabindex="0">
+  return html`<div class="transcript" ref=${frame} onScroll=${scrolled} tabindex="0"
+      role="region" aria-label="Messages">
       <div class="turns">
         ${instead || [...(hasEarlier ? [more("earlier", "Earlier turns", () => history.loadEarlier())] : []), ...rows]}
       </div>
@@ -95,7 +98,7 @@ function firstInSight(frame) {
   return turn && { turn, top: topOf(turn, frame) };
 }
 
-/** Whether someone points at a card or is part way through several, so that a move would put another under their hand. */
+/** Whether someone points at a card or is part way through several. A move would put another under their hand. */
 function isBeingDecided(frame) {
   const waiting = [...frame.querySelectorAll(".approval:not(.decided)")];
   return waiting.some((card) => card.parentElement.querySelector(".approval:hover, .approval.decided"));

@@ -15,8 +15,8 @@ import { Citations, Failure, Restart, Silence } from "./remarks.js";
 const LONGEST_GIST = 200;
 
 /**
- * `past` says that the slider has rewound the conversation, so nothing can be acted on. `customer` is its owner, if that
- * is not who is looking. `leaving` says that the edit under way would take it away. `children` is a child turn.
+ * `past` says that the slider has rewound the conversation, so nothing can be acted on. `customer` is its owner, if
+ * that is not who is looking. `leaving` says that the edit under way would take it away. `children` is a child turn.
  */
 export function Turn(props) {
   const { turn, me, customer, actions, past, last, inspected, found, leaving, children } = props;

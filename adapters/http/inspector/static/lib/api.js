@@ -88,7 +88,7 @@ export async function* frames(path, query, signal) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   const read = () => reader.read().catch(() => Promise.reject(new ApiError(UNREACHABLE, 0)));
   let rest = "";
-  for (let chunk; !(chunk = await read()).done; ) {
+  for (let chunk; !(chunk = await read()).done;) {
     const blocks = (rest + chunk.value).split("\n\n");
     rest = blocks.pop();
     const found = blocks.filter((block) => !block.startsWith(":")).map(frameOf);

@@ -174,7 +174,10 @@ export function inOrder({ answer, calls, saidBefore }) {
     // A text that the final answer no longer begins with, as after a rewrite, is left to that answer.
     for (const text of saidBefore?.get(call.id) ?? []) {
       if (!rest.trimStart().startsWith(text.trim())) break;
-      rest = rest.trimStart().slice(text.trim().length).replace(/^\s*\n/, "");
+      rest = rest
+        .trimStart()
+        .slice(text.trim().length)
+        .replace(/^\s*\n/, "");
       said.push(text);
     }
     if (said.length) parts.push({ text: said.join("\n\n") });

@@ -69,7 +69,10 @@ async function toClipboard(text) {
 export function useCopy(text) {
   const [outcome, setOutcome] = useState(null);
   async function copy() {
-    const copied = await toClipboard(text).then(() => true, () => false);
+    const copied = await toClipboard(text).then(
+      () => true,
+      () => false,
+    );
     setOutcome(copied ? "Copied" : "Not copied");
     setTimeout(setOutcome, copied ? 1500 : 5000, null);
   }

@@ -13,7 +13,9 @@ export function Locate({ wanted, route, menu }) {
   const choice = (places) =>
     !only &&
     html`<p>Several users have a conversation <code class="plain">${wanted}</code>.</p>
-      <ul aria-label="Users">${places.map((place) => html`<li><a class="plain" href=${href(to(place))}>${place.user}</a></li>`)}</ul>`;
+      <ul class="namesakes" aria-label="Users">
+        ${places.map((place) => html`<li><a class="plain" href=${href(to(place))}>${place.user}</a></li>`)}
+      </ul>`;
   return html`<main class="page">
     <header class="bar">${menu}<h1 class="clip grow">${wanted}</h1></header>
     <div class="sheet">
