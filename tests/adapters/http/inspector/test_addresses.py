@@ -194,3 +194,29 @@ async def test_on_a_phone_the_drawer_closes_and_signing_out_leaves_nothing(quick
     await expect(page.get_by_label("Token")).to_be_visible()
     await address_has(page, stream=None, user=None)
     assert "private" not in await page.evaluate("() => JSON.stringify(sessionStorage)")
+
+
+@pytest.mark.slow
+async def test_a_child_is_stopped_by_itself_and_a_forks_earlier_answer_stays_in_the_fork(quick_service, browse):
+    service = await quick_service(**Desk().arguments)
+    client = service.app.as_user("t1", "u1")
+    first = await client.ask("One", "s")
+    again = await client.wait((await client.regenerate(first.operation_id)).operation_id)
+    await client.fork(again.operation_id, new_stream_id="fork")
+    await client.ask(doing(delegating(doing("export"))), "fork")
+    (child,) = [turn.operation_id for turn in await service.app.log() if turn.parent_id]
+
+    page = await browse(service, f"id={child}")
+    await expect(button(page, "Stop this turn")).to_have_count(2)
+    await expect(button(page, "Stop")).to_have_count(0)
+    await button(page.locator(".child-turn"), "Stop this turn").click()
+    await expect(page.locator(".child-turn > footer .badge")).to_have_text("cancelled")
+    await expect(button(last_turn(page), "Regenerate")).to_be_visible()
+    assert [turn.operation_id for turn in await service.app.log(status="cancelled")] == [child]
+
+    await button(page, "Earlier version").click()
+    await expect(page.get_by_role("group", name="Versions")).to_have_text("1/2")
+    await address_has(page, stream="fork", turn=first.operation_id)
+    await button(page, "Back to the conversation").click()
+    await expect(questions(page)).to_have_count(2)
+    await assert_sound(service.app)

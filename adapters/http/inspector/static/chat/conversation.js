@@ -88,7 +88,9 @@ export function Conversation({ me, user, route, menu, becomes, onChange }) {
     <main class="chat">
       <header class="bar">
         ${menu}<h1 class="clip grow" dir="auto">${title}</h1>
-        ${history.about && html`<button class="quiet" aria-pressed=${panelOpen} onClick=${togglePanel}>Details</button>`}
+        ${history.about && html`<button class="quiet" aria-pressed=${panelOpen} onClick=${togglePanel}>
+          Details
+        </button>`}
       </header>
       ${version && events.length > 0 && banner(asOf(events.at(-1)), "Back to now", () => rewind(null))}
       ${!version && place.data?.branch && banner(ASIDE[place.data.standing], "Back to the conversation", backToNow)}

@@ -65,7 +65,9 @@ function Question({ turn, run, onEdit }) {
     ...turn.mentions.map((mention) => html`<span class="chip clip">@${mention.displayName || mention.id}</span>`),
     ...turn.attachments.map(
       (file) =>
-        html`<button class="chip clip" onClick=${() => run(() => download(file))}>↓ ${file.name ?? "Attachment"}</button>`,
+        html`<button class="chip clip" onClick=${() => run(() => download(file))}>
+          ↓ ${file.name ?? "Attachment"}
+        </button>`,
     ),
   ];
   return html`<div class="asked">
