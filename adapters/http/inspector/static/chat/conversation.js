@@ -88,9 +88,12 @@ export function Conversation({ me, user, route, menu, becomes, onChange }) {
     <main class="chat">
       <header class="bar">
         ${menu}<h1 class="clip grow" dir="auto">${title}</h1>
-        ${history.about && html`<button class="quiet" aria-pressed=${panelOpen} onClick=${togglePanel}>
+        ${
+          history.about &&
+          html`<button class="quiet" aria-pressed=${panelOpen} onClick=${togglePanel}>
           Details
-        </button>`}
+        </button>`
+        }
       </header>
       ${version && events.length > 0 && banner(asOf(events.at(-1)), "Back to now", () => rewind(null))}
       ${!version && place.data?.branch && banner(ASIDE[place.data.standing], "Back to the conversation", backToNow)}
@@ -107,7 +110,8 @@ export function Conversation({ me, user, route, menu, becomes, onChange }) {
         </div>`
       }
       <${Transcript} ...${{ history, turns, drawTurn }} wanted=${wanted === address.filledIn ? null : wanted}
-        leftOut=${place.data?.leftOut} sent=${history.expected} instead=${insteadOfTurns(history, turns, loading, user)} />
+        leftOut=${place.data?.leftOut} sent=${history.expected}
+        instead=${insteadOfTurns(history, turns, loading, user)} />
       ${
         history.about &&
         history.broken &&
