@@ -12,7 +12,7 @@ from turnlog.domain.text import scrub
 
 LONGEST_SEARCH = 1_000
 _EXCERPT, _LEAD = 160, 30
-_WINDOW = 4_096
+_WINDOW = 256
 
 # Unicode gives these no plain form, but people type one.
 _AS_TYPED = str.maketrans(

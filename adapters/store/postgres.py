@@ -187,7 +187,9 @@ class PostgresBackend(Backend):
         self._pool = Pool(self.options, pool_size, timeout)
 
     def reading(self, seconds: float | None = None) -> AbstractContextManager[PostgresTransaction]:
-        return self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", seconds, writes=False)
+        # PostgreSQL guesses that a search reads every row, and would spend a second compiling what then takes 2 ms.
+        begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"
+        return self._transaction(begin, seconds, writes=False)
 
     def writing(
         self, *, durable: bool = True, seconds: float | None = None

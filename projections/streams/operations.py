@@ -16,7 +16,7 @@ from turnlog.projections.streams.projector import labels
 from turnlog.projections.streams.search import excerpts, keep_turns
 from turnlog.projections.streams.tables import CallRow, EntryRow, columns
 from turnlog.projections.streams.views import ApprovalView, OperationStatus, OperationView, ToolCallView
-from turnlog.projections.streams.where import Where, any_row, check_page, limit_clause
+from turnlog.projections.streams.where import Where, any_row, check_page, limit_clause, use_indexes
 
 STATUSES: tuple[str, ...] = get_args(OperationStatus)
 
@@ -69,6 +69,8 @@ def operations(
     for label in labels(metadata or {}):
         where.holds("e.labels", f"\n{label}\n")
     where.add("(SELECT rating FROM {ratings} WHERE operation_id = e.id ORDER BY position DESC LIMIT 1) = ?", rating)
+    if tenant_id is not None and operation_id is None:
+        use_indexes(sql)
     keep_turns(where, search := Search(text))
     # `+ 0` stops SQLite from ordering by the index, which would scan a user's whole history for a few unfinished turns.
     order = f"e.created_at{' + 0' * unfinished} DESC, e.position DESC"

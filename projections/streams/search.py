@@ -56,18 +56,19 @@ def matches(
 ) -> dict[str, SearchMatch]:
     """For each conversation, the first of its entries that has the most of the words."""
     found = f"(SELECT count(*) FROM {_words(search)} WHERE {_has(sql.dialect, 'e.words')})"
-    best: dict[str, tuple[int, int, str]] = {}
-    for shown in SHOWN:
-        statement = f"SELECT c.id, {found}, e.position, e.id FROM {{conversations}} c CROSS JOIN {shown}"
-        rows = sql.rows_in(f"{statement} AND c.id IN (...)", conversation_ids, [*map(pack, search.words)])
-        for key, count, position, entry in rows:
-            if count and (key not in best or (-count, position) < best[key][:2]):
-                best[key] = -count, position, entry
-    statement, hits = "SELECT id, role, text, answer FROM {entries} WHERE id IN (...)", {}
-    for entry, role, text, answer in sql.rows_in(statement, {entry for _, _, entry in best.values()}):
-        excerpt = search.excerpt([own_words(unpack(text)), unpack(answer)]) or ""
-        hits[entry] = SearchMatch(**{"message_id" if role else "operation_id": entry}, excerpt=excerpt)
-    return {key: hits[entry] for key, (_, _, entry) in best.items()}
+    best = [f"(SELECT e.id FROM {shown} ORDER BY {found} DESC, e.position LIMIT 1)" for shown in SHOWN]
+    statement = f"SELECT c.id, {', '.join(best)} FROM {{conversations}} c WHERE c.id IN (...)"
+    candidates = sql.rows_in(statement, conversation_ids, [*map(pack, search.words)] * len(best))
+    statement = f"SELECT e.id, {found}, e.position, e.role, e.text, e.answer FROM {{entries}} e WHERE e.id IN (...)"
+    entries = {entry for _, *pair in candidates for entry in pair if entry}
+    ranks, hits = {}, {}
+    for entry, count, position, role, text, answer in sql.rows_in(statement, entries, [*map(pack, search.words)]):
+        if count:
+            excerpt = search.excerpt([own_words(unpack(text)), unpack(answer)]) or ""
+            ranks[entry] = -count, position
+            hits[entry] = SearchMatch(**{"message_id" if role else "operation_id": entry}, excerpt=excerpt)
+    ranked = {key: sorted(ranks.keys() & pair, key=ranks.__getitem__) for key, *pair in candidates}
+    return {key: hits[pair[0]] for key, pair in ranked.items() if pair}
 
 
 def excerpts(

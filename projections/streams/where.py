@@ -45,6 +45,12 @@ def any_row(source: str) -> str:
     return f"((SELECT 1 FROM {source} LIMIT 1) IS NOT NULL)"
 
 
+def use_indexes(sql: Sql) -> None:
+    """Until PostgreSQL has analyzed a new table, it would read all tenants' rows to find fifty by their ids."""
+    if sql.dialect == "postgresql":
+        sql.execute("SET LOCAL enable_seqscan = off")
+
+
 def check_page(limit: int | None, before: int | None) -> None:
     for name, value in (("limit", limit), ("before", before)):
         if value is not None and (not isinstance(value, int) or not 0 <= value <= _LARGEST_NUMBER):
