@@ -13,7 +13,7 @@ from turnlog.cli.reading import SinceOption, TenantOption, UntilOption, UserOpti
 from turnlog.cli.request import found_turn
 from turnlog.cli.rerun_batch import AS_RECORDED, Batch, json_line
 from turnlog.cli.terminal import complain, console, note, one_line, print_json, reserved_stdout, safe, say, sentence
-from turnlog.cli.times import period
+from turnlog.commands.times import period
 from turnlog.domain.errors import InvalidInputError
 
 if TYPE_CHECKING:

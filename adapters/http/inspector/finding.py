@@ -17,6 +17,7 @@ from turnlog.adapters.http.wire import Before, PageSize, camel
 from turnlog.commands.debugging.outline import outlines
 from turnlog.commands.times import period
 from turnlog.domain.errors import InvalidInputError, NotFoundError
+from turnlog.domain.owner import NO_USER
 from turnlog.domain.strategy.selection import parse_selected_nodes
 from turnlog.projections.streams.views import OperationView
 
@@ -80,7 +81,8 @@ def add_routes(router: APIRouter, gateway: Gateway) -> None:
         for operation_id in ids:
             with suppress(NotFoundError):
                 owner = await gateway.owner_for(caller, operation_id)
-                found.append(await gateway.app.as_user(*owner).operation(operation_id))
+                if owner.user_id != NO_USER:  # An erased turn is nobody's.
+                    found.append(await gateway.app.as_user(*owner).operation(operation_id))
         return await _rows(gateway, found, tool)
 
 

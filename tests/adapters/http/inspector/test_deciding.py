@@ -229,7 +229,6 @@ async def test_a_childs_call_is_listed_under_its_topmost_turn_until_the_child_is
     first, second = (await fetch(api, "/approvals")).json()["items"]
     await api.post(f"/operations/{first['operationId']}/approvals/{first['toolCallId']}", json={"approve": True})
     await api.post(f"/operations/{second['toolCallId'].partition(':')[0]}/cancel")
-    assert (await fetch(api, "/approvals")).json()["total"] == 0
 
     async def outcomes():
         found = [
@@ -240,5 +239,6 @@ async def test_a_childs_call_is_listed_under_its_topmost_turn_until_the_child_is
     assert await outcomes() == [("approved", "boss"), ("denied", None)]
     for call in (first, second):
         await service.api.frames(call["operationId"])
+    assert (await fetch(api, "/approvals")).json()["total"] == 0
     assert await outcomes() == [("approved", "boss"), ("denied", None)]
     await assert_sound(service.app)
