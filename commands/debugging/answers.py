@@ -28,6 +28,7 @@ class Answers:
     decided: dict[str, int] = field(default_factory=dict)
     resolved: dict[str, int] = field(default_factory=dict)
     """Both by the id that the turn has for the call."""
+    cancelled: int | None = None
 
 
 def answers_to(rows: Rows, operation_id: str) -> Answers:
@@ -40,6 +41,8 @@ def answers_to(rows: Rows, operation_id: str) -> Answers:
                 found.due.append(recorded.at)
             if isinstance(event, events.TurnQueuedEvent) and event.operation_id == operation_id:
                 found.behind_another = not (event.first or event.detached)
+            elif isinstance(event, events.CancelRequestedEvent) and event.operation_id == operation_id:
+                found.cancelled = found.cancelled or recorded.at
             elif isinstance(event, _ANSWERS) and (event.child_id or event.operation_id == operation_id):
                 call_id = split_key(event.tool_call_id)[1] if event.child_id == operation_id else event.tool_call_id
                 times = found.decided if isinstance(event, events.ApprovalAnsweredEvent) else found.resolved

@@ -47,6 +47,7 @@ async def clock(gateway: Gateway, opening: Recorded, *, operator: bool) -> dict[
         "progress": progress and progress.model_dump(mode="json", exclude_none=True),
         "answers": {
             "behindAnother": answers.behind_another,
+            "cancelled": answers.cancelled and elapsed(opening, answers.cancelled),
             "due": [elapsed(opening, at) for at in answers.due],
             "decided": [[call_id, elapsed(opening, at)] for call_id, at in answers.decided.items()],
             "resolved": [[call_id, elapsed(opening, at)] for call_id, at in answers.resolved.items()],

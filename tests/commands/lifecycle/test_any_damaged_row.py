@@ -22,7 +22,7 @@ from turnlog.adapters.store import mapper
 from turnlog.domain.events.catalog import EVENT_CLASSES
 from turnlog.projections.engine import generations, tables
 
-FROZEN = Path(__file__).parents[2] / "fixtures" / "format1d"
+FROZEN = Path(__file__).parents[2] / "fixtures" / "format1e"
 TOMBSTONE = "internal:tombstone"
 TOPICS = mapper.topics(EVENT_CLASSES)
 GARBAGE = b"\xff\x00\x9c[\x01"

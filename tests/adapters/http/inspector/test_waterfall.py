@@ -7,11 +7,11 @@ import shutil
 import pytest
 from playwright.async_api import expect
 
-from tests.support.inspector import button, forgive_failed_requests, open_tab, refund
+from tests.support.inspector import button, open_tab, refund
 from tests.support.service import ROOT, token
 from tests.support.strict_provider import Call, HttpError
 from tests.support.strict_provider.fixtures import provider  # noqa: F401
-from tests.support.turns import assert_sound, crash, scripted, stall, until
+from tests.support.turns import assert_sound, crash, eventually, scripted, stall, until
 from turnlog import tool
 from turnlog.testing import ToolCall
 
@@ -146,15 +146,44 @@ async def test_a_failure_shows_its_cause_and_a_bar_opens_its_request(make_servic
     await expect(picked).to_have_text("3")
     await expect(page).to_have_url(re.compile("attempt=3"))
     await expect(page.locator(".request > .code")).to_contain_text("tool_result")
-    await page.route("**/requests/2", lambda route: route.abort())
+    await page.route("**/requests/2", lambda route: route.fulfill(body="{"))
     await button(page.locator(".tab"), "2").click()
     await expect(page.locator(".tab .problem")).to_be_visible()
     await expect(page.locator(".request")).to_have_count(0)
-    forgive_failed_requests(page)
 
     page = await browse(service, "stream=s")
     await expect(page.locator(".span:not(.stalled) > :first-child")).to_have_text(labels)
     await expect(page.locator(".panel")).not_to_contain_text(re.compile("Overloaded|KeyError"))
+    await assert_sound(service.app)
+
+
+@pytest.mark.slow
+async def test_a_lost_workers_calls_are_cut_off_and_only_one_runs_again(open_app, serve, browse, tmp_path):
+    runs = []
+
+    def stalling(name, **options):
+        async def run() -> str:
+            """Stall the first time."""
+            runs.append(name)
+            return "ok" if runs.count(name) > 1 else await stall()
+
+        return tool(name=name, **options)(run)
+
+    tools = [stalling("read", idempotent=True), stalling("pay")]
+    model = scripted([ToolCall("read"), ToolCall("pay")], ["Done."])
+    worker = await open_app(tmp_path / "log.db", model=model, tools=tools, lease_seconds=1)
+    await worker.as_user("t1", "u1").start_chat_stream("Go", "s")
+    await eventually(lambda: len(runs) == 2)
+    crash(worker)
+    service = await serve(await open_app(tmp_path / "log.db", model=model, tools=tools))
+    page = await browse(service, "stream=s")
+
+    await expect(state(page)).to_have_text("completed")
+    labels = ["Setup", "Model call 1", "read", "pay", "read", "Model call 2"]
+    await expect(page.locator(".span:not(.stalled) > :first-child")).to_have_text(labels)
+    await expect(bar(page, "pay")).to_contain_text("unknown")
+    await expect(bar(page, "read").last).to_contain_text("run again")
+    await follow_each_other(bar(page, "read").first, bar(page, "Abandoned"), bar(page, "read").last)
     await assert_sound(service.app)
 
 

@@ -40,8 +40,10 @@ export function Events({ log, records, version, rewind }) {
   }, [version]);
   const shows = (types) => types.toLowerCase().includes(filter.trim().toLowerCase());
   // A traceback is shown as text above the rest.
-  const details = ({ type, version, at, tool_call_id, resolved_by, data }) =>
-    json({ version, at, tool_call_id, resolved_by, data: type === "diagnostic" ? { ...data, detail: undefined } : data });
+  const details = ({ type, version, at, tool_call_id, resolved_by, data }) => {
+    const rest = type === "diagnostic" ? { ...data, detail: undefined } : data;
+    return json({ version, at, tool_call_id, resolved_by, data: rest });
+  };
   const row = (run) => {
     const [first] = run;
     const current = run.find((event) => event.version === version);

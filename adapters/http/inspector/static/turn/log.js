@@ -22,7 +22,8 @@ export function useEvents(id) {
   return id && state.id === id ? state : NOTHING;
 }
 
-const shown = (signal) => new Promise((resolve) => addEventListener("visibilitychange", resolve, { once: true, signal }));
+const shown = (signal) =>
+  new Promise((resolve) => addEventListener("visibilitychange", resolve, { once: true, signal }));
 
 async function read(id, signal, show) {
   let log = NOTHING;

@@ -71,7 +71,9 @@ function Entry({ node, edges, byId, close }) {
   if (node.at) facts.push(`importance ${node.importance}`, `recalled by ${count(node.uses, "turn")}`, moment(node.at));
   const links = edges.filter(({ source, target }) => source === node.id || target === node.id);
   return html`<div class="entry" role="status" ref=${box}>
-    <div class="row"><p class="plain grow" dir="auto">${node.text}</p><button class="quiet" onClick=${close}>Close</button></div>
+    <div class="row">
+      <p class="plain grow" dir="auto">${node.text}</p><button class="quiet" onClick=${close}>Close</button>
+    </div>
     <p class="muted">${facts.filter(Boolean).join(" · ")}</p>
     ${links.map(({ source, target, relationship }) => {
       const [arrow, other] = source === node.id ? ["→", target] : ["←", source];

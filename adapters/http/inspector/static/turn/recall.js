@@ -15,7 +15,8 @@ const GONE = "Forgotten, erased or taken back since";
 
 /** `events` are those up to the slider. */
 export function Recall({ id, ended, all, events }) {
-  const memory = useLoad((signal) => get(internal`/turns/${id}/recall`, {}, signal), [all.length, ended], { keep: true });
+  const load = (signal) => get(internal`/turns/${id}/recall`, {}, signal);
+  const memory = useLoad(load, [all.length, ended], { keep: true });
   useWindowEvent("focus", memory.reload);
   const { version, type } = events.at(-1);
   const isOver = type === "message_end";
@@ -54,7 +55,7 @@ function Row({ text, struck, word, facts, today }) {
 
 function Hit({ hit: { text, reason, sourceId, layer, score, hasCaveat, changed, entry }, others }) {
   const source = reason === "link" && others.find((other) => other.id === sourceId)?.text;
-  const why = source ? `It is linked to “${source.slice(0, 80)}”` : (REASONS.get(reason) ?? "The reason was not logged");
+  const why = source ? `It is linked to “${source.slice(0, 80)}”` : (REASONS.get(reason) ?? "No reason was logged");
   const about = [layer, entry?.shared && "shared", `score ${score.toFixed(2)}`, hasCaveat && "marked as outdated"];
   const struck = entry?.retracted;
   return html`<${Row} ...${{ text, struck }} word=${reason} facts=${[why, ...about, struck && "retracted since"]}

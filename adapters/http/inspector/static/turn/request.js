@@ -11,6 +11,7 @@ const MEANINGS = {
   mismatched: "What left the SDK, shown here, differs from what the turn prepared.",
   unknown: "This is what the turn prepared. It was not seen leaving an SDK.",
 };
+const NO_ORDER = "The order in which its keys were sent was not logged, so they are sorted here.";
 
 export function Request({ id, route, events }) {
   const attempts = events.filter(({ type }) => type === "model_request").map(({ data }) => data.attempt);
@@ -37,7 +38,7 @@ function Body({ id, attempt, observed }) {
     ${({ model, digest, match, difference, inOrder, body }) =>
       html`<div class="request">
         <p><${Badge} word=${match} /> ${MEANINGS[match]}</p>
-        ${!inOrder && html`<p class="muted">The order in which its keys were sent was not logged, so they are sorted here.</p>`}
+        ${!inOrder && html`<p class="muted">${NO_ORDER}</p>`}
         <div class="row">
           <code class="muted clip grow" title=${digest}>${model} · ${digest}</code><${Copy} text=${body} label="Copy JSON" />
         </div>

@@ -26,7 +26,8 @@ class Timeline {
   next = new Map();
   modelCall = null;
   modelCalls = 0;
-  repeats = false;
+  /** The discarded call that the next one for the same purpose repeats. */
+  discarded = null;
   boundary = 0;
   /** Since when no worker has had the turn, and why. Null while one has it. */
   idle = { since: 0, why: "new" };
@@ -55,8 +56,8 @@ class Timeline {
     if (this.idle && !ended) this.withoutWorker(now, { lasts: true, isDue: state === "no worker" });
     const { version } = this.last;
     const spans = this.spans.map((span) => {
-      const end = span.end ?? span.answeredAt ?? now;
-      return { version, ...span, end, start: span.start ?? end, open: !ended && (span.end ?? span.answeredAt) == null };
+      const end = span.end ?? Math.min(span.waitEnds ?? now, now);
+      return { version, ...span, end, start: span.start ?? end, open: !ended && span.end == null };
     });
     return { spans: spans.filter((span) => !span.minor || span.end - span.start >= NOTICEABLE_MS), whole: now };
   }
@@ -72,23 +73,24 @@ class Timeline {
   close(name, more, at = this.event.elapsedMs) {
     const span = this.named.get(name);
     if (!span) return;
-    if (span.end == null) Object.assign(span, { end: Math.max(at, span.start ?? 0), version: this.event.version });
+    const end = Math.max(Math.min(at, span.waitEnds ?? at), span.start ?? 0);
+    if (span.end == null) Object.assign(span, { end, version: this.event.version });
     return Object.assign(span, more);
   }
 
-  openModelCall(number, start, { purpose, logged } = {}) {
-    const label = this.repeats ? "Attempt" : purpose === "summary" ? "Summary" : "Model call";
-    const note = this.repeats && `repeats ${this.modelCalls}`;
-    const name = `call ${number}`;
-    [this.modelCalls, this.repeats] = [number, false];
-    return this.add({ kind: "model", label: `${label} ${number}`, name, start, note, attempt: logged && number }, name);
+  openModelCall(number, start, { purpose = "answer", logged } = {}) {
+    const repeated = this.discarded?.purpose === purpose && this.discarded;
+    const label = `${repeated ? "Attempt" : purpose === "summary" ? "Summary" : "Model call"} ${number}`;
+    const [name, note] = [`call ${number}`, repeated && `repeats ${repeated.name}`];
+    if (repeated) this.discarded = null;
+    this.modelCalls = number;
+    return this.add({ kind: "model", label, name, purpose, start, note, attempt: logged && number }, name);
   }
 
-  /** A waiting call's bar ends when it was answered or expired, however long a worker then took to notice. */
-  answeredAt(times, { tool_call_id, expires_at }, start) {
-    const at = times.get(tool_call_id);
-    const expiry = expires_at ? Date.parse(expires_at) - this.began : Infinity;
-    return at == null ? undefined : Math.max(Math.min(at, expiry), start);
+  /** A waiting call's bar ends when it is answered, expires or is cancelled, however long a worker takes to notice. */
+  waitEnds(times, { tool_call_id, expires_at }, start) {
+    const ends = [times.get(tool_call_id), expires_at && Date.parse(expires_at) - this.began, this.answers.cancelled];
+    return Math.max(Math.min(...ends.filter((at) => at != null)), start);
   }
 
   startNext(callId, now) {
@@ -119,11 +121,14 @@ class Timeline {
     const { since, why, until } = this.idle;
     const { behindAnother, due } = this.answers;
     const bar = (more) => this.add({ end: lasts ? undefined : now, version: this.last.version, ...more });
-    if (why === "new" && behindAnother == null) return bar({ kind: "wait", label: "Before a worker", start: 0, minor: true });
+    if (why === "new" && behindAnother == null) {
+      return bar({ kind: "wait", label: "Queued or no worker", start: 0, minor: true });
+    }
     const isQueued = why === "new" && behindAnother;
     const times = why === "waits" || isQueued ? [...due.filter((at) => at >= since), until] : [since];
     const start = Math.min(...times.filter((at) => at <= now));
-    if (isQueued) bar({ kind: "wait", label: "Queued", note: "behind an earlier turn", start: 0, ...(start <= now && { end: start }) });
+    const queue = { kind: "wait", label: "Queued", note: "behind an earlier turn", start: 0 };
+    if (isQueued) bar(start <= now ? { ...queue, end: start } : queue);
     if (start <= now) bar({ kind: "stalled", label: "No worker", start, minor: !isDue });
   }
 
@@ -180,7 +185,7 @@ const HANDLERS = {
   },
   attempt_superseded({ attempt, reason }, now) {
     const span = this.close((this.named.get(`call ${attempt}`) ?? this.modelCall)?.name);
-    [this.modelCall, this.repeats] = [null, Boolean(span)];
+    [this.modelCall, this.discarded] = [null, span];
     if (!span) return;
     const isExplained = span.fault === "failed";
     span.fault = DISCARDED[reason] ?? "discarded";
@@ -191,9 +196,10 @@ const HANDLERS = {
     }
   },
   diagnostic({ source, detail, tool_call_id }) {
-    const name = source === "tool" ? `tool ${tool_call_id}` : ["model", "turn"].includes(source) && `call ${this.modelCalls}`;
-    const span = this.named.get(name);
-    if (span && (source === "tool" || span === this.spans.at(-1))) span.cause = causeOf(detail);
+    const last = this.spans.at(-1);
+    const ofModel = ["model", "turn"].includes(source) && last?.kind === "model" && last;
+    const span = source === "tool" ? this.named.get(`tool ${tool_call_id}`) : ofModel;
+    if (span) span.cause = causeOf(detail);
   },
   error({ message }) {
     const span = this.spans.at(-1);
@@ -201,12 +207,11 @@ const HANDLERS = {
   },
   approval_requested(data, now) {
     const label = marked(data.tool_call_id, `Approval of ${data.tool_name}`);
-    const answeredAt = this.answeredAt(this.answers.decided, data, now);
-    this.add({ kind: "wait", label, start: now, answeredAt }, `approval ${data.tool_call_id}`);
+    const waitEnds = this.waitEnds(this.answers.decided, data, now);
+    this.add({ kind: "wait", label, start: now, waitEnds }, `approval ${data.tool_call_id}`);
   },
   approval_decided({ tool_call_id, approved, reason }) {
-    const name = `approval ${tool_call_id}`;
-    this.close(name, !approved && { fault: "denied", cause: reason }, this.named.get(name)?.answeredAt);
+    this.close(`approval ${tool_call_id}`, !approved && { fault: "denied", cause: reason });
   },
   tool_call_start({ tool_call_id: id, tool_name }, now) {
     this.close(this.modelCall?.name);
@@ -220,19 +225,20 @@ const HANDLERS = {
     }
   },
   call_pending(data, now) {
-    const waits = { kind: "wait", note: PENDING[data.kind], answeredAt: this.answeredAt(this.answers.resolved, data, now) };
+    const waitEnds = this.waitEnds(this.answers.resolved, data, now);
+    const waits = { kind: "wait", note: PENDING[data.kind], waitEnds };
     Object.assign(this.named.get(`tool ${data.tool_call_id}`) ?? {}, waits);
     this.startNext(data.tool_call_id, now);
   },
   tool_call_end({ tool_call_id: id, outcome, result }, now) {
     const name = `tool ${id}`;
     const again = this.named.get(name);
-    if (again?.first && outcome === "unknown" && now - again.start < NOTICEABLE_MS) {
+    if (again?.first && outcome === "unknown" && !result.includes("timed out")) {
       this.spans.splice(this.spans.indexOf(again), 1);
       this.named.set(name, again.first);
     }
     const fault = outcome !== "ok" && { fault: outcome, cause: result };
-    this.close(name, { ...fault, ended: true, by: giver(this.event.resolved_by) }, again?.answeredAt);
+    this.close(name, { ...fault, ended: true, by: giver(this.event.resolved_by) });
     this.startNext(id, now);
   },
   step_started(data, now) {

@@ -9,6 +9,7 @@ import { When } from "./when.js";
 
 const BOX = { width: 150, height: 48, direction: "TB" };
 const REFRESH_MS = 5000;
+const HOW_TO_GET_ONE = html`With <code>TURNLOG_DOMAIN=strategy</code> the model gets tools that build a search.`;
 
 const callsEnded = (events) => events.filter(({ type }) => type === "tool_call_end").length;
 const has = (graph, step) => graph.steps.some(({ id }) => id === step.id);
@@ -17,10 +18,12 @@ const sameSteps = (one, other) => JSON.stringify(one.steps) === JSON.stringify(o
 /** One's own strategy as it is today, while it is shown or has steps selected. A step that has gone is deselected. */
 export function useTodaysGraph({ own, stream, tab, log, steps, setSteps }) {
   const wanted = own && stream && (tab === "strategy" || steps.length > 0);
-  const load = async (signal) => (wanted ? { stream, ...(await get(api`/strategies/${stream}/graph`, {}, signal)) } : null);
-  const today = useLoad(load, [wanted && stream, callsEnded(log.events)], { every: wanted ? REFRESH_MS : 0, keep: true });
+  const read = (signal) => get(api`/strategies/${stream}/graph`, {}, signal);
+  const load = async (signal) => (wanted ? { stream, ...(await read(signal)) } : null);
+  const every = wanted ? REFRESH_MS : 0;
+  const today = useLoad(load, [wanted && stream, callsEnded(log.events)], { every, keep: true });
   useWindowEvent("focus", today.reload);
-  const data = today.data?.stream === stream ? today.data : undefined;
+  const data = today.data && today.data.stream === stream ? today.data : undefined;
   useEffect(() => {
     if (data && !steps.every((step) => has(data, step))) setSteps(steps.filter((step) => has(data, step)));
   }, [data]);
@@ -29,7 +32,8 @@ export function useTodaysGraph({ own, stream, tab, log, steps, setSteps }) {
 
 export function Strategy({ id, own, stream, route, log, version, today, steps: selected, toggleStep }) {
   const showsToday = own && (!id || route.view === "today");
-  const load = async (signal) => id && { version, ...(await get(internal`/turns/${id}/strategy`, { version, stream }, signal)) };
+  const read = (signal) => get(internal`/turns/${id}/strategy`, { version, stream }, signal);
+  const load = async (signal) => id && { version, ...(await read(signal)) };
   const then = useLoad(load, [version, callsEnded(log.events)], { delay: version ? 40 : 0, keep: true });
   // While the slider is dragged the last graph stays, faded, so that nothing flickers. After a failure it goes.
   const isStale = !showsToday && Boolean(then.data) && then.data.version !== version;
@@ -60,12 +64,15 @@ export function Strategy({ id, own, stream, route, log, version, today, steps: s
       </p>`;
     if (!steps.length) {
       const hasOneToday = today.data?.steps.length > 0;
-      return html`${lost}<${Empty} title=${version && !showsToday ? "No steps at this event" : hasOneToday ? "No steps as of this turn" : "No strategy"}>
-        ${!hasOneToday && html`With <code>TURNLOG_DOMAIN=strategy</code> the model gets tools that build a search, step by step.`}
+      const title = hasOneToday ? "No steps as of this turn" : "No strategy";
+      return html`${lost}<${Empty} title=${version && !showsToday ? "No steps at this event" : title}>
+        ${!hasOneToday && HOW_TO_GET_ONE}
       <//>`;
     }
     return html`<div class="toolbar">
-        <span class="clip grow" title=${name}>${count(steps.length, "step")} ${moment}${name && html` · <b>${name}</b>`}</span>
+        <span class="clip grow" title=${name}>
+          ${count(steps.length, "step")} ${moment}${name && html` · <b>${name}</b>`}
+        </span>
         ${own && html`<span class="muted">Click a step to ask about it</span>`}
       </div>
       ${lost}
@@ -74,7 +81,7 @@ export function Strategy({ id, own, stream, route, log, version, today, steps: s
           edges=${edges.map(line)} />
       </div>`;
   }
-  if (!id && !own) return html`<${Empty} title="No turn yet">Another user's strategy is shown as of one of its turns.<//>`;
+  if (!id && !own) return html`<${Empty} title="No turn yet">Another user's strategy is shown as of a turn.<//>`;
   return html`${
       id && own && (differs || showsToday) &&
       html`<div class="toolbar">

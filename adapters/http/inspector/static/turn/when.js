@@ -8,5 +8,6 @@ const OPTIONS = [
   [true, "Today"],
 ];
 
-export const When = ({ today }) =>
-  html`<${Choice} label="When" options=${OPTIONS} value=${today} onChange=${(to) => amend({ view: to ? "today" : null })} />`;
+const choose = (today) => amend({ view: today ? "today" : null });
+
+export const When = ({ today }) => html`<${Choice} label="When" options=${OPTIONS} value=${today} onChange=${choose} />`;
