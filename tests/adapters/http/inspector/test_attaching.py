@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support.inspector import button, forgive_failed_requests
-from tests.support.message_box import box_of, chips_of, lose_the_answer
+from tests.support.message_box import box_of, chips_of, held_back, lose_the_answer
 from tests.support.turns import assert_sound, scripted
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
@@ -65,8 +65,15 @@ async def test_a_wrong_file_is_refused_at_once_and_a_reload_asks_for_the_others_
     limits = {"max_attachments": 3, "max_attachment_bytes": 40_960, "max_body_bytes": 100_000}
     service = await quick_service(model=scripted(["Seen."]), **limits)
     page = await browse(service)
-    box, problem, large = box_of(page), page.locator(".composer .problem"), PNG.ljust(40_960)
+    box, problem, large = box_of(page), page.locator(".composer [role=alert]"), PNG.ljust(40_960)
     await box.fill("Look")
+    async with held_back(page, "**/message-limits"):
+        await transfer(page, "paste", "hasty.png", large + b" ")
+        await box.press("Enter")
+    await expect(box).to_have_value("Look")
+    await expect(problem).to_contain_text("hasty.png was not attached")
+    await expect(chips_of(page)).to_have_count(0)
+
     wrong = {"notes.png": b"Only text", "empty.pdf": b"", "huge.png": large + b" "}
     await choose(page, {**wrong, "one.png": large, "second.png": large, "two.png": PNG, "3.png": PNG, "4.png": PNG})
     await expect(problem).to_have_text(

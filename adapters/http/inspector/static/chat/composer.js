@@ -2,7 +2,6 @@
 import { count } from "../lib/format.js";
 import { once, useWindowEvent } from "../lib/hooks.js";
 import { html, useLayoutEffect, useRef, useState } from "../lib/view.js";
-import { Problem } from "../lib/widgets.js";
 import { canBeSent, randomId } from "./draft.js";
 import { ACCEPTED, attach, isLost, pastedFiles, size } from "./files.js";
 import { isSame, mentionsIn, withoutMention } from "./mentions.js";
@@ -60,10 +59,16 @@ export function Composer({ me, stream, steps, setSteps, send, stop, waitingCall,
     if (event.isComposing || event.keyCode === COMPOSING) return;
     const sends = event.key === "Enter" && !event.shiftKey;
     if ((sends && event.repeat) || picker.keyDown(event)) event.stopPropagation();
-    else if (event.key === "Escape") isEdit ? cancelEdit() : field.current.blur();
+    else if (event.key === "Escape") isEdit ? leaveEdit() : field.current.blur();
     else if (sends) (picker.close(), submit());
     else return;
     event.preventDefault();
+  }
+
+  /** Escape is easily pressed, so what was changed is still there at the next Edit. */
+  function leaveEdit() {
+    if (!canBeSent(draft.box)) draft.forget();
+    cancelEdit();
   }
 
   function paste(event) {
@@ -96,13 +101,23 @@ export function Composer({ me, stream, steps, setSteps, send, stop, waitingCall,
         <button type="button" onClick=${() => (draft.forget(), cancelEdit(), focusIfNoKeyboardRises())}>Cancel</button>
       </div>`
     }
-    <${Problem} error=${draft.error && { message: draft.error }} />
+    ${
+      draft.error &&
+      html`<div class="problem">
+        <span role="alert">${draft.error}</span>
+        <button type="button" class="quiet" aria-label="Dismiss"
+          onClick=${() => (draft.complain(null), focusIfNoKeyboardRises())}>×</button>
+      </div>`
+    }
     ${
       waitingCall &&
       !isEdit &&
       html`<p class="warning" role="status">Sending a message denies the waiting call to <b>${waitingCall}</b>.</p>`
     }
-    ${files.some(isLost) && html`<p class="warning">A reload does not keep files. Attach them again, or remove them.</p>`}
+    ${
+      files.some(isLost) &&
+      html`<p class="warning">A reload does not keep files. Attach them again, or remove them.</p>`
+    }
     ${!draft.saved && html`<p class="warning">This draft is too long to be kept over a reload.</p>`}
     <${Chips} draft=${draft} mentions=${mentionsIn(text, picked)} />
     <textarea id="message" ref=${field} rows="1" dir="auto" aria-label="Message" placeholder="Message, or @ to mention"
@@ -115,7 +130,9 @@ export function Composer({ me, stream, steps, setSteps, send, stop, waitingCall,
       <button type="button" title="PNG, JPEG, GIF, WebP or PDF. You can also paste or drop one."
         onClick=${() => chooser.current.click()}>Attach</button>
       ${chosenModel(me) && html`<${Models} me=${me} />`}
-      <span class="muted clip grow ${sending ? "" : "keys"}">${dragging ? "Drop to attach" : hint}</span>
+      <span class="muted clip grow ${sending || dragging ? "" : "keys"}">
+        <span>${dragging ? "Drop to attach" : hint}</span>
+      </span>
       ${
         stop &&
         html`<button type="button" onClick=${once((event) => (focusIfNoKeyboardRises(), stop(event)))}>Stop</button>`

@@ -127,6 +127,7 @@ class Draft {
 
   /** Messages are never joined: a joined one would need a new key, and its first part may have arrived after all. */
   #giveBack(messages, reason) {
+    for (const message of messages) message.files = message.files.filter(({ refused }) => !refused);
     const [{ text, picked, steps, files, tried }] = messages;
     if (messages.length === 1 && !this.box.text && !this.box.files.length && !this.box.steps.length) {
       [this.box, this.error] = [{ text, picked, steps, files, tried }, reason];

@@ -33,6 +33,7 @@ export function attach(draft, chosen, newId) {
     const entry = { id: lost?.id ?? newId(), name: file.name, size: file.size, modified: file.lastModified };
     entry.data = earlier.then(() => checked(file, entry, draft.box, limits));
     earlier = entry.data.catch((error) => {
+      entry.refused = true;
       refusals.push(error.message);
       draft.write({ files: draft.box.files.filter((kept) => kept !== entry) });
       draft.complain([...new Set(refusals)].join("\n"));
@@ -53,7 +54,9 @@ async function checked(file, entry, { text, files }, limits) {
   const { maxAttachments, maxAttachmentBytes, maxBodyBytes } = await limits.catch((error) => refuse(error.message));
   const upToIt = [...files.slice(0, Math.max(files.indexOf(entry), 0)), entry];
   if (upToIt.length > maxAttachments) refuse(`a message takes at most ${count(maxAttachments, "file")}.`);
-  if (file.size > maxAttachmentBytes) refuse(`it has ${size(file.size)}, and the limit is ${size(maxAttachmentBytes)}.`);
+  if (file.size > maxAttachmentBytes) {
+    refuse(`it has ${size(file.size)}, and the limit is ${size(maxAttachmentBytes)}.`);
+  }
   // Base64 makes four bytes of three.
   const room = Math.max(Math.floor((maxBodyBytes - new Blob([text]).size - SPARE_BYTES) * 0.75), 0);
   if (upToIt.reduce((sum, kept) => sum + kept.size, 0) > room) {

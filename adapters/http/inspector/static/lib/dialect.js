@@ -73,7 +73,8 @@ const renderer = {
   },
 
   code({ text, lang }) {
-    return `<pre>${lang ? `<small>${escaped(lang)}</small>` : ""}<code>${escaped(text.replace(/\n$/, ""))}</code></pre>`;
+    const label = lang ? `<small>${escaped(lang)}</small>` : "";
+    return `<pre>${label}<code>${escaped(text.replace(/\n$/, ""))}</code></pre>`;
   },
 
   /** Each item keeps its own number. */

@@ -7,8 +7,10 @@ import { html, useLayoutEffect, useRef } from "./view.js";
 // The parser's time can grow faster than its input.
 const LONGEST = 100_000;
 const ALLOWED = {
-  ALLOWED_TAGS:
-    "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre small strong table tbody td th thead tr ul".split(" "),
+  ALLOWED_TAGS: [
+    ..."a br code del em small strong".split(" "),
+    ..."blockquote h1 h2 h3 h4 h5 h6 hr li ol p pre table tbody td th thead tr ul".split(" "),
+  ],
   ALLOWED_ATTR: ["href", "align", "start", "value"],
   ADD_URI_SAFE_ATTR: ["align", "start", "value"],
   ALLOWED_URI_REGEXP: WORKING_LINK,

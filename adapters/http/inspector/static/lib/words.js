@@ -4,8 +4,9 @@
 const AS_TYPED = new Map(
   "ßss øo łl đd ðd ħh ŧt ıi æae œoe þth ςσ ⁄/".split(" ").map((pair) => [pair[0], pair.slice(1)]),
 );
-const OPTIONAL =
-  /[\p{Cf}\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670\ufe00-\ufe0f]/gu;
+const ACCENTS = "\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff";
+const VOWELS = "\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670";
+const OPTIONAL = new RegExp(`[\\p{Cf}${ACCENTS}${VOWELS}\ufe00-\ufe0f]`, "gu");
 
 export function fold(text) {
   return text

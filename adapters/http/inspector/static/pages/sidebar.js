@@ -49,7 +49,8 @@ function Search({ q }) {
     return () => clearTimeout(timer);
   }, [text]);
   return html`<input id="search" type="search" placeholder="Search" title="Search titles and messages (/)" dir="auto"
-    aria-label="Search conversations" maxlength="1000" value=${text} onInput=${({ target }) => setText(target.value)} />`;
+    aria-label="Search conversations" maxlength="1000" value=${text}
+    onInput=${({ target }) => setText(target.value)} />`;
 }
 
 function Conversations({ me, user, route, changes, search }) {
@@ -90,12 +91,14 @@ function Row({ found, me, user, route, search }) {
   // On a narrow screen a turn's details would cover what was found.
   const details = hit.turn && !matchMedia("(min-width: 1100px)").matches ? 0 : null;
   const link = href({ user: userId, stream: streamId, ...hit, details, q: route.q });
+  const saysNoMore = match?.excerpt === title && title.length <= LEAD_IN;
+  const excerpt = saysNoMore ? null : match?.excerpt;
   const isOpen = !route.page && streamId === route.stream && userId === user;
   return html`<a href=${link} aria-current=${isOpen}>
     <span class="clip" dir="auto" title=${title}>${title ? marked(pieces(title, search)) : "Untitled"}</span>
     <time title=${moment(updatedAt)}>${ago(updatedAt)}</time>
     ${branch && html`<small class="branch clip" title=${branch}>↳ <bdi>${branch}</bdi></small>`}
-    ${match?.excerpt && html`<small class="excerpt" dir="auto">${marked(nearTheHit(pieces(match.excerpt, search)))}</small>`}
+    ${excerpt && html`<small class="excerpt" dir="auto">${marked(nearTheHit(pieces(excerpt, search)))}</small>`}
     <small class="facts">
       ${me.admin && html`<bdi class="clip" title=${userId}>${userId}</bdi>`}
       <span>${me.admin && " · "}${count(turns, "turn")}${forkedFrom && " · fork"}</span>
