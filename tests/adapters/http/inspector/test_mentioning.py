@@ -8,6 +8,7 @@ from playwright.async_api import expect
 from tests.support.inspector import button, forgive_failed_requests
 from tests.support.message_box import box_of, chips_of, held_back
 from tests.support.turns import assert_sound, scripted
+from turnlog.testing import ToolCall
 
 PLAN = {"root": {"searchName": "kinases"}}
 
@@ -21,12 +22,12 @@ async def mentioned(service):
 
 
 async def test_a_mention_is_found_by_its_conversation_and_follows_the_text(make_service, browse):
-    service = await make_service(model=scripted(["Seen."]), domain="strategy")
+    builds = [ToolCall("create_step", {"search_name": "kinases"})], ["Seen."]
+    service = await make_service(model=scripted(*builds * 3), domain="strategy")
     client = service.app.as_user("t1", "u1")
     titles = {"a": "Résumé of kinases", "b": "A week in Rome", "c": "A week in Rome"}
     for stream, title in titles.items():
         await client.ask(title, stream)
-        await client.strategies.update(stream, plan=PLAN)
     named = await client.strategies.create(PLAN, name="Cutters")
     await client.rename(named.id, "Straße der Enzyme")
     page = await browse(service, "stream=a&tab=strategy")
