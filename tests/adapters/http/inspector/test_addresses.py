@@ -18,7 +18,12 @@ from tests.support.inspector import (
 from tests.support.service import token
 from tests.support.turns import assert_sound, scripted
 from tests.support.waiting import Desk, delegating, doing
+from tests.support.inside import parts
+from turnlog.commands.runtime.claim import DetachedContext
+from turnlog.commands.send_message import Submission
+from turnlog.domain.content import text_message
 from turnlog.domain.errors import ModelError
+from turnlog.domain.owner import Owner
 
 
 def panel_bar(page):
@@ -173,6 +178,21 @@ async def test_the_screen_follows_the_address_through_rewinds_details_and_childr
     )
     await address_has(page, v="1")
     forgive_failed_requests(page)
+    await assert_sound(service.app)
+
+
+@pytest.mark.slow
+async def test_a_detached_turn_opens_where_it_ran(quick_service, browse):
+    service = await quick_service(**Desk().arguments)
+    client = service.app.as_user("t1", "u1")
+    await client.ask("One", "s")
+    aside = Submission(text="Aside", stream_id="s", detached=DetachedContext("", [text_message("user", "Aside")]))
+    turn, _ = await parts(service.app).sender.send(Owner("t1", "u1"), aside)
+    await client.ask("Two", "s")
+    page = await browse(service, f"id={turn}")
+    await expect(answers(page)).to_have_text(["re: One", "re: Aside"])
+    await expect(page.locator(".rewound")).to_contain_text("ran beside the conversation")
+    await expect(panel_bar(page)).to_contain_text(turn)
     await assert_sound(service.app)
 
 

@@ -168,7 +168,7 @@ async def test_a_thousand_turns_open_with_their_last_page(quick_service, browse)
         f"{service.url}/api/v1/streams/long/messages?limit=30"
     }
     # The last turn's events and its records.
-    assert len([url for url in page.requests if "/turns/" in url or "/operations/" in url]) == 2
+    assert len([url for url in page.requests if "/turns/" in url or "/v1/operations/" in url]) == 2
 
     await button(page, "Earlier turns").click()
     await expect(questions).to_have_text([f"Question {number}" for number in range(941, 1_001)])
@@ -210,6 +210,8 @@ async def test_an_answer_goes_on_when_its_server_is_killed_and_started_again(lau
     await expect(last_turn(page).locator(".badge")).to_have_text("reconnecting")
     await server.start()
     await expect(page.locator(".markdown")).to_have_text("The second try")
+    await expect(page.locator(".restart")).to_contain_text("because its worker stopped")
+    await expect(page.get_by_text("can't be reached")).to_have_count(0)
     await expect(page.locator(".span.fault")).to_contain_text("discarded")
     await button(page, "Stop").click()
     await expect(last_turn(page).locator(".badge")).to_have_text("cancelled")
