@@ -3,6 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
+from tests.support.inside import parts
 from tests.support.inspector import (
     address,
     address_has,
@@ -18,7 +19,6 @@ from tests.support.inspector import (
 from tests.support.service import token
 from tests.support.turns import assert_sound, scripted
 from tests.support.waiting import Desk, delegating, doing
-from tests.support.inside import parts
 from turnlog.commands.runtime.claim import DetachedContext
 from turnlog.commands.send_message import Submission
 from turnlog.domain.content import text_message
