@@ -212,7 +212,7 @@ async def test_an_answer_goes_on_when_its_server_is_killed_and_started_again(lau
     await expect(page.locator(".markdown")).to_have_text("The second try")
     await expect(page.locator(".restart")).to_contain_text("because its worker stopped")
     await expect(page.get_by_text("can't be reached")).to_have_count(0)
-    await expect(page.locator(".span.fault")).to_contain_text("discarded")
+    await expect(page.locator(".span.fault")).to_contain_text("interrupted")
     await button(page, "Stop").click()
     await expect(last_turn(page).locator(".badge")).to_have_text("cancelled")
     forgive_failed_requests(page)
