@@ -221,7 +221,7 @@ async def test_an_expired_call_says_so(quick_service):
     await assert_sound(service.app)
 
 
-async def test_a_childs_call_is_listed_under_its_topmost_turn_until_the_child_is_stopped(quick_service):
+async def test_a_childs_call_has_its_outcome_under_its_topmost_turn(quick_service):
     service = await quick_service(**Desk().arguments)
     api = service.as_user(user="boss", admin=True)
     for stream in ("a", "b"):

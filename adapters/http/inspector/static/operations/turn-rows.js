@@ -107,7 +107,8 @@ function stopLabel(row, answer) {
 /** Pairs of a class and a text, the most urgent first. */
 function remarksOf(row, stopError) {
   const failures = row.failures ?? [];
-  const failure = ({ name, outcome, cause }) => `✕ ${name} ${outcome === "error" ? "failed" : "was cut off"}: ${cause}`;
+  const failure = ({ name, outcome, cause }) =>
+    `✕ ${name} ${outcome === "error" ? "failed" : "was cut off"}: ${cause}`;
   const waits = row.progress?.state === "waiting" || !row.progress ? (row.waitsFor ?? []) : [];
   const until = (time) => (time ? ` until ${deadline(time)}` : "");
   const remarks = [

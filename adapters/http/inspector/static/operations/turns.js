@@ -19,8 +19,8 @@ export function Turns({ route, held }) {
   }, [held]);
   if (held) return null;
   const news = data?.news;
-  const turnTo = (before, label) =>
-    html`<a class="button" href=${amended({ before })} onClick=${once(() => top.current.scrollIntoView())}>${label}</a>`;
+  const toTop = once(() => top.current.scrollIntoView());
+  const turnTo = (before, label) => html`<a class="button" href=${amended({ before })} onClick=${toTop}>${label}</a>`;
   return html`<section aria-label="Turns" ref=${top}>
     <${Heading} title="Turns" note=${noteOf(data, filters, route.before)} error=${data && error}>
       <${Offer} when=${news?.count > 0} onClick=${once(admit)}>

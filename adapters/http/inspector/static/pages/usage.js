@@ -10,10 +10,12 @@ const COLOURS = 6;
 const PERIODS = ["7", "30", "90"];
 const DEFAULTS = { days: "30", measure: "tokens" };
 const sumOfTokens = (row) => row.inputTokens + row.outputTokens;
+const sayTokens = (row) => roughly(row, compact(sumOfTokens(row)));
 const MEASURES = new Map([
-  ["tokens", { label: "Tokens", of: sumOfTokens, scale: compact, say: (row) => roughly(row, compact(sumOfTokens(row))) }],
+  ["tokens", { label: "Tokens", of: sumOfTokens, scale: compact, say: sayTokens }],
   ["cost", { label: "Cost", of: (row) => Number(row.costUsd ?? 0), scale: dollars, say: cost }],
 ]);
+const DAY = ["Day", (row) => row.day];
 const FIGURES = [
   ["Calls", (row) => number(row.calls), "number"],
   ["Input", (row) => roughly(row, number(row.inputTokens)), "number"],
@@ -89,7 +91,7 @@ function Report({ days, rows, users, measure, admin }) {
       <${Table} label="By user" columns=${[user, ...FIGURES]} rows=${users} />`
     }
     <h2>By day and model</h2>
-    <${Table} label="By day and model" columns=${[["Day", (row) => row.day], model, ...FIGURES]} rows=${newestFirst} />`;
+    <${Table} label="By day and model" columns=${[DAY, model, ...FIGURES]} rows=${newestFirst} />`;
 }
 
 function Chart({ days, rows, measure, colour }) {
