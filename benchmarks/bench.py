@@ -48,7 +48,7 @@ class Bench:
         return figures
 
 
-def _child(module: str, arguments: Sequence[str], variables: Mapping[str, str]) -> dict[str, Any]:
+def child_process(module: str, arguments: Sequence[str], variables: Mapping[str, str]) -> dict[str, Any]:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(_OUTSIDE_SETTINGS)}
     command = [sys.executable, "-m", module, *arguments]
     return {"args": command, "cwd": Path(__file__).parents[1], "env": {**inherited, **variables}, "text": True}
@@ -57,7 +57,7 @@ def _child(module: str, arguments: Sequence[str], variables: Mapping[str, str]) 
 @contextmanager
 def on_call(module: str, *arguments: str, variables: Mapping[str, str]) -> Iterator[Callable[[], dict[str, float]]]:
     """Keep a module running in a new process, which answers each line of its input with a line of figures."""
-    with subprocess.Popen(**_child(module, arguments, variables), stdin=PIPE, stdout=PIPE) as process:
+    with subprocess.Popen(**child_process(module, arguments, variables), stdin=PIPE, stdout=PIPE) as process:
 
         def ask() -> dict[str, float]:
             assert process.stdin and process.stdout
@@ -91,7 +91,7 @@ def cpu_round(
 
 def apart(module: str, *arguments: str) -> dict[str, float]:
     """Run a module in a new process, which prints its figures as its last line."""
-    done = subprocess.run(**_child(module, arguments, {}), capture_output=True, timeout=3_600)
+    done = subprocess.run(**child_process(module, arguments, {}), capture_output=True, timeout=3_600)
     if done.returncode:
         raise SystemExit(f"{module} {arguments[0]} failed:\n{done.stderr[-4_000:]}")
     figures: dict[str, float] = json.loads(done.stdout.splitlines()[-1])

@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from typing import Any
 
-from benchmarks.bench import Bench, _child, apart, ratio, spread, table
+from benchmarks.bench import Bench, apart, child_process, ratio, spread, table
 
 _APP = "benchmarks.rerun_shop:app"
 _MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
@@ -19,7 +19,7 @@ def command(dsn: str, *arguments: str) -> tuple[dict[str, float], list[str]]:
     """The figures of one `turnlog rerun`, start-up included, and the ids of its turns. All must be ok."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         began = time.perf_counter()
-        child = _child("turnlog", ("rerun", *arguments, "--app", _APP, "--dsn", dsn, "--json"), {})
+        child = child_process("turnlog", ("rerun", *arguments, "--app", _APP, "--dsn", dsn, "--json"), {})
         process = subprocess.Popen(**child, stdout=out, stderr=err)
         _, status, used = os.wait4(process.pid, 0)
         seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)

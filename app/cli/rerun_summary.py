@@ -98,8 +98,8 @@ class Summary:
             self._cut_short += not result.live and result.recorded.status != "completed"
         self._given_up += verdict.problem == "timed_out" and not result
         if kind := _kind(verdict):
-            reason = result.difference.place if result and result.difference else verdict.reason or ""
-            example = _Example(self._places[verdict.operation_id], verdict.operation_id, reason[: 2 * _LONGEST_REASON])
+            reason = _reason(verdict)[: 2 * _LONGEST_REASON]
+            example = _Example(self._places[verdict.operation_id], verdict.operation_id, reason)
             self._groups.setdefault(kind, _Group(verdict.problem)).add(example, result)
 
     def show(self, flags: str) -> None:
@@ -145,6 +145,14 @@ def _kind(verdict: "Verdict") -> str | None:
     if _calls(result.recorded) != _calls(result.rerun):
         return "other tool calls"
     return "another answer" if result.recorded.text != result.rerun.text else None
+
+
+def _reason(verdict: "Verdict") -> str:
+    result = verdict.result
+    if verdict.problem != "differs" or not (result and result.difference):
+        return verdict.reason or ""
+    fails_anew = result.recorded.status == "completed" and result.rerun.error
+    return result.difference.place + (f": {result.rerun.error}" if fails_anew else "")
 
 
 def _calls(side: "Side") -> list[str]:

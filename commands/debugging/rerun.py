@@ -1,5 +1,6 @@
 """Runs a recorded turn in a scratch application, with all that could cost or change anything taken out."""
 
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, Protocol, cast
@@ -29,9 +30,12 @@ from turnlog.domain.content import Message
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import ConfigurationError
 from turnlog.domain.events.base import Event
+from turnlog.domain.events.internal import DiagnosticEvent
 from turnlog.domain.owner import OPERATOR
 
 Offer = Callable[[TurnContext], Awaitable[Sequence[Tool]]]
+
+_FRAME = re.compile(r'^  File "(?P<file>.*)", line (?P<line>\d+).*\n(    .*\n)*', re.MULTILINE)
 
 
 class Scratch(Protocol):
@@ -77,10 +81,22 @@ async def rerun(
         raise choice.error
 
     again = await Recording.read(scratch.store, turn.id)
+    if again.turn.error and again.turn.error.code == "internal_error":
+        again.turn.error = again.turn.error.model_copy(update={"message": await _raised(scratch.store, turn.id)})
     difference = None if live else await first_difference(recording, again, scratch.hooks.rerun_compares)
     return Rerun(
         operation_id=turn.id, live=live, difference=difference, recorded=Side.of(turn), rerun=Side.of(again.turn)
     )
+
+
+async def _raised(store: EventStore, operation_id: str) -> str:
+    """The turn's own message points to its log, which goes with the scratch store."""
+    events = [item.event for item in await store.read(operation_id, types=[DiagnosticEvent.type])]
+    detail = next((it.detail for it in events[::-1] if isinstance(it, DiagnosticEvent) and it.source == "turn"), "")
+    frames = list(_FRAME.finditer(detail))
+    if not frames:
+        return f"The turn failed with an internal error. {detail}".strip()
+    return f"The turn raised {detail[frames[-1].end() :].strip()} ({frames[-1]['file']}:{frames[-1]['line']})"
 
 
 def use_recorded_setup(scratch: Scratch, recording: Recording, system: str, specs: Sequence[ToolSpec]) -> None:

@@ -131,6 +131,15 @@ async def test_a_check_sees_a_turn_that_differs_but_cannot_pass_it(open_app, sql
     assert str(verdict).endswith("\nCheck: the system prompt")
 
 
+async def test_what_todays_code_raises_is_named_with_its_place(open_app, sqlite_dsn):
+    [turn] = await asked(await open_app(sqlite_dsn), "Hello")
+    app = await open_app(sqlite_dsn, system_prompt=lambda ctx: ctx.metadata["shop"])
+    for model in (None, "mock"):
+        verdict = (await judged(app, [turn], model=model))[turn]
+        assert not verdict and f"The turn raised KeyError: 'shop' ({__file__}:" in verdict.result.rerun.error
+        assert "KeyError: 'shop'" in str(verdict)
+
+
 async def test_a_turn_or_a_check_that_hangs_is_given_up(open_app, sqlite_dsn):
     ids = await asked(await open_app(sqlite_dsn), "async", "sync", "check")
     released = threading.Event()
