@@ -103,7 +103,7 @@ async def test_regenerate_thumbs_and_fork_act_once_and_typing_goes_to_the_box(qu
     links = page.locator(".conversations a")
     await slow_double_click(page, button(page, "Fork"), lambda: expect(links).to_have_count(2))
     await say(page, "Two")
-    posted = [url.split("/")[-1] for url in page.requests if "/operations/" in url]
+    posted = [url.split("/")[-1] for url in page.requests if "/v1/operations/" in url]
     assert posted == ["regenerate", "rating", "fork"]
 
     await page.keyboard.press("Escape")
