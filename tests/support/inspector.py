@@ -61,7 +61,7 @@ async def set_hidden(page, hidden):
 
 
 async def say(page, text):
-    box = page.get_by_label("Message", exact=True)
+    box = message_box(page)
     await box.fill(text)
     await box.press("Enter")
     await expect(last_turn(page).locator(".question")).to_contain_text(text)

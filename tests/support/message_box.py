@@ -4,10 +4,6 @@ import asyncio
 from contextlib import asynccontextmanager
 
 
-def box_of(page):
-    return page.get_by_label("Message", exact=True)
-
-
 def chips_of(page):
     return page.locator(".composer .chip .clip")
 

@@ -1,6 +1,7 @@
 // Signing in, and the frame around the pages.
-import { focusMessageBox, forgetDrafts } from "./chat/composer.js";
 import { Conversation } from "./chat/conversation.js";
+import { forgetDrafts } from "./chat/draft.js";
+import { focusMessageBox } from "./chat/focus.js";
 import { api, get, token } from "./lib/api.js";
 import { useWindowEvent } from "./lib/hooks.js";
 import { go, redirect, takeToken, useRoute } from "./lib/route.js";

@@ -240,3 +240,24 @@ async def test_a_child_is_stopped_by_itself_and_a_forks_earlier_answer_stays_in_
     await button(page, "Back to the conversation").click()
     await expect(questions(page)).to_have_count(2)
     await assert_sound(service.app)
+
+
+@pytest.mark.slow
+async def test_a_stream_id_that_several_users_have_lists_them(quick_service, browse):
+    service = await quick_service(model="mock")
+    for user in ("u1", "<b>Zoë</b> & co"):
+        await service.app.as_user("t1", user).add_message("s", f"Of {user}")
+    await service.app.as_user("t2", "stranger").add_message("s", "Elsewhere")
+    page = await browse(service, "id=s", admin=True)
+    users = page.get_by_role("list", name="Users").get_by_role("link")
+    await expect(users).to_have_text(["<b>Zoë</b> & co", "u1"])
+    await expect(page.locator(".sheet")).not_to_contain_text("latest")
+    await users.first.click()
+    await expect(page.locator(".turn")).to_contain_text("Of <b>Zoë</b> & co")
+
+    for number in range(49):
+        await service.app.as_user("t1", f"more{number}").add_message("s", "Hello")
+    await page.go_back()
+    await expect(users).to_have_count(50)
+    await expect(page.locator(".sheet")).to_contain_text("Only the 50 latest are listed")
+    await assert_sound(service.app)

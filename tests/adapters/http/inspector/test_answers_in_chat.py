@@ -72,18 +72,6 @@ async def test_a_retry_and_the_text_that_it_drops_are_explained(quick_service, b
     await assert_sound(service.app)
 
 
-async def test_regenerate_obeys_the_model_picker(quick_service, browse):
-    usual, other = scripted(["Usual."], id="usual"), scripted(["Other."], id="other")
-    service = await quick_service(model=usual, models=[other])
-    await service.app.as_user("t1", "u1").ask("Hi", "s")
-    page = await browse(service, "stream=s")
-    for choice, answer in (("other", "Other."), ("Default model", "Usual.")):
-        await page.get_by_label("Model", exact=True).select_option(label=choice)
-        await button(page, "Regenerate").click()
-        await expect(answers(page)).to_have_text([answer])
-    await assert_sound(service.app)
-
-
 async def test_an_answer_is_copied_and_commented_on_and_its_message_edited(quick_service, browse):
     raw = "**Bold** and `code`\n\n- one"
     service = await quick_service(model=scripted([raw], ["Later."], ["Anew."]))

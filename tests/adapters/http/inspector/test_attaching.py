@@ -5,8 +5,8 @@ import base64
 import pytest
 from playwright.async_api import expect
 
-from tests.support.inspector import button, forgive_failed_requests
-from tests.support.message_box import box_of, chips_of, held_back, lose_the_answer
+from tests.support.inspector import button, forgive_failed_requests, message_box
+from tests.support.message_box import chips_of, held_back, lose_the_answer
 from tests.support.turns import assert_sound, scripted
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
@@ -57,6 +57,12 @@ async def test_files_are_chosen_pasted_dropped_and_removed(make_service, browse)
     parts = [part for part in model.requests[-1].messages[-1].parts if hasattr(part, "media_type")]
     got = {part.name: (base64.b64decode(part.data), part.media_type) for part in parts}
     assert got == {**KINDS, "dropped.png": (PNG, "image/png")}
+
+    await page.reload()
+    await expect(page.locator(".question .chip")).to_contain_text([*KINDS, "dropped.png"])
+    async with page.expect_download() as started:
+        await button(page, "↓ dropped.png").click()
+    assert (await (await started.value).path()).read_bytes() == PNG
     await assert_sound(service.app)
 
 
@@ -65,7 +71,7 @@ async def test_a_wrong_file_is_refused_at_once_and_a_reload_asks_for_the_others_
     limits = {"max_attachments": 3, "max_attachment_bytes": 40_960, "max_body_bytes": 100_000}
     service = await quick_service(model=scripted(["Seen."]), **limits)
     page = await browse(service)
-    box, problem, large = box_of(page), page.locator(".composer [role=alert]"), PNG.ljust(40_960)
+    box, problem, large = message_box(page), page.locator(".composer [role=alert]"), PNG.ljust(40_960)
     await box.fill("Look")
     async with held_back(page, "**/message-limits"):
         await transfer(page, "paste", "hasty.png", large + b" ")

@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.support.inspector import address, answers, button, last_turn, message_box, questions, say
+from tests.support.inspector import address, answers, button, go_to, last_turn, message_box, questions, say
 from tests.support.turns import assert_sound, scripted, stall, until
 from tests.support.waiting import Desk, doing
 
@@ -112,3 +112,17 @@ async def test_regenerate_thumbs_and_fork_act_once_and_typing_goes_to_the_box(qu
     await expect(message_box(page)).to_be_focused()
     await expect(message_box(page)).to_have_value("")
     await assert_sound(service.app)
+
+
+async def test_a_tap_does_not_bring_up_the_keyboard(quick_service, browse):
+    service = await quick_service(**Desk().arguments)
+    await service.app.as_user("t1", "u1").ask(doing("refund", "export"), "s")
+    page = await browse(service, width=390)
+    browser = await page.context.new_cdp_session(page)
+    await browser.send("Emulation.setTouchEmulationEnabled", {"enabled": True})
+    await go_to(page, stream="s")
+    for name in ("Approve", "Stop", "Bad answer", "Add a comment", "Save", "Regenerate"):
+        await button(page, name).click()
+        assert await page.evaluate("() => document.activeElement.id") != "message", name
+    await button(page, "Edit").click()
+    await expect(message_box(page)).to_be_focused()

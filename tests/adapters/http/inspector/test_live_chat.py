@@ -182,3 +182,16 @@ async def test_a_slow_first_message_does_not_pull_the_page_back(quick_service, b
     await address_has(page, stream="old")
     await expect(questions(page)).to_have_text(["Old"])
     await assert_sound(service.app)
+
+
+@pytest.mark.slow
+async def test_a_stream_is_closed_when_the_messages_behind_it_fail_to_load(quick_service, browse):
+    service = await quick_service(**Desk().arguments)
+    await service.app.as_user("t1", "u1").ask("One", "s")
+    page = await browse(service)
+    streams = open_streams(page)
+    await page.route("**/messages?*", lambda route: route.fulfill(status=503), times=4)
+    await page.locator(".conversations a").click()
+    await expect(answers(page)).to_have_text(["re: One"])
+    await eventually(lambda: len(streams) == 1)
+    forgive_failed_requests(page)

@@ -5,8 +5,8 @@ import json
 import pytest
 from playwright.async_api import expect
 
-from tests.support.inspector import button, forgive_failed_requests
-from tests.support.message_box import box_of, chips_of, held_back
+from tests.support.inspector import button, forgive_failed_requests, message_box
+from tests.support.message_box import chips_of, held_back
 from tests.support.turns import assert_sound, scripted
 from turnlog.testing import ToolCall
 
@@ -31,7 +31,7 @@ async def test_a_mention_is_found_by_its_conversation_and_follows_the_text(make_
     named = await client.strategies.create(PLAN, name="Cutters")
     await client.rename(named.id, "Straße der Enzyme")
     page = await browse(service, "stream=a&tab=strategy")
-    box, keys = box_of(page), page.keyboard
+    box, keys = message_box(page), page.keyboard
 
     await page.locator(".node").click()
     await box.click()
@@ -66,7 +66,7 @@ async def test_the_list_takes_no_text_and_no_enter_that_is_not_its_own(quick_ser
     service = await quick_service(model=scripted(["Seen."]))
     cutters = await service.app.as_user("t1", "u1").strategies.create(PLAN, name="Cutters")
     page = await browse(service)
-    box, keys, questions = box_of(page), page.keyboard, page.locator(".question p")
+    box, keys, questions = message_box(page), page.keyboard, page.locator(".question p")
 
     async def ends_as(text, mentions):
         await expect(questions.last).to_have_text(text)

@@ -3,8 +3,8 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.support.inspector import button, forgive_failed_requests, last_turn, refund, say
-from tests.support.message_box import box_of, chips_of, held_back, lose_the_answer, sent
+from tests.support.inspector import button, forgive_failed_requests, last_turn, message_box, refund, say
+from tests.support.message_box import chips_of, held_back, lose_the_answer, sent
 from tests.support.turns import assert_sound, scripted, stall
 from turnlog import Attachment
 from turnlog.testing import ToolCall
@@ -13,7 +13,7 @@ from turnlog.testing import ToolCall
 async def test_quick_messages_in_a_new_chat_go_whole_and_in_order_into_one_conversation(make_service, browse):
     service = await make_service(model=scripted(["Fine."]))
     page = await browse(service)
-    await expect(box_of(page)).to_be_focused()
+    await expect(message_box(page)).to_be_focused()
     async with held_back(page, "**/api/v1/chat"):
         await page.keyboard.type("alpha\nbeta\ngam")
         await expect(page.locator(".composer")).to_contain_text("Sending 2 messages")
@@ -24,9 +24,9 @@ async def test_quick_messages_in_a_new_chat_go_whole_and_in_order_into_one_conve
     assert len(await service.app.conversations()) == 1
 
     await page.reload()
-    await expect(box_of(page)).to_have_value("and the rest")
+    await expect(message_box(page)).to_have_value("and the rest")
     await page.get_by_role("link", name="New chat").click()
-    await expect(box_of(page)).to_have_value("")
+    await expect(message_box(page)).to_have_value("")
     await assert_sound(service.app)
 
 
@@ -35,7 +35,7 @@ async def test_a_message_whose_answer_was_lost_runs_once_over_a_reload_unless_it
     service = await quick_service(model=scripted(["Fine."]))
     await service.app.as_user("t1", "u1").ask("Start", "s")
     page = await browse(service, "stream=s")
-    box = box_of(page)
+    box = message_box(page)
 
     for text, added in (("Once", ""), ("Twice", " over")):
         await page.route("**/api/v1/chat", lose_the_answer, times=1)
@@ -69,19 +69,19 @@ async def test_messages_that_fail_are_kept_beside_what_was_typed_since(quick_ser
     service = await quick_service(model=scripted(["Fine."]))
     page = await browse(service)
     held = page.locator(".held li")
-    await expect(box_of(page)).to_be_focused()
+    await expect(message_box(page)).to_be_focused()
     async with held_back(page, "**/api/v1/chat", then=lose_the_answer):
         await page.keyboard.type("one\ntwo\nthree\nfour")
     await expect(held.locator("p")).to_have_text(["one", "two", "three"])
     await expect(held.first).to_contain_text("can't be reached")
     await page.reload()
-    await expect(box_of(page)).to_have_value("four")
+    await expect(message_box(page)).to_have_value("four")
 
     await button(held.first, "Send again").click()
     await expect(page.locator(".question")).to_have_text(["one"])
     await button(held.first, "Discard").click()
     await button(held.first, "Put in the box").click()
-    await expect(box_of(page)).to_have_value("three\nfour")
+    await expect(message_box(page)).to_have_value("three\nfour")
     await page.keyboard.press("Enter")
     await expect(page.locator(".markdown")).to_have_count(2)
     assert await sent(service) == ["one", "three\nfour"]
@@ -95,7 +95,7 @@ async def test_the_focus_comes_back_and_a_composition_is_not_sent(quick_service,
         model=scripted(["Going on", stall], [ToolCall("refund", {"order": 1})], ["Fine."]), tools=[refund]
     )
     page = await browse(service)
-    box, warning = box_of(page), page.locator(".composer .warning")
+    box, warning = message_box(page), page.locator(".composer .warning")
     await box.fill("Talk")
     await button(page, "Send").dblclick()
     await page.keyboard.type("And ")
@@ -156,7 +156,7 @@ async def test_an_edit_holds_the_whole_message_and_gives_the_draft_back(quick_se
     files = [Attachment(b"%PDF-1.4 " + name.encode(), name=name) for name in ("a.pdf", "b.pdf")]
     await client.ask("About @Named", "s", mentions=mentions, attachments=files)
     page = await browse(service, "stream=s")
-    box = box_of(page)
+    box = message_box(page)
     await box.fill("My draft")
 
     await button(last_turn(page), "Edit").click()
@@ -184,5 +184,21 @@ async def test_an_edit_holds_the_whole_message_and_gives_the_draft_back(quick_se
     edited = (await client.messages("s"))[0]
     assert [mention.display_name for mention in edited.mentions] == ["Unsaid"]
     assert [(file.name, file.size) for file in edited.attachments] == [("b.pdf", len(files[1].data))]
+    forgive_failed_requests(page)
+    await assert_sound(service.app)
+
+
+@pytest.mark.slow
+async def test_a_message_that_was_deleted_and_typed_anew_is_a_new_one(quick_service, browse):
+    service = await quick_service(model=scripted(["Fine."]))
+    await service.app.as_user("t1", "u1").ask("Start", "s")
+    page = await browse(service, "stream=s")
+    await page.route("**/api/v1/chat", lose_the_answer, times=1)
+    await say(page, "Go on")
+    await expect(message_box(page)).to_have_value("Go on")
+    await message_box(page).fill("")
+    async with page.expect_response("**/api/v1/chat"):
+        await page.keyboard.type("Go on\n")
+    await expect(page.locator(".markdown")).to_have_count(3)
     forgive_failed_requests(page)
     await assert_sound(service.app)

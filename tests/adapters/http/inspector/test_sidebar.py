@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from tests.support.inspector import button, forgive_failed_requests
+from tests.support.inspector import address_has, button, forgive_failed_requests
 from tests.support.turns import assert_sound, scripted
 
 LISTS = re.compile(r"/streams\?")
@@ -83,4 +83,21 @@ async def test_on_a_phone_targets_are_large_and_long_names_fit(quick_service, br
     for box in await targets.evaluate_all("all => all.map((target) => target.getBoundingClientRect().toJSON())"):
         assert min(box["width"], box["height"]) >= 40 and box["right"] <= 390
     assert await page.locator(".conversations").evaluate("list => list.scrollWidth <= list.clientWidth")
+    await assert_sound(service.app)
+
+
+@pytest.mark.slow
+async def test_a_hit_in_an_added_message_opens_there(quick_service, browse):
+    service = await quick_service(model=scripted(["Fine."]))
+    client = service.app.as_user("t1", "u1")
+    texts = ["A week in Rome" if number == 3 else f"Note {number}" for number in range(70)]
+    added = await client.import_messages("s", [{"role": "user", "content": text} for text in texts])
+    await client.ask("Last", "s")
+    page = await browse(service, "q=rome")
+    await page.locator(".conversations a").click()
+    for _ in ("clicked", "reloaded"):
+        await expect(page.locator(".found .question")).to_have_text("A week in Rome")
+        await expect(page.locator(".found")).to_be_in_viewport()
+        await address_has(page, stream="s", message=added.message_ids[3], q="rome")
+        await page.reload()
     await assert_sound(service.app)

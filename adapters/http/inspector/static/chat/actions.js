@@ -1,5 +1,5 @@
 // What a person can do in a conversation.
-import { api, post } from "../lib/api.js";
+import { api, post, randomId } from "../lib/api.js";
 import { amend, currentRoute, go } from "../lib/route.js";
 import { withSelection } from "../lib/turns.js";
 import { useLayoutEffect, useRef, useState } from "../lib/view.js";
@@ -10,7 +10,7 @@ const BEHIND = "This conversation has gone on elsewhere, so nothing was changed.
 export function useActions({ me, history, panelOpen, becomes, onChange }) {
   const [editing, setEditing] = useState(null);
   // An answer may come when the page has moved on, and a queued message is sent from an earlier drawing.
-  const { current: now } = useRef({});
+  const { current: now } = useRef({ keys: new Map() });
   Object.assign(now, { history, panelOpen });
   useLayoutEffect(() => () => (now.left = true), []);
   const lastKey = () => now.history.turns.at(-1)?.key;
@@ -69,9 +69,13 @@ export function useActions({ me, history, panelOpen, becomes, onChange }) {
     },
     fork: (id) => start(() => post(api`/operations/${id}/fork`)),
     /** In place, the turn is the last that was seen, whatever has arrived since its button was drawn. */
-    regenerate(id, fork) {
+    async regenerate(id, fork) {
       const body = { streamId: history.stream, fork, model: chosenModel(me), ...(!fork && { lastSeen: id }) };
-      return start(() => askAgain(api`/operations/${id}/regenerate`, body));
+      // The key is kept until an answer comes, so that trying again after a lost one makes no second fork.
+      const asked = JSON.stringify([id, body]);
+      if (!now.keys.has(asked)) now.keys.set(asked, randomId());
+      await start(() => askAgain(api`/operations/${id}/regenerate`, body, { "Idempotency-Key": now.keys.get(asked) }));
+      now.keys.delete(asked);
     },
   };
 }

@@ -4,8 +4,11 @@ import { amend, currentRoute, href } from "../lib/route.js";
 import { unfinished } from "../lib/turns.js";
 import { useLayoutEffect, useRef, useState } from "../lib/view.js";
 
+/** Whether the panel fits beside the chat, as in chat.css. */
+export const hasRoomForDetails = () => matchMedia("(min-width: 1100px)").matches;
+
 export function useAddress(route, user, history) {
-  const [wide] = useState(() => matchMedia("(min-width: 1100px)").matches);
+  const [wide] = useState(hasRoomForDetails);
   const panelOpen = route.details ? route.details !== "0" : Boolean(route.turn) || wide;
   const { turns } = history;
   const latest = (turns.find(unfinished) ?? turns.findLast((turn) => turn.id))?.id;

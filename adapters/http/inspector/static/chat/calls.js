@@ -4,7 +4,7 @@ import { ofChild, unfinished } from "../lib/turns.js";
 import { html, useRef } from "../lib/view.js";
 import { Badge, Code, Fold } from "../lib/widgets.js";
 import { Approval } from "./approval.js";
-import { focusMessageBox } from "./composer.js";
+import { offerMessageBox } from "./focus.js";
 
 const LONGEST_GIST = 200;
 const LONGEST_PAIR = 80;
@@ -24,7 +24,7 @@ export function Calls({ turn, calls, me, customer, past }) {
       ${ofChild(call.id) && html`<span class="muted">in a child</span>`}
     <//>`;
   const results = calls.filter((call) => hasCard(call) && (call.outcome || call.approval === "approved"));
-  const clicked = ({ target }) => target.closest(".approval button") && focusMessageBox();
+  const clicked = ({ target }) => target.closest(".approval button") && offerMessageBox();
   return html`<div class="calls" onClick=${clicked}>
     ${[...calls.map((call) => (hasCard(call) ? card(call) : row(call))), ...results.map(row)]}
   </div>`;

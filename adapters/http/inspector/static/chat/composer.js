@@ -2,13 +2,12 @@
 import { count } from "../lib/format.js";
 import { once, useWindowEvent } from "../lib/hooks.js";
 import { html, useLayoutEffect, useRef, useState } from "../lib/view.js";
-import { canBeSent, randomId } from "./draft.js";
+import { canBeSent } from "./draft.js";
 import { ACCEPTED, attach, isLost, pastedFiles, size } from "./files.js";
+import { focusMessageBox, offerMessageBox } from "./focus.js";
 import { isSame, mentionsIn, withoutMention } from "./mentions.js";
 import { Picker, usePicker } from "./picker.js";
 import { useDraft, useSelectedSteps } from "./sending.js";
-
-export { forgetDrafts } from "./draft.js";
 
 const MODEL = "turnlog.model";
 // Safari ends a composition before the key that confirms it goes down, and marks that key only so.
@@ -23,13 +22,6 @@ export function chosenModel(me) {
   return models.length < 2 ? null : (models.find((name) => name === sessionStorage.getItem(MODEL)) ?? "default");
 }
 
-export function focusMessageBox() {
-  document.getElementById("message")?.focus();
-}
-
-/** On a phone the focus brings up the keyboard, over what the person wants to read. */
-const focusIfNoKeyboardRises = () => void (matchMedia("(pointer: coarse)").matches || focusMessageBox());
-
 export function Composer({ me, stream, steps, setSteps, send, stop, waitingCall, editing, cancelEdit }) {
   const model = () => chosenModel(me);
   const { draft, own, isEdit, sending, submit, retry } = useDraft({ me, stream, editing, send, cancelEdit, model });
@@ -37,11 +29,11 @@ export function Composer({ me, stream, steps, setSteps, send, stop, waitingCall,
   const field = useRef();
   const chooser = useRef();
   const picker = usePicker(draft, field, submit);
-  const add = (chosen) => (attach(draft, chosen, randomId), focusIfNoKeyboardRises());
+  const add = (chosen) => (attach(draft, chosen), offerMessageBox());
   const dragging = useDrop(add);
   useSelectedSteps(draft, steps, setSteps);
 
-  useLayoutEffect(focusIfNoKeyboardRises, []);
+  useLayoutEffect(offerMessageBox, []);
   useLayoutEffect(() => void (isEdit && focusMessageBox()), [draft]);
   const fit = () => {
     field.current.style.height = "auto";
@@ -98,7 +90,7 @@ export function Composer({ me, stream, steps, setSteps, send, stop, waitingCall,
       isEdit &&
       html`<div class="row editing">
         <span class="grow">Editing a message</span>
-        <button type="button" onClick=${() => (draft.forget(), cancelEdit(), focusIfNoKeyboardRises())}>Cancel</button>
+        <button type="button" onClick=${() => (draft.forget(), cancelEdit(), offerMessageBox())}>Cancel</button>
       </div>`
     }
     ${
@@ -106,7 +98,7 @@ export function Composer({ me, stream, steps, setSteps, send, stop, waitingCall,
       html`<div class="problem">
         <span role="alert">${draft.error}</span>
         <button type="button" class="quiet" aria-label="Dismiss"
-          onClick=${() => (draft.complain(null), focusIfNoKeyboardRises())}>×</button>
+          onClick=${() => (draft.complain(null), offerMessageBox())}>×</button>
       </div>`
     }
     ${
@@ -133,10 +125,7 @@ export function Composer({ me, stream, steps, setSteps, send, stop, waitingCall,
       <span class="muted clip grow ${sending || dragging ? "" : "keys"}">
         <span>${dragging ? "Drop to attach" : hint}</span>
       </span>
-      ${
-        stop &&
-        html`<button type="button" onClick=${once((event) => (focusIfNoKeyboardRises(), stop(event)))}>Stop</button>`
-      }
+      ${stop && html`<button type="button" onClick=${stop}>Stop</button>`}
       <button class="primary" disabled=${!canBeSent(draft.box) || files.some(isLost)}>Send</button>
     </div>
   </form>`;
@@ -162,7 +151,7 @@ function Chips({ draft, mentions }) {
   const but = (items, item) => items.filter((kept) => kept !== item);
   const chip = (label, changes, { note, kind = "" } = {}) =>
     html`<button type="button" class="chip ${kind}" aria-label="Remove ${label}" title=${label}
-      onClick=${once(() => (draft.write(changes()), focusIfNoKeyboardRises()))}>
+      onClick=${once(() => (draft.write(changes()), offerMessageBox()))}>
       <span class="clip">${label}</span>${note && html`<small>${note}</small>`}×
     </button>`;
   const chips = [
@@ -183,7 +172,7 @@ function Chips({ draft, mentions }) {
 
 function Held({ draft, retry }) {
   const action = (label, act) =>
-    html`<button type="button" onClick=${once(() => (act(), focusIfNoKeyboardRises()))}>${label}</button>`;
+    html`<button type="button" onClick=${once(() => (act(), offerMessageBox()))}>${label}</button>`;
   return html`<ul class="held" aria-label="Messages that were not sent">
     ${draft.held.map(
       (message) =>

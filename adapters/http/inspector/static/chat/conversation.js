@@ -9,7 +9,8 @@ import { useEvents } from "../turn/log.js";
 import { Panel } from "../turn/panel.js";
 import { useActions } from "./actions.js";
 import { useAddress } from "./address.js";
-import { Composer, focusMessageBox } from "./composer.js";
+import { Composer } from "./composer.js";
+import { offerMessageBox } from "./focus.js";
 import { useHistory } from "./history.js";
 import { around, usePlace } from "./place.js";
 import { Transcript } from "./transcript.js";
@@ -51,7 +52,7 @@ export function Conversation({ me, user, route, menu, becomes, onChange }) {
   const running = history.turns.filter(unfinished);
   // With a second unfinished turn in sight, this button would not say which one it stops.
   const sole = running.length === 1 && !version && turns.includes(running[0]) && !(logged && unfinished(logged));
-  const stop = sole ? once(() => (focusMessageBox(), stopping.run(() => actions.stop(running[0].id)))) : null;
+  const stop = sole ? once(() => (offerMessageBox(), stopping.run(() => actions.stop(running[0].id)))) : null;
   const waitingCall = useWaitingCall(own && running[0]);
   const toggleStep = (step) =>
     setSteps((old) => (old.some(({ id }) => id === step.id) ? old.filter(({ id }) => id !== step.id) : [...old, step]));
@@ -65,6 +66,8 @@ export function Conversation({ me, user, route, menu, becomes, onChange }) {
   const { editing, send, cancelEdit } = actions;
   const editedAt = editing ? history.turns.findIndex(({ id }) => id === editing.id) : -1;
   const leaving = editedAt < 0 ? [] : history.turns.slice(editedAt);
+  // An edit takes the strategy back too, so a step that has gone since will be there again.
+  const dropSteps = editing ? () => {} : setSteps;
   const showPanel = panelOpen && isFound;
   const shared = { me, actions, customer: own ? null : user, past: Boolean(version), offline: Boolean(history.broken) };
   const drawTurn = (turn) =>
@@ -138,7 +141,7 @@ export function Conversation({ me, user, route, menu, becomes, onChange }) {
       html`<${Panel} id=${inspected} tab=${route.tab}
         isLatest=${inspected === latest || inspected === history.turns.findLast(({ id }) => id)?.id}
         rating=${ratingOf(history.turns.find(({ id }) => id === inspected))}
-        ...${{ me, own, stream, route, log, events, version, rewind, steps, setSteps, toggleStep }} />`
+        ...${{ me, own, stream, route, log, events, version, rewind, steps, toggleStep }} setSteps=${dropSteps} />`
     }
   </div>`;
 }

@@ -1,4 +1,5 @@
 // A conversation's unsent messages: the one in the box, those on their way, and those that did not arrive.
+import { randomId } from "../lib/api.js";
 import { withData } from "./files.js";
 import { mentionsIn } from "./mentions.js";
 
@@ -9,7 +10,6 @@ const EMPTY = { text: "", picked: [], steps: [], files: [] };
 /** Drafts outlive the box, so that a message is still sent, or given back, after the person has gone elsewhere. */
 const drafts = new Map();
 
-export const randomId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 export const canBeSent = ({ text, files }) => Boolean(text.trim() || files.length);
 
 /** `path` tells one draft from another. `start` is what a draft holds before anything is typed. */
@@ -46,7 +46,8 @@ class Draft {
 
   write(changes) {
     this.box = { ...this.box, ...changes };
-    if (!canBeSent(this.box) && "text" in changes) this.error = null;
+    // What is typed into an emptied box is a new message, even in the words of one that may have arrived.
+    if (!canBeSent(this.box) && "text" in changes) [this.box.tried, this.error] = [undefined, null];
     this.#changed();
   }
 

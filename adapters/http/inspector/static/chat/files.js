@@ -1,5 +1,5 @@
 // Files for a message. They are checked as the server will check them, so that a wrong one is refused at once.
-import { api, get, internal, request } from "../lib/api.js";
+import { api, get, internal, randomId, request } from "../lib/api.js";
 import { count, number } from "../lib/format.js";
 
 export const ACCEPTED = ".png,.jpg,.jpeg,.jfif,.gif,.webp,.pdf,image/png,image/jpeg,image/gif,image/webp";
@@ -19,7 +19,7 @@ export function size(bytes) {
 }
 
 /** Each file is in the box at once, so that a quick Enter sends it too. One that fails its check leaves again. */
-export function attach(draft, chosen, newId) {
+export function attach(draft, chosen) {
   const limits = get(internal`/message-limits`);
   const refusals = [];
   let earlier = limits.catch(() => {});
@@ -30,7 +30,7 @@ export function attach(draft, chosen, newId) {
     if (same.some((kept) => kept.data && kept.modified === file.lastModified)) continue;
     // Attached again after a reload, it is the same message as before, and keeps that one's key.
     const lost = same.find(isLost);
-    const entry = { id: lost?.id ?? newId(), name: file.name, size: file.size, modified: file.lastModified };
+    const entry = { id: lost?.id ?? randomId(), name: file.name, size: file.size, modified: file.lastModified };
     entry.data = earlier.then(() => checked(file, entry, draft.box, limits));
     earlier = entry.data.catch((error) => {
       entry.refused = true;

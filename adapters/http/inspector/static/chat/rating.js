@@ -2,7 +2,7 @@
 import { useAction } from "../lib/hooks.js";
 import { html, useLayoutEffect, useRef, useState } from "../lib/view.js";
 import { Problem } from "../lib/widgets.js";
-import { focusMessageBox } from "./composer.js";
+import { offerMessageBox } from "./focus.js";
 import { IconButton } from "./icons.js";
 
 /** A second click withdraws the rating. */
@@ -29,7 +29,7 @@ export function Comment({ turn, actions }) {
   }
   function save(event) {
     event.preventDefault();
-    focusMessageBox();
+    offerMessageBox();
     saving.run(async () => {
       await actions.rate(turn.id, "down", draft.trim() || null);
       setDraft(null);
@@ -39,7 +39,7 @@ export function Comment({ turn, actions }) {
       <input class="grow" ref=${field} dir="auto" aria-label="Comment" placeholder="What was wrong?" value=${draft}
         onInput=${(event) => setDraft(event.target.value)} />
       <button disabled=${saving.busy}>Save</button>
-      <button type="button" class="quiet" onClick=${() => (focusMessageBox(), setDraft(null))}>Cancel</button>
+      <button type="button" class="quiet" onClick=${() => (offerMessageBox(), setDraft(null))}>Cancel</button>
     </form>
     <${Problem} error=${saving.error} />`;
 }

@@ -1,7 +1,8 @@
 // Joins the message box to its conversation's draft, and the draft to the chat's `send`.
+import { randomId } from "../lib/api.js";
 import { splitSelection } from "../lib/turns.js";
 import { useLayoutEffect, useMemo, useRef, useState } from "../lib/view.js";
-import { canBeSent, draftAt, randomId } from "./draft.js";
+import { canBeSent, draftAt } from "./draft.js";
 import { isLost } from "./files.js";
 import { spansIn } from "./mentions.js";
 
@@ -30,20 +31,32 @@ export function useDraft({ me, stream, editing, send, cancelEdit, model }) {
   }, [own, edit]);
 
   async function sendNew(message) {
-    await visit.edited;
+    // Sent now, it would follow the old message, and leave with it when the edit is tried again.
+    const editFailure = await visit.edited;
+    if (editFailure) throw new Error(editFailure);
     const id = await send({ ...message, editing: null });
     visit.stream ??= id;
     return id;
   }
 
   function sendEdit() {
+    const leave = () => latest.current?.id === editing.id && cancelEdit();
     const sent = async (message) => {
       const id = await send({ ...message, editing });
       edit.forget();
-      if (latest.current?.id === editing.id) cancelEdit();
+      leave();
       return id;
     };
-    visit.edited = edit.submit(model(), { stream }, sent);
+    const { text } = own.box;
+    visit.edited = edit.submit(model(), { stream }, sent).then(() => {
+      visit.edited = null;
+      const hasGoneOn = own.box.text !== text || own.queue.length > 0 || !edit.onChange;
+      if (!edit.error || !hasGoneOn) return null;
+      // Back in the box, the edit would take the keys that are meant for the next message.
+      leave();
+      own.complain(`Your edit is kept under its message's Edit button. ${edit.error}`);
+      return own.error;
+    });
   }
 
   function submit() {

@@ -6,7 +6,7 @@ import { inOrder, splitSelection, unfinished } from "../lib/turns.js";
 import { html } from "../lib/view.js";
 import { Fold, Problem } from "../lib/widgets.js";
 import { Calls } from "./calls.js";
-import { focusMessageBox } from "./composer.js";
+import { focusMessageBox, offerMessageBox } from "./focus.js";
 import { Footer } from "./footer.js";
 import { CopyIcon, IconButton } from "./icons.js";
 import { Comment } from "./rating.js";
@@ -22,7 +22,7 @@ export function Turn(props) {
   const { turn, me, customer, actions, past, last, inspected, found, leaving, children } = props;
   const action = useAction();
   // The focus moves first, as the button may be disabled or gone before the next key is typed.
-  const act = (work) => once(() => (focusMessageBox(), action.run(work)));
+  const act = (work) => once(() => (offerMessageBox(), action.run(work)));
   const isMine = Boolean(turn.id) && !customer && !past && !turn.rootId;
   const canChange = isMine && !turn.aside;
   const canRepeat = canChange && !unfinished(turn) && (me.admin || !turn.triggered);

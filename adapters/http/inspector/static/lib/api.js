@@ -72,6 +72,8 @@ export async function post(path, body = {}, headers = {}) {
   return (await request(path, { ...options, headers: { "Content-Type": "application/json", ...headers } })).json();
 }
 
+export const randomId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
 export function pause(ms) {
   return new Promise((resolve) => setTimeout(resolve, ms));
 }
@@ -88,11 +90,16 @@ export async function* frames(path, query, signal) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   const read = () => reader.read().catch(() => Promise.reject(new ApiError(UNREACHABLE, 0)));
   let rest = "";
-  for (let chunk; !(chunk = await read()).done;) {
-    const blocks = (rest + chunk.value).split("\n\n");
-    rest = blocks.pop();
-    const found = blocks.filter((block) => !block.startsWith(":")).map(frameOf);
-    if (found.length) yield found;
+  try {
+    for (let chunk; !(chunk = await read()).done;) {
+      const blocks = (rest + chunk.value).split("\n\n");
+      rest = blocks.pop();
+      const found = blocks.filter((block) => !block.startsWith(":")).map(frameOf);
+      if (found.length) yield found;
+    }
+  } finally {
+    // A caller that stops reading would otherwise keep one of the browser's six connections.
+    reader.cancel().catch(() => {});
   }
 }
 

@@ -1,4 +1,5 @@
 // The pages, and the conversations with their search.
+import { hasRoomForDetails } from "../chat/address.js";
 import { api, get, internal, token } from "../lib/api.js";
 import { ago, count, moment } from "../lib/format.js";
 import { once, useLoad } from "../lib/hooks.js";
@@ -89,7 +90,7 @@ function Row({ found, me, user, route, search }) {
   const { streamId, userId = me.userId, title, turns, updatedAt, forkedFrom, branch, match } = found;
   const hit = match?.operationId ? { turn: match.operationId } : { message: match?.messageId };
   // On a narrow screen a turn's details would cover what was found.
-  const details = hit.turn && !matchMedia("(min-width: 1100px)").matches ? 0 : null;
+  const details = hit.turn && !hasRoomForDetails() ? 0 : null;
   const link = href({ user: userId, stream: streamId, ...hit, details, q: route.q });
   const saysNoMore = match?.excerpt === title && title.length <= LEAD_IN;
   const excerpt = saysNoMore ? null : match?.excerpt;
