@@ -340,7 +340,7 @@ class Turnlog:
             rating: Only those whose latest rating is `up`, or `down`.
             limit: The most to give. None gives all.
             before: The `cursor` of the last one on the previous page.
-            tool_failed: Only those in which a tool call ended in an error. With `tool`, a call of that tool.
+            tool_failed: Only those in which a tool call failed or timed out. With `tool`, a call of that tool.
 
         Returns:
             The turns that pass every filter, the last begun first.

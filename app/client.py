@@ -392,7 +392,7 @@ class Client:
         Raises:
             NotFoundError: There is no such turn among the conversation's messages.
             ConflictError: The turn is part of the conversation's summary, and can be asked again only in a fork.
-                Or there is a message after `last_seen`. Nothing is changed.
+                Or there is a message after `last_seen`.
             InvalidInputError: The message or an argument is wrong, or past a limit. Nothing is stored.
         """
         if message is None:
@@ -426,7 +426,7 @@ class Client:
         Raises:
             NotFoundError: There is no such turn among the conversation's messages.
             ConflictError: The turn is part of the conversation's summary, and can be asked again only in a fork.
-                Or there is a message after `last_seen`. Nothing is changed.
+                Or there is a message after `last_seen`.
             InvalidInputError: The message or an argument is wrong, or past a limit. Nothing is stored.
         """
         editor = self._inside.parts.editor

@@ -4,10 +4,9 @@ A view has lost what tells one event's source from another's, so a turn's messag
 """
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import groupby
 from typing import Any
 
 from turnlog.adapters.http.application import User
@@ -96,9 +95,19 @@ class FilteredViews:
             before = page[-1].cursor
 
     async def _matched(self, view: ConversationView, search: Search) -> ConversationView | None:
+        """None unless what is shown has every word. An entry goes through the filter only if it could matter."""
         stored = await self.client.messages(view.stream_id) if search else []
-        likely = await asyncio.to_thread(lambda: [message for message in stored if search.found_in(message.text)])
-        return await asyncio.to_thread(_with_match, view, search, await self.messages(likely))
+        missing, best = set(search.words) - set(search.found_in(view.title)), (0, 0)
+        for most, place, words, entry in await asyncio.to_thread(_likeliest_entries, search, stored):
+            if (most, place) < best or not missing.isdisjoint(words):
+                texts = [_own_words(message) for message in await self.messages(entry)]
+                found = await asyncio.to_thread(search.found_in, " ".join(texts))
+                missing -= set(found)
+                if (-len(found), place) < best:
+                    best, excerpt = (-len(found), place), await asyncio.to_thread(search.excerpt, texts)
+                    ids = {"operation_id": entry[0].operation_id, "message_id": entry[0].message_id}
+                    view = view.model_copy(update={"match": SearchMatch(**ids, excerpt=excerpt or "")})
+        return None if missing else view
 
     async def _opening_text(self, entry: str, turns: Mapping[str, Sequence[Recorded]]) -> str:
         """The whole message is judged, since a title may have been cut in the middle of what a filter looks for."""
@@ -139,19 +148,17 @@ class FilteredViews:
         return message.model_copy(update={**answer.fields(), "reasoning": thought.text if thought else ""})
 
 
-def _with_match(view: ConversationView, search: Search, messages: Sequence[MessageView]) -> ConversationView | None:
-    """None unless its title and these messages have every word."""
-    entries: dict[tuple[str | None, str | None], list[str]] = defaultdict(list)
-    for message in messages:
-        entries[message.operation_id, message.message_id].append(message.text or "")
-    found = {key: search.found_in(" ".join(texts)) for key, texts in entries.items()}
-    if not search.finds(view.title, *chain(*found.values())):
-        return None
-    if not any(found.values()):
-        return view
-    best = max(found, key=lambda key: len(found[key]))
-    match = SearchMatch(operation_id=best[0], message_id=best[1], excerpt=search.excerpt(entries[best]) or "")
-    return view.model_copy(update={"match": match})
+def _likeliest_entries(
+    search: Search, messages: Sequence[MessageView]
+) -> list[tuple[int, int, list[str], list[MessageView]]]:
+    """For each that has any of the words: minus their number, its place, those words, and its messages."""
+    entries = ([*group] for _, group in groupby(messages, lambda message: message.operation_id or message.message_id))
+    found = ((search.found_in(" ".join(message.text for message in entry)), entry) for entry in entries)
+    return sorted((-len(words), place, words, entry) for place, (words, entry) in enumerate(found) if words)
+
+
+def _own_words(message: MessageView) -> str:
+    return parse_selected_nodes(message.text)[1] if message.role == "user" else message.text or ""
 
 
 class _Answer:

@@ -109,7 +109,9 @@ def _show(turns: "list[OperationView]", awaited: "dict[str, list[Awaited]]") -> 
 
 
 def _failed_calls(turn: "OperationView") -> str:
-    names = dict.fromkeys(call.name for call in turn.tool_calls if call.outcome == "error")
+    from turnlog.projections.streams.operations import failed_calls
+
+    names = dict.fromkeys(call.name for call in failed_calls(turn))
     return one_line(", ".join(names), _LONGEST_MESSAGE)
 
 

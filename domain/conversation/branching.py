@@ -85,8 +85,9 @@ class ShownEntries:
             )
         taken = shown[place:]
         if last_seen is not None and (unseen := taken[taken.index(last_seen) + 1 if last_seen in taken else 1 :]):
+            cause = "has gone on" if last_seen in shown else f"does not show {last_seen!r}, the last that you saw"
             raise UnseenMessagesError(
-                f"The conversation has gone on, and this would drop {len(unseen)} more than you have seen."
+                f"The conversation {cause}, and this would drop {len(unseen)} more than you have seen."
                 " Read it again, or ask in a fork."
             )
         return taken

@@ -16,7 +16,7 @@ from turnlog.projections.streams.operations import operation_views
 from turnlog.projections.streams.search import keep_conversations, matches
 from turnlog.projections.streams.tables import ConversationRow, EntryRow, columns
 from turnlog.projections.streams.views import ConversationView, MessageView, NoticeView, OperationView, ToolCallView
-from turnlog.projections.streams.where import Where, check_page, limit_clause, use_indexes
+from turnlog.projections.streams.where import Where, check_page, keep_older, limit_clause, use_indexes
 
 _LONGEST_TITLE = 80
 _ENTRIES_A_READ = 16
@@ -46,14 +46,14 @@ def conversations(
     check_page(limit, before)
     where = Where(sql)
     where.equal("c", tenant_id=tenant_id, user_id=user_id, stream_id=stream_id, site_id=site_id)
-    where.add("c.position < ?", before)
+    keep_older(sql, where, before, "c.updated_at", "{conversations} c", among=where)
     if tenant_id is not None and stream_id is None:
         use_indexes(sql)
     keep_conversations(where, wanted := Search(search))
     rows = sql.rows(
         f"SELECT {_TURNS_SHOWN}, {_BRANCH}, {columns(ConversationRow, 'c')} FROM {{conversations}} c WHERE {where}"
-        # No ORDER BY when looking up one id: SQLite would choose the index on position, to avoid sorting.
-        + (f" ORDER BY c.position DESC{limit_clause(limit)}" if stream_id is None else ""),
+        # No ORDER BY when looking up one id: SQLite would choose the index on time, to avoid sorting.
+        + (f" ORDER BY c.updated_at DESC, c.position DESC{limit_clause(limit)}" if stream_id is None else ""),
         where.parameters,
     )
     found = [(replace(ConversationRow(*stored), turns=turns), branch) for turns, branch, *stored in rows]

@@ -10,18 +10,20 @@ from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.events.base import to_datetime, to_microseconds
 from turnlog.domain.events.record import Rating
 from turnlog.domain.search import Search, fold
+from turnlog.domain.turn.tool_calls import INTERRUPTED
 from turnlog.projections.columns import Tokens, unpack
 from turnlog.projections.ports import Sql
 from turnlog.projections.streams.projector import labels
 from turnlog.projections.streams.search import excerpts, keep_turns
 from turnlog.projections.streams.tables import CallRow, EntryRow, columns
 from turnlog.projections.streams.views import ApprovalView, OperationStatus, OperationView, ToolCallView
-from turnlog.projections.streams.where import Where, any_row, check_page, limit_clause, use_indexes
+from turnlog.projections.streams.where import Where, any_row, check_page, keep_older, limit_clause, use_indexes
 
 STATUSES: tuple[str, ...] = get_args(OperationStatus)
 
 _TEXTS = ("stream_id", "tenant_id", "user_id", "model", "text", "answer", "reasoning")
 _ENDING = ("stop_reason", "error_code", "error")
+_FAILED = "(t.outcome = 'error' OR (t.outcome = 'unknown' AND (e.status <> 'cancelled' OR t.result <> ?)))"
 _LATEST_RATING = "r.position = (SELECT max(position) FROM {ratings} WHERE operation_id = r.operation_id)"
 
 
@@ -57,15 +59,16 @@ def operations(
     unfinished = unfinished or status in ("active", "waiting")
     where = Where(sql, "e.role IS NULL", *["e.ended_at IS NULL"] * unfinished)
     where.equal("e", id=operation_id, tenant_id=tenant_id, user_id=user_id, stream_id=stream_id, status=status)
-    _keep_older(sql, where, before)
+    keep_older(sql, where, before, "e.created_at", "{entries} e", Where(sql, "e.role IS NULL"))
     where.add("e.created_at >= ?", to_microseconds(since) if since else None)
     where.add("e.created_at < ?", to_microseconds(until) if until else None)
     if model:
         where.holds("e.model_words", fold(model))
-    calls = "{tool_calls} t WHERE t.operation_id = e.id" + " AND t.outcome = 'error'" * tool_failed
-    where.add(any_row(f"{calls} AND t.name = ?"), tool)
-    if tool_failed and tool is None:
-        where.require(any_row(calls))
+    if tool is not None or tool_failed:
+        calls = Where(sql, "t.operation_id = e.id")
+        calls.add("t.name = ?", tool)
+        calls.add(_FAILED, INTERRUPTED.result if tool_failed else None)
+        where.require(any_row(f"{{tool_calls}} t WHERE {calls}"), *calls.parameters)
     for label in labels(metadata or {}):
         where.holds("e.labels", f"\n{label}\n")
     where.add("(SELECT rating FROM {ratings} WHERE operation_id = e.id ORDER BY position DESC LIMIT 1) = ?", rating)
@@ -79,13 +82,14 @@ def operations(
     return list(excerpts(sql, search, views, own_words)) if search else views
 
 
-def _keep_older(sql: Sql, where: Where, cursor: int | None) -> None:
-    """A cursor is the position of a turn. If that one has been erased since, its place in the log stands in."""
-    found = sql.rows("SELECT created_at FROM {entries} WHERE position = ? AND role IS NULL", [cursor]) if cursor else []
-    if cursor and found:
-        where.require("(e.created_at, e.position) < (?, ?)", found[0][0], cursor)
-    else:
-        where.add("e.position < ?", cursor)
+def failed_calls(turn: OperationView) -> list[ToolCallView]:
+    """Those that raised, timed out or were lost in a crash. `_FAILED` says the same in SQL."""
+    return [
+        call
+        for call in turn.tool_calls
+        if call.outcome == "error"
+        or (call.outcome == "unknown" and (turn.status, call.result) != ("cancelled", INTERRUPTED.result))
+    ]
 
 
 def operation_views(sql: Sql, rows: Sequence[EntryRow]) -> list[OperationView]:

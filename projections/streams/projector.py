@@ -15,7 +15,7 @@ from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.events.host import HostEvent, InternalHostEvent
 from turnlog.domain.events.internal import ServerContextEvent
 from turnlog.domain.events.record import TurnRatedEvent
-from turnlog.domain.search import fold, words_of
+from turnlog.domain.search import fold, readings, words_of
 from turnlog.domain.text import canonical_json
 from turnlog.projections.columns import call_of, one_call, pack, to_json
 from turnlog.projections.ports import Row, Sql, Table
@@ -44,14 +44,6 @@ def labels(metadata: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
             yield from labels(value, f"{prefix}{key}.")
         else:
             yield to_json([f"{prefix}{key}", value if isinstance(value, str) else canonical_json(value)])
-
-
-def _escaped_texts(value: Any) -> Iterator[str]:
-    """The strings that a search would not find in the value's JSON."""
-    if isinstance(value, str) and to_json(value)[1:-1] != value:
-        yield value
-    for member in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _escaped_texts(member)
 
 
 def _words(*texts: str) -> str:
@@ -153,8 +145,8 @@ class _Page:
 
     def hosts_own(self, logged: Logged, event: HostEvent) -> None:
         if operation_id := logged.operation_id:
-            text = " ".join([event.name, to_json(event.payload), *_escaped_texts(event.payload)])
-            self.host_events.append((logged.originator_id, pack(operation_id), _words(text), pack(text)))
+            text = f"{event.name} {to_json(event.payload)}"
+            self.host_events.append((logged.originator_id, pack(operation_id), _words(*readings(text)), pack(text)))
 
     def rated(self, logged: Logged, event: TurnRatedEvent) -> None:
         head = logged.originator_id, pack(event.operation_id), logged.position
@@ -213,7 +205,7 @@ class _Page:
         key = _call_key(entry.id, event.tool_call_id)
         call = self.calls.setdefault(key, CallRow(key, entry.id, logged.position, ""))
         call.name, call.arguments = pack(event.tool_name), to_json(event.arguments)
-        call.words = _words(event.tool_name, call.arguments, *_escaped_texts(event.arguments))
+        call.words = _words(event.tool_name, *readings(call.arguments))
         return call
 
     def approval_requested(self, logged: Logged, event: turn.ApprovalRequestedEvent, entry: EntryRow) -> None:
@@ -230,7 +222,7 @@ class _Page:
     def returned(self, logged: Logged, event: turn.ToolResultEvent, entry: EntryRow) -> None:
         if call := self.calls.get(_call_key(entry.id, event.tool_call_id)):
             call.result, call.outcome = pack(event.result), event.outcome
-            call.words += f" {_words(event.result)}"
+            call.words += f" {_words(*readings(event.result))}"
 
     def extended(self, logged: Logged, event: turn.ExtensionEvent, entry: EntryRow) -> None:
         entry.cited += "".join(f"{to_json(reference)}\n" for reference in references(event))

@@ -4,10 +4,11 @@ It reads only the asker's rows, through the ordinary indexes. A full-text index 
 miss a short part of a word, and would keep erased words in its segments.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import chain
 
-from turnlog.domain.search import Search
+from turnlog.domain.batches import batches
+from turnlog.domain.search import Search, readings
 from turnlog.projections.columns import pack, to_json, unpack
 from turnlog.projections.ports import Sql
 from turnlog.projections.streams.history import SHOWN
@@ -15,6 +16,8 @@ from turnlog.projections.streams.views import OperationView, SearchMatch
 from turnlog.projections.streams.where import Where, any_row
 
 _SHORT_WORD = 32
+_EXCERPTS_A_READ = 16
+"""Each read checks the query's deadline, which making excerpts does not."""
 
 
 def keep_conversations(where: Where, search: Search) -> None:
@@ -27,9 +30,11 @@ def keep_turns(where: Where, search: Search) -> None:
     """Those of `e` that have each word somewhere, also in what only an operator sees."""
     beside = (
         any_row(f"{{{table}}} x WHERE x.operation_id = e.id AND {_has(where.dialect, 'x.words')}")
-        for table in ("tool_calls", "host_events", "ratings")
+        for table in ("tool_calls", "host_events")
     )
-    _keep(where, search, _has(where.dialect, "e.words"), _has(where.dialect, "e.operators_words"), *beside)
+    comment = "(SELECT words FROM {ratings} WHERE operation_id = e.id ORDER BY position DESC LIMIT 1)"
+    own = (_has(where.dialect, column) for column in ("e.words", "e.operators_words", f"coalesce({comment}, '')"))
+    _keep(where, search, *own, *beside)
 
 
 def _keep(where: Where, search: Search, *places: str) -> None:
@@ -62,7 +67,8 @@ def matches(
     statement = f"SELECT e.id, {found}, e.position, e.role, e.text, e.answer FROM {{entries}} e WHERE e.id IN (...)"
     entries = {entry for _, *pair in candidates for entry in pair if entry}
     ranks, hits = {}, {}
-    for entry, count, position, role, text, answer in sql.rows_in(statement, entries, [*map(pack, search.words)]):
+    reads = (sql.rows_in(statement, batch, [*map(pack, search.words)]) for batch in batches(entries, _EXCERPTS_A_READ))
+    for entry, count, position, role, text, answer in chain.from_iterable(reads):
         if count:
             excerpt = search.excerpt([own_words(unpack(text)), unpack(answer)]) or ""
             ranks[entry] = -count, position
@@ -75,14 +81,20 @@ def excerpts(
     sql: Sql, search: Search, turns: Sequence[OperationView], own_words: Callable[[str], str]
 ) -> Iterator[OperationView]:
     """The turns, each with its `excerpt`."""
-    recorded = defaultdict(list)
-    for source in ("text FROM {host_events}", "comment FROM {ratings}"):
-        statement = f"SELECT operation_id, {source} WHERE operation_id IN (...)"
-        for operation_id, text in sql.rows_in(statement, [turn.operation_id for turn in turns]):
-            recorded[operation_id].append(unpack(text or ""))
-    for turn in turns:
-        calls = (f"{call.name} {to_json(call.arguments)} {call.result or ''}" for call in turn.tool_calls)
-        error = turn.error and f"{turn.error_code}: {turn.error}"
-        said = own_words(turn.text), turn.answer, turn.trigger or "", error or ""
-        texts = [*said, *calls, *sorted(recorded[turn.operation_id]), turn.text]
-        yield turn.model_copy(update={"excerpt": search.excerpt(texts)})
+    statement = "SELECT operation_id, text FROM {host_events} WHERE operation_id IN (...)"
+    for batch in batches(turns, _EXCERPTS_A_READ):
+        recorded = sorted(sql.rows_in(statement, [turn.operation_id for turn in batch]))
+        for turn in batch:
+            events = (unpack(text) for operation_id, text in recorded if operation_id == turn.operation_id)
+            yield turn.model_copy(update={"excerpt": search.excerpt(_texts(turn, events, own_words))})
+
+
+def _texts(turn: OperationView, events: Iterable[str], own_words: Callable[[str], str]) -> Iterator[str]:
+    """All that a turn is found by, with what people said first."""
+    yield from (own_words(turn.text), turn.answer, turn.trigger or "", turn.rating_comment or "")
+    if turn.error:
+        yield f"{turn.error_code}: {turn.error}"
+    calls = (f"{call.name} {to_json(call.arguments)} {call.result or ''}" for call in turn.tool_calls)
+    for text in chain(calls, events):
+        yield from readings(text)
+    yield turn.text

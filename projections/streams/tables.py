@@ -120,7 +120,10 @@ def _table(row_class: type[AnyRow], *indexes: str) -> Table:
 
 TABLES: Mapping[str, Table] = {
     "conversations": _table(
-        ConversationRow, "(tenant_id, user_id, stream_id)", "(tenant_id, user_id, position)", "(tenant_id, position)"
+        ConversationRow,
+        "(tenant_id, user_id, stream_id)",
+        "(tenant_id, user_id, updated_at, position)",
+        "(tenant_id, updated_at, position)",
     ),
     # The runs of entries that a fork inherits, from `first_entry` to `last_entry` of the conversation `source_id`.
     "spans": Table(

@@ -4,7 +4,7 @@ from typing import Any
 
 from turnlog.domain.errors import InvalidInputError
 from turnlog.projections.columns import parameter
-from turnlog.projections.ports import Sql
+from turnlog.projections.ports import Row, Sql
 
 _LARGEST_NUMBER = 2**63 - 1
 
@@ -43,6 +43,25 @@ class Where:
 def any_row(source: str) -> str:
     """As EXISTS, which PostgreSQL may answer by reading the whole table, and so every tenant's rows."""
     return f"((SELECT 1 FROM {source} LIMIT 1) IS NOT NULL)"
+
+
+def keep_older(sql: Sql, where: Where, cursor: int | None, time: str, source: str, among: Where) -> None:
+    """For rows in the order of their `time` and then of their position, which is the cursor.
+
+    If its row has since been erased or has moved, the later time of its neighbours `among` the `source` stands in.
+    """
+    if cursor is None:
+        return
+    position = f"{time.partition('.')[0]}.position"
+
+    def nearest(side: str, order: str) -> list[Row]:
+        statement = f"SELECT {time}, {position} FROM {source} WHERE {among} AND {position} {side} ?"
+        return sql.rows(f"{statement} ORDER BY {position} {order} LIMIT 1", [*among.parameters, cursor])
+
+    below = nearest("<=", "DESC")
+    above = below if below and below[0][1] == cursor else nearest(">", "ASC")
+    if above:
+        where.require(f"({time}, {position}) < (?, ?)", max(row[0] for row in below + above), cursor)
 
 
 def use_indexes(sql: Sql) -> None:

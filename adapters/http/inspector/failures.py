@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from turnlog.commands.ports.admin import Rows
 from turnlog.domain.events.internal import AttemptFailedEvent, DiagnosticEvent
 from turnlog.domain.turn.tool_calls import split_key
+from turnlog.projections.streams.operations import failed_calls
 from turnlog.projections.streams.views import OperationView, ToolCallView
 
 _LONGEST_GIST = 200
@@ -25,10 +26,6 @@ class Causes:
 
     def of_turn(self, turn: OperationView) -> str:
         return self.raised.get((turn.operation_id, None)) or gist(turn.error or "")
-
-
-def failed_calls(turn: OperationView) -> list[ToolCallView]:
-    return [call for call in turn.tool_calls if call.outcome in ("error", "unknown")]
 
 
 def causes_of(rows: Rows, turns: Sequence[OperationView]) -> Causes:

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Query
 
 from turnlog.adapters.http.auth import Operator
 from turnlog.adapters.http.gateway import Gateway
-from turnlog.adapters.http.inspector.failures import Causes, causes_of, failed_calls, gist
+from turnlog.adapters.http.inspector.failures import Causes, causes_of, gist
 from turnlog.adapters.http.inspector.progress import progress_of
 from turnlog.adapters.http.inspector.tree import waits
 from turnlog.adapters.http.wire import Before, PageSize, camel
@@ -19,6 +19,7 @@ from turnlog.commands.times import period
 from turnlog.domain.errors import InvalidInputError, NotFoundError
 from turnlog.domain.owner import NO_USER
 from turnlog.domain.strategy.selection import parse_selected_nodes
+from turnlog.projections.streams.operations import failed_calls
 from turnlog.projections.streams.views import OperationView
 
 _MOST_IDS = 50

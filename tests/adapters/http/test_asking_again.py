@@ -26,6 +26,7 @@ async def test_an_edit_that_would_drop_unseen_turns_is_refused_and_stops_nothing
     for verb, seen in [("regenerate", first), ("edit", second), ("edit", "op_unknown")]:
         refusal = await api.post(f"/operations/{first}/{verb}", json={"message": "x", "lastSeen": seen})
         assert (refusal.status_code, refusal.json()["code"]) == (409, "UNSEEN_MESSAGES")
+    assert "does not show" in refusal.json()["detail"]
     assert (await client.operation(running)).status == "active"
     assert [it.text for it in await client.messages("s")] == ["a", "One.", "b", "Two.", "c"]
 

@@ -10,6 +10,7 @@ from turnlog.domain.events import turn
 from turnlog.domain.owner import Owner
 from turnlog.domain.strategy.selection import parse_selected_nodes
 from turnlog.projections.streams.conversations import conversations, messages
+from turnlog.projections.streams.tables import TABLES
 
 
 def own_words(message):
@@ -207,3 +208,30 @@ async def test_a_fork_stays_whole_when_its_ancestors_are_erased_and_after_a_rebu
     assert [item.stream_id for item in before[1]] == ["s", "leaf"]
     await rebuild(engine)
     assert (await read(engine, "leaf"), await listed(engine)) == before
+
+
+async def test_an_imported_conversation_stands_at_its_own_time_and_pages_miss_none(author, engine):
+    opened = {}
+    for name, second in zip("abcdef", (50, 60, 70, 10, 10, 80), strict=True):
+        author.at = second * 10**6
+        author.turn(opened.setdefault(name, author.open(name)), name)
+    paged, before = [], None
+    while page := await listed(engine, tenant_id="t", limit=2, before=before):
+        paged, before = paged + page, page[-1].cursor
+    assert "".join(it.stream_id for it in paged) == "fcbaed"
+
+    author.turn(opened["c"], "It moves to the top while someone pages.")
+    assert await listed(engine, tenant_id="t", before=paged[1].cursor) == paged[2:]
+
+
+async def test_only_an_edits_own_turn_has_earlier_answers_and_erasure_leaves_no_row(author, engine):
+    root = author.open()
+    shared = author.turn(root, "a")
+    child = await fork(author, engine, root, shared, "child")
+    author.add(child, said.EntryForgottenEvent(entry=shared))
+    own = [author.turn(child, text) for text in "bc"]
+    assert [it.earlier_ids for it in await read(engine, "child")] == [[shared], [], [], []]
+
+    author.erase(root, shared, child, *own)
+    left = await engine.query("streams", lambda sql: [sql.rows(f"SELECT * FROM {{{table}}}") for table in TABLES])
+    assert not any(left)

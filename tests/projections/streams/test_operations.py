@@ -7,7 +7,8 @@ from turnlog.domain.errors import InvalidInputError
 from turnlog.domain.events import conversation as said
 from turnlog.domain.events import turn
 from turnlog.domain.events.base import to_microseconds
-from turnlog.projections.streams.operations import approvals, operations
+from turnlog.domain.turn.tool_calls import INTERRUPTED
+from turnlog.projections.streams.operations import approvals, failed_calls, operations
 
 NOON = datetime(2026, 3, 17, 12, tzinfo=UTC)
 
@@ -100,14 +101,18 @@ async def test_a_turn_waits_until_a_call_is_answered_even_with_no_worker_to_take
 
 
 async def test_a_failed_call_is_found_though_its_turn_completed(author, engine):
-    def ended(name, outcome):
-        return call(name, name, "")[0], turn.ToolResultEvent(tool_call_id=name, result="No.", outcome=outcome)
+    def ended(name, outcome, result="No."):
+        return call(name, name, "")[0], turn.ToolResultEvent(tool_call_id=name, result=result, outcome=outcome)
 
     conversation = author.open()
     failed = author.turn(conversation, "a", *ended("pay", "error"), *ended("look", "ok"))
-    author.turn(conversation, "b", *ended("pay", "denied"), *ended("look", "unknown"))
-    for tool, wanted in [(None, [failed]), ("pay", [failed]), ("look", [])]:
+    lost = ended("look", "unknown", INTERRUPTED.result)
+    author.turn(conversation, "b", *ended("pay", "denied"), *lost, status="cancelled")
+    timed_out = author.turn(conversation, "c", *ended("hang", "unknown"), status="cancelled")
+    crashed = author.turn(conversation, "d", *lost)
+    for tool, wanted in [(None, [crashed, timed_out, failed]), ("pay", [failed]), ("look", [crashed])]:
         assert [it.operation_id for it in await find(engine, tool=tool, tool_failed=True)] == wanted
+    assert [[one.name for one in failed_calls(it)] for it in await find(engine)] == [["look"], ["hang"], [], ["pay"]]
     with pytest.raises(InvalidInputError, match="Name a tool with tool="):
         await find(engine, tool_failed="pay")
 
@@ -123,4 +128,4 @@ async def test_turns_come_by_their_own_time_and_pages_miss_none(author, engine):
     assert [it.operation_id for it in paged] == [asked[n] for n in (6, 1, 0, 5, 3, 4, 2)]
 
     author.erase(asked[1])
-    assert [it.operation_id for it in await find(engine, before=paged[1].cursor)] == [asked[0]]
+    assert await find(engine, before=paged[1].cursor) == paged[2:]

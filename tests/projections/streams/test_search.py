@@ -1,16 +1,19 @@
 """Search finds what a conversation shows, the same on both stores, in time proportional to the text."""
 
 import asyncio
+import json
 import random
+import time
 
 import pytest
 
 from tests.projections.streams.test_conversations import fork, listed, read, remember
 from tests.support.author import call
 from tests.support.capped import capped
-from turnlog import Turnlog
+from turnlog import LimitError, Turnlog
 from turnlog.domain.events import conversation as said
 from turnlog.domain.events import turn
+from turnlog.domain.events.record import TurnRatedEvent
 from turnlog.domain.search import Search
 from turnlog.projections.streams.operations import operations
 
@@ -25,6 +28,9 @@ async def worst_searches(dsn):
         found = await asyncio.gather(*(client.conversations(search=search) for search in searches))
         assert len(await app.log(text=searches[0])) == 1
         assert await client.conversations(search=" ".join(map(chr, range(0x4E00, 0x4E00 + 500)))) == []
+        for _ in range(10):
+            await client.ask("ё" * 188_000 + "Ж" * 1_000)
+        assert ["ЖЖ" in it.match.excerpt for it in await client.conversations(search="ж" * 1_000)] == [True] * 10
         assert (await client.ask("And then?", "hit")).status == "completed"
         assert (await app.verify()).ok
         return [[view.stream_id for view in views] for views in found]
@@ -122,7 +128,7 @@ async def test_the_log_finds_words_across_a_turn_and_quotes_where(author, engine
     author.turn(conversation, "Pay me", *events, answer="Sorry.")
     author.turn(conversation, "Another")
     for text, excerpt in [
-        ("refusee", 'refund {"note":"a \\"quoted\\"\\nline"} Carte refusée'),
+        ("refusee", 'refund {"note":"a "quoted" line"} Carte refusée'),
         ("SPATER", "busy: Später"),
         ("sorry pay", "Pay me"),
     ]:
@@ -144,3 +150,37 @@ async def test_the_stores_find_just_what_the_search_itself_does(author, engine):
         hits += len(wanted := {str(number) for number, text in enumerate(texts) if Search(search).finds(text)})
         assert await found(engine, search) == wanted
     assert 40 < hits < 200
+
+
+async def test_the_log_finds_what_json_escapes_and_only_the_latest_comment(author, engine):
+    result = json.dumps({"path": "C:\\temp", "said": 'a "hi"\nCafé 🙂', "half": "\ud800"})
+    asked = author.turn(author.open(), "q", *call("k", "look", result))
+    for number, comment in enumerate(["first", "second"]):
+        author.add(f"r{number}", TurnRatedEvent(operation_id=asked, rating="down", comment=comment))
+    for text in ["C:\\temp", '"hi"', "cafe", "🙂", "second"]:
+        (hit,) = await turns(engine, text=text)
+        assert Search(text).finds(hit.excerpt)
+    assert await turns(engine, text="first") == []
+
+
+async def test_making_excerpts_ends_with_the_query(make_app, monkeypatch):
+    app = await make_app(query_seconds=1)
+    for _ in range(40):
+        await app.as_user("t", "u").ask("Rome")
+    made = []
+    monkeypatch.setattr(Search, "excerpt", lambda *_: made.append(time.sleep(0.1)))
+    for query in (app.log(tenant_id="t", text="rome"), app.conversations(tenant_id="t", search="rome")):
+        with pytest.raises(LimitError, match="query_seconds"):
+            await query
+    assert len(made) < 80
+
+
+async def test_postgresql_neither_compiles_a_tenants_query_nor_reads_whole_tables_for_it(author, engine):
+    def settings(sql):
+        operations(sql, tenant_id="t")
+        return sql.rows("SELECT current_setting('jit'), current_setting('enable_seqscan')")
+
+    with author.store.reading() as sql:
+        if sql.dialect != "postgresql":
+            pytest.skip("These are PostgreSQL's settings.")
+    assert await engine.query("streams", settings) == [("off", "off")]

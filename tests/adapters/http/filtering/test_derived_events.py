@@ -262,3 +262,23 @@ async def test_a_title_comes_from_the_first_message_as_it_is_shown(make_app, beh
     assert (await hidden.read("/streams/s"))["title"] == ""
     assert [message["role"] for message in (await hidden.read(f"/streams/{fork}/messages"))["items"]] == ["assistant"]
     assert (await hidden.patch("/streams/s", json={"title": "Mine"})).json()["title"] == "Mine"
+
+
+async def test_a_forks_first_message_and_a_searchs_excerpt_are_as_shown(make_app, behind):
+    app, judged = await make_app(model=scripted(["Hello."])), []
+
+    def counting(event, caller):
+        judged.append(event.type)
+        return masking("user_message")(event, caller)
+
+    api, client = (await behind(app, counting)).api, app.as_user("t1", "u1")
+    await client.fork(await answered(api, "Hi"), new_stream_id="f")
+    first = await client.ask('__NODE__{"graphId": "f"}\nMy SECRET tier', "f")
+    for _ in range(10):
+        await client.ask("Which tier?", "f")
+    assert (await api.read("/streams/f"))["branch"] == "My *** tier"
+    judged.clear()
+    (found,) = (await api.read("/streams", search="tier"))["items"]
+    assert found["match"] == {"operationId": first.operation_id, "excerpt": "My *** tier"}
+    assert judged.count("user_message") < 5
+    assert (await api.read("/streams", search="tier secret"))["items"] == []
