@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from turnlog.commands.ports.admin import Rows
-from turnlog.domain.events.internal import AttemptFailedEvent, DiagnosticEvent
+from turnlog.domain.events.internal import DiagnosticEvent
 from turnlog.domain.turn.tool_calls import split_key
 from turnlog.projections.streams.operations import failed_calls
 from turnlog.projections.streams.views import OperationView, ToolCallView
@@ -32,14 +32,10 @@ def causes_of(rows: Rows, turns: Sequence[OperationView]) -> Causes:
     """This blocks. It reads only the turns in which something failed."""
     ids = {turn.operation_id for turn in turns if turn.status == "failed"}
     ids |= {split_key(call.id)[0] or turn.operation_id for turn in turns for call in failed_calls(turn)}
-    codes = {turn.operation_id: turn.error_code for turn in turns}
     raised = {}
-    for recorded in rows.readable(ids, [DiagnosticEvent.type, AttemptFailedEvent.type]):
-        match recorded.event:
-            case DiagnosticEvent(source="tool" | "turn") as event:
-                raised[recorded.originator_id, event.tool_call_id] = gist(_exception_in(event.detail))
-            case AttemptFailedEvent() as event if event.code == codes.get(recorded.originator_id):
-                raised[recorded.originator_id, None] = gist(event.message)
+    for recorded in rows.readable(ids, [DiagnosticEvent.type]):
+        if isinstance(event := recorded.event, DiagnosticEvent) and event.source in ("tool", "turn"):
+            raised[recorded.originator_id, event.tool_call_id] = gist(_exception_in(event.detail))
     return Causes(raised)
 
 

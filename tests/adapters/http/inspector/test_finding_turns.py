@@ -1,6 +1,7 @@
 """Finding a turn on Operations, and what has stopped a projector or a consumer."""
 
 import asyncio
+import io
 import re
 from contextlib import asynccontextmanager
 from urllib.parse import parse_qs
@@ -9,11 +10,16 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support.inspector import button, forgive_failed_requests
+from tests.support.lifecycle import exported
 from tests.support.operations import Shop, fetch, places, rows_of
+from tests.support.strict_provider import HttpError
+from tests.support.strict_provider.fixtures import provider  # noqa: F401
+from tests.support.strict_provider.server import KEY
 from tests.support.turns import assert_sound, eventually, scripted
 from turnlog import Projector, Table, Turnlog, tool
 from turnlog.adapters.http.fair_share import FairShare
-from turnlog.testing import ToolCall
+from turnlog.domain.errors import ModelError
+from turnlog.testing import ScriptedModel, ToolCall
 
 CAUSE = "track failed: ConnectionError: The carrier's <b>API</b> is down"
 
@@ -187,6 +193,48 @@ async def test_a_row_is_small_and_gives_what_was_raised_last(quick_service):
         "ValueError: No page here!!!!!!!!!",
     ]
     assert row["failedCalls"] == 8 and len(answer.content) < 2_000
+
+
+async def test_a_failed_row_has_the_words_of_the_failure_that_ended_its_turn(quick_service, provider):  # noqa: F811
+    async def errors(service):
+        await service.app.as_user("t1", "u1").ask("Hi")
+        return [row["error"] for row in (await fetch(service.as_user(admin=True), "/turns")).json()["items"]]
+
+    provider.queue(HttpError(529, "Overloaded"), HttpError(401, f"No such key: {KEY}"))
+    [error] = await errors(await quick_service(model=provider.model("anthropic"), retry_seconds=0))
+    assert error.endswith("(HTTP 401): No such key: [key]")
+
+    class Unprepared(ScriptedModel):
+        def prepare(self, request):
+            if request.messages[-1].role != "user":
+                raise ModelError("A result can't be sent.")
+            return super().prepare(request)
+
+    replies = [ModelError("Overloaded", retryable=True), ToolCall("track", {"order": 1})]
+
+    async def script(request):
+        if isinstance(reply := replies.pop(0), Exception):
+            raise reply
+        yield reply
+
+    service = await quick_service(model=Unprepared(script), tools=Shop().arguments["tools"], retry_seconds=0)
+    assert (await errors(service))[0] == "A result can't be sent."
+    await assert_sound(service.app)
+
+
+async def test_old_turns_that_are_imported_do_not_head_the_list(make_service, open_app):
+    elsewhere = await open_app(":memory:", model="mock")
+    for text in ("Oldest", "Old"):
+        await elsewhere.as_user("t1", "bob").ask(text)
+    service = await make_service(model="mock")
+    await service.app.as_user("t1", "ann").ask("New")
+    await service.app.import_(io.BytesIO(await exported(elsewhere)))
+
+    api = service.as_user(admin=True)
+    first = (await fetch(api, "/turns", limit=2)).json()
+    rest = (await fetch(api, "/turns", before=first["nextCursor"])).json()
+    assert [[row["text"] for row in page["items"]] for page in (first, rest)] == [["New", "Old"], ["Oldest"]]
+    await assert_sound(service.app)
 
 
 async def test_an_operators_searches_take_their_share(quick_service, monkeypatch):

@@ -1,6 +1,12 @@
 """What an unfinished turn is doing, and what the log keeps of a failed model call."""
 
+import io
+import math
+
+import pytest
+
 from tests.support.inspector import refund
+from tests.support.lifecycle import exported
 from tests.support.strict_provider import HttpError
 from tests.support.strict_provider.fixtures import provider  # noqa: F401
 from tests.support.strict_provider.server import KEY
@@ -79,4 +85,16 @@ async def test_the_words_are_bounded_and_a_last_failure_has_no_wait(quick_servic
     failures = [item.event for item in await service.app.replay(turn.operation_id) if item.type == "attempt_failed"]
     assert [failure.wait is None for failure in failures] == [False, True]
     assert all(len(failure.message) <= 2_000 for failure in failures)
+    await assert_sound(service.app)
+
+
+@pytest.mark.parametrize("asked", [math.inf, math.nan])
+async def test_an_odd_failure_is_logged_and_the_turn_ends_with_it(quick_service, open_app, asked):
+    failure = ModelError("Half a pair \ud83d and \0", retryable=True, retry_after=asked)
+    service = await quick_service(model=scripted([failure]), model_retries=0)
+    turn = await service.app.as_user("t1", "u1").ask("Hi", "s")
+    events = {item.type: item.event for item in await service.app.replay(turn.operation_id)}
+    assert (events["error"].code, events["attempt_failed"].message) == ("model_error", events["error"].message)
+    assert events["attempt_failed"].retry_after is None
+    await (await open_app(":memory:", worker=False)).import_(io.BytesIO(await exported(service.app)))
     await assert_sound(service.app)

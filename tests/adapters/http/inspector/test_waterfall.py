@@ -12,7 +12,7 @@ from tests.support.service import ROOT, token
 from tests.support.strict_provider import Call, HttpError
 from tests.support.strict_provider.fixtures import provider  # noqa: F401
 from tests.support.turns import assert_sound, crash, eventually, scripted, stall, until
-from turnlog import tool
+from turnlog import Turnlog, tool
 from turnlog.testing import ToolCall
 
 SECONDS = re.compile(r"^\d+\.\d\d s$")
@@ -114,6 +114,29 @@ async def test_a_wait_for_a_worker_is_charged_to_nobody_else(make_service, make_
     await page.goto(f"{service.url}/#stream=s&turn={later}")
     await expect(bar(page, "Queued")).to_contain_text("behind an earlier turn")
     await client.wait(later)
+    await assert_sound(service.app)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["expiry", "cancel"])
+async def test_a_waiting_calls_bar_ends_at_its_expiry_or_cancel(open_app, serve, browse, tmp_path, ending):
+    arguments = {"model": scripted([ToolCall("refund", {"order": 1}, id="c1")], ["Not paid."]), "tools": [refund]}
+    path, timeout = tmp_path / "log.db", {"approval_timeout_seconds": 3} if ending == "expiry" else {}
+    async with Turnlog(path, **arguments, **timeout) as worker:
+        turn = (await worker.as_user("t1", "u1").ask("Refund", "s")).operation_id
+    service = await serve(await open_app(path, **arguments, worker=False))
+    page = await browse(service, f"stream=s&turn={turn}")
+    if ending == "cancel":
+        await service.api.post(f"/operations/{turn}/cancel")
+    approval, idle = bar(page, "Approval of refund"), bar(page, "No worker").last
+    await expect(state(page)).to_have_text("no worker")
+    await expect(idle.locator(".mono")).to_have_text(SECONDS)
+    waited = await approval.locator(".mono").inner_text()
+
+    await open_app(path, **arguments)
+    await expect(state(page)).to_have_text("cancelled" if ending == "cancel" else "completed")
+    await expect(approval.locator(".mono")).to_have_text(waited)
+    assert (await extent(approval))[1] == pytest.approx((await extent(idle))[0], abs=0.1)
     await assert_sound(service.app)
 
 
