@@ -29,9 +29,11 @@ class TurnLines:
         self._words = words
         self._first_token: datetime | None = None
         self._started: dict[object, datetime] = {}
-        """When the attempt, each tool call and each step began."""
+        """When the model call, each tool call and each step began."""
         self._next_calls: dict[str, str] = {}
         """For a sequential call, the one that runs once it has returned."""
+        self._discarded: dict[str, int] = {}
+        """By purpose, the model call that the next one repeats."""
 
     def take(self, item: ReplayedEvent) -> list[Line]:
         """Text and reasoning give no line, since they are printed as they come."""
@@ -60,7 +62,7 @@ class TurnLines:
         state, own = self.state, tokens(*self.state.usage)
         facts = [f"{state.status or 'unfinished'} after {seconds(self.began, self._now)}"]
         facts += [f"first token after {seconds(self.began, self._first_token)}"] if self._first_token else []
-        facts += [count(max(state.attempt, own.calls), "attempt"), count(len(state.calls), "tool call"), bill(own)]
+        facts += [count(max(state.attempt, own.calls), "model call"), count(len(state.calls), "tool call"), bill(own)]
         if below := len(self._family()) - 1:
             facts.append(f"with {count(below, 'child turn')}, {bill(self.used)}")
         return "; ".join(facts)
@@ -72,7 +74,7 @@ class TurnLines:
         steps = (key[1] for key in state.steps if key not in state.step_ends)
         return {
             "model": state.model or "",
-            "answering": f"attempt {state.attempt}" if state.attempt_open else "",
+            "answering": f"model call {state.attempt}" if state.attempt_open else "",
             "running tools": ", ".join(map(self._tool_name, running)),
             "running steps": ", ".join(map(one_line, steps)),
             "waiting for approval": ", ".join(map(self._tool_name, state.undecided)),
@@ -96,11 +98,13 @@ class TurnLines:
         clip = self._words.clip
         match event := item.event:
             case internal.AnswerRejectedEvent():
-                return "rejected", clip(f"attempt {event.attempt} does not fit the schema: {'; '.join(event.errors)}")
+                return "rejected", clip(
+                    f"model call {event.attempt} does not fit the schema: {'; '.join(event.errors)}"
+                )
             case internal.AttemptFailedEvent():
                 asked = f"; the provider asked for {event.retry_after:g} s" if event.retry_after else ""
                 again = f"; trying again in {event.wait:g} s" if event.wait else ""
-                return "failed", f"attempt {event.attempt}: {clip(event.message)}{asked}{again}"
+                return "failed", f"model call {event.attempt}: {clip(event.message)}{asked}{again}"
             case internal.CallsSequencedEvent():
                 self._next_calls.update(pairwise(event.tool_call_ids))
                 return "in order", ", ".join(map(self._tool_name, event.tool_call_ids))
@@ -133,14 +137,18 @@ class TurnLines:
                 return "model", event.model
             case internal.ModelRequestEvent():
                 self._started[""] = item.at
-                purpose = " for a summary" * (event.purpose == "summary")
-                return "request", f"attempt {event.attempt}{purpose} to {event.model}, digest {event.digest[:12]}"
+                call = f"model call {event.attempt}" + " for a summary" * (event.purpose == "summary")
+                repeated = self._discarded.pop(event.purpose, None)
+                again = f", another attempt at call {repeated}" if repeated else ""
+                return "request", f"{call} to {event.model}{again}, digest {event.digest[:12]}"
             case internal.RequestObservedEvent():
-                return "handoff", f"attempt {event.attempt}: {event.match}"
+                return "handoff", f"model call {event.attempt}: {event.match}"
             case turn.UsageEvent():
-                return "usage", f"attempt {event.attempt}{self._took('')}: {bill(tokens(event))}"
+                return "usage", f"model call {event.attempt}{self._took('')}: {bill(tokens(event))}"
             case turn.AttemptSupersededEvent():
-                return "discarded", f"attempt {event.attempt}" + (f": {event.reason}" if event.reason else "")
+                if state.request:
+                    self._discarded[state.request.purpose] = event.attempt
+                return "discarded", f"model call {event.attempt}" + (f": {event.reason}" if event.reason else "")
             case turn.ToolCallStartEvent():
                 self._started[f" {event.tool_call_id}"] = item.at
                 return "tool", self._words.clip(f"{event.tool_name}({as_json(event.arguments)})")

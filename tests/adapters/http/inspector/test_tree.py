@@ -82,7 +82,7 @@ async def test_a_fallback_steps_room_and_a_typed_answer_each_have_a_line(make_se
         "fell_back": "to backup, after model_error",
         "step_ended": f'fetch gave "{MARKUP}"',
         "room_made": "clipped and 0 summarised",
-        "answer_rejected": "attempt 12: $: 'seven' is not of type 'integer'",
+        "answer_rejected": "call 12: $: 'seven' is not of type 'integer'",
         "assistant_message": "output 7",
     }.items():
         await expect(items(page, "Events").filter(has_text=kind).first).to_contain_text(line)

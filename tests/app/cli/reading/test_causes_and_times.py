@@ -21,7 +21,21 @@ def lines_of(*timed):
 def test_a_failure_has_the_providers_words_and_both_waits():
     failure = internal.AttemptFailedEvent(attempt=1, code="model_error", message="Overloaded", retry_after=4, wait=4)
     assert lines_of((1, failure)) == [
-        ("failed", "attempt 1: Overloaded; the provider asked for 4 s; trying again in 4 s")
+        ("failed", "model call 1: Overloaded; the provider asked for 4 s; trying again in 4 s")
+    ]
+
+
+def test_only_a_repeated_call_is_called_an_attempt():
+    def request(number, purpose="answer"):
+        return 0, internal.ModelRequestEvent(attempt=number, model="m", digest="d", purpose=purpose, patch={})
+
+    discarded = 0, turn.AttemptSupersededEvent(attempt=1, reason="context_overflow")
+    assert [text for _, text in lines_of(request(1), discarded, request(2, "summary"), request(3), request(4))] == [
+        "model call 1 to m, digest d",
+        "model call 1: context_overflow",
+        "model call 2 for a summary to m, digest d",
+        "model call 3 to m, another attempt at call 1, digest d",
+        "model call 4 to m, digest d",
     ]
 
 

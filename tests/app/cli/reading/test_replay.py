@@ -46,15 +46,15 @@ async def test_a_turn_reads_as_a_timeline(cli, answered):
     expected = [
         "user Where is order 17?",
         'with {"metadata": {"ticket": 7}}',
-        "request attempt 1 to scripted, digest",
+        "request model call 1 to scripted, digest",
         "thinking Hm.",
         "assistant Looking.",
-        "usage attempt 1 after : 100 tokens in, 7 out, cost $0.0100",
+        "usage model call 1 after : 100 tokens in, 7 out, cost $0.0100",
         'tool order_status({"order_id": "17"})',
         "result order_status, ok after : Shipped",
-        "request attempt 2 to scripted, digest",
+        "request model call 2 to scripted, digest",
         "assistant It has shipped.",
-        "= completed after ; first token after ; 2 attempts; 1 tool call; 200 tokens in, 14 out, cost $0.0200",
+        "= completed after ; first token after ; 2 model calls; 1 tool call; 200 tokens in, 14 out, cost $0.0200",
     ]
     assert [line for line in shown if line in expected] == expected
     whole = lines(await cli("replay", "orders"))

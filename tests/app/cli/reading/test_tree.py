@@ -159,7 +159,7 @@ async def test_a_fallback_a_rejected_answer_the_output_and_steps_each_have_a_lin
     text = re.sub(r" after \d[\d.]* m?s", "", (await cli("replay", outcome.operation_id)).ok().out)
     assert {label: [it for _, it in labelled(text, label)] for label in ("fallback", "rejected", "output", "step")} == {
         "fallback": ["from first to backup, after model_error"],
-        "rejected": ["attempt 3 does not fit the schema: $: 'seven' is not of type 'integer'"],
+        "rejected": ["model call 3 does not fit the schema: $: 'seven' is not of type 'integer'"],
         "output": ["7"],
         "step": [
             "charge in pay",

@@ -77,7 +77,7 @@ function line({ type, data, resolved_by }, calls) {
     case "child_event":
       return `${data.name} of ${data.operation_id}`;
     case "answer_rejected":
-      return `attempt ${data.attempt}: ${data.errors.join("; ")}`;
+      return `call ${data.attempt}: ${data.errors.join("; ")}`;
     case "assistant_message":
       return data.output == null ? data.text : `output ${JSON.stringify(data.output)}`;
     case "fell_back":
