@@ -11,7 +11,7 @@ from fastapi import APIRouter
 from turnlog.adapters.http.auth import CurrentCaller
 from turnlog.adapters.http.gateway import Gateway
 from turnlog.commands.debugging.answers import answers_to
-from turnlog.commands.debugging.outline import outlines
+from turnlog.commands.debugging.outline import Awaited, outlines
 from turnlog.commands.ports.admin import Lease, Rows
 from turnlog.commands.runtime.clock import now
 from turnlog.domain.content import Value
@@ -63,14 +63,31 @@ def _progress(rows: Rows, lease: Lease, version: int, operator: bool) -> Progres
         text = "Its worker has stopped answering, and no other has taken over yet."
         return Progress(state="abandoned", text=text, since=since)
     if lease.due:
-        came_due = max([last, *answers_to(rows, lease.operation_id).due[-1:]])
-        return Progress(state="no worker", text=_no_worker(lease), since=to_datetime(came_due) if came_due else None)
+        return Progress(state="no worker", text=_no_worker(lease), since=_came_due(rows, lease, last))
     if lease.state == "queued":
         return Progress(state="queued", text="It is queued behind an earlier turn.", since=since)
     outline = outlines(rows, [lease.operation_id]).get(lease.operation_id)
     calls = list(outline.awaited.values()) if outline else []
-    first = next((call for call in calls if call.kind != "child"), calls[0] if calls else "answer to a call")
-    more = f", and {len(calls) - 1} more" if len(calls) > 1 else ""
+    # A child's decision reaches this turn's events only through a worker, but it makes the child due at once.
+    children = rows.unfinished({call.child_id for call in calls if call.child_id})
+    if child := next((it for it in children if it.due and not it.is_held), None):
+        text = "Its child is ready to go on, but no worker has taken it yet."
+        return Progress(state="no worker", text=text, since=_came_due(rows, child, last))
+    return _waiting(calls, since)
+
+
+def _came_due(rows: Rows, lease: Lease, not_before: int) -> datetime | None:
+    at = max([not_before, *answers_to(rows, lease.operation_id).due[-1:]])
+    return to_datetime(at) if at else None
+
+
+def _waiting(calls: list[Awaited], since: datetime | None) -> Progress:
+    """A child whose own call is among them is not counted again."""
+    outside = [call for call in calls if call.kind != "child"]
+    stalled = {call.child_id for call in outside}
+    counted = outside + [call for call in calls if call.kind == "child" and call.child_id not in stalled]
+    first = counted[0] if counted else "answer to a call"
+    more = f", and {len(counted) - 1} more" if len(counted) > 1 else ""
     until = min((call.expires_at for call in calls if call.expires_at), default=None)
     return Progress(state="waiting", text=f"It waits for the {first}{more}.", since=since, until=until)
 

@@ -11,6 +11,7 @@ from tests.support.strict_provider import HttpError
 from tests.support.strict_provider.fixtures import provider  # noqa: F401
 from tests.support.strict_provider.server import KEY
 from tests.support.turns import assert_sound, crash, eventually, scripted, stall, until
+from tests.support.waiting import Desk, delegating, doing
 from turnlog.domain.errors import ModelError
 from turnlog.testing import ToolCall
 
@@ -56,6 +57,24 @@ async def test_each_way_of_being_unfinished_has_its_own_state(make_service, make
     assert (await progress(service.as_user("t2", admin=True), first))["status"] == 404
     await make_app(model=scripted(["Done"]), tools=[refund])
     assert await reaches(api, second, "ended") == {"state": "ended"}
+    await assert_sound(service.app)
+
+
+async def test_a_childs_approved_call_is_not_said_to_wait_for_approval(make_service, make_app):
+    worker = await make_app(**Desk().arguments)
+    outcome = await worker.as_user("t1", "u1").ask(doing(delegating(doing("refund"))), "s")
+    await worker.__aexit__(None, None, None)
+    service = await make_service(**Desk().arguments, worker=False)
+    parent, call = outcome.operation_id, outcome.approvals[0].tool_call_id
+    waiting = await progress(service.api, parent)
+    assert waiting["text"] == f"It waits for the approval of refund in {call.partition(':')[0]}."
+
+    await service.app.as_user("t1", "u1").decide(parent, call)
+    due = await progress(service.api, parent)
+    assert (due["state"], due["text"]) == ("no worker", "Its child is ready to go on, but no worker has taken it yet.")
+    assert due["since"] > waiting["since"]
+    await make_app(**Desk().arguments)
+    await reaches(service.api, parent, "ended")
     await assert_sound(service.app)
 
 
