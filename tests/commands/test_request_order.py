@@ -45,10 +45,14 @@ async def test_it_is_what_the_provider_got_to_the_letter(open_app, provider, wir
     await assert_sound(app)
 
 
-async def test_a_new_order_survives_patches_an_erasure_and_an_import(dsn, make_app, open_app, tmp_path):
-    async with Turnlog(dsn, model=scripted(["One"]), tools=[judge]) as app:
+@pytest.mark.parametrize(
+    ("old", "new"), [(judge, judge_the_other_way), (judge_the_other_way, judge)], ids=["to sorted", "from sorted"]
+)
+async def test_a_new_order_survives_patches_an_erasure_and_an_import(dsn, make_app, open_app, tmp_path, old, new):
+    """Both ways round, since one of the two orders is also the sorted one."""
+    async with Turnlog(dsn, model=scripted(["One"]), tools=[old]) as app:
         first = await app.as_user("t1", "ada").ask("Hi", "s")
-    app = await make_app(model=scripted(["Two"]), tools=[judge_the_other_way])
+    app = await make_app(model=scripted(["Two"]), tools=[new])
     ada = app.as_user("t1", "ada")
     dropped = await ada.ask("More", "s")
     second = await ada.wait((await ada.edit(dropped.operation_id, "Other")).operation_id)
@@ -58,8 +62,8 @@ async def test_a_new_order_survives_patches_an_erasure_and_an_import(dsn, make_a
     elsewhere = await open_app(":memory:", worker=False)
     await elsewhere.import_(tmp_path / "export.jsonl")
     for reader in (app, elsewhere):
-        assert await fields(reader, first) == ["reasons", "answer"]
-        assert await fields(reader, second) == ["answer", "reasons"]
+        assert await fields(reader, first) == list(old.spec.parameters["properties"])
+        assert await fields(reader, second) == list(new.spec.parameters["properties"])
         await assert_sound(reader)
 
 

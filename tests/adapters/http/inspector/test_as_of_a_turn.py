@@ -99,6 +99,27 @@ async def test_an_inherited_turn_keeps_its_graph_when_its_parent_is_deleted(make
     await assert_sound(service.app)
 
 
+async def test_an_edit_between_turns_shows_from_the_next_turn_on(quick_service):
+    service = await quick_service(model=building("kinases", None), domain="strategy")
+    client = service.app.as_user("t1", "u1")
+
+    async def name_at(turn):
+        return (await inside(service.api, turn.operation_id, "strategy", stream="fork"))["name"]
+
+    first = await client.ask("Build", "s")
+    built = await name_at(first)
+    await client.strategies.update("s", name="Renamed")
+    assert await name_at(first) == built != "Renamed"
+
+    second = await client.ask("Talk", "s")
+    await client.fork(second.operation_id, new_stream_id="fork")
+    await client.strategies.update("fork", name="Renamed in the fork")
+    assert await name_at(second) == "Renamed"
+    await client.delete("s")
+    assert await name_at(second) == "Renamed"
+    await assert_sound(service.app)
+
+
 @pytest.mark.slow
 async def test_the_last_turn_keeps_its_graph_and_a_deleted_step_cannot_be_selected(quick_service, browse):
     service = await quick_service(model=building("kinases", "proteases"), domain="strategy")
