@@ -67,6 +67,15 @@ async def test_a_new_order_survives_patches_an_erasure_and_an_import(dsn, make_a
         await assert_sound(reader)
 
 
+async def test_another_process_does_not_log_the_same_tools_again(tmp_path):
+    for _ in range(2):
+        async with Turnlog(tmp_path / "log.db", model=scripted(["Yes"]), tools=[judge]) as app:
+            turn = await app.as_user("t1", "ada").ask("Hi", "s")
+            [request] = [item.event for item in await app.replay(turn.operation_id) if item.type == "model_request"]
+            await assert_sound(app)
+    assert request.patch.keys() == {"messages"}
+
+
 async def test_a_middleware_that_reorders_everything_does_not_log_each_body_whole(open_app):
     class Sorting(ScriptedModel):
         async def stream(self, prepared):

@@ -275,6 +275,40 @@ async def test_a_fallback_and_a_rejected_answer(kill_everywhere):
     await kill_everywhere("Count", check, turn={"output_type": {"type": "integer"}}, model=model)
 
 
+async def test_a_retry_and_calls_in_order(kill_everywhere):
+    runs, asked = [], []
+
+    def in_order(name, **options):
+        async def run() -> str:
+            """Note the run."""
+            runs.append(name)
+            return name
+
+        return tool(name=name, sequential=True, **options)(run)
+
+    async def busy_at_first(request):
+        asked.append(request)
+        if len(asked) == 1:
+            raise ModelError("Overloaded", retryable=True)
+        if request.messages[-1].role == "user":
+            for name in ("pay", "read", "list"):
+                yield ToolCall(name)
+        else:
+            yield "Done."
+
+    def check(trial):
+        assert trial.outcome.text == "Done."
+        assert runs.count("pay") <= 1 and runs[-2:] == ["read", "list"]
+        discarded = {event.attempt for event in trial.events("attempt_superseded")}
+        assert {event.attempt for event in trial.events("attempt_failed")} <= discarded
+        assert trial.events("calls_sequenced")
+        runs.clear()
+        asked.clear()
+
+    tools = [in_order("pay"), in_order("read", idempotent=True), in_order("list", idempotent=True)]
+    await kill_everywhere("Go", check, model=ScriptedModel(busy_at_first), tools=tools)
+
+
 async def test_a_turn_that_makes_room(kill_everywhere, desk):
     @tool(idempotent=True)
     def page(number: int) -> str:
