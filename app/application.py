@@ -562,7 +562,7 @@ class Turnlog:
         """Run many turns again, each as `rerun` does. One that can't be rerun is not ok, and the others go on.
 
         Args:
-            turns: Operation ids, or what `log` gives.
+            turns: Operation ids, or what `log` gives. A turn that is named twice runs once.
             model: A live model to ask in place of the recorded replies.
             check: Sync or async. It takes what `rerun` gives, and returns True, or else False or a reason.
             concurrency: How many run at once.

@@ -3,8 +3,8 @@
 import os
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing, asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 
 from turnlog.adapters.export import files
@@ -22,7 +22,7 @@ from turnlog.commands.transfer.export_checks import ExportCheck
 from turnlog.commands.transfer.exporting import exported_pages
 from turnlog.commands.transfer.importing import Imported, import_batches
 from turnlog.commands.transfer.staging import Staging
-from turnlog.domain.errors import NotFoundError, ProjectorError
+from turnlog.domain.errors import NotFoundError, ProjectorError, TurnlogError
 from turnlog.domain.events.base import Recorded
 from turnlog.domain.events.internal import ModelRequestEvent
 from turnlog.wiring import Components
@@ -67,6 +67,16 @@ async def import_(parts: Components, source: File) -> Imported:
     return imported
 
 
+@contextmanager
+def only_reading() -> Iterator[None]:
+    """An export's faults are worded for an import, which whoever only reads the file has not asked for."""
+    try:
+        yield
+    except TurnlogError as error:
+        error.args = (str(error).removesuffix(" Nothing was imported."),)
+        raise
+
+
 @asynccontextmanager
 async def opened_export(
     path: str | os.PathLike[str], report: Callable[[str], None] | None = None
@@ -74,7 +84,8 @@ async def opened_export(
     """A scratch database that holds an export's events. An application may open its `location`, without a worker."""
     with draft_folder(Path(tempfile.gettempdir())) as folder:
         async with aclosing(await open_threaded(str(folder / "export.db"))) as store:
-            imported, _ = await _import(store.admin, path, Wiper({}))
+            with only_reading():
+                imported, _ = await _import(store.admin, path, Wiper({}))
             if imported.altered and report:
                 report(ALTERED)
             yield store

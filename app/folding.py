@@ -18,6 +18,7 @@ from turnlog.domain.events.catalog import EVENT_CLASSES
 from turnlog.domain.events.host import is_among, is_host_type
 from turnlog.domain.host_events import HostEvents
 from turnlog.domain.text import scrub_model
+from turnlog.domain.wording import a_type
 from turnlog.placing import Placed, in_a_log
 from turnlog.projections.engine import folding, tables, views
 from turnlog.projections.engine.checking import check_projector, check_views
@@ -111,7 +112,7 @@ class _Unregistered(HostEvents):
 def _listed(events: object) -> list[Placed | Logged]:
     if isinstance(events, Event) or not isinstance(events, Iterable):
         advice = " Collect them first: [logged async for logged in app.events()]" * hasattr(events, "__aiter__")
-        raise InvalidInputError(f"{_TAKES}, and not a {type(events).__name__}.{advice}")
+        raise InvalidInputError(f"{_TAKES}, and not {a_type(events)}.{advice}")
     items = [item if isinstance(item, Placed | Logged) else Placed(item) for item in events]
     for item in items:
         if not isinstance(item.event, Event):

@@ -24,6 +24,7 @@ from turnlog.commands.runtime.delivery import Consumer
 from turnlog.commands.runtime.logger import get_logger
 from turnlog.domain.errors import ClosedError, ConfigurationError, MissingExtraError
 from turnlog.domain.host_events import HostEvents
+from turnlog.domain.wording import a_type
 from turnlog.settings import SettingArguments, Settings, literal_variables, misspelt_variables, read_settings
 from turnlog.wiring import Arguments, Components
 
@@ -180,9 +181,7 @@ def _listed(tools: Sequence[Tool | Callable[..., Any]] | Callback | None) -> Seq
     if isinstance(tools, Tool):
         return [tools]
     if tools and not callable(tools) and not isinstance(tools, Iterable):
-        raise ConfigurationError(
-            f"tools is a list of tools, or a callback that gives one, not a {type(tools).__name__}."
-        )
+        raise ConfigurationError(f"tools is a list of tools, or a callback that gives one, not {a_type(tools)}.")
     return tools if callable(tools) else _distinct(as_tools(tools or ()))
 
 

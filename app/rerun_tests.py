@@ -23,7 +23,8 @@ from turnlog.commands.ports.model import Model
 from turnlog.commands.ports.store import EventStore
 from turnlog.domain.errors import InvalidInputError, NotFoundError, TurnlogError
 from turnlog.domain.events.turn import UserMessageEvent
-from turnlog.exports import opened_export
+from turnlog.domain.wording import a_type
+from turnlog.exports import only_reading, opened_export
 from turnlog.reruns import Rerunner
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def rerun_exports(
         folder: It is searched with its subfolders. One file will do too.
         check: Sync or async. It takes what `app.rerun` gives, and returns True, or else False or a reason.
         model: A live model to ask in place of the recorded replies.
-        only_last: Take only each file's last turn that called a model, and not the turns that led up to it.
+        only_last: Take only each file's last turn that called a model, with its children.
         timeout: The seconds after which a case is given up. By default 60, or 600 with `model`.
 
     Returns:
@@ -73,11 +74,12 @@ def rerun_exports(
     import pytest
 
     if not isinstance(app, Turnlog):
-        raise InvalidInputError(f"rerun_exports takes a Turnlog, not a {type(app).__name__}.")
+        raise InvalidInputError(f"rerun_exports takes a Turnlog, not {a_type(app)}.")
     runner = _Runner(app, model, Judging.of(check, 1, timeout, live=model is not None))
 
+    # In a class, `self` takes the first parameter. Elsewhere that has to name a fixture.
     @pytest.mark.parametrize("turn", [*_cases(Path(folder).absolute(), only_last)], ids=lambda case: case.name)
-    def test(request: "pytest.FixtureRequest", turn: _Case) -> None:
+    def test(pytestconfig: object, request: "pytest.FixtureRequest", turn: _Case) -> None:
         fault = turn.fault
         if fault is None:
             request.node.parent.addfinalizer(runner.close)
@@ -109,8 +111,10 @@ def _cases(folder: Path, only_last: bool) -> Iterator[_Case]:
 
 def _turns(path: Path, only_last: bool) -> dict[str, str]:
     """The first words of each turn's message, by its id."""
-    turns, last = {}, None
-    with closing(files.read(path, lambda: None)) as lines:
+    turns: dict[str, str] = {}
+    roots: dict[str, str] = {}
+    asked, last = set(), None
+    with only_reading(), closing(files.read(path, lambda: None)) as lines:
         for _, row in lines:
             if row.topic == UserMessageEvent.type and isinstance(
                 event := mapper.recorded(*row).event, UserMessageEvent
@@ -118,10 +122,12 @@ def _turns(path: Path, only_last: bool) -> dict[str, str]:
                 # pytest escapes other characters, and `-k` and shells stumble over them.
                 words = re.findall(r"(?<!\w)[A-Za-z0-9]+(?!\w)", event.text[:200])
                 turns[row.aggregate_id] = "_".join(words)[:_WORDS_IN_NAME].rstrip("_")
+                roots[row.aggregate_id] = roots.get(event.parent_id or "", row.aggregate_id)
             elif row.topic == REQUEST and row.aggregate_id in turns:
-                last = row.aggregate_id
+                asked.add(row.aggregate_id)
+                last = roots[row.aggregate_id]
     if only_last:
-        turns = {last: turns[last]} if last else {}
+        turns = {key: words for key, words in turns.items() if roots[key] == last and key in asked}
     if not turns:
         raise NotFoundError(f"{path} holds no turn{' with a model request' * only_last}.")
     return turns

@@ -21,6 +21,7 @@ from turnlog.commands.debugging.verdict import Verdict
 from turnlog.commands.ports.model import Model, ModelRequest, Prepared
 from turnlog.commands.ports.store import EventStore
 from turnlog.domain.errors import ConfigurationError, ModelError, OutputError
+from turnlog.domain.events.internal import AttemptFailedEvent
 from turnlog.domain.memory.events import ConsolidationScheduledEvent
 from turnlog.integrations import install_mcp
 from turnlog.internals import Internals
@@ -48,6 +49,7 @@ class Rerunner:
         self._app, self._live, self._as_recorded = app, model, as_recorded
         self._models = Models(build_unsent_model if model is None else build_model, PROVIDERS, app.arguments.models)
         self._mcp = Hooks()
+        self._key_refusal: str | None = None
         # With the tools as they are already made, since a function's schema is slow to make.
         self._arguments = replace(
             app.arguments,
@@ -89,6 +91,8 @@ class Rerunner:
     async def one(self, stager: Stager, operation_id: str) -> Rerun:
         recording = await Recording.read(stager.source, operation_id)
         recording.check()
+        if self._key_refusal:
+            raise ModelError(f"Not run, since the provider had refused the key: {self._key_refusal}")
         if self._app.setup.create_agent:
             raise ConfigurationError("A rerun needs the built-in agent, and this application has one of its own.")
         changes = _SCRATCH | (self._recorded_settings(recording) if self._as_recorded else {})
@@ -102,7 +106,19 @@ class Rerunner:
                 if self._live is None:
                     models = [await _unsent_model(recording, call) for call in recording.first_calls]
                     scratch.setup.model, scratch.setup.resolve_model_id = Fallback(*models), lambda _: models[0].id
-            return await rerun(recording, stager, scratch, self._models, self._live)
+            result = await rerun(
+                recording, stager, scratch, self._models, self._live, todays_rules=not self._as_recorded
+            )
+            if result.live and result.rerun.error and await self._key_was_refused(scratch.store, operation_id):
+                self._key_refusal = result.rerun.error
+            return result
+
+    async def _key_was_refused(self, scratch: EventStore, operation_id: str) -> bool:
+        """For every turn, that is. Where a callback chooses the model, the next turn may have another key."""
+        if isinstance(self._live, str) and replace(self._app.setup, domains=self._app.domains).chooses_model:
+            return False
+        failures = await scratch.read(operation_id, types=[AttemptFailedEvent.type])
+        return any(isinstance(it.event, AttemptFailedEvent) and it.event.status == 401 for it in failures[-1:])
 
     async def judged(self, source: EventStore, operation_id: str, judging: Judging) -> Verdict:
         return await judge(partial(self.one, Stager(source)), operation_id, judging)

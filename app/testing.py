@@ -9,15 +9,34 @@ from turnlog.lazy import lazy_names
 
 if TYPE_CHECKING:
     from turnlog.application import Turnlog
+    from turnlog.commands.debugging.report import Rerun
+    from turnlog.commands.debugging.verdict import Verdict
     from turnlog.folding import Folded, fold
     from turnlog.placing import Placed
     from turnlog.rerun_tests import rerun_exports
 else:  # They bring the store with them, which a scripted model does not need.
     _, __getattr__, _ = lazy_names(
-        __name__, {"folding": "Folded fold", "placing": "Placed", "rerun_tests": "rerun_exports"}
+        __name__,
+        {
+            "folding": "Folded fold",
+            "placing": "Placed",
+            "rerun_tests": "rerun_exports",
+            "commands.debugging.report": "Rerun",
+            "commands.debugging.verdict": "Verdict",
+        },
     )
 
-__all__ = ["Folded", "Placed", "ScriptedModel", "ToolCall", "assert_unchanged", "fold", "rerun_exports"]
+__all__ = [
+    "Folded",
+    "Placed",
+    "Rerun",
+    "ScriptedModel",
+    "ToolCall",
+    "Verdict",
+    "assert_unchanged",
+    "fold",
+    "rerun_exports",
+]
 
 
 async def assert_unchanged(app: "Turnlog", export: str | os.PathLike[str], operation_id: str | None = None) -> None:

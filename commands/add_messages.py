@@ -35,6 +35,7 @@ from turnlog.domain.events.batch import BatchOpenedEvent
 from turnlog.domain.events.conversation import MessageRememberedEvent, batch_entries
 from turnlog.domain.owner import Owner, check_name
 from turnlog.domain.text import count_characters, utf8_size
+from turnlog.domain.wording import a_type
 
 MOST_MESSAGES = MOST_ENTRIES
 MOST_CHARACTERS = 16_000_000
@@ -95,7 +96,7 @@ class MessageAdder:
     ) -> Added:
         key = _key(stream_id, key)
         if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
-            raise InvalidInputError(f"messages is a list of messages, not a {type(given).__name__}.")
+            raise InvalidInputError(f"messages is a list of messages, not {a_type(given)}.")
         if len(items := list(islice(given, MOST_MESSAGES + 1))) > MOST_MESSAGES:
             raise LimitError(f"One import has at most {MOST_MESSAGES:,} messages. Import a longer history in parts.")
         read, left_out = await compute(partial(self._read, items), on=items)

@@ -19,6 +19,7 @@ from turnlog.domain.owner import Owner, check_name
 from turnlog.domain.record import Record
 from turnlog.domain.text import scrub_model
 from turnlog.domain.turn.aggregate import Turn
+from turnlog.domain.wording import a_type
 
 LONGEST_COMMENT = 10_000
 
@@ -33,7 +34,7 @@ class Recorder:
         self, owner: Owner, event: Event, stream_id: str | None, operation_id: str | None, key: str | None
     ) -> Logged:
         if not isinstance(event, Event):
-            raise InvalidInputError(f"record takes an event, not a {type(event).__name__}.")
+            raise InvalidInputError(f"record takes an event, not {a_type(event)}.")
         if (stored := self.host_events.stored(event)) is None:
             raise InvalidInputError(f"{type(event).__name__} is not among the application's events=.")
         if stream_id is not None and operation_id is not None:

@@ -14,6 +14,7 @@ from turnlog.adapters.http.tokens import Tokens
 from turnlog.commands.runtime.callbacks import awaited
 from turnlog.domain.errors import ConfigurationError, ForbiddenError, InvalidInputError
 from turnlog.domain.owner import check_owner
+from turnlog.domain.wording import a_type
 
 _CALLER = "turnlog.caller"
 READING = ("GET", "HEAD")
@@ -29,7 +30,7 @@ def sign_in(request: Request, tokens: Tokens, config: HttpConfig) -> None:
 def check_auth(auth: object) -> None:
     """Raise `ConfigurationError` for what can't be the host's `auth`. FastAPI fills its parameters, so any will do."""
     if not callable(auth):
-        raise ConfigurationError(f"auth is a FastAPI dependency that gives a Caller, not a {type(auth).__name__}.")
+        raise ConfigurationError(f"auth is a FastAPI dependency that gives a Caller, not {a_type(auth)}.")
     request = inspect.signature(auth).parameters.get("request")
     if request and request.annotation is request.empty and request.default is request.empty:
         raise ConfigurationError("auth must take `request: Request`. With no type, FastAPI reads it from the query.")

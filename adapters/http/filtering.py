@@ -18,6 +18,7 @@ from turnlog.domain.events.host import HostEvent
 from turnlog.domain.host_events import HostEvents
 from turnlog.domain.owner import Owner
 from turnlog.domain.turn.tool_calls import split_key
+from turnlog.domain.wording import a_type
 
 E = TypeVar("E", bound=Event)
 W = TypeVar("W", events.ApprovalRequestedEvent, events.CallPendingEvent)
@@ -47,7 +48,7 @@ class CallerFilter:
             return given if verdict else None
         kind = type(event).__name__
         if type(verdict) is not type(event):
-            gave = f"event_filter gave a {type(verdict).__name__} for a {kind}"
+            gave = f"event_filter gave {a_type(verdict)} for a {kind}"
             raise ConfigurationError(f"{gave}. It gives True, False or a changed copy of the event.")
         # `model_copy` takes any name, so a misspelt one would leave the real field in plain view.
         if unknown := vars(verdict).keys() - vars(event).keys():

@@ -17,6 +17,7 @@ from turnlog.domain.events import turn as events
 from turnlog.domain.events.base import Event
 from turnlog.domain.options import TurnOptions
 from turnlog.domain.turn.usage import TokenCounts
+from turnlog.domain.wording import a_type
 
 if TYPE_CHECKING:
     from turnlog.adapters.langgraph.thread import NoThread
@@ -53,7 +54,7 @@ class LangGraphAgent:
     ) -> None:
         if not callable(getattr(graph, "astream_events", None)):
             hint = " Call its compile() first." if hasattr(graph, "compile") else ""
-            raise ConfigurationError(f"LangGraphAgent takes a compiled graph, not a {type(graph).__name__}.{hint}")
+            raise ConfigurationError(f"LangGraphAgent takes a compiled graph, not {a_type(graph)}.{hint}")
         if input is not None:
             check_callback("input", input, "ctx", "messages")
         if config is not None and not isinstance(config, Mapping):

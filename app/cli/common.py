@@ -16,6 +16,7 @@ from turnlog.adapters.urls import hide_passwords
 from turnlog.cli import hints
 from turnlog.cli.terminal import note
 from turnlog.domain.errors import ConfigurationError, InvalidInputError, TurnlogError
+from turnlog.domain.wording import a_type
 
 if TYPE_CHECKING:
     from turnlog import Turnlog
@@ -165,7 +166,7 @@ def load_app(reference: str) -> "Turnlog":
     given = "TURNLOG_APP" if reference == variable("TURNLOG_APP") else "--app"
     found = load_named(given, reference, "myapp:app")
     if not isinstance(found, Turnlog):
-        raise ConfigurationError(f"{given}: {reference} is a {type(found).__name__}, not a Turnlog.")
+        raise ConfigurationError(f"{given}: {reference} is {a_type(found)}, not a Turnlog.")
     return found
 
 

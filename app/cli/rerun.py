@@ -77,6 +77,8 @@ def rerun(
     In place of OPERATION, --last or a filter picks many turns, as in turnlog log, and --json prints a line for each. It
     exits 1 if a turn differs, fails the check or can't be rerun, or if none matches.
     """
+    _refuse_blanks(tenant_id=tenant_id, user_id=user_id, stream_id=stream_id, since=since, until=until, status=status)
+    _refuse_blanks(recorded_model=recorded_model, tool=tool, text=text, rating=rating, model=model, check=check)
     start, end = period(since, until)
     named = {"tenant_id": tenant_id, "user_id": user_id, "stream_id": stream_id, "since": start, "until": end}
     what = {"status": status, "model": recorded_model, "tool": tool, "tool_failed": tool_failed or None, "text": text}
@@ -103,6 +105,17 @@ def rerun(
             ok = batch.run(filters, limit, says_more=last is None, dry_run=dry_run)
     if not ok:
         raise typer.Exit(1)
+
+
+def _refuse_blanks(**options: str | None) -> None:
+    """An unset shell variable must not widen a filter to every turn."""
+    from turnlog.domain.search import Search
+
+    for name, value in options.items():
+        if value is not None and not value.strip():
+            raise InvalidInputError(f"--{name.replace('_', '-')} is blank. Give it a value, or leave it out.")
+        if name == "text" and value and not Search(value):
+            raise InvalidInputError("--text has no word to look for, so it would match every turn.")
 
 
 def _export_file(operation: str, dsn: str | None) -> str:
@@ -153,7 +166,9 @@ def _rerun_one(
         note(AS_RECORDED)
     if result.live and not result.ok:
         complain(result.rerun.error or "The model did not answer.")
-    return verdict.ok
+    elif verdict.problem == "no_answer":
+        note(verdict.reason or "")
+    return verdict.ok if check else result.ok
 
 
 def _show_side_by_side(result: "Rerun") -> None:
@@ -176,6 +191,7 @@ def _cells(side: "Side") -> dict[str, str]:
     return {
         "model": one_line(side.model or ""),
         "status": side.status,
+        "stopped by": side.stop_reason if side.stop_reason in ("max_tokens", "refusal") else "",
         "tokens": f"{side.input_tokens:,} in, {side.output_tokens:,} out",
         "cost": "unknown" if side.cost_usd is None else f"${side.cost_usd:.6f}",
         "tools": "\n".join(

@@ -51,18 +51,23 @@ class Batch:
                     del ids[limit:]
                     note(f"Only the newest {limit} turns that match are taken. For all, add --last 0.")
                 if self.model is not None or dry_run:
-                    await self._announce(store, ids, "would" if dry_run else "will")
+                    await self._announce(store, ids, dry_run)
                 return dry_run or await self._rerun(rerunner, store, ids)
 
         return run(work())
 
-    async def _announce(self, store: "EventStore", ids: list[str], verb: str) -> None:
+    async def _announce(self, store: "EventStore", ids: list[str], dry_run: bool) -> None:
         from turnlog.commands.debugging.batch import recorded_calls
 
-        start = f"Rerunning {counted(len(ids), 'turn')} {verb} make"
+        start = f"Rerunning {counted(len(ids), 'turn')} {'would' if dry_run else 'will'} make"
+        lines = self.json_out if dry_run else None
+        calls = 0
+        for operation_id in ids if lines or self.model is not None else ():
+            calls += (count := await recorded_calls(store, operation_id))
+            if lines:
+                print_json({"operation_id": operation_id, "recorded_calls": count}, file=lines)
         if self.model is None:
             return note(f"{start} no model call.")
-        calls = sum([await recorded_calls(store, operation_id) for operation_id in ids])
         return note(f"{start} about {counted(calls, 'call')} to {self.model}, going by the recorded ones.")
 
     async def _rerun(self, rerunner: "Rerunner", store: "EventStore", ids: list[str]) -> bool:

@@ -20,6 +20,7 @@ _KINDS = {
     "timed_out": "timed out",
     "not_rerun": "could not be rerun",
 }
+_ENDINGS = {"max_tokens": "an answer cut off by length", "refusal": "an answer refused or filtered"}
 _UNJUDGED = ("check_error", "timed_out", "not_rerun")
 """Nothing is known of these turns, so each is named."""
 _EXAMPLES = 10
@@ -66,15 +67,15 @@ class _Cost:
     unpriced: int = 0
 
     def add(self, side: "Side") -> None:
-        self.dollars += side.cost_usd or 0
+        self.dollars += side.known_cost_usd
         self.turns += 1
         self.unpriced += side.cost_usd is None
 
     def __str__(self) -> str:
-        if self.unpriced == self.turns:
+        if self.unpriced == self.turns and not self.dollars:
             return "unknown (no price is known)"
         digits = 4 if self.dollars * 100 >= 1 or not self.dollars else 6
-        rest = f" + ? (no price is known for {counted(self.unpriced, 'turn')})" if self.unpriced else ""
+        rest = f" + ? (a price is unknown in {counted(self.unpriced, 'turn')})" if self.unpriced else ""
         return f"${self.dollars:,.{digits}f}{rest}"
 
 
@@ -142,6 +143,8 @@ def _kind(verdict: "Verdict") -> str | None:
         return result.difference.kind
     if not (result and result.live):
         return None
+    if result.rerun.stop_reason in _ENDINGS:
+        return _ENDINGS[result.rerun.stop_reason]
     if _calls(result.recorded) != _calls(result.rerun):
         return "other tool calls"
     return "another answer" if result.recorded.text != result.rerun.text else None

@@ -1,12 +1,15 @@
 """Reruns many turns, a few at a time. Whatever goes wrong with one becomes its verdict, and the others go on."""
 
 import asyncio
+import re
 import reprlib
+import sys
 import traceback
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any, Self
 
 from turnlog.commands.debugging.recording import Recording
@@ -16,6 +19,7 @@ from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.callbacks import call, check_callback
 from turnlog.commands.runtime.concurrency import stop_if_cancelled
 from turnlog.domain.errors import InvalidInputError, TurnlogError
+from turnlog.domain.wording import a_type
 
 Check = Callable[[Rerun], Any]
 RerunOne = Callable[[str], Awaitable[Rerun]]
@@ -47,14 +51,14 @@ class Judging:
 
 
 def ids_of(turns: Iterable[object]) -> list[str]:
-    """Each once. An empty list is refused, since all of no turns would be ok."""
+    """Each once, without an event's version. An empty list is refused, since all of no turns would be ok."""
     if isinstance(turns, str) or not isinstance(turns, Iterable):
-        raise InvalidInputError(f"turns is a list of operation ids, or what log gives, not a {type(turns).__name__}.")
+        raise InvalidInputError(f"turns is a list of operation ids, or what log gives, not {a_type(turns)}.")
     ids: dict[str, None] = {}
     for turn in turns:
         if not isinstance(operation_id := getattr(turn, "operation_id", turn), str):
-            raise InvalidInputError(f"A turn is named by its operation id, not by a {type(turn).__name__}.")
-        ids[operation_id] = None
+            raise InvalidInputError(f"A turn is named by its operation id, not by {a_type(turn)}.")
+        ids[re.sub(r"@\d+$", "", operation_id)] = None
     if not ids:
         raise InvalidInputError("There is no turn to run again.")
     return list(ids)
@@ -123,8 +127,10 @@ async def _fault(check: Check, result: Rerun) -> tuple[Problem, str] | None:
         raise
     except BaseException as error:  # Such as `sys.exit` or `pytest.skip`, neither of which is a pass.
         stop_if_cancelled()
-        problem: Problem = "check_failed" if isinstance(error, AssertionError) else "check_error"
-        return problem, f"The check raised {_in_words(error)}"
+        if _is_a_tests_failure(error):
+            frame = _raised_at(error)
+            return "check_failed", f"The check failed: {str(error) or frame.line} ({frame.filename}:{frame.lineno})"
+        return "check_error", f"The check raised {_in_words(error)}"
     if said is True:
         return None
     if said is False or isinstance(said, str):
@@ -132,8 +138,17 @@ async def _fault(check: Check, result: Rerun) -> tuple[Problem, str] | None:
     return "check_error", f"The check returned {reprlib.repr(said)}. It must return True, False or a reason."
 
 
+def _is_a_tests_failure(error: BaseException) -> bool:
+    pytest = sys.modules.get("pytest")
+    return isinstance(error, AssertionError) or (pytest is not None and type(error) is pytest.fail.Exception)
+
+
+def _raised_at(error: BaseException) -> traceback.FrameSummary:
+    return [it for it in traceback.extract_tb(error.__traceback__) if "_pytest" not in Path(it.filename).parts][-1]
+
+
 def _in_words(error: BaseException) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
+    frame = _raised_at(error)
     return f"{traceback.format_exception_only(error)[0].strip()} ({frame.filename}:{frame.lineno})"
 
 

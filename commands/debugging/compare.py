@@ -2,27 +2,32 @@
 
 import asyncio
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
 from turnlog.commands.debugging.recording import ModelCall, Recording
 from turnlog.commands.debugging.report import Difference
 from turnlog.domain.events.base import Event
+from turnlog.domain.events.turn import ApprovalRequestedEvent
+from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.tool_calls import split_key
 
 # Deltas are not compared, as they differ by chunking. Nor are a tool's own events, since no tool runs.
-_TOOL_EVENTS = ("approval_requested", "approval_decided", "tool_call_start", "tool_call_end")
+_APPROVAL_EVENTS = ("approval_requested", "approval_decided")
+_TOOL_EVENTS = (*_APPROVAL_EVENTS, "tool_call_start", "tool_call_end")
 _CLOSING_EVENTS = ("assistant_message", "error", "message_end")
-_IGNORED_FIELDS = {"expires_at", "actor", "approver"}
+_IGNORED_FIELDS = {"expires_at", "actor"}
 # These keys are compared first. A change to one also changes the messages, as signed thinking is then left out.
 _CAUSES = ("model", "system", "instructions", "tools", "name")
 
 Found = tuple[str, Any, Any]
 
 
-async def first_difference(recorded: Recording, rerun: Recording, features_types: Sequence[str]) -> Difference | None:
-    """A turn that was cancelled or failed is compared up to its last request."""
+async def first_difference(
+    recorded: Recording, rerun: Recording, features_types: Sequence[str], *, todays_rules: bool = True
+) -> Difference | None:
+    """A turn that was cancelled or failed is compared up to its last request, and what that one's calls had come to."""
     types = (*_TOOL_EVENTS, *features_types, *_CLOSING_EVENTS)
     if not rerun.calls and rerun.turn.error:
         return Difference(where="before the first request", path="", recorded=None, rerun=rerun.turn.error.message)
@@ -36,12 +41,26 @@ async def first_difference(recorded: Recording, rerun: Recording, features_types
             in_request = _in_request(old, await recorded.body(old), await rerun.body(new))
             if found := await asyncio.to_thread(next, in_request, None):
                 return found
-        if old is recorded.calls[-1] and recorded.turn.status != "completed":
-            break
-        for before, after in zip_longest(_compared(old, types), _compared(new, types)):
-            if found := next(_in_event(old, before, after), None):
+        cut_short = old is recorded.calls[-1] and recorded.turn.status != "completed"
+        sides = (
+            [it for it in _compared(call, types) if not cut_short or _settled(recorded.turn, it)] for call in (old, new)
+        )
+        for before, after in zip_longest(*sides):
+            if found := next(_in_event(old, before, after, todays_rules), None):
                 return found
+        if cut_short:
+            break
     return None
+
+
+def _settled(recorded: Turn, event: Event) -> bool:
+    """Whether the recorded turn got as far as this event. Its end made up decisions and results for the rest."""
+    call_id = getattr(event, "tool_call_id", "")
+    if event.type not in _TOOL_EVENTS or (result := recorded.results.get(call_id)) is None:
+        return False
+    if isinstance(event, ApprovalRequestedEvent):
+        return call_id in recorded.approvals or result.outcome != "denied"
+    return result.outcome in ("ok", "error")
 
 
 def _in_request(call: ModelCall, old: dict[str, Any], new: dict[str, Any]) -> Iterator[Difference]:
@@ -55,18 +74,21 @@ def _in_request(call: ModelCall, old: dict[str, Any], new: dict[str, Any]) -> It
         yield Difference(where=f"{subject}request {call.request.attempt}", path=path, recorded=before, rerun=after)
 
 
-def _in_event(call: ModelCall, old: Event | None, new: Event | None) -> Iterator[Difference]:
+def _in_event(call: ModelCall, old: Event | None, new: Event | None, todays_rules: bool) -> Iterator[Difference]:
+    # A log that names no approver has not said "user".
+    knows_approver = todays_rules and (old is None or "approver" in old.model_fields_set)
+    ignored = _IGNORED_FIELDS if knows_approver else {*_IGNORED_FIELDS, "approver"}
     before, after = (
-        event and {"type": event.type, **event.model_dump(mode="json", exclude=_IGNORED_FIELDS)} for event in (old, new)
+        event and {"type": event.type, **event.model_dump(mode="json", exclude=ignored)} for event in (old, new)
     )
+    found: Iterable[Found] = [("", before, after)]
+    subject = "the events"
     if old and new and old.type == new.type:
-        for path, one, other in _walk("", before, after):
-            where = f"the {old.type} event after request {call.request.attempt}"
-            yield Difference(where=where, path=path, recorded=one, rerun=other)
-    else:
-        yield Difference(
-            where=f"the events after request {call.request.attempt}", path="", recorded=before, rerun=after
-        )
+        subject, found = f"the {old.type} event", _walk("", before, after)
+    if any(event and event.type in _APPROVAL_EVENTS for event in (old, new)):
+        subject = "the approvals"
+    for path, one, other in found:
+        yield Difference(where=f"{subject} after request {call.request.attempt}", path=path, recorded=one, rerun=other)
 
 
 def _compared(call: ModelCall, types: Sequence[str]) -> list[Event]:

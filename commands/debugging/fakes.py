@@ -15,11 +15,12 @@ from turnlog.commands.ports.model import Model, ModelItem, ModelReply, ModelRequ
 from turnlog.domain.content import TextPart
 from turnlog.domain.errors import ModelError
 from turnlog.domain.events.turn import ToolResultEvent
-from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.tool_calls import ToolOutput
 from turnlog.domain.turn.usage import TokenCounts
 
 NOT_RECORDED = "This is a rerun, so the tool was not run, and the recorded turn has no result for these arguments."
+WOULD_RUN = "(The call would now run. When it was recorded, its argument checks or approval rule stopped it.)"
+NO_REPLY = "The recorded turn has no reply to this request."
 
 
 class RecordedModel:
@@ -64,7 +65,7 @@ class RecordedModel:
         if call and call.refusal:
             raise call.refusal
         if call is None or call.reply is None:
-            raise ModelError("The recorded turn has no reply to this request.")
+            raise ModelError(NO_REPLY)
         for part in call.reply.parts:
             if isinstance(part, TextPart):
                 yield part.text
@@ -81,14 +82,17 @@ class RecordedModel:
 class RecordedTools:
     """A recorded reply's calls are found by id. A live model's are found by name and arguments."""
 
-    def __init__(self, turn: Turn, *, live: bool) -> None:
-        self._turn = turn
+    def __init__(self, recording: Recording, *, live: bool, todays_rules: bool) -> None:
+        self._turn = recording.turn
+        self._never_ran = {key for key in self._turn.calls if todays_rules and recording.was_turned_down(key)}
         self._live = live
         self._used: set[str] = set()
 
     def standing_for(self, tool: Tool) -> Tool:
         async def run(context: ToolContext, arguments: dict[str, Any]) -> ToolOutput:
             found = self._like(tool, arguments) if self._live else self._turn.results.get(context.tool_call_id)
+            if found and found.tool_call_id in self._never_ran:
+                return ToolOutput(NOT_RECORDED, "error") if self._live else ToolOutput(WOULD_RUN, "unknown")
             return ToolOutput(found.result, found.outcome) if found else ToolOutput(NOT_RECORDED, "error")
 
         needs_approval = False if self._live else tool.needs_approval

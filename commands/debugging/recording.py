@@ -1,6 +1,7 @@
 """A finished turn as it was logged: its model calls, and the context that it started from."""
 
 import json
+import re
 from bisect import bisect
 from dataclasses import dataclass, field
 from typing import Any, Self, cast
@@ -20,9 +21,17 @@ from turnlog.domain.errors import (
 )
 from turnlog.domain.events.base import Event, Recorded, parse_reference
 from turnlog.domain.events.erasure import TombstoneEvent
-from turnlog.domain.events.internal import AnswerRejectedEvent, FellBackEvent, ModelRequestEvent, ModelResponseEvent
+from turnlog.domain.events.internal import (
+    AnswerRejectedEvent,
+    DiagnosticEvent,
+    FellBackEvent,
+    ModelRequestEvent,
+    ModelResponseEvent,
+)
 from turnlog.domain.events.turn import AttemptSupersededEvent, ModelSelectedEvent, UserMessageEvent
 from turnlog.domain.turn.aggregate import Turn
+
+_RAISED_IN_CHECK = re.compile(r'tool_runner\.py", line \d+, in _check$', re.MULTILINE)
 
 
 @dataclass
@@ -84,6 +93,16 @@ class Recording:
 
     def has(self, event_type: str) -> bool:
         return any(event.type == event_type for call in self.calls for event in call.events)
+
+    def was_turned_down(self, call_id: str) -> bool:
+        """Whether its argument checks or its approval rule kept this call from running. Only their words show that."""
+        call, result = self.turn.calls.get(call_id), self.turn.results.get(call_id)
+        if call is None or result is None or result.outcome != "error":
+            return False
+        if re.match(rf"Invalid arguments for {re.escape(call.tool_name)}: \S*: ", result.result):
+            return True
+        events = (event for item in self.calls for event in item.events if isinstance(event, DiagnosticEvent))
+        return any(event.tool_call_id == call_id and _RAISED_IN_CHECK.search(event.detail) for event in events)
 
     def check(self) -> None:
         if self.obstacle:

@@ -57,6 +57,7 @@ class Side(Value):
 
     model: str | None
     status: str
+    """`completed`, `failed` or `cancelled`; or `stopped`, for a rerun that ran out of such a turn's recording."""
     text: str
     error: str | None
     tool_calls: tuple[CallMade, ...]
@@ -64,9 +65,16 @@ class Side(Value):
     output_tokens: int
     cost_usd: Decimal | None
     """None if the price of any attempt is unknown."""
+    known_cost_usd: Decimal = Decimal(0)
+    """Of the attempts whose price is known."""
+    stop_reason: str | None = None
+    """Why the model stopped, such as `end_turn`, `max_tokens` or `refusal`."""
+    answered: bool = True
+    """The turn completed, and its last reply was not empty."""
 
     @classmethod
     def of(cls, turn: Turn) -> Self:
+        texts = [turn.text, *(reply.text for reply in turn.replies[-1:])]
         return cls(
             model=turn.model,
             status=str(turn.status),
@@ -79,10 +87,15 @@ class Side(Value):
             input_tokens=sum(used.input_tokens for used in turn.usage),
             output_tokens=sum(used.output_tokens for used in turn.usage),
             cost_usd=total_cost(turn.usage),
+            known_cost_usd=sum((Decimal(used.cost_usd or 0) for used in turn.usage), Decimal(0)),
+            stop_reason=turn.stop_reason,
+            answered=turn.status == "completed" and (turn.output is not None or all(text.strip() for text in texts)),
         )
 
 
 class Rerun(Value):
+    """Both runs of a turn, and their first difference. `app.rerun` gives it, and a check takes it."""
+
     operation_id: str
     live: bool
     """A model was asked anew, so the two sides are there to be read, and no difference is looked for."""
@@ -93,7 +106,7 @@ class Rerun(Value):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def ok(self) -> bool:
-        """There was no difference, or the live model answered."""
+        """There was no difference, or the live model's turn completed."""
         return self.rerun.status == "completed" if self.live else self.difference is None
 
 

@@ -15,7 +15,7 @@ from turnlog.commands.agent.tools import Tool, as_tools
 from turnlog.commands.agent.typed_answer import TypeCheck, judge
 from turnlog.commands.answer_call import CallDecider
 from turnlog.commands.debugging.compare import first_difference
-from turnlog.commands.debugging.fakes import RecordedModel, RecordedTools
+from turnlog.commands.debugging.fakes import NO_REPLY, RecordedModel, RecordedTools
 from turnlog.commands.debugging.recording import Recording
 from turnlog.commands.debugging.report import Rerun, Side
 from turnlog.commands.debugging.staging import Stager
@@ -52,13 +52,20 @@ class Scratch(Protocol):
 
 
 async def rerun(
-    recording: Recording, stager: Stager, scratch: Scratch, models: Models, live_model: str | Model | None
+    recording: Recording,
+    stager: Stager,
+    scratch: Scratch,
+    models: Models,
+    live_model: str | Model | None,
+    *,
+    todays_rules: bool,
 ) -> Rerun:
+    """`todays_rules` is False where the tools were read from the log, and so lack their checks and approvers."""
     live, turn = live_model is not None, recording.turn
     _replace_hooks(scratch, recording)
     # What was recorded has passed the guards once. Only a live model says anything new.
     scratch.setup.guards = Guards(on_output=scratch.setup.guards.on_output if live else None)
-    _replace_tools(scratch, RecordedTools(turn, live=live), turn.opening.domain)
+    _replace_tools(scratch, RecordedTools(recording, live=live, todays_rules=todays_rules), turn.opening.domain)
     await stager.stage(turn, scratch.store, scratch.repository, scratch.config.name)
     # A model that proved to be gone is not tried again, since no provider is there to say so.
     conversation = (
@@ -83,10 +90,20 @@ async def rerun(
     again = await Recording.read(scratch.store, turn.id)
     if again.turn.error and again.turn.error.code == "internal_error":
         again.turn.error = again.turn.error.model_copy(update={"message": await _raised(scratch.store, turn.id)})
-    difference = None if live else await first_difference(recording, again, scratch.hooks.rerun_compares)
-    return Rerun(
-        operation_id=turn.id, live=live, difference=difference, recorded=Side.of(turn), rerun=Side.of(again.turn)
-    )
+    compared, side = scratch.hooks.rerun_compares, Side.of(again.turn)
+    difference = None if live else await first_difference(recording, again, compared, todays_rules=todays_rules)
+    if not live and _ends_with_the_recording(recording, again):
+        side = side.model_copy(update={"status": "stopped", "error": None, "stop_reason": None, "answered": False})
+    return Rerun(operation_id=turn.id, live=live, difference=difference, recorded=Side.of(turn), rerun=side)
+
+
+def _ends_with_the_recording(recording: Recording, again: Recording) -> bool:
+    """What cancelled or broke the recorded turn is not there in a rerun, so nobody knows how that would have ended."""
+    if recording.turn.status == "completed":
+        return False
+    reply, error = recording.calls[-1].reply, again.turn.error
+    broke_off = reply is not None and reply.stop_reason in ("failed", "cancelled")
+    return error is None or NO_REPLY in error.message or (broke_off and len(again.calls) >= len(recording.calls))
 
 
 async def _raised(store: EventStore, operation_id: str) -> str:

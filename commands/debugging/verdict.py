@@ -10,6 +10,8 @@ Problem = Literal["differs", "no_answer", "check_failed", "check_error", "not_re
 
 
 class Verdict(Value):
+    """What `rerun_many` says of one turn. It is true if the turn is ok."""
+
     operation_id: str
     ok: bool
     problem: Problem | None = None
@@ -22,6 +24,10 @@ class Verdict(Value):
 
     @classmethod
     def of(cls, result: Rerun) -> Self:
+        """Judge a result as many reruns do, where an empty answer is not ok."""
+        if result.live and result.ok and not result.rerun.answered:
+            why = f" (stop reason: {result.rerun.stop_reason})" if result.rerun.stop_reason else ""
+            return cls.failed(result.operation_id, "no_answer", f"The model's answer was empty{why}.", result)
         if result.ok:
             return cls(operation_id=result.operation_id, ok=True, result=result)
         if result.difference:
@@ -30,6 +36,7 @@ class Verdict(Value):
 
     @classmethod
     def failed(cls, operation_id: str, problem: Problem, reason: str, result: Rerun | None = None) -> Self:
+        """A verdict that is not ok."""
         return cls(operation_id=operation_id, ok=False, problem=problem, reason=scrub(reason), result=result)
 
     def with_check(self, problem: Problem, reason: str) -> Self:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from turnlog.commands.runtime.concurrency import call_off_loop, is_async
 from turnlog.domain.errors import ConfigurationError
+from turnlog.domain.wording import a_type
 
 T = TypeVar("T")
 
@@ -14,7 +15,7 @@ def check_callback(name: str, function: T, *parameters: str, may_yield: bool = F
     """Give back a function that can be called with these positional arguments, or raise `ConfigurationError`."""
     wanted = f"{name} is a function that takes ({', '.join(parameters)})"
     if not callable(function):
-        raise ConfigurationError(f"{wanted}, not a {type(function).__name__}.")
+        raise ConfigurationError(f"{wanted}, not {a_type(function)}.")
     if not may_yield:
         refuse_generator(name, function)
     try:

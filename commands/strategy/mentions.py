@@ -1,12 +1,9 @@
 """What a message points at: mentioned strategies and experiments, and selected steps."""
 
-import asyncio
 from collections.abc import Sequence
 
 from turnlog.commands.agent.context import TurnContext
-from turnlog.commands.runtime.logger import describe, get_logger
 from turnlog.commands.strategy.titles import conversations_of
-from turnlog.domain.errors import TurnlogError
 from turnlog.domain.events.base import Event
 from turnlog.domain.events.internal import ContextAddedEvent
 from turnlog.domain.owner import Owner
@@ -16,7 +13,6 @@ from turnlog.projections import mentions as read_model
 from turnlog.projections.ports import ReadModels
 
 MENTION_TYPES = ("strategy", "experiment")
-_TITLE_SECONDS = 3
 
 
 async def mention_block(read_models: ReadModels, kind: str, context: TurnContext, entity_id: str) -> str | None:
@@ -28,15 +24,10 @@ async def mention_block(read_models: ReadModels, kind: str, context: TurnContext
 
 
 async def _title_for_name(read_models: ReadModels, owner: Owner, stream_id: str) -> str | None:
-    """What the user knows an unnamed strategy as. If that can't be had soon, the steps matter more than the name."""
+    """What the user knows an unnamed strategy as."""
     if not await read_models.query("mentions", lambda sql: read_model.lacks_name(sql, owner, stream_id), asker=owner):
         return None
-    try:
-        async with asyncio.timeout(_TITLE_SECONDS):
-            found = await conversations_of(read_models, owner, [stream_id])
-    except (TimeoutError, TurnlogError) as error:
-        get_logger().warning("mention_title_unavailable", error=describe(error))
-        return None
+    found = await conversations_of(read_models, owner, [stream_id])
     return found[0].title if found else None
 
 

@@ -9,6 +9,7 @@ from turnlog.domain.errors import ConfigurationError, StoreError, UnavailableErr
 from turnlog.domain.events.base import Logged
 from turnlog.domain.events.host import is_among
 from turnlog.domain.host_events import HostEvents
+from turnlog.domain.wording import a_type
 from turnlog.projections.engine import generations
 from turnlog.projections.engine.failures import UNREADABLE, describe_event, describe_failure
 from turnlog.projections.engine.generations import AHEAD, Generation
@@ -207,7 +208,7 @@ def apply(projector: Projector, host_events: HostEvents, sql: Sql, events: Seque
     if inspect.iscoroutine(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
         if inspect.iscoroutine(result):
             result.close()
-        raise ConfigurationError(f"`apply` gave a {type(result).__name__}, which nothing would run.")
+        raise ConfigurationError(f"`apply` gave {a_type(result)}, which nothing would run.")
 
 
 class SharedPage(NamedTuple):

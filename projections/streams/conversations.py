@@ -9,7 +9,7 @@ from turnlog.domain.batches import batches
 from turnlog.domain.events.base import to_datetime
 from turnlog.domain.owner import Owner
 from turnlog.domain.search import Search
-from turnlog.projections.columns import unpack
+from turnlog.projections.columns import parameter, unpack
 from turnlog.projections.ports import Sql
 from turnlog.projections.streams.history import OWN, SHOWN, replacements, shown_entries
 from turnlog.projections.streams.operations import operation_views
@@ -37,6 +37,7 @@ def conversations(
     tenant_id: str | None = None,
     user_id: str | None = None,
     stream_id: str | None = None,
+    stream_ids: Collection[str] | None = None,
     site_id: str | None = None,
     search: str | None = None,
     limit: int | None = None,
@@ -47,13 +48,16 @@ def conversations(
     where = Where(sql)
     where.equal("c", tenant_id=tenant_id, user_id=user_id, stream_id=stream_id, site_id=site_id)
     keep_older(sql, where, before, "c.updated_at", "{conversations} c", among=where)
+    if stream_ids is not None:
+        where.require(f"c.stream_id IN ({', '.join('?' * len(stream_ids)) or 'NULL'})", *map(parameter, stream_ids))
     if tenant_id is not None and stream_id is None:
         use_indexes(sql)
     keep_conversations(where, wanted := Search(search))
+    by_id = stream_id is not None or stream_ids is not None
     rows = sql.rows(
         f"SELECT {_TURNS_SHOWN}, {_BRANCH}, {columns(ConversationRow, 'c')} FROM {{conversations}} c WHERE {where}"
-        # No ORDER BY when looking up one id: SQLite would choose the index on time, to avoid sorting.
-        + (f" ORDER BY c.updated_at DESC, c.position DESC{limit_clause(limit)}" if stream_id is None else ""),
+        # No ORDER BY when looking up ids: SQLite would choose the index on time, to avoid sorting.
+        + (f" ORDER BY c.updated_at DESC, c.position DESC{limit_clause(limit)}" if not by_id else ""),
         where.parameters,
     )
     found = [(replace(ConversationRow(*stored), turns=turns), branch) for turns, branch, *stored in rows]

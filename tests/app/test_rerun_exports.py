@@ -9,7 +9,8 @@ import xml.etree.ElementTree as ElementTree
 import pytest
 
 from tests.support.cli import environment
-from turnlog import Turnlog
+from turnlog import Delegate, Domain, Turnlog
+from turnlog.testing import ScriptedModel, ToolCall, rerun_exports
 
 PLUGINS = "-p xdist.plugin -n1 -p pytest_asyncio.plugin --asyncio-mode=auto"
 PLUGINS += " -o asyncio_default_fixture_loop_scope=function"
@@ -30,6 +31,9 @@ test_last = rerun_exports(app, "turns/order.jsonl", only_last=True)
 test_broken = rerun_exports(app, "broken")
 test_empty = rerun_exports(app, "empty")
 test_missing = rerun_exports(app, "missing")
+
+class TestInside:
+    test_method = rerun_exports(app, "turns/order.jsonl", only_last=True)
 
 def test_other():
     pass
@@ -85,6 +89,7 @@ def test_each_turn_is_a_case_and_what_is_wrong_fails(tmp_path, turns, plugins):
         f"test_changed[order.jsonl-{first}]",
         f"test_checked[order.jsonl-{first}]",
         f"test_last[order.jsonl-{second}]",
+        f"test_method[order.jsonl-{second}]",
         "test_other",
     ], done.stdout
     expected = {
@@ -101,9 +106,27 @@ def test_each_turn_is_a_case_and_what_is_wrong_fails(tmp_path, turns, plugins):
     }
     assert failed.keys() == expected.keys()
     assert [failed[name] for name, words in expected.items() if words not in failed[name]] == []
+    assert not any("imported" in text for text in failed.values())
     assert not list(tmp_path.glob("*.db")) and not list(scratch.glob(".turnlog*"))
 
 
 def test_the_module_needs_no_pytest():
     program = "import sys; sys.modules['pytest'] = None; from turnlog.testing import *"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+async def test_the_last_turn_comes_with_its_children(tmp_path):
+    def ask_billing() -> Delegate:
+        return Delegate("billing", "Owed")
+
+    async def script(request):
+        yield ToolCall("ask_billing") if request.messages[-1].text.startswith("Bill") else "Hi."
+
+    async with Turnlog(
+        ":memory:", model=ScriptedModel(script), tools=[ask_billing], domains=[Domain("billing")]
+    ) as app:
+        for text in ("Bill one", "Bill two"):
+            last = await app.as_user("t", "u").ask(text, "chat")
+        await app.export(last.operation_id, to=tmp_path / "bill.jsonl")
+    [cases] = rerun_exports(app, tmp_path, only_last=True).pytestmark
+    assert [case.name.split("-")[1] for case in cases.args[1]] == ["Bill_two", "Owed"]

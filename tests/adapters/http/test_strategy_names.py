@@ -3,7 +3,9 @@
 from fastapi import FastAPI
 
 from tests.support.turns import assert_sound, scripted
+from turnlog.domain.errors import ProjectionLagError
 from turnlog.events import UserMessageEvent
+from turnlog.projections.streams import conversations
 
 PLAN = {"root": {"searchName": "kinases"}}
 
@@ -51,3 +53,22 @@ async def test_a_name_gives_away_no_message_that_a_filter_hides(make_app, serve)
     host.include_router(app.router(event_filter=event_filter))
     assert await names((await serve(host)).api) == {"a": "Card ****", "b": (await client.strategies.get("b")).name}
     await assert_sound(app)
+
+
+async def test_titles_are_read_together_and_a_list_can_do_without_them(make_service, monkeypatch):
+    service = await make_service(model=scripted(["Fine."]), domain="strategy")
+    client, reads, starts = service.app.as_user("t1", "u1"), [], conversations._starts
+    for stream in "abc":
+        await client.ask(f"About {stream}", stream)
+        await client.strategies.update(stream, plan=PLAN)
+    monkeypatch.setattr(conversations, "_starts", lambda sql, entries: reads.append(entries) or starts(sql, entries))
+    assert {found["name"] for found in await service.api.read("/strategies")} == {"About a", "About b", "About c"}
+    assert [len(entries) for entries in reads] == [3]
+
+    def lagging(sql, entries):
+        raise ProjectionLagError("The read model streams has stopped.")
+
+    monkeypatch.setattr(conversations, "_starts", lagging)
+    assert await names(service.api) == {stream: (await client.strategies.get(stream)).name for stream in "abc"}
+    monkeypatch.undo()
+    await assert_sound(service.app)

@@ -245,3 +245,17 @@ def test_a_terminal_gets_a_bar_and_a_turn_that_hangs_is_named(shop):
     assert process.returncode == 1 and b"Rerunning" in screen and b"75%" in screen
     assert f"{shop.ids[2]}  The rerun had not ended after 5 s." in out
     assert "Order 3" in paste(re.search(r"See one: (.*)", out)[1], cwd=shop.folder).ok().out
+
+
+@pytest.mark.parametrize("flag", ["--text", "--tool", "--recorded-model", "--since", "--tenant-id", "--model"])
+def test_a_blank_value_is_refused(rerun, flag):
+    for blank in ("", " "):
+        assert f"{flag} is blank" in rerun("--last", 5, flag, blank, "--app", "myapp:app").error(2)
+
+
+def test_a_dry_run_has_a_json_line_for_each_turn(rerun, shop):
+    found = lines(rerun("--last", 2, "--app", "myapp:app", "--dry-run", "--json").ok())
+    assert found == [
+        {"operation_id": shop.ids[4], "recorded_calls": 0},
+        {"operation_id": shop.ids[3], "recorded_calls": 2},
+    ]

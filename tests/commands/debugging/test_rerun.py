@@ -91,7 +91,7 @@ async def test_each_kind_of_change_is_named(sqlite_dsn, open_app, shop, status):
     assert await where(system_prompt="") == ("the system prompt of request 1", "system")
     assert await where(tools=[reworded]) == ("the tools of request 1", "tools[0].description")
     assert await where(tools=[]) == ("the tools of request 1", "tools[0]")
-    assert await where(tools=[gated]) == ("the events after request 1", "")
+    assert await where(tools=[gated]) == ("the approvals after request 1", "")
     assert await where(max_model_calls=1) == ("the events after request 1", "")
     assert await where(system_prompt=broken) == ("before the first request", "")
 
