@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from turnlog.commands.debugging.recording import Recording
 from turnlog.commands.debugging.report import Rerun
-from turnlog.commands.debugging.verdict import Problem, Verdict
+from turnlog.commands.debugging.verdict import Problem, Verdict, not_ok, verdict_of, with_check
 from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.callbacks import call, check_callback
 from turnlog.commands.runtime.concurrency import stop_if_cancelled
@@ -98,9 +98,9 @@ async def judge(rerun: RerunOne, operation_id: str, judging: Judging) -> Verdict
         try:
             result = await rerun(operation_id)
         except TurnlogError as error:
-            return Verdict.failed(operation_id, "not_rerun", str(error))
+            return not_ok(operation_id, "not_rerun", str(error))
         except Exception as error:
-            return Verdict.failed(operation_id, "not_rerun", f"The rerun raised {_in_words(error)}")
+            return not_ok(operation_id, "not_rerun", f"The rerun raised {_in_words(error)}")
         return await checked(result, judging.check)
 
     # A task of its own, so that the limit also holds for code that swallows a cancellation.
@@ -109,15 +109,15 @@ async def judge(rerun: RerunOne, operation_id: str, judging: Judging) -> Verdict
         if (await asyncio.wait([task], timeout=judging.timeout))[0]:
             return task.result()
         reason = f"The {'check' if result else 'rerun'} had not ended after {judging.timeout:g} s."
-        return Verdict.failed(operation_id, "timed_out", reason, result)
+        return not_ok(operation_id, "timed_out", reason, result)
     finally:
         await _stop([task], _STOP_SECONDS)
 
 
 async def checked(result: Rerun, check: Check | None) -> Verdict:
     """The check sees every result. It can fail one that is ok, but can't pass one that is not."""
-    verdict, fault = Verdict.of(result), None if check is None else await _fault(check, result)
-    return verdict.with_check(*fault) if fault else verdict
+    verdict, fault = verdict_of(result), None if check is None else await _fault(check, result)
+    return with_check(verdict, *fault) if fault else verdict
 
 
 async def _fault(check: Check, result: Rerun) -> tuple[Problem, str] | None:

@@ -1,6 +1,6 @@
 """Whether one rerun of many is ok, and if not, why."""
 
-from typing import Literal, Self
+from typing import Literal
 
 from turnlog.commands.debugging.report import Rerun
 from turnlog.domain.content import Value
@@ -22,28 +22,6 @@ class Verdict(Value):
     result: Rerun | None = None
     """None if the turn did not run to its end."""
 
-    @classmethod
-    def of(cls, result: Rerun) -> Self:
-        """Judge a result as many reruns do, where an empty answer is not ok."""
-        if result.live and result.ok and not result.rerun.answered:
-            why = f" (stop reason: {result.rerun.stop_reason})" if result.rerun.stop_reason else ""
-            return cls.failed(result.operation_id, "no_answer", f"The model's answer was empty{why}.", result)
-        if result.ok:
-            return cls(operation_id=result.operation_id, ok=True, result=result)
-        if result.difference:
-            return cls.failed(result.operation_id, "differs", f"First difference: {result.difference.place}", result)
-        return cls.failed(result.operation_id, "no_answer", result.rerun.error or "The model did not answer.", result)
-
-    @classmethod
-    def failed(cls, operation_id: str, problem: Problem, reason: str, result: Rerun | None = None) -> Self:
-        """A verdict that is not ok."""
-        return cls(operation_id=operation_id, ok=False, problem=problem, reason=scrub(reason), result=result)
-
-    def with_check(self, problem: Problem, reason: str) -> Self:
-        """The check did not pass. A problem of the rerun itself comes first."""
-        first = {"ok": False, "problem": problem, "reason": scrub(reason)} if self.ok else {}
-        return self.model_copy(update={**first, "check_said": scrub(reason)})
-
     def __bool__(self) -> bool:
         return self.ok
 
@@ -53,3 +31,25 @@ class Verdict(Value):
         difference = self.result.difference if self.result and self.problem == "differs" else None
         also = f"\nCheck: {self.check_said}" if self.check_said not in (None, self.reason) else ""
         return f"Turn {self.operation_id} is not ok.\n{difference or self.reason}{also}"
+
+
+def verdict_of(result: Rerun) -> Verdict:
+    """Judge a result as many reruns do, where an empty answer is not ok."""
+    if result.live and result.ok and not result.rerun.answered:
+        why = f" (stop reason: {result.rerun.stop_reason})" if result.rerun.stop_reason else ""
+        return not_ok(result.operation_id, "no_answer", f"The model's answer was empty{why}.", result)
+    if result.ok:
+        return Verdict(operation_id=result.operation_id, ok=True, result=result)
+    if result.difference:
+        return not_ok(result.operation_id, "differs", f"First difference: {result.difference.place}", result)
+    return not_ok(result.operation_id, "no_answer", result.rerun.error or "The model did not answer.", result)
+
+
+def not_ok(operation_id: str, problem: Problem, reason: str, result: Rerun | None = None) -> Verdict:
+    return Verdict(operation_id=operation_id, ok=False, problem=problem, reason=scrub(reason), result=result)
+
+
+def with_check(verdict: Verdict, problem: Problem, reason: str) -> Verdict:
+    """The check did not pass. A problem of the rerun itself comes first."""
+    first = {"ok": False, "problem": problem, "reason": scrub(reason)} if verdict.ok else {}
+    return verdict.model_copy(update={**first, "check_said": scrub(reason)})

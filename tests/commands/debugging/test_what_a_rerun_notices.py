@@ -15,6 +15,7 @@ from turnlog.application import internals
 from turnlog.cli.rerun_summary import Summary
 from turnlog.commands.debugging.compare import first_difference
 from turnlog.commands.debugging.recording import Recording
+from turnlog.commands.debugging.verdict import verdict_of
 from turnlog.domain.events.turn import ApprovalRequestedEvent
 from turnlog.events import UsageEvent
 from turnlog.reruns import rerun_turn
@@ -143,11 +144,11 @@ async def test_the_summary_shows_answers_that_were_cut_off_and_all_that_is_price
     assert verdict.result.rerun.known_cost_usd == Decimal("0.2")
     side = verdict.result.rerun.model_copy(update={"stop_reason": "max_tokens", "cost_usd": None})
     summary = Summary([turn], live=True)
-    summary.add(testing.Verdict.of(verdict.result.model_copy(update={"rerun": side})))
+    summary.add(verdict_of(verdict.result.model_copy(update={"rerun": side})))
     summary.show("")
     out = capsys.readouterr().out
     assert "an answer cut off by length" in out and "rerun $0.2000 + ?" in out
-    assert isinstance(verdict.result, testing.Rerun)
+    assert isinstance(verdict, testing.Verdict) and isinstance(verdict.result, testing.Rerun)
 
 
 async def test_a_refused_key_is_not_tried_on_every_turn(open_app, provider):
