@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+from turnlog.commands.debugging.answers import answers_to
 from turnlog.commands.ports.admin import Rows
 from turnlog.domain.events import turn
 from turnlog.domain.events.base import Event
@@ -48,6 +49,8 @@ class Outline:
     children: dict[str, str] = field(default_factory=dict)
     """By operation id, the name of the tool that delegated."""
     awaited: dict[str, Awaited] = field(default_factory=dict)
+    answered: list[Awaited] = field(default_factory=list)
+    """Decided or resolved, though no worker has yet told the turn."""
 
     def evolve(self, event: Event) -> None:
         match event:
@@ -69,7 +72,19 @@ def outlines(rows: Rows, operation_ids: Collection[str]) -> dict[str, Outline]:
             found[recorded.originator_id] = Outline(recorded.event)
         elif outline := found.get(recorded.originator_id):
             outline.evolve(recorded.event)
+    _note_answers(rows, found)
     return found
+
+
+def _note_answers(rows: Rows, found: dict[str, Outline]) -> None:
+    """An answer makes the call's turn due, so the conversations of all others need not be read."""
+    holders = {key: {call.child_id or key for call in outline.awaited.values()} for key, outline in found.items()}
+    due = {lease.operation_id for lease in rows.unfinished(set().union(*holders.values())) if lease.due}
+    for key in (key for key in found if holders[key] & due):
+        answers, outline = answers_to(rows, key), found[key]
+        for call in [*outline.awaited.values()]:
+            if call.tool_call_id in (answers.decided if call.kind == "approval" else answers.resolved):
+                outline.answered.append(outline.awaited.pop(call.tool_call_id))
 
 
 def family(rows: Rows, root_id: str) -> dict[str, Outline]:

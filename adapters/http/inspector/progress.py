@@ -67,9 +67,9 @@ def _progress(rows: Rows, lease: Lease, version: int, operator: bool) -> Progres
     if lease.state == "queued":
         return Progress(state="queued", text="It is queued behind an earlier turn.", since=since)
     outline = outlines(rows, [lease.operation_id]).get(lease.operation_id)
-    calls = list(outline.awaited.values()) if outline else []
+    calls, answered = ([*outline.awaited.values()], outline.answered) if outline else ([], [])
     # A child's decision reaches this turn's events only through a worker, but it makes the child due at once.
-    children = rows.unfinished({call.child_id for call in calls if call.child_id})
+    children = rows.unfinished({call.child_id for call in calls + answered if call.child_id})
     if child := next((it for it in children if it.due and not it.is_held), None):
         text = "Its child is ready to go on, but no worker has taken it yet."
         return Progress(state="no worker", text=text, since=_came_due(rows, child, last))

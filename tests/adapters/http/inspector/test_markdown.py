@@ -46,6 +46,7 @@ AS_TYPED = [
     "__init__ and snake_case_name",
     "&amp; &nbsp; &#35; &copy; AT&T",
     r"\\server\share and \(x\) and \[y\] and a\.b",
+    r"Open \\server\share\_new, C:\_dir\*x or .\src\#1",
 ]
 DRAWN = {
     "**bold**, *slanted*, _too_": "<p><strong>bold</strong>, <em>slanted</em>, <em>too</em></p>",

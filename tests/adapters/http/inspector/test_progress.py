@@ -20,6 +20,11 @@ async def progress(api, operation_id):
     return (await api.get(f"{api.url}/_inspector/turns/{operation_id}/progress")).json()
 
 
+async def waited_for(api, operation_id):
+    tree = (await api.get(f"{api.url}/_inspector/turns/{operation_id}/tree")).json()
+    return [[call["kind"] for call in turn["waitsFor"]] for turn in tree]
+
+
 async def reaches(api, operation_id, state):
     async def there():
         found = await progress(api, operation_id)
@@ -43,6 +48,7 @@ async def test_each_way_of_being_unfinished_has_its_own_state(make_service, make
     await service.app.as_user("t1", "u1").decide(first, "c1")
     due = await progress(api, first)
     assert due["state"] == "no worker"
+    assert await waited_for(api, first) == [[]]
     assert due["since"] > waiting["since"]
 
     worker = await make_app(**arguments, lease_seconds=1)
@@ -69,7 +75,9 @@ async def test_a_childs_approved_call_is_not_said_to_wait_for_approval(make_serv
     waiting = await progress(service.api, parent)
     assert waiting["text"] == f"It waits for the approval of refund in {call.partition(':')[0]}."
 
+    assert await waited_for(service.api, parent) == [["child", "approval"], ["approval"]]
     await service.app.as_user("t1", "u1").decide(parent, call)
+    assert await waited_for(service.api, parent) == [["child"], []]
     due = await progress(service.api, parent)
     assert (due["state"], due["text"]) == ("no worker", "Its child is ready to go on, but no worker has taken it yet.")
     assert due["since"] > waiting["since"]

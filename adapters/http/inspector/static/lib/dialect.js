@@ -5,6 +5,8 @@ export const WORKING_LINK = /^(https?:\/\/|mailto:)/i;
 const MOST_EXTRA_CELLS = 20;
 // Before any other character a backslash is more likely that of a path, a pattern or a formula.
 const ESCAPED = /^\\[*_`~|#>]/;
+const WINDOWS_PATH = /(?<!\w)(?:[A-Za-z]:\\|\.\.?\\(?=\w)|\\\\(?=\w))[^\s`|]+/;
+const STARTS_WITH_PATH = new RegExp(`^${WINDOWS_PATH.source}`);
 
 const standard = Tokenizer.prototype;
 const escaped = (text) => text.replace(/[&<>"]/g, (character) => `&#${character.charCodeAt(0)};`);
@@ -101,4 +103,15 @@ const renderer = {
   },
 };
 
-export const dialect = new Marked({ breaks: true, tokenizer, renderer });
+/** Inside a path no backslash is an escape. */
+const path = {
+  name: "path",
+  level: "inline",
+  start: (source) => source.match(WINDOWS_PATH)?.index,
+  tokenizer(source) {
+    const found = source.match(STARTS_WITH_PATH);
+    return found ? literal(found[0]) : undefined;
+  },
+};
+
+export const dialect = new Marked({ breaks: true, tokenizer, renderer, extensions: [path] });

@@ -87,7 +87,9 @@ async function newest(path, search, wanted, signal) {
 }
 
 function Row({ found, me, user, route, search }) {
-  const { streamId, userId = me.userId, title, turns, updatedAt, forkedFrom, branch, match } = found;
+  const { streamId, userId = me.userId, title, turns, createdAt, updatedAt, forkedFrom, branch, match } = found;
+  // A regenerate repeats a message, and then only its time tells a fork from its parent and its siblings.
+  const ownPart = branch && branch !== title ? branch : moment(createdAt);
   const hit = match?.operationId ? { turn: match.operationId } : { message: match?.messageId };
   // On a narrow screen a turn's details would cover what was found.
   const details = hit.turn && !hasRoomForDetails() ? 0 : null;
@@ -98,7 +100,7 @@ function Row({ found, me, user, route, search }) {
   return html`<a href=${link} aria-current=${isOpen}>
     <span class="clip" dir="auto" title=${title}>${title ? marked(pieces(title, search)) : "Untitled"}</span>
     <time title=${moment(updatedAt)}>${ago(updatedAt)}</time>
-    ${branch && html`<small class="branch clip" title=${branch}>↳ <bdi>${branch}</bdi></small>`}
+    ${forkedFrom && html`<small class="branch clip" title=${branch}>↳ <bdi>${ownPart}</bdi></small>`}
     ${excerpt && html`<small class="excerpt" dir="auto">${marked(nearTheHit(pieces(excerpt, search)))}</small>`}
     <small class="facts">
       ${me.admin && html`<bdi class="clip" title=${userId}>${userId}</bdi>`}

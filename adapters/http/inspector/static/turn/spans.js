@@ -189,7 +189,7 @@ const HANDLERS = {
     if (!span) return;
     const isExplained = span.fault === "failed";
     span.fault = DISCARDED[reason] ?? "discarded";
-    if (!DISCARDED[reason]) span.cause ??= reason;
+    if (!DISCARDED[reason]) span.cause ??= reason === "model_error" ? "The model call failed." : reason;
     // An earlier release logged no failure, and then only the gap shows the wait.
     if (span.attempt && reason === "model_error" && !isExplained) {
       this.add({ kind: "retry", label: "Waiting to retry", start: now, minor: true }, "retry");
