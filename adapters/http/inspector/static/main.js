@@ -2,9 +2,10 @@
 import { Conversation } from "./chat/conversation.js";
 import { forgetDrafts } from "./chat/draft.js";
 import { focusMessageBox } from "./chat/focus.js";
+import { forgetModels } from "./chat/models.js";
 import { api, get, token } from "./lib/api.js";
 import { useWindowEvent } from "./lib/hooks.js";
-import { go, redirect, takeToken, useRoute } from "./lib/route.js";
+import { currentRoute, go, redirect, takeToken, useRoute } from "./lib/route.js";
 import { useShortcuts } from "./lib/shortcuts.js";
 import { html, render, useRef, useState } from "./lib/view.js";
 import { Guard } from "./lib/widgets.js";
@@ -21,7 +22,7 @@ function Shell({ me }) {
   const user = (route.stream && route.user) || me.userId;
   const [changes, setChanges] = useState(0);
   const [drawer, setDrawer] = useState(false);
-  const [key, becomes] = usePageKey(route.page, user, route.stream);
+  const [key, becomes, renew] = usePageKey(route.page, user, route.stream);
   const changed = () => setChanges((count) => count + 1);
   useWindowEvent("focus", changed);
   useWindowEvent("reachable", changed);
@@ -29,9 +30,15 @@ function Shell({ me }) {
   // A link to what is already open changes no address.
   useWindowEvent("click", ({ target }) => target.closest?.(".sidebar a") && setDrawer(false));
   useWindowEvent("keydown", ({ key }) => key === "Escape" && setDrawer(false));
+  // A new chat whose first message is on its way has the address of the next one.
+  const newChat = () => currentRoute().stream || currentRoute().page || renew();
+  useWindowEvent("click", (event) => {
+    const opensHere = !(event.ctrlKey || event.metaKey || event.shiftKey);
+    if (opensHere && event.target.closest?.('a[href="#"]')) newChat();
+  });
   useShortcuts({
     signs: { "/": () => (setDrawer(true), setTimeout(() => document.getElementById("search").focus())) },
-    letters: { n: () => (setDrawer(false), go({}), focusMessageBox()), m: focusMessageBox },
+    letters: { n: () => (setDrawer(false), newChat(), go({}), focusMessageBox()), m: focusMessageBox },
     onTyping: focusMessageBox,
   });
 
@@ -48,14 +55,15 @@ function Shell({ me }) {
   </div>`;
 }
 
-/** A key that changes with the page, unless a new chat has said which conversation it `becomes`. */
+/** A key that changes with the page, unless a new chat has said which conversation it `becomes`, and on `renew`. */
 function usePageKey(page, user, stream) {
   const nameOf = (stream) => JSON.stringify([page, user, stream]);
   const { current: last } = useRef({ key: 0 });
+  const [, redraw] = useState();
   if (last.name !== nameOf(stream)) {
     Object.assign(last, { key: last.key + (last.next !== nameOf(stream)), name: nameOf(stream), next: null });
   }
-  return [last.key, (stream) => (last.next = nameOf(stream))];
+  return [last.key, (stream) => (last.next = nameOf(stream)), () => redraw((last.key += 1))];
 }
 
 function ForOperators({ menu }) {
@@ -69,9 +77,10 @@ function ForOperators({ menu }) {
 
 /** With no token this still asks, since a cookie may sign the page in. */
 async function signIn() {
+  const given = token.get();
   try {
     const me = await get(api`/me`);
-    render(html`<${Shell} key=${token.get()} me=${me} />`, root);
+    if (given === token.get()) render(html`<${Shell} key=${given} me=${me} />`, root);
   } catch (error) {
     if (error.status !== 401) askForToken(error, signIn);
   }
@@ -81,6 +90,7 @@ async function signIn() {
 function signOut() {
   loseToken();
   forgetDrafts();
+  forgetModels();
   redirect({});
 }
 
@@ -96,7 +106,13 @@ function askForToken(error, retry) {
 }
 
 addEventListener("signedout", (event) => (token.get() || !root.querySelector(".sign-in")) && loseToken(event.detail));
-addEventListener("hashchange", () => takeToken() && signIn());
+addEventListener("hashchange", () => {
+  if (!currentRoute().token) return;
+  // The last user's page would write its own user and turn into the link's address.
+  render(null, root);
+  takeToken();
+  signIn();
+});
 document.documentElement.dataset.theme = localStorage.getItem("turnlog.theme") ?? "auto";
 takeToken();
 signIn();

@@ -92,7 +92,6 @@ async def test_an_answer_is_copied_and_commented_on_and_its_message_edited(quick
     assert await page.evaluate("() => clipboard.readText()") == "*Look*"
 
     await button(first, "Bad answer").click()
-    await button(first, "Add a comment").click()
     await page.keyboard.type("not what I meant")
     await page.keyboard.press("Enter")
     await expect(first.locator(".comment p")).to_have_text("not what I meant")

@@ -137,6 +137,7 @@ async def test_the_last_turn_keeps_its_graph_and_a_deleted_step_cannot_be_select
     await parts(service.app).strategies.edit(owner_of(client), "s", delete_first)
     await page.evaluate("() => dispatchEvent(new Event('focus'))")
     await expect(chips).to_have_count(0)
+    await expect(page.locator(".composer .problem")).to_contain_text("no longer in the strategy")
     await expect(nodes.first).to_contain_text("deleted since")
     await expect(nodes.first).to_be_disabled()
     await expect(page.locator(".tab")).to_contain_text("2 steps as of this turn")

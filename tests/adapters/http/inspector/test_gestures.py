@@ -121,7 +121,7 @@ async def test_a_tap_does_not_bring_up_the_keyboard(quick_service, browse):
     browser = await page.context.new_cdp_session(page)
     await browser.send("Emulation.setTouchEmulationEnabled", {"enabled": True})
     await go_to(page, stream="s")
-    for name in ("Approve", "Stop", "Bad answer", "Add a comment", "Save", "Regenerate"):
+    for name in ("Approve", "Stop", "Bad answer", "Save", "Add a comment", "Cancel", "Regenerate"):
         await button(page, name).click()
         assert await page.evaluate("() => document.activeElement.id") != "message", name
     await button(page, "Edit").click()

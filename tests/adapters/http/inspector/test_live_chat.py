@@ -56,6 +56,7 @@ async def test_what_another_device_does_appears_up_to_the_deletion(make_service,
     await client.delete("s")
     await expect(page.get_by_text("This conversation was deleted")).to_be_visible()
     await expect(page.locator(".turn, .panel, .conversations a")).to_have_count(0)
+    await button(page, "Start a new chat").click()
     await say(page, "Afresh")
     await expect(answers(page)).to_have_text(["re: Afresh"])
     await assert_sound(service.app)

@@ -2,7 +2,7 @@
 import { api, get, internal, post } from "../lib/api.js";
 import { deadline, json, moment } from "../lib/format.js";
 import { once, useAction, useLoad } from "../lib/hooks.js";
-import { html, useRef, useState } from "../lib/view.js";
+import { html, useEffect, useRef, useState } from "../lib/view.js";
 import { Code } from "../lib/widgets.js";
 
 const POLL_MS = 3000;
@@ -19,6 +19,7 @@ export function Approval({ operationId, call, canDecide, onDecided, customer, me
   const card = useRef();
   const standing = useStanding(operationId, call, Boolean(sent), listed);
   const outcome = outcomeOf(standing.data, sent, call);
+  useEffect(() => void (outcome && dispatchEvent(new Event("decided"))), [Boolean(outcome)]);
   const needsStandIn = Boolean(customer) && call.approver !== "operator";
   const disabled = action.busy || (needsStandIn && !standIn);
 

@@ -6,29 +6,22 @@ import { canBeSent } from "./draft.js";
 import { ACCEPTED, attach, isLost, pastedFiles, size } from "./files.js";
 import { focusMessageBox, offerMessageBox } from "./focus.js";
 import { isSame, mentionsIn, withoutMention } from "./mentions.js";
+import { Models } from "./models.js";
 import { Picker, usePicker } from "./picker.js";
 import { useDraft, useSelectedSteps } from "./sending.js";
 
-const MODEL = "turnlog.model";
 // Safari ends a composition before the key that confirms it goes down, and marks that key only so.
 const COMPOSING = 229;
 
-/** A pattern such as `openai/*` allows models, but is not one. */
-const modelsOf = (me) => me.models.filter((name) => !name.includes("*"));
-
-/** The picker's model: a name, "default", or null where there is no choice to make. */
-export function chosenModel(me) {
-  const models = modelsOf(me);
-  return models.length < 2 ? null : (models.find((name) => name === sessionStorage.getItem(MODEL)) ?? "default");
-}
-
-export function Composer({ me, stream, steps, setSteps, send, stop, waitingCall, editing, cancelEdit }) {
-  const model = () => chosenModel(me);
-  const { draft, own, isEdit, sending, submit, retry } = useDraft({ me, stream, editing, send, cancelEdit, model });
+/** `stop` is a button, if there is one. `waitingCalls` names those that a message would deny. */
+export function Composer({ me, stream, steps, setSteps, stop, waitingCalls, actions }) {
+  const { send, editing, cancelEdit, models } = actions;
+  const drafts = useDraft({ me, stream, editing, send, cancelEdit, model: models.picked });
+  const { draft, own, isEdit, sending, canSend, submit, retry } = drafts;
   const { text, picked, files } = draft.box;
   const field = useRef();
   const chooser = useRef();
-  const picker = usePicker(draft, field, submit);
+  const picker = usePicker(draft, field, submit, isEdit);
   const add = (chosen) => (attach(draft, chosen), offerMessageBox());
   const dragging = useDrop(add);
   useSelectedSteps(draft, steps, setSteps);
@@ -63,6 +56,13 @@ export function Composer({ me, stream, steps, setSteps, send, stop, waitingCall,
     cancelEdit();
   }
 
+  function makeNew() {
+    draft.handTo(own);
+    draft.forget();
+    cancelEdit();
+    offerMessageBox();
+  }
+
   function paste(event) {
     const pasted = pastedFiles(event.clipboardData);
     if (!pasted.length) return;
@@ -86,10 +86,12 @@ export function Composer({ me, stream, steps, setSteps, send, stop, waitingCall,
   return html`<form class="composer ${dragging ? "dragging" : ""}" onSubmit=${clickSend}>
     ${picker.open && html`<${Picker} ...${picker} />`}
     ${own.held.length > 0 && !isEdit && html`<${Held} draft=${own} retry=${retry} />`}
+    <${KeptEdits} ...${drafts} actions=${actions} />
     ${
       isEdit &&
       html`<div class="row editing">
         <span class="grow">Editing a message</span>
+        ${editing.isGone && html`<button type="button" onClick=${once(makeNew)}>Make it a new message</button>`}
         <button type="button" onClick=${() => (draft.forget(), cancelEdit(), offerMessageBox())}>Cancel</button>
       </div>`
     }
@@ -101,11 +103,7 @@ export function Composer({ me, stream, steps, setSteps, send, stop, waitingCall,
           onClick=${() => (draft.complain(null), offerMessageBox())}>×</button>
       </div>`
     }
-    ${
-      waitingCall &&
-      !isEdit &&
-      html`<p class="warning" role="status">Sending a message denies the waiting call to <b>${waitingCall}</b>.</p>`
-    }
+    ${waitingCalls.length > 0 && !isEdit && !own.forFork && html`<${Denies} names=${waitingCalls} />`}
     ${
       files.some(isLost) &&
       html`<p class="warning">A reload does not keep files. Attach them again, or remove them.</p>`
@@ -121,12 +119,12 @@ export function Composer({ me, stream, steps, setSteps, send, stop, waitingCall,
       <input ref=${chooser} type="file" accept=${ACCEPTED} multiple hidden onChange=${chosen} />
       <button type="button" title="PNG, JPEG, GIF, WebP or PDF. You can also paste or drop one."
         onClick=${() => chooser.current.click()}>Attach</button>
-      ${chosenModel(me) && html`<${Models} me=${me} />`}
+      ${models.shown && html`<${Models} ...${models} />`}
       <span class="muted clip grow ${sending || dragging ? "" : "keys"}">
         <span>${dragging ? "Drop to attach" : hint}</span>
       </span>
-      ${stop && html`<button type="button" onClick=${stop}>Stop</button>`}
-      <button class="primary" disabled=${!canBeSent(draft.box) || files.some(isLost)}>Send</button>
+      ${stop}
+      <button class="primary" disabled=${!canSend}>Send</button>
     </div>
   </form>`;
 }
@@ -188,14 +186,18 @@ function Held({ draft, retry }) {
   </ul>`;
 }
 
-function Models({ me }) {
-  const [, redraw] = useState();
-  function choose({ target }) {
-    sessionStorage.setItem(MODEL, target.value);
-    redraw({});
-  }
-  return html`<select aria-label="Model" value=${chosenModel(me)} onChange=${choose}>
-    <option value="default">Default model</option>
-    ${modelsOf(me).map((name) => html`<option value=${name}>${name}</option>`)}
-  </select>`;
+function KeptEdits({ kept, discard, actions }) {
+  const row = ({ id, draft }) =>
+    html`<div key=${id} class="row kept-edit">
+      <span class="clip grow">Unfinished edit: <bdi>${draft.box.text}</bdi></span>
+      <button type="button" onClick=${once(() => actions.edit({ id, question: "" }))}>Continue</button>
+      <button type="button" onClick=${once(() => (discard(draft), offerMessageBox()))}>Discard</button>
+    </div>`;
+  return kept.map(row);
+}
+
+function Denies({ names }) {
+  const calls = names.length > 1 ? `${names.length} waiting calls` : "waiting call";
+  const tools = new Intl.ListFormat("en").format(new Set(names));
+  return html`<p class="warning" role="status">Sending a message denies the ${calls} to <b>${tools}</b>.</p>`;
 }

@@ -1,8 +1,9 @@
 // One conversation: its chat, and beside it the turn that is being inspected.
 import { get, internal } from "../lib/api.js";
 import { count } from "../lib/format.js";
-import { once, useAction, useLoad } from "../lib/hooks.js";
+import { useAction, useLoad, useWindowEvent } from "../lib/hooks.js";
 import { fromEvents, unfinished } from "../lib/turns.js";
+import { go } from "../lib/route.js";
 import { html, useEffect, useLayoutEffect, useState } from "../lib/view.js";
 import { Empty, Problem } from "../lib/widgets.js";
 import { useEvents } from "../turn/log.js";
@@ -10,14 +11,18 @@ import { Panel } from "../turn/panel.js";
 import { useActions } from "./actions.js";
 import { useAddress } from "./address.js";
 import { Composer } from "./composer.js";
+import { canBeSent, draftAt, pathOf } from "./draft.js";
 import { offerMessageBox } from "./focus.js";
 import { useHistory } from "./history.js";
 import { around, usePlace } from "./place.js";
+import { whatIsGone } from "./steps.js";
+import { Stop } from "./stop.js";
 import { Transcript } from "./transcript.js";
 import { Turn } from "./turn.js";
 
 // Each asks the server about itself, and those further back in a queue have nothing to tell.
 const MOST_WATCHED = 2;
+const POLL_MS = 3000;
 const ASIDE = {
   replaced: "This is an earlier version, which is no longer part of the conversation.",
   detached: "This turn ran beside the conversation, and is not part of it.",
@@ -52,8 +57,12 @@ export function Conversation({ me, user, route, menu, becomes, onChange }) {
   const running = history.turns.filter(unfinished);
   // With a second unfinished turn in sight, this button would not say which one it stops.
   const sole = running.length === 1 && !version && turns.includes(running[0]) && !(logged && unfinished(logged));
-  const stop = sole ? once(() => (offerMessageBox(), stopping.run(() => actions.stop(running[0].id)))) : null;
-  const waitingCall = useWaitingCall(own && running[0]);
+  const stop =
+    sole &&
+    html`<${Stop} turn=${running[0]} isLast=${running[0] === turns.at(-1)}
+      isInspected=${panelOpen && running[0].id === inspected}
+      onStop=${() => (offerMessageBox(), stopping.run(() => actions.stop(running[0].id)))} />`;
+  const waitingCalls = useWaitingCalls(own && running[0]);
   const toggleStep = (step) =>
     setSteps((old) => (old.some(({ id }) => id === step.id) ? old.filter(({ id }) => id !== step.id) : [...old, step]));
 
@@ -63,11 +72,18 @@ export function Conversation({ me, user, route, menu, becomes, onChange }) {
     return () => (document.title = "turnlog");
   }, [title]);
 
-  const { editing, send, cancelEdit } = actions;
+  const { editing } = actions;
   const editedAt = editing ? history.turns.findIndex(({ id }) => id === editing.id) : -1;
   const leaving = editedAt < 0 ? [] : history.turns.slice(editedAt);
-  // An edit takes the strategy back too, so a step that has gone since will be there again.
-  const dropSteps = editing ? () => {} : setSteps;
+  function dropSteps(kept) {
+    // An edit takes the strategy back too, so a step that has gone since will be there again.
+    if (editing) return;
+    const draft = draftAt(pathOf(me, stream));
+    draft.write({ steps: kept });
+    draft.complain(whatIsGone(steps.filter((step) => !kept.includes(step))));
+  }
+  // A message would start another conversation under the same id.
+  const isMissing = history.deleted || (!history.about && history.error?.status === 404);
   const showPanel = panelOpen && isFound;
   const shared = { me, actions, customer: own ? null : user, past: Boolean(version), offline: Boolean(history.broken) };
   const drawTurn = (turn) =>
@@ -124,15 +140,20 @@ export function Conversation({ me, user, route, menu, becomes, onChange }) {
       }
       <${Problem} error=${history.about && !history.broken && history.error} retry=${() => history.catchUp()} />
       <${Problem} error=${running.length > 0 && stopping.error} />
-      ${editing && html`<p class="leaving-note" role="status">${whatLeaves(leaving, history)}</p>`}
+      ${
+        editing &&
+        !isMissing &&
+        html`<p class="leaving-note" role="status">${whatLeaves(editing, leaving, history)}</p>`
+      }
+      ${own && isMissing && html`<${StartAfresh} ...${{ me, stream }} />`}
       ${
         own
-          ? html`<${Composer} key="composer"
-              ...${{ me, stream, steps, setSteps, send, stop, waitingCall, editing, cancelEdit }} />`
+          ? !isMissing &&
+            html`<${Composer} key="composer" ...${{ me, stream, steps, setSteps, stop, waitingCalls, actions }} />`
           : history.about &&
             html`<div class="read-only">
               <span class="clip">You are reading <b>${user}</b>'s conversation.</span>
-              ${stop && html`<button onClick=${stop}>Stop</button>`}
+              ${stop}
             </div>`
       }
     </main>
@@ -143,6 +164,21 @@ export function Conversation({ me, user, route, menu, becomes, onChange }) {
         rating=${ratingOf(history.turns.find(({ id }) => id === inspected))}
         ...${{ me, own, stream, route, log, events, version, rewind, steps, toggleStep }} setSteps=${dropSteps} />`
     }
+  </div>`;
+}
+
+function StartAfresh({ me, stream }) {
+  const draft = draftAt(pathOf(me, stream));
+  const hasDraft = canBeSent(draft.box) || draft.held.length > 0;
+  function start() {
+    for (const message of draft.held.toReversed()) draft.putBack(message);
+    draft.write({ steps: [] });
+    draft.handTo(draftAt(pathOf(me)));
+    go({});
+  }
+  return html`<div class="read-only">
+    <span>No message can be sent here.</span>
+    <button onClick=${start}>${hasDraft ? "Take your draft to a new chat" : "Start a new chat"}</button>
   </div>`;
 }
 
@@ -170,9 +206,10 @@ function insteadOfTurns(history, turns, loading, user) {
   <//>`;
 }
 
-function whatLeaves([edited, ...later], { loaded }) {
-  if (!edited) return "The message that you are editing is no longer in this conversation.";
+function whatLeaves({ isGone }, [edited, ...later], { loaded }) {
+  if (isGone) return "The message that you are editing is no longer in this conversation.";
   const replaced = "Sending replaces this message and its answer";
+  if (!edited) return `${replaced}, and all later turns will leave the conversation.`;
   if (!later.length) return `${replaced}.`;
   const added = later.filter(({ id }) => !id).length;
   const kinds = [
@@ -183,11 +220,16 @@ function whatLeaves([edited, ...later], { loaded }) {
   return `${replaced}, and ${atLeast}${kinds.filter(Boolean).join(" and ")} will leave the conversation.`;
 }
 
-/** The name of a call that a new message would deny. Whether one does is its tool's choice, which no event tells. */
-function useWaitingCall(turn) {
+/**
+ * The names of the calls that a new message would deny. Whether one does is its tool's choice, which no event tells.
+ * Nor does one tell of a decision until a worker takes the turn up, so this keeps asking.
+ */
+function useWaitingCalls(turn) {
   const waits = (call) => !call.outcome && (call.approval === "pending" || (call.pending && call.pending !== "child"));
   const calls = turn ? turn.calls.filter(waits) : [];
   const load = async (signal) => (calls.length ? get(internal`/turns/${turn.id}/denied-by-a-message`, {}, signal) : []);
-  const { data } = useLoad(load, [turn?.id, calls.map(({ id }) => id).join()], { keep: true });
-  return calls.find(({ id }) => data?.includes(id))?.name ?? null;
+  const every = calls.length ? POLL_MS : 0;
+  const { data, reload } = useLoad(load, [turn?.id, calls.map(({ id }) => id).join()], { every, keep: true });
+  useWindowEvent("decided", reload);
+  return calls.filter(({ id }) => data?.includes(id)).map(({ name }) => name);
 }

@@ -5,6 +5,7 @@ import { mentionsIn } from "./mentions.js";
 
 const PREFIX = "turnlog.draft ";
 const IN_DOUBT = "The message may have arrived. Sending it again unchanged won't run it twice.";
+const NO_FORK = "Not sent, since it was meant for a fork that did not open.";
 const EMPTY = { text: "", picked: [], steps: [], files: [] };
 
 /** Drafts outlive the box, so that a message is still sent, or given back, after the person has gone elsewhere. */
@@ -17,6 +18,20 @@ export function draftAt(path, start) {
   const name = PREFIX + JSON.stringify(path);
   if (!drafts.has(name)) drafts.set(name, new Draft(name, start));
   return drafts.get(name);
+}
+
+/** A conversation's draft, or with a turn's id that of its edit. A new chat has no `stream`. */
+export const pathOf = (me, stream, ...turn) => [me.tenantId, me.userId, stream, ...turn];
+
+/** The edits that were begun in a conversation and neither sent nor cancelled, as `{ id, draft }`. */
+export function keptEdits(path) {
+  const start = `${PREFIX}${JSON.stringify(path).slice(0, -1)},`;
+  return Object.keys(sessionStorage)
+    .filter((name) => name.startsWith(start))
+    .sort()
+    .map((name) => JSON.parse(name.slice(PREFIX.length)))
+    .map((found) => ({ id: found.at(-1), draft: draftAt(found) }))
+    .filter(({ draft }) => canBeSent(draft.box));
 }
 
 export function forgetDrafts() {
@@ -33,6 +48,10 @@ class Draft {
   /** False while the browser has no room to keep it over a reload. */
   saved = true;
   onChange = null;
+  /** While a fork is being made, the messages that wait for it. */
+  forFork = null;
+  /** The text that was typed for a fork that failed. */
+  #meantForFork = null;
   #name;
   #drained;
 
@@ -41,6 +60,7 @@ class Draft {
     const { box = start, held = [], queue = [], error = null } = stored(name);
     this.box = { ...EMPTY, ...box };
     [this.held, this.error] = [held, error];
+    if (queue.length) queue[0].tried.isRepeat = true;
     if (queue.length) this.#giveBack(queue, `The page was reloaded before the server answered. ${IN_DOUBT}`);
   }
 
@@ -61,9 +81,45 @@ class Draft {
     const { tried, ...content } = this.box;
     const print = printOf(content, model);
     // The same message sent again after a lost answer is still one turn.
-    const key = tried?.print === print ? tried.key : randomId();
+    const attempt = tried?.print === print ? tried : { key: randomId(), print };
     [this.box, this.error] = [EMPTY, null];
-    return this.#enqueue({ ...content, model, ...address, tried: { key, print } }, send);
+    const message = { ...content, model, ...address, tried: attempt };
+    if (!this.forFork) return this.#enqueue(message, send);
+    this.forFork.push({ ...message, send });
+    this.#changed();
+  }
+
+  /** What is typed until `request` gives a fork's `streamId` goes to that fork, whose path `pathTo` gives. */
+  async follow(request, pathTo) {
+    const waiting = (this.forFork = []);
+    const before = this.box.text === this.#meantForFork ? "" : this.box.text;
+    const wasTyped = () => this.forFork === waiting && (waiting.length > 0 || this.box.text !== before);
+    try {
+      const answer = await request();
+      const { streamId: stream } = answer;
+      const fork = draftAt(pathTo(stream));
+      if (wasTyped()) this.handTo(fork);
+      fork.held.push(...this.held.filter((it) => it.reason === NO_FORK).map((it) => ({ ...it, stream })));
+      this.held = this.held.filter((it) => it.reason !== NO_FORK);
+      for (const message of waiting) fork.#enqueue({ ...message, stream }, message.send);
+      fork.#changed();
+      this.#meantForFork = null;
+      return answer;
+    } catch (error) {
+      if (waiting.length) this.#giveBack(waiting, NO_FORK, NO_FORK);
+      if (wasTyped()) this.#meantForFork = this.box.text;
+      throw error;
+    } finally {
+      if (this.forFork === waiting) this.forFork = null;
+      this.#changed();
+    }
+  }
+
+  /** Moves what the box holds to another draft's. */
+  handTo(other) {
+    other.putBack({ ...this.box, tried: undefined });
+    [this.box, this.error] = [EMPTY, null];
+    this.#changed();
   }
 
   retry(message, address, send) {
@@ -115,11 +171,14 @@ class Draft {
       try {
         const attachments = await Promise.all(files.map(withData));
         const mentions = mentionsIn(text, picked).map(({ type, id, displayName }) => ({ type, id, displayName }));
-        const id = await send({ text, key: tried.key, mentions, model, attachments, steps, stream });
+        const { key, isRepeat } = tried;
+        const id = await send({ text, key, isRepeat, mentions, model, attachments, steps, stream });
         this.queue.shift();
         for (const next of [...this.queue, ...this.held]) if (next.visit === visit) next.stream ??= id;
       } catch (error) {
         const inDoubt = error.status === 0 || error.status >= 500;
+        if (error.gone) this.queue[0].steps = steps.filter((step) => !error.gone.includes(step));
+        tried.isRepeat ||= inDoubt;
         this.#giveBack(this.queue.splice(0), inDoubt ? `${error.message} ${IN_DOUBT}` : error.message);
       }
       this.#changed();
@@ -127,13 +186,13 @@ class Draft {
   }
 
   /** Messages are never joined: a joined one would need a new key, and its first part may have arrived after all. */
-  #giveBack(messages, reason) {
+  #giveBack(messages, reason, ofTheRest = "Not sent, since it was to follow another message.") {
     for (const message of messages) message.files = message.files.filter(({ refused }) => !refused);
     const [{ text, picked, steps, files, tried }] = messages;
     if (messages.length === 1 && !this.box.text && !this.box.files.length && !this.box.steps.length) {
       [this.box, this.error] = [{ text, picked, steps, files, tried }, reason];
     } else {
-      const why = (place) => (place ? "Not sent, since it was to follow another message." : reason);
+      const why = (place) => (place ? ofTheRest : reason);
       this.held = [...this.held, ...messages.map((message, place) => ({ ...message, reason: why(place) }))];
     }
   }
@@ -161,7 +220,8 @@ function stored(name) {
 }
 
 /** A file's bytes are left out, since one photo would fill the storage. */
-function store(name, { box, held, queue, error }) {
+function store(name, { box, held, queue: sending, forFork, error }) {
+  const queue = [...sending, ...(forFork ?? [])];
   sessionStorage.removeItem(name);
   if (!(box.text || box.steps.length || box.files.length || held.length || queue.length)) return true;
   const withoutBytes = (field, value) => (field === "data" ? undefined : value);

@@ -13,7 +13,7 @@ const QUIET_SECONDS = 3;
 const POLL_MS = 1000;
 const POLL_WHILE_WAITING_MS = 3000;
 
-export function Footer({ turn, actions, act, busy, regenerate, isMine, past, last, offline, watched }) {
+export function Footer({ turn, actions, act, busy, regenerate, isMine, past, last, offline, watched, setComment }) {
   const isLive = unfinished(turn) && !past;
   const progress = useProgress(turn, isLive && watched && !offline);
   const doing = progress?.state === "running" ? slowness(turn, progress) : progress?.text;
@@ -39,7 +39,7 @@ export function Footer({ turn, actions, act, busy, regenerate, isMine, past, las
       !past &&
       html`<div class="tools">
         ${copy}
-        ${isOver && !turn.aside && html`<${Thumbs} ...${{ turn, actions, act, busy }} />`}
+        ${isOver && !turn.aside && html`<${Thumbs} ...${{ turn, actions, act, busy, setComment }} />`}
         <button key="inspect" class="quiet" onClick=${() => actions.inspect(turn.id)}>Inspect</button>
         ${regenerate && button("regenerate", "Regenerate", regenerate, again)}
         ${

@@ -6,7 +6,7 @@ import { html, useLayoutEffect, useRef, useState } from "../lib/view.js";
 import { isSame, labelled, matching, queryAt } from "./mentions.js";
 
 /** `field` is a ref of the text area. `submit` is called for an Enter that turns out to have nothing to pick. */
-export function usePicker(draft, field, submit) {
+export function usePicker(draft, field, submit, isEdit) {
   const [query, setQuery] = useState(null);
   const [active, setActive] = useState(0);
   // An Enter or a Tab that came before the list did.
@@ -26,8 +26,18 @@ export function usePicker(draft, field, submit) {
     if (!text.startsWith(`@${early.words}`, early.start)) return;
     const [first] = matching(list.data, early.words);
     if (first) pick(first, early);
-    if (text === early.text && early.enters > (first ? 1 : 0)) submit();
+    if (text === early.text && early.ends.length === 1) first || submit();
+    else if (!first && !isEdit && early.atEnd) submitEach(text, early.ends);
+    else if (text === early.text && early.ends.length > 1) submit();
   }, [early, loading]);
+
+  /** With nothing to pick, each Enter ended a message, and what was typed after it began the next. */
+  function submitEach(text, ends) {
+    [...ends, text.length].forEach((end, place) => {
+      draft.write({ text: text.slice(ends[place - 1] ?? 0, end) });
+      if (place < ends.length) submit();
+    });
+  }
 
   function pick(item, { start, end } = query) {
     const { text, picked } = draft.box;
@@ -59,14 +69,15 @@ export function usePicker(draft, field, submit) {
   function keyDown({ key, shiftKey }) {
     const move = { ArrowDown: 1, ArrowUp: -1 }[key];
     const picks = !shiftKey && (key === "Enter" || key === "Tab");
-    const enters = Number(key === "Enter");
+    const { text } = draft.box;
+    const ends = key === "Enter" ? [text.length] : [];
     if (early && key === "Escape") (close(), setEarly(null));
-    else if (early && picks) setEarly({ ...early, text: draft.box.text, enters: early.enters + enters });
+    else if (early && picks) setEarly({ ...early, text, ends: [...early.ends, ...ends] });
     else if (!query || caretMoved()) return false;
     else if (key === "Escape") close();
     else if (offered.length && move) setActive((active + move + offered.length) % offered.length);
     else if (offered.length && picks) pick(offered[active]);
-    else if (loading && picks) setEarly({ ...query, text: draft.box.text, enters });
+    else if (loading && picks) setEarly({ ...query, text, ends, atEnd: query.end === text.length });
     else return false;
     return true;
   }

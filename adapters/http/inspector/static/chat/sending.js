@@ -2,14 +2,14 @@
 import { randomId } from "../lib/api.js";
 import { splitSelection } from "../lib/turns.js";
 import { useLayoutEffect, useMemo, useRef, useState } from "../lib/view.js";
-import { canBeSent, draftAt } from "./draft.js";
+import { canBeSent, draftAt, keptEdits, pathOf } from "./draft.js";
 import { isLost } from "./files.js";
 import { spansIn } from "./mentions.js";
 
 /** The draft that the box shows: the conversation's own, or that of the message being edited. */
 export function useDraft({ me, stream, editing, send, cancelEdit, model }) {
   const [, redraw] = useState();
-  const path = [me.tenantId, me.userId, stream];
+  const path = pathOf(me, stream);
   // The box is made anew for each conversation. Only a new chat's stays, when its first message gives it an id.
   const visit = useMemo(() => ({ id: randomId(), stream, draft: draftAt(path) }), []);
   useLayoutEffect(() => {
@@ -17,6 +17,8 @@ export function useDraft({ me, stream, editing, send, cancelEdit, model }) {
     visit.draft.moveTo(path);
   }, [stream]);
   const own = visit.draft;
+  // Whoever has left and come back no longer types for the fork that they asked for.
+  useLayoutEffect(() => void (own.forFork = null), []);
   const edit = useMemo(() => editing && draftAt([...path, editing.id], contentOf(editing)), [editing?.id]);
   // While an edit is on its way, what is typed belongs to the next message.
   const draft = edit && !edit.queue.length ? edit : own;
@@ -48,7 +50,7 @@ export function useDraft({ me, stream, editing, send, cancelEdit, model }) {
       return id;
     };
     const { text } = own.box;
-    visit.edited = edit.submit(model(), { stream }, sent).then(() => {
+    visit.edited = edit.submit(model, { stream }, sent).then(() => {
       visit.edited = null;
       const hasGoneOn = own.box.text !== text || own.queue.length > 0 || !edit.onChange;
       if (!edit.error || !hasGoneOn) return null;
@@ -59,14 +61,21 @@ export function useDraft({ me, stream, editing, send, cancelEdit, model }) {
     });
   }
 
+  // An edit whose answer was lost may itself be what took the message away, and is safe to send again.
+  const isStale = draft === edit && editing.isGone && !edit.box.tried?.isRepeat;
+  const canSend = () => canBeSent(draft.box) && !draft.box.files.some(isLost) && !isStale;
+
   function submit() {
-    if (!canBeSent(draft.box) || draft.box.files.some(isLost)) return;
+    if (!canSend()) return;
     if (draft === edit) sendEdit();
-    else own.submit(model(), { stream: visit.stream, visit: visit.id }, sendNew);
+    else own.submit(model, { stream: visit.stream, visit: visit.id }, sendNew);
   }
 
   const retry = (message) => own.retry(message, { stream: message.stream ?? visit.stream, visit: visit.id }, sendNew);
-  return { draft, own, isEdit: draft === edit, sending: own.queue.length + (edit?.queue.length ?? 0), submit, retry };
+  const sending = own.queue.length + (own.forFork?.length ?? 0) + (edit?.queue.length ?? 0);
+  const kept = stream && !editing ? keptEdits(path) : [];
+  const discard = (edit) => (edit.forget(), redraw({}));
+  return { draft, own, isEdit: draft === edit, sending, canSend: canSend(), submit, retry, kept, discard };
 }
 
 function contentOf({ text: message, mentions = [], attachments = [] }) {

@@ -3,7 +3,7 @@ import { api, request } from "../lib/api.js";
 import { once, useAction } from "../lib/hooks.js";
 import { Markdown } from "../lib/markdown.js";
 import { inOrder, splitSelection, unfinished } from "../lib/turns.js";
-import { html } from "../lib/view.js";
+import { html, useState } from "../lib/view.js";
 import { Fold, Problem } from "../lib/widgets.js";
 import { Calls } from "./calls.js";
 import { focusMessageBox, offerMessageBox } from "./focus.js";
@@ -21,6 +21,8 @@ const LONGEST_GIST = 200;
 export function Turn(props) {
   const { turn, me, customer, actions, past, last, inspected, found, leaving, children } = props;
   const action = useAction();
+  // The text in the comment field, while that is open.
+  const [comment, setComment] = useState(null);
   // The focus moves first, as the button may be disabled or gone before the next key is typed.
   const act = (work) => once(() => (offerMessageBox(), action.run(work)));
   const isMine = Boolean(turn.id) && !customer && !past && !turn.rootId;
@@ -46,8 +48,8 @@ export function Turn(props) {
     <${Restart} reason=${turn.restarted} />
     ${turn.notices.map((notice) => html`<p class="notice">${notice}</p>`)}
     <${Failure} turn=${turn} retry=${regenerate} inFork=${!last} busy=${action.busy} />
-    <${Footer} ...${props} ...${{ act, regenerate, isMine }} busy=${action.busy} />
-    ${canChange && turn.rating === "down" && html`<${Comment} ...${{ turn, actions }} />`}
+    <${Footer} ...${props} ...${{ act, regenerate, isMine, setComment }} busy=${action.busy} />
+    ${canChange && html`<${Comment} ...${{ turn, actions }} draft=${comment} setDraft=${setComment} />`}
     <${Problem} error=${action.error} />
     ${children}
   </article>`;

@@ -74,6 +74,13 @@ export async function post(path, body = {}, headers = {}) {
 
 export const randomId = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
+/** A version 4 UUID. The browser's own is missing on plain HTTP. */
+export function uuid() {
+  const random = () => crypto.getRandomValues(new Uint8Array(1))[0];
+  const digit = (kind) => (kind === "x" ? random() % 16 : 8 + (random() % 4)).toString(16);
+  return "xxxxxxxx-xxxx-4xxx-yxxx-xxxxxxxxxxxx".replace(/[xy]/g, digit);
+}
+
 export function pause(ms) {
   return new Promise((resolve) => setTimeout(resolve, ms));
 }
