@@ -53,7 +53,7 @@ async def test_the_warning_counts_the_calls_that_still_wait_with_no_worker_up(ma
 
 
 async def test_a_fork_whose_answer_was_lost_is_made_once_and_its_message_waits(desk, browse):
-    service, client, _ = await desk("One")
+    service, _, _ = await desk("One")
     page = await browse(service, "stream=s")
     async with held_back(page, "**/fork", then=lose_the_answer):
         await button(page, "Fork").click()

@@ -28,8 +28,8 @@ export function useModel(me, history) {
     if (model !== "default" && !names.includes(model)) return null;
     if (!sentIn || !latest || model === kept) return model;
     const place = turns.findIndex(({ id }) => id === sentIn);
-    const stands = place < 0 ? sentIn === history.expected : place > turns.indexOf(latest) || turns[place].model === kept;
-    return stands ? model : null;
+    if (place < 0) return sentIn === history.expected ? model : null;
+    return place > turns.indexOf(latest) || turns[place].model === kept ? model : null;
   }
 
   const picked = names.length < 2 ? null : choice();

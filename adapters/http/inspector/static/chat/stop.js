@@ -16,7 +16,8 @@ export function Stop({ turn, isLast, isInspected, onStop }) {
     return () => observer.disconnect();
   });
   const asked = splitSelection(turn.question ?? "").text.slice(0, LONGEST_NAME);
-  const label = isInspected || (isLast && inSight) ? "Stop" : asked ? `Stop “${asked}”` : "Stop the unfinished turn";
+  const named = asked ? `Stop “${asked}”` : "Stop the unfinished turn";
+  const label = isInspected || (isLast && inSight) ? "Stop" : named;
   return html`<button type="button" class="stop" title=${label} onClick=${once(onStop)}>
     <span class="clip">${label}</span>
   </button>`;
