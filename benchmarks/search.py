@@ -34,7 +34,7 @@ def _turns(**filters: Any) -> Query:
 
 
 # A query that finds nothing reads all of the tenant's rows, and so is the slowest.
-_QUERIES: dict[str, tuple[Query, bool]] = {
+QUERIES: dict[str, tuple[Query, bool]] = {
     "Conversations, a common word": (_conversations(search=_WORDS[20]), True),
     "Conversations, two words in one old turn": (_conversations(search="ROME resume"), True),
     "Conversations, a word that none has": (_conversations(search="zzyzx"), False),
@@ -65,7 +65,7 @@ def fill(dsn: str, tenant: str, turns: int) -> None:
 
 
 def _conversation(tenant: str, number: int, chance: random.Random) -> Iterator[Recorded]:
-    """Each turn has a message of 15 words and an answer of 200. A third call a tool, whose result has 150."""
+    """Each turn has a message of 15 words and an answer of 200. Four in ten call a tool, whose result has 150."""
 
     def text(words: int) -> str:
         return " ".join(chance.choices(_WORDS, cum_weights=_WEIGHTS, k=words))
@@ -97,7 +97,7 @@ async def _measure(alone_dsn: str, shared_dsn: str, rounds: int, *, analyze: boo
                 with parts.read_models.database.writing() as sql:
                     sql.execute("ANALYZE")
         rows = []
-        for name, (query, finds) in _QUERIES.items():
+        for name, (query, finds) in QUERIES.items():
             if bool(await query(shared, "small")) != finds:
                 raise SystemExit(f"The query '{name}' gave the wrong rows.")
             before, after, own = [], [], []

@@ -4,13 +4,14 @@ from contextlib import aclosing
 
 import pytest
 
-from benchmarks import cpu_time, importing, large_log, reruns, trials
+from benchmarks import cpu_time, importing, large_log, reruns, search, trials
 from benchmarks.bench import apart
 from benchmarks.systems import Stores, open_system
 from benchmarks.workload import Turn
 from tests.support.roles import run
 from tests.support.service import SECRET
 from tools.noisy_tenant import NoisyTenant
+from turnlog import Turnlog
 
 
 async def test_a_subscriber_that_misses_a_delta_fails_its_turn():
@@ -67,3 +68,11 @@ def test_the_recorded_turns_rerun_with_no_difference(sqlite_dsn):
     assert apart("benchmarks.rerun_shop", sqlite_dsn, "4", "2") == {"requests": 8}
     figures, ids = reruns.command(sqlite_dsn, "--last", "3")
     assert len(set(ids)) == 3 and figures["peak_mb"] > 0
+
+
+async def test_each_search_finds_what_its_name_says(dsn):
+    search.fill(dsn, "small", 30)
+    async with Turnlog(dsn, worker=False) as app:
+        assert {name: bool(await query(app, "small")) for name, (query, _) in search.QUERIES.items()} == {
+            name: finds for name, (_, finds) in search.QUERIES.items()
+        }
