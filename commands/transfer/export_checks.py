@@ -1,14 +1,16 @@
 """Finding the damage in what is exported, so that nobody learns of it only when they import the file."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from turnlog.commands.erasure.index import owner_of, parts_of
 from turnlog.commands.ports.admin import LaterReleaseError, Rows, StoredRow
 from turnlog.domain.errors import StoreError
-from turnlog.domain.events.base import Recorded, UnknownEvent
+from turnlog.domain.events.base import Event, Recorded, UnknownEvent
+from turnlog.domain.events.conversation import TurnFinishedEvent
 from turnlog.domain.events.erasure import TombstoneEvent
-from turnlog.domain.events.turn import ExtensionEvent
+from turnlog.domain.events.turn import ExtensionEvent, MessageEndEvent
 
 _AGGREGATES_REMEMBERED = 50_000
 _ADVICE = (
@@ -27,10 +29,12 @@ class ExportCheck:
     def events(self, pages: Iterable[list[StoredRow]]) -> Iterator[list[StoredRow]]:
         """What can be read of these pages. An event that only a later release would take is kept, and reported."""
         versions: dict[str, int] = {}
+        half_ended: set[str] = set()
         reported = False
         for page in pages:
             if len(versions) > _AGGREGATES_REMEMBERED:
                 versions.clear()
+                self._check_ends(half_ended)
             kept: list[StoredRow] = []
             for row in page:
                 key, version = row.aggregate_id, row.version
@@ -42,7 +46,9 @@ class ExportCheck:
                     kept += self._instead_of(key, version - 1, f"Event {version - 1} of {key} is missing.")
                 versions[key] = version
                 try:
-                    self._check_event(row)
+                    event = self._checked(row)
+                    if isinstance(event, TurnFinishedEvent | MessageEndEvent):  # Each turn's end is these two.
+                        half_ended ^= {event.operation_id if isinstance(event, TurnFinishedEvent) else key}
                 except LaterReleaseError as error:
                     if not reported:
                         self.report(f"Only a later release can import this export. {error}")
@@ -52,6 +58,7 @@ class ExportCheck:
                     continue
                 kept.append(row)
             yield kept
+        self._check_ends(half_ended)
 
     def index(self, tenant_id: str | None, user_id: str | None) -> tuple[set[str], set[str]]:
         """The aggregates of theirs that the index hides, and the others' that it gives them."""
@@ -87,13 +94,25 @@ class ExportCheck:
         first = TombstoneEvent(kind=kind, tenant_id=tenant_id, conversation_id=conversation_id)
         return [self.rows.encode(Recorded(key, version, 0, first if version == 1 else TombstoneEvent()))]
 
-    def _check_event(self, row: StoredRow) -> None:
+    def _check_ends(self, half_ended: set[str]) -> None:
+        """A turn's lost last event leaves no gap in its versions. Only its conversation shows that there was one."""
+        lost = []
+        for key in self.rows.live(half_ended):
+            with suppress(StoreError):  # One that can't be read is reported in its place.
+                if next(self.rows.history(key, types=[MessageEndEvent.type]), None) is None:
+                    lost.append(key)
+        half_ended.clear()
+        for key in lost:
+            self._damage(f"The last event of {key} is missing.")
+
+    def _checked(self, row: StoredRow) -> Event:
         event = self.rows.decode(row).event
         if (event.identity(row.aggregate_id) is None) == (row.version == 1):
             name = f"Event {row.version} of {row.aggregate_id} ({row.topic!r})"
             if isinstance(event, UnknownEvent | ExtensionEvent):
                 raise LaterReleaseError(f"{name} begins a kind of aggregate that this release does not know.")
             raise StoreError(f"{name} is damaged: it can't stand in that place.")
+        return event
 
 
 def _misindexed(aggregate_id: str) -> str:

@@ -48,6 +48,14 @@ async def test_a_turn_whose_end_is_damaged_is_over(app, ada):
     assert await ada.cancel_chat_operation(turn) is False
 
 
+@pytest.mark.parametrize(("subject", "tenant_id"), [(None, None), (None, "north"), ("main", None)])
+async def test_an_export_names_a_finished_turn_that_has_lost_its_end(app, ada, subject, tenant_id):
+    turn, _ = await converse(ada, "main", "one", "two")
+    damage(app, turn, "message_end", None)
+    with pytest.raises(StoreError, match=f"The last event of {turn} is missing"):
+        await app.export(subject, tenant_id=tenant_id, to=io.BytesIO())
+
+
 @pytest.mark.parametrize("state", [b"\xff[", None], ids=["damaged", "missing"])
 @pytest.mark.parametrize("begun_there", [False, True], ids=["new", "imported before"])
 async def test_an_import_refuses_a_finished_turn_that_has_lost_its_end(state, begun_there, make_app, open_app, parrot):
