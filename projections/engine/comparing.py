@@ -4,12 +4,15 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import length_hint
 
+from turnlog.domain.right_of_way import LARGE, in_slices
 from turnlog.projections.engine.generations import Generation
 from turnlog.projections.ports import Row, Sql
 
 _BUCKETS = 4_096
-_ROWS_A_READ = 200
+_FIRST_READ, _MOST_ROWS = 8, 200
+_CHARACTERS_A_READ = 2**21
 
 
 @dataclass
@@ -41,7 +44,18 @@ def odd_row(sql: Sql, table: str, *sides: tuple[Generation, Digest]) -> Row | No
 
 
 def row_hash(row: Row) -> bytes:
+    if max(map(length_hint, row), default=0) >= LARGE:  # Its `repr` and that one's bytes would be two more copies.
+        row = tuple(map(_shortened, row))
     return hashlib.blake2b(repr(row).encode(), digest_size=16).digest()
+
+
+def _shortened(value: object) -> object:
+    if not isinstance(value, str) or len(value) < LARGE:
+        return value
+    found = hashlib.blake2b()
+    for piece in in_slices(value):
+        found.update(piece.encode())
+    return found.digest(), len(value)
 
 
 def _hash(row: Row) -> int:
@@ -65,13 +79,21 @@ def layout(sql: Sql, table: str) -> tuple[list[str], list[str]]:
 
 
 def rows_of(sql: Sql, table: str) -> Iterator[Row]:
+    count = _FIRST_READ
     if sql.dialect == "postgresql":
         sql.execute(f"DECLARE turnlog_rows NO SCROLL CURSOR FOR SELECT * FROM {{{table}}}")
-        while rows := sql.rows(f"FETCH {_ROWS_A_READ} FROM turnlog_rows"):
+        while rows := sql.rows(f"FETCH {count} FROM turnlog_rows"):
             yield from rows
+            count = _next_count(rows)
         sql.execute("CLOSE turnlog_rows")
         return
-    statement, after = f"SELECT rowid, * FROM {{{table}}} WHERE rowid > ? ORDER BY 1 LIMIT {_ROWS_A_READ}", -(2**63)
-    while rows := sql.rows(statement, [after]):
+    statement, after = f"SELECT rowid, * FROM {{{table}}} WHERE rowid > ? ORDER BY 1 LIMIT ?", -(2**63)
+    while rows := sql.rows(statement, [after, count]):
         yield from (row[1:] for row in rows)
-        after = rows[-1][0]
+        after, count = rows[-1][0], _next_count(rows)
+
+
+def _next_count(rows: list[Row]) -> int:
+    """Fewer where rows are wide, as a sample of the last ones shows, since a read is held whole."""
+    widest = max(sum(map(length_hint, row)) for row in rows[::_FIRST_READ])
+    return max(min(2 * len(rows), _MOST_ROWS, _CHARACTERS_A_READ // (widest + 1)), 1)

@@ -15,6 +15,7 @@ from turnlog.domain.events.erasure import ErasedEvent
 from turnlog.domain.events.host import HostEvent, InternalHostEvent
 from turnlog.domain.events.internal import ServerContextEvent
 from turnlog.domain.events.record import TurnRatedEvent
+from turnlog.domain.right_of_way import LARGE
 from turnlog.domain.search import fold, readings, words_of
 from turnlog.domain.text import canonical_json
 from turnlog.projections.columns import call_of, one_call, pack, to_json
@@ -222,7 +223,8 @@ class _Page:
     def returned(self, logged: Logged, event: turn.ToolResultEvent, entry: EntryRow) -> None:
         if call := self.calls.get(_call_key(entry.id, event.tool_call_id)):
             call.result, call.outcome = pack(event.result), event.outcome
-            call.words += f" {_words(*readings(event.result))}"
+            call.is_bulk = int(len(event.result) >= LARGE and event.result.isascii())
+            call.words += f" {_words(*readings(event.result)[: -1 if call.is_bulk else None])}"
 
     def extended(self, logged: Logged, event: turn.ExtensionEvent, entry: EntryRow) -> None:
         entry.cited += "".join(f"{to_json(reference)}\n" for reference in references(event))

@@ -28,9 +28,11 @@ def keep_conversations(where: Where, search: Search) -> None:
 
 def keep_turns(where: Where, search: Search) -> None:
     """Those of `e` that have each word somewhere, also in what only an operator sees."""
+    in_words = _has(where.dialect, "x.words")
+    in_bulk = _has(where.dialect, "lower(x.result)" if where.dialect == "sqlite" else 'lower(x.result COLLATE "C")')
     beside = (
-        any_row(f"{{{table}}} x WHERE x.operation_id = e.id AND {_has(where.dialect, 'x.words')}")
-        for table in ("tool_calls", "host_events")
+        any_row(f"{{tool_calls}} x WHERE x.operation_id = e.id AND ({in_words} OR (x.is_bulk = 1 AND {in_bulk}))"),
+        any_row(f"{{host_events}} x WHERE x.operation_id = e.id AND {in_words}"),
     )
     comment = "(SELECT words FROM {ratings} WHERE operation_id = e.id ORDER BY position DESC LIMIT 1)"
     own = (_has(where.dialect, column) for column in ("e.words", "e.operators_words", f"coalesce({comment}, '')"))

@@ -99,6 +99,8 @@ class CallRow:
     requested_at: int | None = None
     expires_at: int | None = None
     outcome: str | None = None
+    is_bulk: int = 0
+    """Its result is large and ASCII, such as base64. A search then reads that itself, to spare `words` a copy."""
     words: str = ""
     arguments: str = "{}"
     result: str | None = None

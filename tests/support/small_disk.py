@@ -105,7 +105,7 @@ def _mounted(folder):
     folder.mkdir()
     mounted = False
     with suppress(FileNotFoundError):
-        command = ["mount", "-t", "tmpfs", "-o", "size=48m,mode=700", "tmpfs", folder]
+        command = ["mount", "-t", "tmpfs", "-o", "size=32m,mode=700", "tmpfs", folder]
         mounted = subprocess.run(command, capture_output=True).returncode == 0
     if not mounted:
         pytest.skip("this user may not mount a tmpfs")  # Even in CI, where a container may forbid it.

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from turnlog.projections.engine.comparing import rows_of
+from turnlog.projections.engine.comparing import row_hash, rows_of
 from turnlog.projections.engine.differences import Spool
 
 COLUMNS = ["v", "a", "b"]
@@ -74,3 +74,10 @@ def test_memory_does_not_grow_with_the_table(store):
             assert tracemalloc.get_traced_memory()[1] < 2**20
         finally:
             tracemalloc.stop()
+
+
+def test_a_long_text_counts_to_its_last_letter_in_a_rows_hash():
+    long = "é" * 300_000
+    rows = [(1, long), (1, long + "a"), (1, long + "b"), (2, long), (long, 1)]
+    assert len({*map(row_hash, rows)}) == len(rows)
+    assert row_hash((1, "é" * 300_000)) == row_hash(rows[0])

@@ -184,3 +184,12 @@ async def test_postgresql_neither_compiles_a_tenants_query_nor_reads_whole_table
         if sql.dialect != "postgresql":
             pytest.skip("These are PostgreSQL's settings.")
     assert await engine.query("streams", settings) == [("off", "off")]
+
+
+async def test_a_large_ascii_result_is_searched_where_it_is(author, engine):
+    blob = random.Random(0).randbytes(50_000).hex().upper()
+    author.turn(author.open(), "q", *call("k", "dump", f"{blob} The\0END"))
+    for text in (f"end {blob[70_000:70_100].lower()}", "dump the\0"):
+        assert len(await turns(engine, text=text)) == 1
+    assert await turns(engine, text=blob[:50] + "z") == []
+    assert await engine.query("streams", lambda sql: sql.rows("SELECT words FROM {tool_calls}")) == [("dump {} ",)]
