@@ -56,9 +56,9 @@ def _copied(row: StoredRow, mark: str) -> StoredRow:
 
 def _read_through_the_library(dsn: str) -> None:
     store, position = open_store(dsn), 1
-    while page := store.application.recorder.select_notifications(position, 1_000):
+    while page := store.recorder.select_notifications(position, 1_000):
         for notification in page:
-            store.application.mapper.to_domain_event(notification)
+            store.events.mapper.to_domain_event(notification)
         position = page[-1].id + 1
     store.close()
 
