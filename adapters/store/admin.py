@@ -1,16 +1,17 @@
 """The log's rows inside one transaction. `commands/ports/admin.py` says what each call gives."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from turnlog.adapters.store import bulk, export_pages, imports, index
 from turnlog.adapters.store.leases import lease_statements, select_leases
+from turnlog.adapters.store.read_ahead import PAGE, ReadAhead
 from turnlog.adapters.store.reader import SqlReader
 from turnlog.adapters.store.recorder import END, SELECT_EVENTS
 from turnlog.adapters.store.schema import EVENT_COLUMNS, NO_USER_SQL, index_inserts
 from turnlog.adapters.store.sql import Backend, Transaction, inserts
-from turnlog.commands.ports.admin import TOMBSTONE, AggregateRow, Lease, Misindexed, StoredRow
+from turnlog.commands.ports.admin import TOMBSTONE, AggregateRow, Lease, Misindexed, StoredRow, Walk
 from turnlog.domain.batches import batches
 from turnlog.domain.errors import StoreError
 from turnlog.domain.events.base import Identity, Recorded
@@ -34,7 +35,7 @@ class SqlRows(SqlReader):
         self._sql = sql
 
     def history(self, aggregate_id: str, *, after: int = 0, types: Collection[str] | None = None) -> Iterator[Recorded]:
-        while page := self.read(aggregate_id, after=after, limit=_PAGE, types=types):
+        while page := self.read(aggregate_id, after=after, limit=PAGE, types=types):
             yield from page
             after = page[-1].originator_version
 
@@ -110,6 +111,9 @@ class SqlRows(SqlReader):
                 SELECT 1 FROM {aggregates} c WHERE c.aggregate_id = a.conversation_id AND c.kind = 'conversation'))
             ORDER BY a.aggregate_id LIMIT ?"""
         return self._index(rest, after, limit)
+
+    def walk(self, roots: Mapping[str, Identity]) -> Walk:
+        return ReadAhead(self, self._sql, roots)
 
     def unindexed(self) -> list[str]:
         statement = """SELECT originator_id FROM (SELECT DISTINCT originator_id FROM {events}) e

@@ -53,7 +53,7 @@ class LogCheck:
     def next_batch(self, rows: Rows) -> list[str]:
         self._rows = rows
         found, enough = rows.roots(self._after, _AGGREGATES_A_BATCH), self.events + _EVENTS_A_BATCH
-        self.done = not found
+        self.done, self._walk = not found, rows.walk(found)
         problems = list(self._strays()) if self.done else []
         for self._after, identity in found.items():
             self._queued = {}
@@ -62,10 +62,11 @@ class LogCheck:
                 problems += self._turns_of(self._after)
             if self.events >= enough:
                 break
+        del self._walk
         return problems
 
     def _turns_of(self, conversation_id: str) -> Iterator[str]:
-        turns = self._rows.turns_of(conversation_id)
+        turns = self._walk.turns_of(conversation_id)
         missing = [operation_id for operation_id in self._queued if operation_id not in turns]
         yield from (f"Conversation {conversation_id}: its turn {operation_id} is missing." for operation_id in missing)
         for operation_id, identity in turns.items():
@@ -92,7 +93,7 @@ class LogCheck:
     def _read_snapshot(self, aggregate_id: str) -> list[str]:
         self._snapshot = 0, {}
         try:
-            self._snapshot = self._rows.load_snapshot(aggregate_id) or self._snapshot
+            self._snapshot = self._walk.load_snapshot(aggregate_id) or self._snapshot
         except DamagedSnapshotError as error:
             return [str(error)]
         if (version := self._snapshot[0]) and self._rows.position(aggregate_id, version) is None:
@@ -102,7 +103,7 @@ class LogCheck:
     def _events(self, aggregate_id: str, identity: Identity) -> Iterator[Recorded]:
         """Its events, checked for what holds of every aggregate. An erased one gives none."""
         version, erased = 0, False
-        for recorded in self._rows.history(aggregate_id):
+        for recorded in self._walk.history(aggregate_id):
             self.events += 1
             version, kind = version + 1, recorded.event.type
             if recorded.originator_version != version:

@@ -1,6 +1,6 @@
 """The log inside one transaction, for work that must see one moment of it: export, import, erasure and verify."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -62,6 +62,16 @@ class Lease(NamedTuple):
         return self.state == "running" and not self.due
 
 
+class Walk(Protocol):
+    """The calls of `Rows` that are made for each aggregate on a walk through the log."""
+
+    def history(self, aggregate_id: str, *, after: int = 0) -> Iterator[Recorded]: ...
+
+    def load_snapshot(self, aggregate_id: str) -> tuple[int, dict[str, Any]] | None: ...
+
+    def turns_of(self, conversation_id: str) -> dict[str, Identity]: ...
+
+
 class Rows(Protocol):
     """One transaction. Every call blocks. Those that `EventStore` also has mean the same here."""
 
@@ -119,6 +129,9 @@ class Rows(Protocol):
 
     def roots(self, after: str, limit: int) -> dict[str, Identity]:
         """The next aggregates by id, without those that `turns_of` gives."""
+
+    def walk(self, roots: Mapping[str, Identity]) -> Walk:
+        """It reads ahead, for a caller that writes nothing, and takes these in order, each followed by its turns."""
 
     def unindexed(self) -> list[str]:
         """Aggregates that have events but no row in the index, which is damage."""

@@ -1,6 +1,7 @@
 """Comparing two generations' tables by digest, which takes constant memory and lets each be read at its own time."""
 
 import hashlib
+import marshal
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -44,9 +45,14 @@ def odd_row(sql: Sql, table: str, *sides: tuple[Generation, Digest]) -> Row | No
 
 
 def row_hash(row: Row) -> bytes:
-    if max(map(length_hint, row), default=0) >= LARGE:  # Its `repr` and that one's bytes would be two more copies.
+    if max(map(length_hint, row), default=0) >= LARGE:  # Writing it out would make up to two more copies.
         row = tuple(map(_shortened, row))
-    return hashlib.blake2b(repr(row).encode(), digest_size=16).digest()
+    try:
+        # Four times as quick as `repr`. Later versions of the format tell a shared object from an equal one.
+        written = marshal.dumps(row, 2)
+    except ValueError:  # Such as a time or a decimal.
+        written = b"\0" + repr(row).encode()
+    return hashlib.blake2b(written, digest_size=16).digest()
 
 
 def _shortened(value: object) -> object:

@@ -1,7 +1,12 @@
+import pickle
 import random
+import sys
 import tracemalloc
 from collections import Counter
 from contextlib import closing
+from datetime import date
+from decimal import Decimal
+from itertools import product
 
 import pytest
 
@@ -81,3 +86,12 @@ def test_a_long_text_counts_to_its_last_letter_in_a_rows_hash():
     rows = [(1, long), (1, long + "a"), (1, long + "b"), (2, long), (long, 1)]
     assert len({*map(row_hash, rows)}) == len(rows)
     assert row_hash((1, "é" * 300_000)) == row_hash(rows[0])
+
+
+def test_rows_have_the_same_hash_exactly_if_they_read_the_same():
+    values = [None, 0, 1, True, 1.0, 0.0, -0.0, 2**63, float("nan"), "", "1", "é", b"", b"1", [1], {"1": 1}]
+    values += ["a text", sys.intern("name"), Decimal(1), Decimal("1.0"), date(2020, 1, 2), [Decimal(1)]]
+    rows = list(product(values, repeat=2))
+    assert len({*map(row_hash, rows)}) == len(rows)
+    for row in rows:
+        assert row_hash(tuple(pickle.loads(pickle.dumps(value)) for value in row)) == row_hash(row)
