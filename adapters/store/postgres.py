@@ -106,6 +106,8 @@ class PostgresTransaction(Transaction):
         return bool(self.rows("SELECT to_regclass(?) IS NOT NULL", [self._placed(table, "")])[0][0])
 
     def event_rows(self, statement: str, parameters: Sequence[Any]) -> list[Row]:
+        # Without statistics, a planner that sees the limit expects fewer rows, and sorts all the rest of the log.
+        statement = statement.replace("BY notification_id LIMIT ?", "BY notification_id LIMIT (SELECT ?::bigint)")
         sized = f"""SELECT * FROM (
                 SELECT page.*, sum(octet_length(state)) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS size
                 FROM ({statement}) AS page) AS sized
