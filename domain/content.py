@@ -146,13 +146,19 @@ def unshared(value: T) -> T:
 def _unshared(item: Any) -> Any:
     kind = type(item)
     if kind is dict:
+        if _FLAT.issuperset(map(type, item.values())):
+            return item.copy()
         return {key: member if type(member) in _FLAT else _unshared(member) for key, member in item.items()}
     if kind is list or kind is tuple:
+        if _FLAT.issuperset(map(type, item)):
+            return item[:]
         members = [member if type(member) in _FLAT else _unshared(member) for member in item]
         return members if kind is list else item if all(map(operator.is_, members, item)) else tuple(members)
-    copy = item
     # Not `isinstance`, which is slow for pydantic's classes.
-    for name, field in item.__dict__.items() if hasattr(kind, "__pydantic_fields__") else ():
+    if not hasattr(kind, "__pydantic_fields__") or _FLAT.issuperset(map(type, item.__dict__.values())):
+        return item
+    copy = item
+    for name, field in item.__dict__.items():
         if type(field) not in _FLAT and (member := _unshared(field)) is not field:
             copy = item.__copy__() if copy is item else copy
             copy.__dict__[name] = member

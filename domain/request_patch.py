@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from turnlog.domain.text import canonical_json, scrub
+from turnlog.domain.text import canonical_json, parse_json, scrub
 
 Body = dict[str, str | list[str]]
 """A JSON object whose values, or list elements, are JSON text. Unlike in Python, `1` differs from `true`."""
@@ -67,7 +67,7 @@ def diff(old: Body, new: Body) -> tuple[dict[str, Any], int]:
         if value == before:
             continue
         if isinstance(value, str):
-            patch[key] = {"set": json.loads(value)}
+            patch[key] = {"set": parse_json(value)}
             size += len(value)
         else:
             pieces, added = _diff_lists(before if isinstance(before, list) else [], value)
@@ -95,7 +95,7 @@ def _diff_lists(old: list[str], new: list[str]) -> tuple[list[Any], int]:
     if new[: len(old)] == old:
         rest = new[len(old) :]
         copied = [[0, len(old)]] if old else []
-        return [*copied, {"add": [json.loads(item) for item in rest]}], sum(map(len, rest))
+        return [*copied, {"add": [*map(parse_json, rest)]}], sum(map(len, rest))
     places = {item: index for index, item in reversed(list(enumerate(old)))}
     pieces: list[Any] = []
     size = 0
@@ -109,6 +109,6 @@ def _diff_lists(old: list[str], new: list[str]) -> tuple[list[Any], int]:
         else:
             if not isinstance(last, dict):
                 pieces.append({"add": []})
-            pieces[-1]["add"].append(json.loads(item))
+            pieces[-1]["add"].append(parse_json(item))
             size += len(item)
     return pieces, size

@@ -7,6 +7,7 @@ from itertools import compress, repeat
 from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
+from pydantic_core import from_json
 
 from turnlog.domain.right_of_way import LARGE, give_way, in_slices
 
@@ -20,6 +21,7 @@ _LONG_LIST = 100
 """A longer one, such as a list of ids, is looked at as a whole and not item by item."""
 _CONTAINERS = (dict, list, tuple)
 _ATOMS = frozenset({int, float, bool, type(None)})
+_FLAT = _ATOMS | {str}
 _ITEMS_A_STEP = 10_000
 _ITEM_SIZE = 32
 """An item of a container takes about as long to handle as so many characters."""
@@ -79,6 +81,14 @@ def canonical_json(value: Any) -> str:
     return text if text.isascii() else _valid(text)
 
 
+def parse_json(text: str | bytes) -> Any:
+    """`json.loads`. pydantic's parser is the quicker, but takes neither a lone surrogate nor more than 200 levels."""
+    try:
+        return from_json(text, cache_strings="keys")
+    except (ValueError, TypeError):
+        return json.loads(text)
+
+
 def canonical_pieces(value: Any) -> Iterator[bytes]:
     """`canonical_json` as UTF-8, in small pieces, for a value that holds files.
 
@@ -103,6 +113,8 @@ def canonical_pieces(value: Any) -> Iterator[bytes]:
 
 
 def nests_deeper_than(value: Any, limit: int) -> bool:
+    if limit > 0 and type(value) is dict and len(value) < _ITEMS_A_STEP and _FLAT.issuperset(map(type, value.values())):
+        return False
     level = [value]
     for _ in range(limit + 1):
         has_containers, below = False, list[Any]()
@@ -123,7 +135,7 @@ def is_large(value: Any) -> bool:
     size, unseen = 0, [value]
     while unseen:
         item = unseen.pop()
-        if isinstance(item, str | bytes):
+        if isinstance(item, (str, bytes)):
             size += len(item)
         elif type(item) not in _ATOMS:
             members = item.__dict__ if isinstance(item, BaseModel) else item
@@ -166,12 +178,14 @@ def count_characters(value: object, most: int) -> int:
     """The text in an event, a part or JSON, and one for each member of a list or an object. It stops past `most`."""
     size, pending = 0, [value]
     while pending and size <= most:
-        match item := pending.pop():
-            case str():
-                size += len(item)
-            case BaseModel():
-                pending += (field for name, field in vars(item).items() if name != "type")
-            case dict() | list() | tuple():
-                size += len(item)
-                pending += (*item, *item.values()) if isinstance(item, dict) else item
+        item = pending.pop()
+        if isinstance(item, str):
+            size += len(item)
+        elif type(item) in _ATOMS:
+            pass
+        elif isinstance(item, _CONTAINERS):
+            size += len(item)
+            pending += (*item, *item.values()) if isinstance(item, dict) else item
+        elif isinstance(item, BaseModel):
+            pending += [field for name, field in vars(item).items() if name != "type"]
     return size

@@ -1,9 +1,8 @@
 """Fitting a conversation into a model's window. A tool call and its result always stay or go together."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import takewhile
-from typing import Self
+from typing import NamedTuple, Self
 
 from turnlog.domain.content import Message, Part, text_message
 from turnlog.domain.text import canonical_json, clip, estimate_tokens
@@ -16,8 +15,7 @@ _FINISHED = frozenset({"end_turn", "stop_sequence", "stop", "eos_token"})
 _SUMMARY_HEADING = "This is a summary of our conversation so far, not a new request:\n\n"
 
 
-@dataclass(frozen=True, slots=True)
-class Exchange:
+class Exchange(NamedTuple):
     """One entry of the history, with its size worked out once."""
 
     entry: str
@@ -33,33 +31,46 @@ class Exchange:
 
     @classmethod
     def of(cls, entry: str, messages: Sequence[Message]) -> Self:
-        parts = [part for message in messages for part in message.parts]
-        results = [estimate_tokens(part.result) for part in parts if part.type == "tool_result"]
-        return cls(entry, messages, sum(_tokens(part) + _PER_PART for part in parts), results)
+        fixed, results = 0, []
+        for message in messages:
+            for part in message.parts:
+                fixed += _tokens(part) + _PER_PART
+                if part.type == "tool_result":
+                    results.append(estimate_tokens(part.result))
+        return cls(entry, messages, fixed, results)
 
     @classmethod
     def joined(cls, entry: str, parts: Sequence["Exchange"]) -> Self:
-        messages = [message for part in parts for message in part.messages]
-        results = [size for part in parts for size in part.result_tokens]
-        return cls(entry, messages, sum(part.fixed_tokens for part in parts), results)
+        messages: list[Message] = []
+        results: list[int] = []
+        fixed = 0
+        for part in parts:
+            messages += part.messages
+            fixed += part.fixed_tokens
+            results += part.result_tokens
+        return cls(entry, messages, fixed, results)
 
     @property
     def whole_tokens(self) -> int:
         return self.fixed_tokens + sum(self.result_tokens)
 
     def tokens(self, result_limit: int) -> int:
+        if not self.result_tokens or max(self.result_tokens) <= result_limit:
+            return self.whole_tokens
         return self.fixed_tokens + sum(min(size, result_limit) for size in self.result_tokens)
 
     def clipped(self, result_limit: int) -> Sequence[Message]:
-        if all(size <= result_limit for size in self.result_tokens):
+        if not self.result_tokens or max(self.result_tokens) <= result_limit:
             return self.messages
         return [
             _clip_results(message, result_limit) if message.role == "tool" else message for message in self.messages
         ]
 
 
-@dataclass(frozen=True, slots=True)
-class Window:
+_NO_SUMMARY = Exchange("", (), 0, ())
+
+
+class Window(NamedTuple):
     """A budget of `room` tokens, for a summary, the history after it, and the current turn."""
 
     room: int
@@ -109,7 +120,9 @@ class Window:
         return [*messages, *current.clipped(own_limit)], self.room - left + sum(sizes[start:])
 
     def _summary(self) -> Exchange:
-        return Exchange.of("", [summary_message(clip(self.summary, max(self.room // 4, 1)))] if self.summary else [])
+        if not self.summary:
+            return _NO_SUMMARY
+        return Exchange.of("", [summary_message(clip(self.summary, max(self.room // 4, 1)))])
 
 
 def result_limit(room: int) -> int:

@@ -1,12 +1,11 @@
 """The stored form of an event: a topic, and the JSON array `[microseconds, schema version, fields]`."""
 
-import json
 import re
 from collections.abc import Collection
 from typing import Any
 
 from eventsourcing.persistence import Mapper, StoredEvent
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from turnlog.commands.ports.admin import LaterReleaseError
 from turnlog.domain.errors import StoreError
@@ -15,6 +14,7 @@ from turnlog.domain.events.catalog import EVENT_CLASSES
 from turnlog.domain.events.host import HOST_TYPES, HostEvent, InternalHostEvent, is_host_type
 from turnlog.domain.events.turn import ExtensionEvent
 from turnlog.domain.jsonable import jsonable
+from turnlog.domain.text import parse_json
 
 INTERNAL = "internal:"
 """In the topic, so that a release which doesn't know an event still knows to keep it from clients."""
@@ -44,9 +44,10 @@ def encode(recorded: Recorded) -> tuple[str, bytes]:
     else:
         topic, schema_version = _TOPICS[event.type], event.schema_version
         fields = event.__pydantic_serializer__.to_json(event, exclude_none=True, fallback=jsonable)
-    for key, value in ((_CALL, recorded.tool_call_id), (_ABOUT, recorded.about), (_REPEAT, recorded.repeat or None)):
-        if value is not None:
-            fields = fields[:-1] + b"," * (fields != b"{}") + to_json({key: value})[1:]
+    if recorded.tool_call_id is not None or recorded.about is not None or recorded.repeat:
+        envelope = {_CALL: recorded.tool_call_id, _ABOUT: recorded.about, _REPEAT: recorded.repeat or None}
+        stored = to_json({key: value for key, value in envelope.items() if value is not None})
+        fields = fields[:-1] + b"," * (fields != b"{}") + stored[1:]
     return topic, b"[%d,%d,%b]" % (recorded.at, schema_version, fields)
 
 
@@ -70,8 +71,7 @@ def _decode(
     aggregate_id: str, version: int, topic: str, state: bytes
 ) -> tuple[int, Event, str | None, str | None, bool]:
     try:
-        # pydantic's parser is the quicker on small events, but gives up past 200 levels, which take 400 bytes.
-        at, schema_version, fields = (from_json if len(state) < 400 else json.loads)(state)[:3]
+        at, schema_version, fields = parse_json(state)[:3]
         if type(at) is not int or type(schema_version) is not int or type(fields) is not dict:
             raise TypeError
         if not _EARLIEST <= at < _LATEST:

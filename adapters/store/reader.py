@@ -75,16 +75,15 @@ class SqlReader:
     ) -> list[Logged]:
         # A projector's transaction has its own names for tables.
         with nullcontext(cast(Transaction, sql).renamed({})) if sql else self.recorder.connection() as reader:
-            found = EventRecorder(self.backend, reader).select_notifications(
-                after, limit, until, mapper.topics(types), inclusive_of_start=False, cut_short=True
+            found = EventRecorder(self.backend, reader).notification_rows(
+                after, until, limit, mapper.topics(types), cut_short=True
             )
-            identities = _identities(reader, {item.originator_id for item in found})
+            identities = _identities(reader, {row[1] for row in found})
         page = []
-        for item in found:
-            key, version = str(item.originator_id), item.originator_version
-            page.append(mapper.logged(item.id, identities.get(key, _NO_IDENTITY), key, version, item.topic, item.state))
+        for position, key, version, topic, state in found:
+            page.append(mapper.logged(position, identities.get(key, _NO_IDENTITY), str(key), version, topic, state))
             if sql is None:
-                give_way(len(item.state))
+                give_way(len(state))
         return page
 
     def changes(self, after: int) -> tuple[int, dict[str, int]]:

@@ -86,11 +86,16 @@ class EventRecorder(SqlRecorder, ApplicationRecorder):
         inclusive_of_start: bool = True,
         cut_short: bool = False,
     ) -> list[Notification]:
+        rows = self.notification_rows((start or 0) - inclusive_of_start, stop, limit, topics, cut_short=cut_short)
+        return [Notification(key, version, topic, state, position) for position, key, version, topic, state in rows]
+
+    def notification_rows(
+        self, after: int, stop: int | None, limit: int, topics: Sequence[str], *, cut_short: bool
+    ) -> list[Row]:
+        """Each is a position and `EVENT_COLUMNS`, for a reader that would only unwrap a `Notification` again."""
         statement = f"""SELECT notification_id, {", ".join(EVENT_COLUMNS)} FROM {{events}}
             WHERE notification_id > ? AND notification_id <= ? {of_topics(topics)} ORDER BY notification_id LIMIT ?"""
-        positions = (start or 0) - inclusive_of_start, END if stop is None else stop
-        rows = self._select(statement, [*positions, *topics], limit, cut_short)
-        return [Notification(key, version, topic, state, position) for position, key, version, topic, state in rows]
+        return self._select(statement, [after, END if stop is None else stop, *topics], limit, cut_short)
 
     def max_notification_id(self) -> int | None:
         with self.connection() as sql:

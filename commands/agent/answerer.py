@@ -23,6 +23,7 @@ from turnlog.commands.agent.request_log import RequestLog
 from turnlog.commands.agent.result_reader import result_reader
 from turnlog.commands.agent.tool_offer import TOOLS_UNAVAILABLE
 from turnlog.commands.agent.tool_runner import ToolRunner
+from turnlog.commands.agent.tools import Tool
 from turnlog.commands.agent.typed_answer import judge_guarded
 from turnlog.commands.attachments import Attachments
 from turnlog.commands.ports.model import ModelRequest
@@ -141,17 +142,22 @@ class TurnAnswerer:
             *(self.config, self.setup.events, guard_text, verdict),
         )
         specs = [tool.spec for tool in tools.values()]
-        request = ModelRequest(context.system_prompt, (), specs, context.options, output_schema=schema)
+        most_bytes = self.config.max_stream_bytes
+        request = ModelRequest(
+            context.system_prompt, (), specs, context.options, max_stream_bytes=most_bytes, output_schema=schema
+        )
         call_model = partial(with_retries, attempts, self.config, bool(choice.backups))
         window = ContextWindow(claim, self.history, model, request, call_model)
         caller = ModelCaller(request, window, call_model, partial(self.attachments.with_data, loaded=files))
-        earlier = partial(self._earlier_result, claim)
         runner = ToolRunner(
             *(claim, context, tools, self.hooks.on_result, self.repository, self.config, self.setup.events, guards),
             PendingCalls(claim, self.config, self.store, self.children),
-            result_reader(buffer, earlier, lambda: window.part_tokens),
+            partial(self._reader, claim, window),
         )
         return await agent_loop(claim, caller, runner, self.config)
+
+    def _reader(self, claim: Claim, window: ContextWindow) -> Tool:
+        return result_reader(claim.buffer, partial(self._earlier_result, claim), lambda: window.part_tokens)
 
     async def _earlier_result(self, claim: Claim, handle: str) -> str | None:
         has_history = not claim.buffer.turn.opening.detached

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from turnlog.commands.agent.guarded_output import GuardedText, model_items
 from turnlog.commands.agent.hooks import Findings
-from turnlog.commands.agent.reply_limits import ReplySize, check_call_count, check_reply
+from turnlog.commands.agent.reply_limits import LEAST_PIECE, ReplySize, check_call_count, check_reply
 from turnlog.commands.agent.request_log import LoggedBody, RequestLog, logged_form, observed_patch
 from turnlog.commands.agent.typed_answer import Verdict
 from turnlog.commands.ports.model import Model, ModelReply, ModelRequest, Prepared, ReplyLimitError, RequestSent
@@ -35,7 +35,7 @@ T = TypeVar("T")
 _MOST_TOKENS_ON_THE_LOOP = 20_000
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Attempts:
     """Makes one turn's attempts."""
 
@@ -60,7 +60,8 @@ class Attempts:
         One that passed a limit is superseded at once, since its text would crowd out the conversation's history.
         """
         buffer, config = self.claim.buffer, self.config
-        request = replace(request, max_stream_bytes=config.max_stream_bytes)
+        if request.max_stream_bytes != config.max_stream_bytes:
+            request = replace(request, max_stream_bytes=config.max_stream_bytes)
         if self.before:
             await buffer.sync()  # So that a budget sees this turn's earlier usage.
             await self.before()
@@ -169,8 +170,10 @@ class Attempts:
             ):
                 async for item in items:
                     if unfiltered and type(item) is str:  # Nearly every item, so it takes the shortest way.
-                        meter.characters += len(item)
-                        size.add(item)
+                        meter.characters += (length := len(item))
+                        size.left -= length if length > LEAST_PIECE else LEAST_PIECE
+                        if size.left < 0:
+                            size.check()
                         buffer.text(item)
                     elif isinstance(item, ModelReply):
                         size.add(item)

@@ -86,7 +86,7 @@ class ContextWindow:
         # A new summary of the history changes the request's start anyway, so the turn makes its own room with it.
         if own.whole_tokens > window.own_room // (1 if summary == self._claim.conversation.summary else 2):
             await self._make_room(window.own_room)
-            window = replace(window, current=self._own.current(room))
+            window = window._replace(current=self._own.current(room))
         if self._own.has_cut_result:
             self._notify("results_clipped", _TOO_LONG)
         messages, tokens = window.fit()

@@ -134,8 +134,15 @@ class ToolContext(TurnContext):
 
 def handed_out(context: C) -> C:
     """The context for one callback, which can't change what the next one sees."""
-    metadata, claims, schema = unshared((context.metadata, context.claims, context.output_schema))
+    metadata, claims, schema = unshared(context.metadata), unshared(context.claims), unshared(context.output_schema)
     return with_fields(context, metadata=metadata, claims=claims, output_schema=schema)
+
+
+def for_call(context: TurnContext, call_id: str, name: str, emit: Callable[[Event], Awaitable[None]]) -> ToolContext:
+    """`handed_out`, for a tool. It spares a frozen class's slow `__init__`."""
+    made = object.__new__(ToolContext)
+    vars(made).update(vars(handed_out(context)), tool_call_id=call_id, tool_name=name, emit=emit)
+    return made
 
 
 def with_fields(context: C, **changes: Any) -> C:

@@ -1,6 +1,6 @@
 """`ctx.emit`: a tool's way into its turn."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 
 from turnlog.commands.agent.reply_limits import ReplySize
@@ -18,15 +18,17 @@ class Repeats:
     """What earlier runs of some code have logged. Run again after a crash, it repeats nothing unmarked."""
 
     def __init__(self, earlier: Iterable[Recorded] = ()) -> None:
-        events = list(earlier)
-        self._contents = Counter(_content(item.event) for item in events)
-        self._kinds = Counter(_kind(item.event) for item in events if not item.repeat)
+        self._contents: defaultdict[tuple[str, str], int] = defaultdict(int)
+        self._kinds: defaultdict[tuple[str, str], int] = defaultdict(int)
+        for item in earlier:
+            self._contents[_content(item.event)] += 1
+            self._kinds[_kind(item.event)] += not item.repeat
 
     def add(self, buffer: TurnBuffer, event: Event, call_id: str | None = None) -> None:
         """Leave it out if it equals an earlier one. Mark it if it only takes the place of one, as with a new time."""
         repeat = self._kinds[kind := _kind(event)] > 0
         self._kinds[kind] -= 1
-        if self._contents and self._contents[content := _content(event)]:
+        if self._contents and self._contents.get(content := _content(event)):
             self._contents[content] -= 1
         else:
             buffer.accept(event, call_id, repeat=repeat)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from cachetools import LRUCache
 
@@ -98,8 +97,8 @@ def _read(rows: Rows, entries: Sequence[str], damaged: set[str]) -> Iterator[tup
         if turn.request:
             if not turn.request.digest:
                 damaged.add(turn.id)
-            exchange = replace(
-                exchange, model=turn.request.model, files_left_out=turn.files_left_out, summarised=_summarised(events)
+            exchange = exchange._replace(
+                model=turn.request.model, files_left_out=turn.files_left_out, summarised=_summarised(events)
             )
         yield exchange, turn.status is not None
     remembered: dict[str, set[int]] = {}

@@ -29,7 +29,7 @@ _LONGEST_WAIT_SECONDS = 60
 _LONGEST_WAIT_BESIDE_A_BACKUP = 5
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class ModelCaller:
     request: ModelRequest
     """All of it but the messages."""

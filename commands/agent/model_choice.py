@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from turnlog.commands.agent.context import TurnContext, handed_out
@@ -37,7 +37,7 @@ class ModelChoice(NamedTuple):
 
     @property
     def origin(self) -> ModelOrigin:
-        return ModelOrigin(server=_server(self.model), asked=self.asked)
+        return _origin(_server(self.model), self.asked)
 
 
 @dataclass(frozen=True)
@@ -164,3 +164,9 @@ def _server(model: Model) -> str:
     """A digest, since an address may be private. It is empty for a model that has no server."""
     address: str = getattr(model, "server", "")
     return address and hashlib.sha256(address.encode()).hexdigest()[:12]
+
+
+@lru_cache(maxsize=256)
+def _origin(server: str | None, asked: bool) -> ModelOrigin:
+    """Shared, since each cached conversation keeps one."""
+    return ModelOrigin(server=server, asked=asked)

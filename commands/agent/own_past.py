@@ -1,7 +1,6 @@
 """A running turn's own steps in its window. Each is measured once, so a call costs the same however long the turn."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from turnlog.commands.runtime.turn_buffer import TurnBuffer
 from turnlog.domain.content import Message
@@ -9,11 +8,21 @@ from turnlog.domain.turn.long_turn import Room, StepSize, as_far_as_fits, make_r
 from turnlog.domain.window import Exchange, result_limit
 
 
-class _Step(NamedTuple):
-    whole: Exchange
-    """As far as the window lets it be."""
-    clipped: Exchange
-    is_cut: bool
+class _Step:
+    __slots__ = ("_clipped", "_messages", "is_cut", "whole")
+
+    def __init__(self, messages: Sequence[Message], whole: Exchange, is_cut: bool) -> None:
+        self.whole = whole
+        """As far as the window lets it be."""
+        self.is_cut = is_cut
+        self._messages = messages
+        self._clipped: Exchange | None = None
+
+    @property
+    def clipped(self) -> Exchange:
+        """Made when first needed, since most turns never have to make room."""
+        self._clipped = self._clipped or Exchange.of("", with_stubs(self._messages))
+        return self._clipped
 
 
 class OwnPast:
@@ -22,6 +31,8 @@ class OwnPast:
         self._buffer, self._first = buffer, first
         self._steps: dict[int, _Step] = {}
         self._room = 0
+        self._opening: tuple[int, Exchange] | None = None
+        """The turn's message, with the number of additions that it has."""
 
     def current(self, room: int) -> Exchange:
         """The turn as its next request is to have it, in a window with so much room."""
@@ -30,8 +41,9 @@ class OwnPast:
             self._room, self._steps = room, {}
         made = turn.room_made
         steps = [step.clipped if place < made.clipped else step.whole for place, step in self._shown()]
-        last = Exchange.of("", turn.corrections(len(turn.replies)))
-        return Exchange.joined(turn.id, [self._head(made.summary), *steps, last])
+        if turn.rejections:
+            steps.append(Exchange.of("", turn.corrections(len(turn.replies))))
+        return Exchange.joined(turn.id, [self._head(made.summary), *steps])
 
     @property
     def has_cut_result(self) -> bool:
@@ -59,7 +71,11 @@ class OwnPast:
         return [self._head(None), *(step.whole for place, step in self._shown() if place < count)]
 
     def _head(self, summary: str | None) -> Exchange:
-        return Exchange.of("", [with_summary(self._first or self._buffer.turn.first_message(), summary)])
+        turn = self._buffer.turn
+        if self._opening is None or self._opening[0] != len(turn.additions):
+            self._opening = len(turn.additions), Exchange.of("", [self._first or turn.first_message()])
+        plain = self._opening[1]
+        return Exchange.of("", [with_summary(plain.messages[0], summary)]) if summary else plain
 
     def _shown(self) -> list[tuple[int, _Step]]:
         turn = self._buffer.turn
@@ -74,4 +90,4 @@ class OwnPast:
         left = room - room // 8 - self._head(None).whole_tokens - whole.fixed_tokens  # An eighth is for summaries.
         fitted = messages if sum(whole.result_tokens) <= left else as_far_as_fits(messages, left, result_limit(room))
         is_cut = fitted != messages
-        return _Step(Exchange.of("", fitted) if is_cut else whole, Exchange.of("", with_stubs(messages)), is_cut)
+        return _Step(messages, Exchange.of("", fitted) if is_cut else whole, is_cut)

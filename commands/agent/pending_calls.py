@@ -22,7 +22,7 @@ from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.tool_calls import CheckedCall, ToolOutput
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class PendingCalls:
     claim: Claim
     config: Config

@@ -56,7 +56,7 @@ def _no_step(*_: object, **__: object) -> NoReturn:
     raise ConfigurationError("Only an agent or a tool can take a step. Other callbacks run afresh on each worker.")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Preparation:
     """Asks the application's callbacks and the features' hooks. It writes nothing."""
 

@@ -7,7 +7,7 @@ from turnlog.commands.runtime.config import Config
 from turnlog.domain.content import Part, ToolCallPart
 from turnlog.domain.text import count_characters
 
-_LEAST_PIECE = 16
+LEAST_PIECE = 16
 """Each piece costs time, so even empty ones must add up to the limit."""
 
 
@@ -17,13 +17,18 @@ class ReplySize:
     def __init__(
         self, limit: int, what: str = "The reply", error: Callable[[str], Exception] = ReplyLimitError
     ) -> None:
-        self._limit = self._left = limit
+        self._limit = limit
+        self.left = limit
+        """A caller with many pieces may take them off itself, and then `check`."""
         self._what, self._error = what, error
 
     def add(self, piece: object) -> None:
-        characters = len(piece) if type(piece) is str else count_characters(piece, self._left)
-        self._left -= characters if characters > _LEAST_PIECE else _LEAST_PIECE
-        if self._left < 0:
+        characters = len(piece) if type(piece) is str else count_characters(piece, self.left)
+        self.left -= characters if characters > LEAST_PIECE else LEAST_PIECE
+        self.check()
+
+    def check(self) -> None:
+        if self.left < 0:
             raise self._error(f"{self._what} has more than {self._limit:,} characters (max_reply_chars).")
 
 

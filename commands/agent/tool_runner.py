@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, cast
 
 from turnlog.commands.agent.approval_rule import BoundRule, Verdict
-from turnlog.commands.agent.context import ToolContext, TurnContext, handed_out, with_fields
+from turnlog.commands.agent.context import ToolContext, TurnContext, for_call, with_fields
 from turnlog.commands.agent.emitting import Emitter, Repeats
 from turnlog.commands.agent.guards import Guards
 from turnlog.commands.agent.hooks import ResultHook
@@ -29,6 +29,7 @@ from turnlog.domain.host_events import HostEvents
 from turnlog.domain.jsonable import NotJsonError, json_text
 from turnlog.domain.text import utf8_size
 from turnlog.domain.turn.aggregate import Turn
+from turnlog.domain.turn.long_turn import READER
 from turnlog.domain.turn.tool_calls import INTERRUPTED, CheckedCall, ToolOutput, ToolPlan
 
 _NOT_SAVED = ToolOutput("Something else changed the same thing at the same time, so nothing was saved.", "error")
@@ -49,8 +50,9 @@ class ToolRunner:
     host_events: HostEvents
     guards: Guards
     pending: PendingCalls
-    reader: Tool
+    make_reader: Callable[[], Tool]
     """It is always taken, since a history may tell of it, and offered only where it is needed."""
+    _reader: Tool | None = None
     _arguments: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Parsed, by call id."""
     _ran: set[str] = field(default_factory=set)
@@ -66,7 +68,7 @@ class ToolRunner:
             if is_unguarded:
                 output = await self._checked(call, context, output)
             tool = self.tools.get(call.name)
-            await self._log(call, context, output, extract=bool(tool and tool.extract))
+            await self._log(call, output, extract=bool(tool and tool.extract))
 
     async def run(self, calls: Sequence[ToolCallPart]) -> None:
         """Give each call a result, or make it wait."""
@@ -113,8 +115,10 @@ class ToolRunner:
         )
 
     def _tool(self, call: ToolCallPart) -> Tool:
-        is_reader = call.name == self.reader.name and call.name not in self.tools
-        return self.reader if is_reader else find_tool(self.tools, call.name)
+        if call.name != READER or call.name in self.tools:
+            return find_tool(self.tools, call.name)
+        self._reader = self._reader or self.make_reader()
+        return self._reader
 
     async def _verdict(self, call: ToolCallPart, tool: Tool) -> Verdict:
         if not callable(tool.needs_approval):
@@ -154,12 +158,11 @@ class ToolRunner:
 
         if output := await run():
             again = run if tool.idempotent else None
-            await self._log(call, self._context(call, Repeats()), output, extract=tool.extract, run_again=again)
+            await self._log(call, output, extract=tool.extract, run_again=again)
 
     async def _log(
         self,
         call: ToolCallPart,
-        context: ToolContext,
         first: ToolOutput,
         *,
         extract: bool,
@@ -174,7 +177,7 @@ class ToolRunner:
             if stale:
                 output = await run_again() if run_again else _NOT_SAVED
             stale = bool(output and output.aggregates)
-            return await self._reacted(call, context, output) if output and extract else output
+            return await self._reacted(call, output) if output and extract and self.on_result else output
 
         async def log(final: ToolOutput | None) -> None:
             if final:
@@ -206,7 +209,7 @@ class ToolRunner:
         finally:
             steps.close()
         steps.check()
-        is_new = isinstance(output, ToolOutput) and tool is not self.reader
+        is_new = isinstance(output, ToolOutput) and tool is not self._reader
         return await self._checked(call, context, cast(ToolOutput, output)) if is_new else output
 
     async def _checked(self, call: ToolCallPart, context: ToolContext, output: ToolOutput) -> ToolOutput:
@@ -219,7 +222,8 @@ class ToolRunner:
             return ToolOutput(f"{call.name} ran, but its result has {size:,} bytes, and {limit}.", "error")
         return output
 
-    async def _reacted(self, call: ToolCallPart, context: ToolContext, output: ToolOutput) -> ToolOutput:
+    async def _reacted(self, call: ToolCallPart, output: ToolOutput) -> ToolOutput:
+        context = self._context(call, Repeats())
         for react in self.on_result:
             try:
                 output = await react(context, output)
@@ -240,8 +244,7 @@ class ToolRunner:
     def _context(self, call: ToolCallPart, repeats: Repeats) -> ToolContext:
         emitter = Emitter(self.claim.buffer, call, self.host_events, self.config.max_reply_chars, repeats)
         emit = FromAnyThread(emitter.emit, asyncio.get_running_loop())
-        shared = vars(handed_out(self.turn_context))
-        return ToolContext(**shared, tool_call_id=call.id, tool_name=call.name, emit=emit)
+        return for_call(self.turn_context, call.id, call.name, emit)
 
 
 def _unclear(tool: Tool) -> str:

@@ -1,12 +1,11 @@
 """Our own log lines. They never hold a key or a message's text."""
 
 import logging
+import sys
 import traceback
 from contextvars import ContextVar
 from functools import partialmethod
 from typing import Any
-
-import structlog
 
 from turnlog.domain.events.internal import DiagnosticEvent
 from turnlog.domain.text import clip
@@ -24,14 +23,13 @@ class Logger:
         return Logger(**{**self._fields, **fields})
 
     def _write(self, level: int, event: str, /, **fields: Any) -> None:
-        if structlog.is_configured():
-            target = structlog.get_logger("turnlog")
+        fields = {**(_bound.get() or {}), **self._fields, **fields}
+        # A host that has set structlog up has imported it. Importing it here would load `rich` too, for nothing.
+        structlog: Any = sys.modules.get("structlog")
+        if hasattr(structlog, "is_configured") and structlog.is_configured():  # Another thread may be importing it.
+            getattr(structlog.get_logger("turnlog"), logging.getLevelName(level).lower())(event, **fields)
         elif (standard := logging.getLogger("turnlog")).isEnabledFor(level):
-            target = structlog.wrap_logger(standard, [structlog.processors.KeyValueRenderer(key_order=["event"])])
-        else:
-            return
-        method = logging.getLevelName(level).lower()
-        getattr(target, method)(event, **{**(_bound.get() or {}), **self._fields, **fields})
+            standard.log(level, " ".join(f"{name}={value!r}" for name, value in {"event": event, **fields}.items()))
 
     debug = partialmethod(_write, logging.DEBUG)
     info = partialmethod(_write, logging.INFO)

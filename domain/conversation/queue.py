@@ -3,11 +3,11 @@
 A child's waits are here too, so that one commit can cancel a whole tree, or end a child and wake its parent.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from turnlog.domain import errors
-from turnlog.domain.aggregate import Aggregate
+from turnlog.domain.aggregate import NOTHING, Aggregate
 from turnlog.domain.content import Outcome
 from turnlog.domain.events import conversation as events
 from turnlog.domain.events.base import Event
@@ -49,10 +49,10 @@ class TurnQueue(Aggregate):
         self.parked = False
         """The first turn waits, and nothing has happened since that would wake it."""
         self.parked_children: list[str] = []
-        self.approvals: dict[str, events.ApprovalOpenedEvent] = {}
-        self.answers: dict[str, events.ApprovalAnsweredEvent] = {}
-        self.pending: dict[str, events.CallOpenedEvent] = {}
-        self.resolutions: dict[str, int] = {}
+        self.approvals: Mapping[str, events.ApprovalOpenedEvent] = NOTHING
+        self.answers: Mapping[str, events.ApprovalAnsweredEvent] = NOTHING
+        self.pending: Mapping[str, events.CallOpenedEvent] = NOTHING
+        self.resolutions: Mapping[str, int] = NOTHING
         """The version of each `call_resolved`, whose result may be large."""
 
     # Turns
@@ -197,7 +197,7 @@ class TurnQueue(Aggregate):
         asked = {call.tool_call_id for call in self._asked_of_the_outside() if (call.child_id or self.queue[0]) in tree}
         return self.is_stalled(operation_id) and asked == {self.key_of(operation_id, call_id) for call_id in call_ids}
 
-    def answers_for(self, operation_id: str) -> dict[str, events.ApprovalAnsweredEvent]:
+    def answers_for(self, operation_id: str) -> Mapping[str, events.ApprovalAnsweredEvent]:
         """The decisions, under the ids by which this turn knows their calls."""
         if operation_id not in self.children:
             return self.answers
@@ -304,7 +304,7 @@ class TurnQueue(Aggregate):
                 self.triggered += [event.operation_id] * event.triggered
             case events.TurnFinishedEvent():
                 if self.queue[:1] == [event.operation_id]:
-                    self.approvals, self.answers, self.pending, self.resolutions = {}, {}, {}, {}
+                    self.approvals = self.answers = self.pending = self.resolutions = NOTHING
                     self.parked, self.child_count = False, 0
                 self.children.pop(event.operation_id, None)
                 for turns in (self.queue, self.cancels, self.triggered, self.parked_children):
@@ -313,14 +313,14 @@ class TurnQueue(Aggregate):
                 self.cancels.append(event.operation_id)
                 self._wake(event.operation_id)
             case events.ApprovalOpenedEvent():
-                self.approvals[event.tool_call_id] = event
+                self.approvals = {**self.approvals, event.tool_call_id: event}
             case events.ApprovalAnsweredEvent():
-                self.answers[event.tool_call_id] = event
+                self.answers = {**self.answers, event.tool_call_id: event}
                 self._wake(event.child_id or event.operation_id)
             case events.CallOpenedEvent():
-                self.pending[event.tool_call_id] = event
+                self.pending = {**self.pending, event.tool_call_id: event}
             case events.CallResolvedEvent():
-                self.resolutions[event.tool_call_id] = self.version
+                self.resolutions = {**self.resolutions, event.tool_call_id: self.version}
                 self._wake(event.child_id or event.operation_id)
             case events.TurnParkedEvent():
                 if event.operation_id in self.children:

@@ -21,6 +21,7 @@ from turnlog.domain.turn.steps import End
 _FRAME = frozenset({"user_message", "model_selected", "message_start", "message_end"})
 """turnlog opens and closes every turn itself, so it drops these."""
 _NO_HOST_EVENTS = HostEvents()
+_USUAL_END = End("completed", stop_reason="end_turn")
 
 
 class TextFilter(Protocol):
@@ -49,7 +50,7 @@ class AgentOutput:
         host_events: HostEvents = _NO_HOST_EVENTS,
     ) -> None:
         self._host_events = host_events
-        self.end = End("completed", stop_reason="end_turn")
+        self.end = _USUAL_END
         """How an agent has asked for the turn to end. Stop reading once it has an `error`."""
         self.filters = make_filters()
         self._source = source

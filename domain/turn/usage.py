@@ -35,6 +35,8 @@ class TokenCounts:
         return not (self.input_tokens or self.output_tokens)
 
 
+_UNREPORTED = TokenCounts(final=False)
+
 Price = Callable[[str, TokenCounts], Decimal | None]
 """Dollars for these tokens of this model, or None where its price is unknown."""
 
@@ -51,7 +53,7 @@ class Meter:
     """Of output. They give an estimate where the provider's count never came."""
 
     def usage(self, request: ModelRequestEvent, error: BaseException | None = None) -> UsageEvent:
-        counts = self.reported or TokenCounts(final=False)
+        counts = self.reported or _UNREPORTED
         uncounted = counts.is_empty and not counts.final and counts.cost_usd is None
         if not self.sent or (isinstance(error, ModelError) and uncounted and not self.characters):
             counts = TokenCounts()
