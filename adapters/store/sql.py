@@ -1,6 +1,5 @@
 """The SQL port, as far as both stores share it, and what each must add."""
 
-import copy
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -96,7 +95,7 @@ class Transaction(ABC):
         """`Confinable` says what it does. It covers the copies that are made inside the block."""
 
     def select(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
-        query = copy.copy(self)
+        query = self._copy()
         query._keeps_literals = True
         return query._read_only_rows(statement, parameters)
 
@@ -111,8 +110,13 @@ class Transaction(ABC):
         return PREFIX + self._tables.get(name, name)
 
     def renamed(self, tables: Mapping[str, str]) -> Self:
-        other = copy.copy(self)
+        other = self._copy()
         other._tables = tables
+        return other
+
+    def _copy(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         return other
 
     def _named(self, statement: str) -> str:

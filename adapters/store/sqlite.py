@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, Literal
 
@@ -44,6 +44,8 @@ MEMORY = ":memory:"
 _PROBE_LOCK_SECONDS = 2.0
 _PROBE_BYTES = 2**17
 _LARGE_WRITE = 2**20
+_SIZED = frozenset({str, bytes})
+_MOST_NAMED, _LONGEST_NAMED = 500, 2_000
 _OLDEST_VERSION = (3, 35)  # For RETURNING.
 
 
@@ -53,14 +55,18 @@ class SqliteTransaction(Transaction):
     quoted = re.compile(QUOTED, re.DOTALL)
     _authorizer: Authorizer | None = None
 
-    def __init__(self, connection: sqlite3.Connection, deadline: Deadline, watchdog: Watchdog) -> None:
+    def __init__(
+        self, connection: sqlite3.Connection, deadline: Deadline, watchdog: Watchdog, named: dict[str, str]
+    ) -> None:
+        """`named` outlasts the transaction. It has recent statements with their tables' names filled in."""
         self.connection = connection
+        self._known = named
         self._deadline, self._watchdog = deadline, watchdog
         self.sizes: list[int] = []
         """Of the text and bytes of each statement that changes rows. Its copies share the list."""
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> int:
-        self.sizes.append(sum([len(value) for value in parameters if type(value) in (str, bytes)]))
+        self.sizes.append(sum([len(value) for value in parameters if type(value) in _SIZED]))
         return self._cursor(statement, parameters).rowcount
 
     def rows(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
@@ -130,6 +136,15 @@ class SqliteTransaction(Transaction):
         self._watchdog.watch(self.connection, seconds)
         return self.connection.execute(self._named(statement), without_nul(parameters))
 
+    def _named(self, statement: str) -> str:
+        if self._tables or self._keeps_literals or len(statement) > _LONGEST_NAMED:
+            return super()._named(statement)
+        if (text := self._known.get(statement)) is None:
+            if len(self._known) >= _MOST_NAMED:
+                self._known.clear()
+            text = self._known[statement] = super()._named(statement)
+        return text
+
 
 class SqliteBackend(Backend):
     can_scrub = True
@@ -149,6 +164,7 @@ class SqliteBackend(Backend):
         self._closed = False
         self._in_use = ForkGuard(None if self._in_memory else Path(path).resolve(), self._idle.values())
         self._watchdog = Watchdog()
+        self._named: dict[str, str] = {}
 
     def reading(self, seconds: float | None = None) -> AbstractContextManager[SqliteTransaction]:
         return self._transaction("BEGIN", seconds, writes=False, durable=False)
@@ -226,8 +242,9 @@ class SqliteBackend(Backend):
                 try:
                     if begins and begin:
                         connection.execute(begin)
+                    sql = SqliteTransaction(connection, Deadline(self.timeout, seconds), self._watchdog, self._named)
                     try:
-                        yield (sql := SqliteTransaction(connection, Deadline(self.timeout, seconds), self._watchdog))
+                        yield sql
                     finally:
                         self._watchdog.release(connection)
                     if begins:
@@ -295,7 +312,7 @@ class SqliteBackend(Backend):
         )
         try:
             # By default, one damaged cell that is not UTF-8 fails the whole statement.
-            connection.text_factory = partial(str, encoding="utf-8", errors="replace")
+            connection.text_factory = methodcaller("decode", "utf-8", "replace")
             connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             connection.execute("PRAGMA secure_delete = ON")
             if self._in_memory:

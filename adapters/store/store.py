@@ -16,7 +16,7 @@ from turnlog.adapters.store.reader import SqlReader
 from turnlog.adapters.store.recorder import SELECT_EVENTS
 from turnlog.adapters.store.schema import EVENT_COLUMNS, erasure_guards, index_inserts, referred_to
 from turnlog.adapters.store.snapshots import Snapshot
-from turnlog.adapters.store.sql import Backend
+from turnlog.adapters.store.sql import Backend, Statement
 from turnlog.adapters.store.sqlite import SqliteBackend
 from turnlog.adapters.store.sqlite_schema import SqliteSchema
 from turnlog.adapters.store.tails import read_tails
@@ -28,7 +28,8 @@ from turnlog.domain.errors import StoreError, VersionConflictError
 from turnlog.domain.events.base import Recorded, parse_reference
 from turnlog.domain.events.erasure import TombstoneEvent
 from turnlog.domain.events.skip import SKIP, EventSkippedEvent
-from turnlog.domain.wake_ups import wake_ups
+from turnlog.domain.events.turn import DELTAS
+from turnlog.domain.wake_ups import WakeUp, wake_ups
 from turnlog.projections.ports import Sql
 from turnlog.projections.schema import Schema
 
@@ -75,9 +76,14 @@ class SqlStore(SqlReader):
             return imports.next_after(sql, after)
 
     def append(self, events: Sequence[Recorded], *, gives_way: bool = False) -> None:
-        due, referred = wake_ups(events), referred_to(events)
-        needed = _predecessors(events) | {Mark(aggregate_id, 1) for aggregate_id in referred}
-        beside = index_inserts(events) + erasure_guards(referred) + lease_statements(events, due)
+        needed = _predecessors(events)
+        due: Sequence[WakeUp] = ()
+        beside: list[Statement] = []
+        # Most commits hold only deltas, which have no bearing on the index or the leases.
+        if others := [recorded for recorded in events if type(recorded.event) not in DELTAS]:
+            due, referred = wake_ups(others), referred_to(others)
+            needed |= {Mark(aggregate_id, 1) for aggregate_id in referred}
+            beside = index_inserts(others) + erasure_guards(referred) + lease_statements(others, due)
         while True:
             # The previous commit is checked too, so that a loss is known before a new turn reads from any cache.
             marks = needed | self.timeline.written

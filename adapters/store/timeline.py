@@ -19,6 +19,7 @@ STORED_AT = {
 }
 """An event's time, which is the first item of its stored state, or zero if that can't be read."""
 _MARKS_A_STATEMENT = 1_000
+_INSERT_AGAIN = f"INSERT INTO {{events}} ({', '.join(EVENT_COLUMNS)}) SELECT ?, ?, ?, ?"
 
 
 def mark_tables(marks: Collection[Mark]) -> Iterator[Statement]:
@@ -74,9 +75,9 @@ class Timeline:
 
     def guards(self, events: Sequence[Recorded], marks: Collection[Mark]) -> list[Statement]:
         """Make the commit of `events` conflict if a mark is missing, by inserting its first event again."""
-        again = f"INSERT INTO {{events}} ({', '.join(EVENT_COLUMNS)}) SELECT ?, ?, ?, ?"
+        first = events[0].originator_id, events[0].originator_version, "", b""
         return [
-            Statement(f"{again} WHERE EXISTS ({missing})", [*Mark.of(events[0])[:2], "", b"", *parameters])
+            Statement(f"{_INSERT_AGAIN} WHERE EXISTS ({missing})", [*first, *parameters])
             for missing, parameters in select_missing(self._dialect, marks)
         ]
 
