@@ -59,8 +59,13 @@ class Totals:
 
     def add(self, other: "Totals | Tokens", sign: int = 1) -> None:
         """Add `other`, or subtract it if `sign` is -1."""
-        for name in TOTALS[:-1]:
-            setattr(self, name, getattr(self, name) + sign * getattr(other, name))
+        self.calls += sign * other.calls
+        self.input_tokens += sign * other.input_tokens
+        self.output_tokens += sign * other.output_tokens
+        self.cache_read_tokens += sign * other.cache_read_tokens
+        self.cache_write_tokens += sign * other.cache_write_tokens
+        self.unpriced_calls += sign * other.unpriced_calls
+        self.estimated_calls += sign * other.estimated_calls
         if other.cost_usd is not None:
             cost = _EXACT.fma(sign, Decimal(other.cost_usd), Decimal(self.cost_usd or 0))
             self.cost_usd = format(_EXACT.normalize(cost), "f")

@@ -45,6 +45,7 @@ FOR_WORKERS = "!"
 _COMMIT_LOCK_SECONDS = 2
 _IDLE_SECONDS = 4
 _MOST_PARSED, _LONGEST_PARSED = 500, 2_000
+_MARKS = tuple(f"${number}" for number in range(1, 4_001))
 _SLOWEST_BYTES_A_SECOND = 2**20
 # It leaves a stricter limit of the operator's in force.
 _LIMIT_STATEMENTS = """SELECT set_config('statement_timeout', '{0}', true)
@@ -145,7 +146,7 @@ class PostgresTransaction(Transaction):
         if self._strays is not None and ends_transaction(self.quoted, statement):
             self._strays.ends_transaction = True
             raise StoreError("A projector may not end its transaction.")
-        text = self._filled(statement, [f"${number}" for number in range(1, len(parameters) + 1)])
+        text = self._filled(statement, _numbered_marks(len(parameters)))
         if self.connection.deadline.left() <= 0:
             raise self.connection.deadline.passed()
         return self.connection.run(text, without_nul(parameters))
@@ -322,6 +323,10 @@ class PostgresBackend(Backend):
         if isinstance(error, passing) and not (error.sqlstate or "").startswith("54"):
             return StoreUnavailableError("PostgreSQL can't be reached, or is too busy. Try again shortly.")
         return StoreError(f"PostgreSQL refused a statement: {error.diag.message_primary or type(error).__name__}.")
+
+
+def _numbered_marks(count: int) -> Sequence[str]:
+    return _MARKS[:count] if count <= len(_MARKS) else [f"${number}" for number in range(1, count + 1)]
 
 
 def _milliseconds(seconds: float) -> int:

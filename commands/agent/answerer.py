@@ -23,7 +23,7 @@ from turnlog.commands.agent.request_log import RequestLog
 from turnlog.commands.agent.result_reader import result_reader
 from turnlog.commands.agent.tool_offer import TOOLS_UNAVAILABLE
 from turnlog.commands.agent.tool_runner import ToolRunner
-from turnlog.commands.agent.tools import Tool
+from turnlog.commands.agent.tools import Tool, tokens_of
 from turnlog.commands.agent.typed_answer import judge_guarded
 from turnlog.commands.attachments import Attachments
 from turnlog.commands.ports.model import ModelRequest
@@ -147,7 +147,7 @@ class TurnAnswerer:
             context.system_prompt, (), specs, context.options, max_stream_bytes=most_bytes, output_schema=schema
         )
         call_model = partial(with_retries, attempts, self.config, bool(choice.backups))
-        window = ContextWindow(claim, self.history, model, request, call_model)
+        window = ContextWindow(claim, self.history, model, request, tokens_of(tools.values()), call_model)
         caller = ModelCaller(request, window, call_model, partial(self.attachments.with_data, loaded=files))
         runner = ToolRunner(
             *(claim, context, tools, self.hooks.on_result, self.repository, self.config, self.setup.events, guards),

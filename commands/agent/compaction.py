@@ -15,7 +15,6 @@ from turnlog.commands.runtime.claim import Claim
 from turnlog.domain.content import Message
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import ConflictError, ContextOverflowError, ModelError
-from turnlog.domain.schemas import with_plain_root
 from turnlog.domain.text import canonical_json, clip, estimate_tokens, scrub
 from turnlog.domain.turn.aggregate import Turn
 from turnlog.domain.turn.long_turn import tells_of_the_reader
@@ -43,17 +42,20 @@ class _Compaction(NamedTuple):
 
 class ContextWindow:
     def __init__(
-        self, claim: Claim, history: History, model: Model, request: ModelRequest, call_model: RetriedCall
+        self,
+        claim: Claim,
+        history: History,
+        model: Model,
+        request: ModelRequest,
+        tool_tokens: int,
+        call_model: RetriedCall,
     ) -> None:
         """`request` has what is the same in each of the turn's calls: the system prompt, the tools and the options."""
         self._claim = claim
         self._history = history
         self._model_id = model.id
         self._call_model = call_model
-        self._fixed = estimate_tokens(request.system) + sum(
-            estimate_tokens(spec.name + spec.description + canonical_json(with_plain_root(spec.parameters)))
-            for spec in request.tools
-        )
+        self._fixed = estimate_tokens(request.system) + tool_tokens
         self._fixed += estimate_tokens(canonical_json(request.output_schema)) if request.output_schema else 0
         options, conversation = request.options, claim.conversation
         size = min(options.context_size or model.context_window, model.context_window)
@@ -131,8 +133,11 @@ class ContextWindow:
 
     async def _compacted(self, room: int, own: Exchange) -> Window:
         conversation, turn_id = self._claim.conversation, self._claim.buffer.turn.id
-        history = await self._history.exchanges(conversation.entries_before(turn_id))
+        entries = conversation.entries_before(turn_id)
         summary = None if self._claim.buffer.turn.opening.parent_id else conversation.summary
+        if not (entries or summary or self._on_trial):
+            return Window(room, None, (), own)
+        history = await self._history.exchanges(entries)
         earlier, folded = self._on_trial or (await self._history.summary(summary), ())
         gone = {exchange.entry for exchange in folded}
         rest = [exchange for exchange in history if exchange.entry not in gone]

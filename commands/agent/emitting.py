@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 
 from turnlog.commands.agent.reply_limits import ReplySize
 from turnlog.commands.runtime.turn_buffer import TurnBuffer
@@ -43,14 +44,21 @@ def _content(event: Event) -> tuple[str, str]:
 
 
 class Emitter:
-    """For one run of one call."""
+    """For one run of one call. Most tools emit nothing, so its parts are made when they are first needed."""
 
     def __init__(
         self, buffer: TurnBuffer, call: ToolCallPart, host_events: HostEvents, most_chars: int, repeats: Repeats
     ) -> None:
         self._buffer, self._call, self._repeats = buffer, call, repeats
-        self._output = AgentOutput("tool", host_events=host_events)
-        self._size = ReplySize(most_chars, f"What {call.name} emitted", ToolError)
+        self._host_events, self._most_chars = host_events, most_chars
+
+    @cached_property
+    def _output(self) -> AgentOutput:
+        return AgentOutput("tool", host_events=self._host_events)
+
+    @cached_property
+    def _size(self) -> ReplySize:
+        return ReplySize(self._most_chars, f"What {self._call.name} emitted", ToolError)
 
     async def emit(self, event: Event) -> None:
         buffer, call = self._buffer, self._call

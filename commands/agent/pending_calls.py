@@ -32,6 +32,8 @@ class PendingCalls:
     async def take_decisions(self) -> None:
         """Bring the turn the decisions that its conversation has, and settle the calls that have expired."""
         claim = self.claim
+        if not (claim.buffer.turn.approvals or claim.buffer.turn.waited):
+            return
 
         def take(turn: Turn, conversation: Conversation) -> None:
             turn.take_decisions(conversation.answers_for(turn.id))

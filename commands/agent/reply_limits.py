@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from turnlog.commands.ports.model import ReplyLimitError
 from turnlog.commands.runtime.config import Config
-from turnlog.domain.content import Part, ToolCallPart
+from turnlog.domain.content import Part, TextPart, ToolCallPart
 from turnlog.domain.text import count_characters
 
 LEAST_PIECE = 16
@@ -37,7 +37,7 @@ def check_reply(parts: Sequence[Part], config: Config) -> None:
     check_call_count(sum(type(part) is ToolCallPart for part in parts), config.max_tool_calls)
     size = ReplySize(config.max_reply_chars)
     for part in parts:
-        size.add(part)
+        size.add(part.text if type(part) is TextPart and part.extra is None else part)
 
 
 def check_call_count(count: int, limit: int) -> None:

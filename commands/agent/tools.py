@@ -5,9 +5,10 @@ import json
 import re
 import types
 import typing
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, overload
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -20,6 +21,8 @@ from turnlog.commands.runtime.callbacks import call, refuse_generator
 from turnlog.domain.content import unshared
 from turnlog.domain.errors import ConfigurationError, ToolError
 from turnlog.domain.events.turn import Approver, OnNewMessage
+from turnlog.domain.schemas import with_plain_root
+from turnlog.domain.text import canonical_json, estimate_tokens
 from turnlog.domain.turn.arguments import decoded
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -57,6 +60,11 @@ class Tool:
     def name(self) -> str:
         """The name by which the model calls it."""
         return self.spec.name
+
+    @cached_property
+    def _tokens(self) -> int:
+        spec = self.spec
+        return estimate_tokens(spec.name + spec.description + canonical_json(with_plain_root(spec.parameters)))
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):
@@ -144,6 +152,11 @@ def read_arguments(tool: Tool, sent: dict[str, Any]) -> dict[str, Any]:
         with suppress(ToolError):
             return tool.parse(unshared(sent))
     return tool.parse(decoded(sent, tool.spec.parameters))
+
+
+def tokens_of(tools: Iterable[Tool]) -> int:
+    """About what it takes to offer them. Each tool is measured once, and not for every turn."""
+    return sum(tool._tokens for tool in tools)
 
 
 def find_tool(tools: Mapping[str, Tool], name: str) -> Tool:

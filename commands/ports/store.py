@@ -23,7 +23,8 @@ class Mark(NamedTuple):
 
     @classmethod
     def of(cls, recorded: Recorded) -> Self:
-        return cls(recorded.originator_id, recorded.originator_version, recorded.at)
+        # Each event gets several, and a named tuple's own constructor takes twice as long.
+        return tuple.__new__(cls, (recorded.originator_id, recorded.originator_version, recorded.at))
 
     def leads_to(self, recorded: Recorded) -> bool:
         """Whether that event of the same aggregate comes next."""

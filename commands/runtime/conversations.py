@@ -1,15 +1,13 @@
 """Commands on conversations, which many processes may give at once."""
 
-import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Hashable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Collection
 from typing import TypeVar
-from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
 from turnlog.commands.ports.store import EventStore
 from turnlog.commands.runtime.clock import new_id
+from turnlog.commands.runtime.command_locks import CommandLocks
 from turnlog.commands.runtime.repository import Repository
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.errors import NotFoundError, TurnlogError, UnavailableError, VersionConflictError
@@ -18,8 +16,6 @@ from turnlog.domain.owner import Owner
 T = TypeVar("T")
 Command = Callable[[Conversation], Awaitable[T]]
 """Changes a conversation and commits it, perhaps with other aggregates. It may be run more than once."""
-
-_LOOK_SECONDS = 0.5
 
 
 class ConversationGoneError(NotFoundError):
@@ -33,8 +29,8 @@ class Conversations:
         self._store = store
         self._repository = repository
         self._seen: LRUCache[str, Conversation] = LRUCache(200_000, lambda conversation: 40 + len(conversation.entries))
-        self._ids: LRUCache[tuple[Owner, str], str] = LRUCache(10_000)
-        self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+        self._ids: LRUCache[tuple[str, ...], str] = LRUCache(10_000)
+        self._locks = CommandLocks(repository.writer)
 
     async def load(self, conversation_id: str) -> Conversation:
         """As the log has it now."""
@@ -68,7 +64,7 @@ class Conversations:
             self._keep(conversation)
             return result
 
-        async with self._lock(conversation_id):
+        async with self._locks.of(conversation_id):
             if seen := self._seen.get(conversation_id):
                 try:
                     result = await run(guess := seen.copy())
@@ -91,10 +87,12 @@ class Conversations:
         surely_new: bool = False,
     ) -> T:
         """`change`, by stream id. `surely_new` skips the lookup, for an id that was made just now."""
-        key = owner, stream_id
+        key = (*owner, stream_id)
 
         async def look_up() -> str | None:
-            return None if surely_new else self._ids.get(key) or await self._store.find(Conversation.kind, *key)
+            if surely_new:
+                return None
+            return self._ids.get(key) or await self._store.find(Conversation.kind, owner, stream_id)
 
         async def run(conversation_id: str | None) -> T:
             if conversation_id:
@@ -112,7 +110,7 @@ class Conversations:
                 self._ids[key] = conversation.id
             return result
 
-        async with self._lock(key):
+        async with self._locks.of(key):
             return await self._repository.execute(look_up, run)
 
     def forget(self, aggregate_ids: Collection[str] | None) -> None:
@@ -137,36 +135,3 @@ class Conversations:
         if seen is None or seen.version < conversation.version:
             self._seen[conversation.id] = conversation.copy()
         return True
-
-    @asynccontextmanager
-    async def _lock(self, key: Hashable) -> AsyncIterator[None]:
-        """This process's own commands take turns, rather than conflict with one another."""
-        is_contended = key in self._locks
-        lock = self._locks.setdefault(key, asyncio.Lock())
-        held = await (self._acquire_unless_stuck(lock) if is_contended else lock.acquire())
-        try:
-            yield
-        finally:
-            if held:
-                lock.release()
-
-    async def _acquire_unless_stuck(self, lock: asyncio.Lock) -> bool:
-        """A running turn holds the lock through a whole outage. Others then go ahead, to be refused in time."""
-        loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
-
-        def look() -> None:  # Waiting afresh each time would lose this command's place in the queue.
-            nonlocal timer
-            if self._repository.writer.trouble():
-                patience.reschedule(0)
-            else:
-                timer = loop.call_later(_LOOK_SECONDS, look)
-
-        timer = loop.call_later(_LOOK_SECONDS, look)
-        try:
-            async with asyncio.timeout(None) as patience:
-                return await lock.acquire()
-        except TimeoutError:
-            return False
-        finally:
-            timer.cancel()

@@ -20,6 +20,7 @@ MOST_QUEUED = 1_000
 SYSTEM = "turnlog"
 """The actor of a decision that no person made."""
 MOVED_ON = "The user sent another message."
+_NOBODY = Owner("", "")
 _TIMED_OUT = "No result came in time. The call may still take effect."
 _CHILD_ENDED = "Its turn ended."
 _LATER_FIELDS = ("child_id", "outlasts_messages")
@@ -36,11 +37,11 @@ class TurnQueue(Aggregate):
     """A call is known here by its *key*: its id, which for a child's call has the child's id before it."""
 
     def reset(self) -> None:
-        self.owner = Owner("", "")
+        self.owner = _NOBODY
         self.queue: list[str] = []
         """Unfinished turns, without children. Only the first may run."""
-        self.cancels: list[str] = []
-        self.triggered: list[str] = []
+        self.cancels: tuple[str, ...] = ()
+        self.triggered: tuple[str, ...] = ()
         """The unfinished turns that no user began."""
         self.children: dict[str, Child] = {}
         """The unfinished ones. Those that are not cancelled descend from the first turn."""
@@ -48,7 +49,7 @@ class TurnQueue(Aggregate):
         """How many the first turn has had, at any depth."""
         self.parked = False
         """The first turn waits, and nothing has happened since that would wake it."""
-        self.parked_children: list[str] = []
+        self.parked_children: tuple[str, ...] = ()
         self.approvals: Mapping[str, events.ApprovalOpenedEvent] = NOTHING
         self.answers: Mapping[str, events.ApprovalAnsweredEvent] = NOTHING
         self.pending: Mapping[str, events.CallOpenedEvent] = NOTHING
@@ -301,16 +302,18 @@ class TurnQueue(Aggregate):
                 self.child_count += 1
             case events.TurnQueuedEvent():
                 self.queue.append(event.operation_id)
-                self.triggered += [event.operation_id] * event.triggered
+                self.triggered += (event.operation_id,) * event.triggered
             case events.TurnFinishedEvent():
                 if self.queue[:1] == [event.operation_id]:
                     self.approvals = self.answers = self.pending = self.resolutions = NOTHING
                     self.parked, self.child_count = False, 0
                 self.children.pop(event.operation_id, None)
-                for turns in (self.queue, self.cancels, self.triggered, self.parked_children):
-                    discard(turns, event.operation_id)
+                discard(self.queue, event.operation_id)
+                self.cancels = _without(self.cancels, event.operation_id)
+                self.triggered = _without(self.triggered, event.operation_id)
+                self.parked_children = _without(self.parked_children, event.operation_id)
             case events.CancelRequestedEvent():
-                self.cancels.append(event.operation_id)
+                self.cancels += (event.operation_id,)
                 self._wake(event.operation_id)
             case events.ApprovalOpenedEvent():
                 self.approvals = {**self.approvals, event.tool_call_id: event}
@@ -324,25 +327,28 @@ class TurnQueue(Aggregate):
                 self._wake(event.child_id or event.operation_id)
             case events.TurnParkedEvent():
                 if event.operation_id in self.children:
-                    self.parked_children += [event.operation_id] * (event.operation_id not in self.parked_children)
+                    self.parked_children += (event.operation_id,) * (event.operation_id not in self.parked_children)
                 else:
                     self.parked = True
                 self._wake(event.wakes or "")
 
     def _wake(self, operation_id: str) -> None:
         self.parked = self.parked and self.queue[:1] != [operation_id]
-        discard(self.parked_children, operation_id)
+        self.parked_children = _without(self.parked_children, operation_id)
 
     def _queue_snapshot(self) -> dict[str, Any]:
         later = {
-            **{name: getattr(self, name) for name in ("triggered", "children", "child_count", "parked_children")},
+            "triggered": list(self.triggered),
+            "children": self.children,
+            "child_count": self.child_count,
+            "parked_children": list(self.parked_children),
             "pending": [call.model_dump() for call in self.pending.values()],
             "resolutions": self.resolutions,
         }
         return {
             "owner": self.owner,
             "queue": self.queue,
-            "cancels": self.cancels,
+            "cancels": list(self.cancels),
             "parked": self.parked,
             "approvals": [*_dumped(self.approvals.values())],
             "answers": [*_dumped(self.answers.values())],
@@ -351,13 +357,14 @@ class TurnQueue(Aggregate):
 
     def _restore_queue(self, state: dict[str, Any]) -> None:
         self.owner = Owner(*state["owner"])
-        self.queue, self.cancels, self.parked = state["queue"], state["cancels"], state["parked"]
+        self.queue, self.cancels, self.parked = state["queue"], tuple(state["cancels"]), state["parked"]
         self.approvals = {item["tool_call_id"]: events.ApprovalOpenedEvent(**item) for item in state["approvals"]}
         self.answers = {item["tool_call_id"]: events.ApprovalAnsweredEvent(**item) for item in state["answers"]}
         self.pending = {item["tool_call_id"]: events.CallOpenedEvent(**item) for item in state.get("pending", ())}
         self.children = {key: Child(*child) for key, child in dict(state.get("children", ())).items()}
-        for name in ("triggered", "child_count", "parked_children", "resolutions"):
-            setattr(self, name, state.get(name, getattr(self, name)))
+        self.triggered = tuple(state.get("triggered", ()))
+        self.parked_children = tuple(state.get("parked_children", ()))
+        self.child_count, self.resolutions = state.get("child_count", 0), state.get("resolutions", NOTHING)
 
 
 def _dumped(calls: Collection[Event]) -> Iterator[dict[str, Any]]:
@@ -365,6 +372,13 @@ def _dumped(calls: Collection[Event]) -> Iterator[dict[str, Any]]:
         yield {
             name: value for name, value in call.model_dump().items() if value is not None or name not in _LATER_FIELDS
         }
+
+
+def _without(items: tuple[str, ...], item: str) -> tuple[str, ...]:
+    if item not in items:
+        return items
+    place = items.index(item)
+    return items[:place] + items[place + 1 :]
 
 
 def discard(items: list[str], item: str) -> None:

@@ -92,15 +92,16 @@ class _Page:
 
     def _fold(self, logged: Logged) -> None:
         event, key = logged.event, logged.identity.conversation_id or ""
-        owner = tuple(map(pack, logged.identity.owner))
         if isinstance(event, ExperimentRecordedEvent):
             body = stored(event.experiment)
-            self._experiments.append((logged.originator_id, *owner, logged.at, logged.position, utf8_size(body), body))
+            self._experiments.append(
+                (logged.originator_id, *_owner(logged), logged.at, logged.position, utf8_size(body), body)
+            )
             return
         if isinstance(event, ConversationOpenedEvent):
             heading = Heading(site_id=site_or_none(event.site_id))
             self._entries[key] = _Entry(StrategyState(stream_id=event.stream_id, heading=heading))
-            self._opened.append((key, *owner, event.fork and event.fork.conversation_id, logged.at))
+            self._opened.append((key, *_owner(logged), event.fork and event.fork.conversation_id, logged.at))
         entry = self._entries.get(key)
         if entry is None:
             return
@@ -131,6 +132,10 @@ class _Page:
         sql.insert("experiments", _EXPERIMENT, self._experiments)
         if self._erased:
             _erase(sql, self._erased)
+
+
+def _owner(logged: Logged) -> tuple[str, str]:
+    return pack(logged.identity.tenant_id), pack(logged.identity.user_id)
 
 
 def _read(sql: Sql, events: Sequence[Logged]) -> dict[str, _Entry]:
