@@ -1,8 +1,10 @@
+import json
+
 from hypothesis import given
 from hypothesis import strategies as st
 
 from turnlog.domain.events.turn import ExtensionEvent
-from turnlog.domain.text import nests_deeper_than, scrub
+from turnlog.domain.text import nests_deeper_than, parse_json, scrub
 
 texts = st.lists(st.sampled_from(["a", "é", "😀", "\ud83d", "\ude00"]), max_size=4).map("".join)
 values = st.recursive(
@@ -28,3 +30,21 @@ def test_a_long_list_is_judged_as_a_short_one_is(items):
     short, long = (ExtensionEvent(name="ids", payload=[*items, *["id"] * count]) for count in (1, 200))
     assert scrub(long).payload[: len(items)] == scrub(short).payload[:-1]
     assert all(nests_deeper_than(long.payload, depth) == nests_deeper_than(short.payload, depth) for depth in range(4))
+
+
+@given(
+    st.recursive(
+        values | st.text() | st.floats() | st.integers(-(10**40), 10**40), lambda inner: st.lists(inner), max_leaves=4
+    ),
+    st.booleans(),
+    st.sampled_from([0, 300]),
+)
+def test_json_is_parsed_as_the_standard_library_does(value, is_escaped, depth):
+    text = "[" * depth + json.dumps(value, ensure_ascii=is_escaped) + "]" * depth
+    for form in (text, text.encode(errors="surrogatepass")):
+        assert repr(parse_json(form)) == repr(json.loads(form))
+
+
+@given(st.dictionaries(texts, values), st.integers(0, 3))
+def test_an_object_nests_as_deep_as_a_list_of_its_values(fields, limit):
+    assert nests_deeper_than(fields, limit) == nests_deeper_than([*fields.values()], limit)
