@@ -37,7 +37,7 @@ lint: everything  ## Run ruff, mypy and import-linter
 	$(BIN)/lint-imports
 
 bench: $(BIN)/python | $(UV)  ## Compare with LangGraph, DBOS and Redis-per-event (ARGS=--help lists the parts)
-	@$(INSTALL) '.[server,anthropic,postgres,redis]' --group bench
+	@$(INSTALL) '.[server,anthropic,openai,postgres,redis]' --group bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: everything  ## Drive 1,000 turns while workers, PostgreSQL and Redis fail or stall, then check the log

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.bench import POSTGRES, SQLITE, Bench, apart, on_call, ratio, spread, table
+from benchmarks.workload import LATE_MS, MOST_OVERRUN_SECONDS
 from tools.release import COMMIT, ReleaseMissing, environment, lay_out
 
 NAMES = {
@@ -19,11 +20,7 @@ NAMES = {
     "dbos": "DBOS",
     "redis_per_event": "Redis-per-event",
     "save_per_delta": "One `save` for each delta",
-    "over_http": "turnlog over HTTP, with the Anthropic SDK",
 }
-_LATE_MS = 150
-_MOST_OVERRUN_SECONDS = 1
-"""A system could keep its deltas prompt by starting turns or tools late."""
 _STEP = 1.25
 
 
@@ -33,7 +30,7 @@ def _fits(name: str, store: str) -> bool:
 
 def burst(bench: Bench) -> None:
     """Turns a second against each peer, 50 at once and one at a time."""
-    names = [name for name in NAMES if name != "over_http"]
+    names = list(NAMES)
     cells = [(store, at_once) for at_once in (5 if bench.quick else 50, 1) for store in bench.stores]
     rates: dict[Any, list[float]] = defaultdict(list)
     for _ in range(bench.rounds):
@@ -54,7 +51,7 @@ def burst(bench: Bench) -> None:
 
 def paced(bench: Bench) -> None:
     """The most paced turns at once that one process keeps up with, and the bytes that each leaves."""
-    starts = {"turnlog": 240, "turnlog:no-window": 140, "redis_per_event": 40, "over_http": 50}
+    starts = {"turnlog": 240, "turnlog:no-window": 140, "redis_per_event": 40}
     cells = [(name, store) for store in bench.stores for name in starts if _fits(name, store)]
     kept: dict[Any, list[dict[str, float]]] = defaultdict(list)
     for _ in range(bench.rounds):
@@ -84,7 +81,7 @@ def _most_kept_up_with(bench: Bench, name: str, store: str, at_once: int) -> dic
     best, failed = {"at_once": 0.0, "p50_ms": 0.0, "p99_ms": 0.0}, False
     while at_once:
         figures = bench.trial("paced", store, name=name, at_once=at_once)
-        if figures["p99_ms"] < _LATE_MS and figures["overrun_seconds"] < _MOST_OVERRUN_SECONDS:
+        if figures["p99_ms"] < LATE_MS and figures["overrun_seconds"] < MOST_OVERRUN_SECONDS:
             best = {**figures, "at_once": at_once}
         else:
             failed = True

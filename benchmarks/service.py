@@ -33,21 +33,21 @@ class Service:
         return jwt.encode({"sub": self.user, "tenant": self.tenant, "exp": time.time() + 3_600}, self.secret, "HS256")
 
     async def start(self, message: str, stream_id: str | None = None) -> str:
-        reader, writer = await self._request("POST", "chat", json.dumps({"message": message, "streamId": stream_id}))
+        reader, writer = await self.request("POST", "/api/v1/chat", json.dumps({"message": message, "streamId": stream_id}))
         reply = json.loads(await reader.read())
         writer.close()
         return str(reply["operationId"])
 
     async def subscribe(self, operation_id: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        return await self._request("GET", f"operations/{operation_id}/subscribe?format=typed")
+        return await self.request("GET", f"/api/v1/operations/{operation_id}/subscribe?format=typed")
 
     async def follow(self, stream_id: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        return await self._request("GET", f"streams/{stream_id}/follow?format=typed")
+        return await self.request("GET", f"/api/v1/streams/{stream_id}/follow?format=typed")
 
-    async def _request(self, verb: str, path: str, body: str = "") -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    async def request(self, verb: str, path: str, body: str = "") -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
         writer.write(
-            f"{verb} /api/v1/{path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {self.token}\r\n"
+            f"{verb} {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {self.token}\r\n"
             f"Connection: close\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
         )
         if not (head := await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 20"):

@@ -1,6 +1,7 @@
 """Workload W: a 100-byte message, 100 deltas, a tool call with a 1 KB result, and 100 more deltas."""
 
 import asyncio
+import itertools
 import random
 import time
 from collections.abc import AsyncIterator
@@ -9,10 +10,15 @@ from weakref import WeakValueDictionary
 DELTAS = 100
 PACE_SECONDS = 0.02
 PACED_TURN_SECONDS = 2 * DELTAS * PACE_SECONDS
+LATE_MS = 150
+"""A system keeps up while 99% of deltas are seen this soon."""
+MOST_OVERRUN_SECONDS = 1
+"""It could keep its deltas prompt by starting turns or tools late."""
 _DELTA_SIZE = 4
 _SENTENCE = 40
 _BANK = "".join(random.Random(0).choices("abcdefghijklmnopqrstuvwxyz     ", k=100_000))
 _live: "WeakValueDictionary[str, Turn]" = WeakValueDictionary()
+_numbers = itertools.count()
 
 
 def speak_in_sentences() -> None:
@@ -38,10 +44,15 @@ class Turn:
         self.message = f"{number} {_text(number, 3, 100)}"[:100]
         self.delays: list[float] = []
         """From when each paced delta was due until the subscriber had it."""
+        self.frames = 0
         self._texts = [_text(number, part, DELTAS * _DELTA_SIZE) for part in (0, 1)]
         self._due: list[float] = []
         self._seen = ""
         _live[self.message] = self
+
+    @staticmethod
+    def fresh(*, paced: bool = False) -> "Turn":
+        return Turn(next(_numbers), paced=paced)
 
     @staticmethod
     def of(message: str) -> "Turn":
@@ -62,6 +73,7 @@ class Turn:
     def saw(self, text: str) -> None:
         self._seen += text
         if self.paced:
+            self.frames += 1
             now = time.monotonic()
             self.delays += [now - due for due in self._due[len(self.delays) : len(self._seen) // _DELTA_SIZE]]
 

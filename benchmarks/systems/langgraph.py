@@ -50,6 +50,22 @@ class Scripted(BaseChatModel):
 
 
 @asynccontextmanager
+async def checkpointed(call_model: Any, stores: Stores) -> AsyncIterator[Any]:
+    builder = StateGraph(MessagesState).add_node("model", call_model).add_node("tools", ToolNode([lookup]))
+    builder.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model")
+    async with AsyncExitStack() as stack:
+        saver: Any
+        if stores.on_postgres:
+            options = {"autocommit": True, "row_factory": dict_row}
+            pool: Any = AsyncConnectionPool(stores.dsn, min_size=10, kwargs=options, open=False)
+            saver = AsyncPostgresSaver(await stack.enter_async_context(pool))
+        else:
+            saver = await stack.enter_async_context(AsyncSqliteSaver.from_conn_string(stores.dsn))
+        await saver.setup()
+        yield builder.compile(checkpointer=saver)
+
+
+@asynccontextmanager
 async def opened(stores: Stores, variant: str = "") -> AsyncIterator[Opened]:
     model = Scripted()
 
@@ -63,18 +79,7 @@ async def opened(stores: Stores, variant: str = "") -> AsyncIterator[Opened]:
             text += delta
         return {"messages": [AIMessage(text, tool_calls=calls(turn, part))]}
 
-    builder = StateGraph(MessagesState).add_node("model", call_model).add_node("tools", ToolNode([lookup]))
-    builder.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model")
-    async with AsyncExitStack() as stack:
-        saver: Any
-        if stores.on_postgres:
-            options = {"autocommit": True, "row_factory": dict_row}
-            pool: Any = AsyncConnectionPool(stores.dsn, min_size=10, kwargs=options, open=False)
-            saver = AsyncPostgresSaver(await stack.enter_async_context(pool))
-        else:
-            saver = await stack.enter_async_context(AsyncSqliteSaver.from_conn_string(stores.dsn))
-        await saver.setup()
-        graph: Any = builder.compile(checkpointer=saver)
+    async with checkpointed(call_model, stores) as graph:
 
         async def run(turn: Turn) -> None:
             question, thread = {"messages": [("user", turn.message)]}, {"configurable": {"thread_id": str(turn.number)}}

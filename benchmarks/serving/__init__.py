@@ -1,0 +1,1 @@
+"""The served path: HTTP in, a real SDK, 50 deltas a second, and SSE out."""

@@ -1,0 +1,116 @@
+"""One round, in a process of its own, which is also the provider and the clients.
+
+`python -m benchmarks.serving.load cost|capacity JSON` prints its figures.
+"""
+
+import asyncio
+import json
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from typing import Any, NamedTuple
+
+import uvloop
+
+from benchmarks.serving.processes import Server, started
+from benchmarks.serving.provider import provider
+from benchmarks.workload import DELTAS, LATE_MS, MOST_OVERRUN_SECONDS, PACED_TURN_SECONDS, Turn
+
+_COARSE, _FINE = 1.4, 1.1
+
+
+class Side(NamedTuple):
+    name: str
+    dsn: str
+    variables: Mapping[str, str]
+
+
+class Stretch:
+    """Turns that start at even steps. Its CPU time is taken once `at_once` of them run, and until none starts."""
+
+    def __init__(self, server: Server, at_once: int, seconds: float) -> None:
+        self._server, self._at_once = server, at_once
+        self._step = PACED_TURN_SECONDS / at_once
+        self._measured = max(round(seconds / self._step), 1)
+        self._tasks: list[asyncio.Task[tuple[Turn, float]]] = []
+        self._cpu_seconds = 0.0
+
+    async def start_turns(self) -> None:
+        began = time.monotonic()
+        for number in range(self._at_once + self._measured):
+            if number == self._at_once:
+                self._cpu_seconds = -self._server.cpu_seconds()
+            self._tasks.append(asyncio.create_task(self._run()))
+            await asyncio.sleep(began + (number + 1) * self._step - time.monotonic())
+        self._cpu_seconds += self._server.cpu_seconds()
+
+    async def figures(self) -> dict[str, float]:
+        turns, seconds = zip(*await asyncio.gather(*self._tasks), strict=True)
+        percentiles = statistics.quantiles([delay for turn in turns for delay in turn.delays], n=100)
+        return {
+            "cpu_ms": self._cpu_seconds * 1000 / self._measured,
+            "p50_ms": percentiles[49] * 1000,
+            "p99_ms": percentiles[98] * 1000,
+            "first_ms": statistics.median(turn.delays[0] for turn in turns) * 1000,
+            "first_after_tool_ms": statistics.median(turn.delays[DELTAS] for turn in turns) * 1000,
+            "frames_a_second": statistics.median(turn.frames for turn in turns) / PACED_TURN_SECONDS,
+            "turn_ms": statistics.median(seconds) * 1000,
+            "overrun_seconds": max(seconds) - PACED_TURN_SECONDS,
+        }
+
+    async def _run(self) -> tuple[Turn, float]:
+        turn, began = Turn.fresh(paced=True), time.monotonic()
+        await self._server.run(turn)
+        return turn, time.monotonic() - began
+
+
+async def cost(servers: Sequence[Server], at_once: int, seconds: float) -> list[dict[str, float]]:
+    """The servers take the load one after another. Each one's last turns end while the next fills up."""
+    stretches = [Stretch(server, at_once, seconds) for server in servers]
+    for stretch in stretches:
+        await stretch.start_turns()
+    return [await stretch.figures() for stretch in stretches]
+
+
+async def capacity(servers: Sequence[Server], starts: Sequence[int], seconds: float) -> list[dict[str, float]]:
+    return [await _most_kept_up_with(server, start, seconds) for server, start in zip(servers, starts, strict=True)]
+
+
+async def _most_kept_up_with(server: Server, at_once: int, seconds: float) -> dict[str, float]:
+    """Steps up or down until it has met both outcomes, and then halves the gap between them."""
+    best, too_many = {"at_once": 0.0, "p50_ms": 0.0, "p99_ms": 0.0, "cpu_ms": 0.0}, 0
+    while at_once:
+        [figures] = await cost([server], at_once, seconds)
+        print(f"  {server.name}, {at_once} at once: p99 {figures['p99_ms']:.0f} ms", file=sys.stderr)
+        if figures["p99_ms"] < LATE_MS and figures["overrun_seconds"] < MOST_OVERRUN_SECONDS:
+            best = {**figures, "at_once": at_once}
+        else:
+            too_many = at_once
+        if not (too_many and best["at_once"]):
+            at_once = int(at_once / _COARSE) if too_many else int(at_once * _COARSE) + 1
+        elif too_many <= best["at_once"] * _FINE + 1:
+            break
+        else:
+            at_once = round((too_many * best["at_once"]) ** 0.5)
+    return best
+
+
+async def measure(kind: str, api: str, sides: Mapping[str, Sequence[Any]], **arguments: Any) -> dict[str, Any]:
+    """The figures of each side, by its label. An `api` that ends in `+tls` is reached through TLS."""
+    api, _, tls = api.partition("+")
+    async with provider(tls=bool(tls)) as variables, AsyncExitStack() as stack:
+        servers = [
+            await stack.enter_async_context(started(name, api, dsn, {**variables, **own}))
+            for name, dsn, own in map(Side._make, sides.values())
+        ]
+        found = await (cost(servers, **arguments) if kind == "cost" else capacity(servers, **arguments))
+    return dict(zip(sides, found, strict=True))
+
+
+if __name__ == "__main__":
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65_536) if hard > 0 else 10_240, hard))
+    print(json.dumps(uvloop.run(measure(sys.argv[1], **json.loads(sys.argv[2])))))
