@@ -33,7 +33,9 @@ class Service:
         return jwt.encode({"sub": self.user, "tenant": self.tenant, "exp": time.time() + 3_600}, self.secret, "HS256")
 
     async def start(self, message: str, stream_id: str | None = None) -> str:
-        reader, writer = await self.request("POST", "/api/v1/chat", json.dumps({"message": message, "streamId": stream_id}))
+        reader, writer = await self.request(
+            "POST", "/api/v1/chat", json.dumps({"message": message, "streamId": stream_id})
+        )
         reply = json.loads(await reader.read())
         writer.close()
         return str(reply["operationId"])

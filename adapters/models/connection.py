@@ -15,8 +15,10 @@ from urllib.parse import urlsplit
 from turnlog.adapters.environment import variable
 from turnlog.adapters.models import boundary
 from turnlog.adapters.models.errors import ProviderFault, one_line
+from turnlog.adapters.models.pacing import Pacing
 from turnlog.adapters.models.sockets import leave_foreign_sockets
-from turnlog.adapters.models.stream_limit import StreamLimit, limit_responses, read_lines_in_linear_time
+from turnlog.adapters.models.stream_limit import StreamLimit, read_lines_in_linear_time
+from turnlog.adapters.models.watching import make_watchable, watched_by
 from turnlog.adapters.urls import http_url, split_login
 from turnlog.commands.ports.model import RequestSent
 from turnlog.domain.errors import ConfigurationError, MissingExtraError, ModelError
@@ -85,7 +87,14 @@ class Connection:
             await client.close()
 
     async def events(
-        self, resource: str, body: Mapping[str, Any], required: tuple[str, ...], limit: StreamLimit, *, has_files: bool
+        self,
+        resource: str,
+        body: Mapping[str, Any],
+        required: tuple[str, ...],
+        limit: StreamLimit,
+        pacing: Pacing,
+        *,
+        has_files: bool,
     ) -> AsyncGenerator[RequestSent | Any, None]:
         """Yield a `RequestSent`, and then each event of the stream.
 
@@ -95,7 +104,7 @@ class Connection:
         observer = boundary.RequestObserver(body, has_files=has_files)
         async with AsyncExitStack() as stack:
             try:
-                with boundary.bind_observer(observer), limit.applied():
+                with boundary.bind_observer(observer), watched_by(limit.watch, pacing.watch):
                     stream = await self._send(stack, client, resource, body, required)
             except Exception as error:
                 yield observer.request_sent()
@@ -134,7 +143,7 @@ class Connection:
         else:
             return self._given
         operator.attrgetter(*self._sdk.resources)(client)
-        limit_responses(client)
+        make_watchable(client)
         return boundary.install_openai_request_observer(client)
 
     def _failure(self, error: Exception, trouble: str) -> Exception:

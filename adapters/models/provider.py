@@ -24,6 +24,7 @@ from turnlog.adapters.models.optional_fields import (
     notices_of,
     optional_fields,
 )
+from turnlog.adapters.models.pacing import Pacing
 from turnlog.adapters.models.policy_blocks import comes_from_policy
 from turnlog.adapters.models.prices import Listing, tier_of
 from turnlog.adapters.models.refusals import Refusals, quirks_asked_for
@@ -43,6 +44,7 @@ from turnlog.domain.errors import (
     RequestAmendedError,
     RequestRejectedError,
 )
+from turnlog.domain.events.turn import DELTAS
 from turnlog.domain.files import files_in
 from turnlog.domain.turn.usage import TokenCounts
 
@@ -144,10 +146,10 @@ class ProviderModel(ABC):
         await self.load()
         endpoint = self._endpoint(prepared)
         fold, received = endpoint.fold, False
-        limit = StreamLimit(prepared.request.max_stream_bytes)
+        limit, pacing = StreamLimit(prepared.request.max_stream_bytes), Pacing()
         has_files = bool(files_in(prepared.request.messages))
         events = self._connection.events(
-            endpoint.resource, prepared.body, endpoint.required, limit, has_files=has_files
+            endpoint.resource, prepared.body, endpoint.required, limit, pacing, has_files=has_files
         )
         try:
             async with aclosing(events):
@@ -155,9 +157,11 @@ class ProviderModel(ABC):
                     if isinstance(event, RequestSent):
                         yield event
                         continue
-                    received = True
+                    received, pacing.in_deltas = True, False
                     for item in fold.feed(event):
                         limit.since_output = 0
+                        if type(item) is str or type(item) in DELTAS:
+                            pacing.in_deltas = not fold.complete
                         yield item
             if not fold.complete:
                 trouble = "ended before the answer was complete" if received else "was empty, so check the base URL"

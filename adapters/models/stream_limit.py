@@ -1,15 +1,10 @@
 """Limits the bytes of a provider's response, below the SDK, which would hold a whole line or error body in memory."""
 
-import functools
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import AsyncIterator
 from typing import Any
 
 from turnlog.adapters.responses import count_body
 from turnlog.commands.ports.model import ReplyLimitError
-
-_current: ContextVar["StreamLimit | None"] = ContextVar("turnlog_stream_limit", default=None)
 
 
 class StreamLimit:
@@ -22,14 +17,8 @@ class StreamLimit:
         self._max_bytes = max_bytes
         self._total = 0
 
-    @contextmanager
-    def applied(self) -> Iterator[None]:
-        """Count the responses that a client from `limit_responses` gets in this block."""
-        token = _current.set(self)
-        try:
-            yield
-        finally:
-            _current.reset(token)
+    def watch(self, response: Any) -> None:
+        count_body(response, self.count)
 
     def count(self, size: int) -> None:
         self._total += size
@@ -46,35 +35,6 @@ class StreamLimit:
     def _refuse(self, limit: str) -> None:
         self._refusal = f"The provider sent more than {limit}."
         raise ReplyLimitError(self._refusal)
-
-
-def limit_responses(client: Any) -> None:
-    """Put an SDK client of ours under `StreamLimit`. Its HTTP client may be a user's, so that gets no hook.
-
-    A twin takes its place, which has the very same attributes, and so the same connections.
-    """
-    http = client._client
-    twin = object.__new__(_twin_class(type(http)))  # type: ignore[arg-type]
-    twin.__dict__, twin.original = http.__dict__, http
-    client._client = twin
-
-
-@functools.cache
-def _twin_class(base: Any) -> Any:
-    class Twin(base):  # type: ignore[misc]
-        __slots__ = ("original",)
-
-        def __del__(self) -> None:
-            """The SDKs' own HTTP clients close their connections here. That is left to `original`."""
-
-        # Private, but `send` has already read a redirect's body when it returns. A test fails if it moves.
-        async def _send_single_request(self, request: Any) -> Any:
-            response = await super()._send_single_request(request)
-            if limit := _current.get():
-                count_body(response, limit.count)
-            return response
-
-    return Twin
 
 
 def read_lines_in_linear_time(stream: Any) -> None:

@@ -13,6 +13,7 @@ from turnlog.commands.agent.reply_limits import LEAST_PIECE, ReplySize, check_ca
 from turnlog.commands.agent.request_log import LoggedBody, RequestLog, logged_form, observed_patch
 from turnlog.commands.agent.typed_answer import Verdict
 from turnlog.commands.ports.model import Model, ModelReply, ModelRequest, Prepared, ReplyLimitError, RequestSent
+from turnlog.commands.runtime.beat import current_beat
 from turnlog.commands.runtime.claim import Claim
 from turnlog.commands.runtime.clock import new_id
 from turnlog.commands.runtime.config import Config
@@ -155,6 +156,7 @@ class Attempts:
     ) -> ModelReply | SystemExit:
         """With no `output`, as for a summary, nothing is shown."""
         buffer = self.claim.buffer
+        current_beat.set(buffer.beat)
         # Only now that it is durable, since another worker's event could have taken this version.
         if buffer.turn.request and buffer.turn.request_reference:
             self.requests.keep(buffer.turn.request_reference, logged, buffer.turn.request.base)

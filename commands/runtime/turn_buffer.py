@@ -58,6 +58,7 @@ class TurnBuffer:
         """Called once, when the buffer closes."""
         self._repository = repository
         self._writer = repository.writer
+        self.beat = self._writer.beat
         self._deltas = DeltaMerger()
         self._kinds_seen: set[type[Event]] = set()
         self._buffered = 0

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from turnlog.commands.ports.store import EventStore
+from turnlog.commands.runtime.beat import Beat
 from turnlog.commands.runtime.logger import describe, get_logger
 from turnlog.domain.errors import StoreFullError, StoreUnavailableError, VersionConflictError
 from turnlog.domain.events.base import Recorded
@@ -16,8 +17,6 @@ from turnlog.domain.text import is_large
 _CALLER_PATIENCE_SECONDS = 1.5
 _SOON_SECONDS = 0.005
 _RETRY_SECONDS = 0.25
-_EARLY = 0.25
-"""Deltas may leave this share of the window early, to join a commit that is happening anyway."""
 
 CommitListener = Callable[[Sequence[Recorded], float], None]
 """Takes the events of each commit of this process, and its seconds. It runs on the event loop, so it must be quick."""
@@ -57,7 +56,7 @@ class GroupWriter:
         self._urgent: dict[Producer, None] = {}
         self._soon: dict[Producer, asyncio.TimerHandle] = {}
         self._deadlines: deque[tuple[float, Producer]] = deque()
-        self._timer: asyncio.TimerHandle | None = None
+        self.beat = Beat(window, self._take_due)
         self._wake = asyncio.Event()
         self._refusing = self._closing = False
         self._failures = 0
@@ -128,7 +127,7 @@ class GroupWriter:
         if not self.window:
             return self.now(producer)
         self._deadlines.append((self._loop.time() + self.window, producer))
-        return self._arm()
+        return self.beat.arm()
 
     async def aclose(self) -> None:
         """Commit what is pending, if the database is there."""
@@ -140,16 +139,14 @@ class GroupWriter:
             self.now(producer)
         self._try_for_room()
         await self._task
-        if self._timer:
-            self._timer.cancel()
 
-    def _arm(self) -> None:
-        if self._timer is None and self._deadlines:
-            self._timer = self._loop.call_at(self._deadlines[0][0], self._ring)
-
-    def _ring(self) -> None:
-        self._timer = None
-        self._wake.set()
+    def _take_due(self) -> None:
+        """The deltas that would have waited longer than the window by the next beat."""
+        horizon = self._loop.time() + self.beat.seconds
+        while self._deadlines and self._deadlines[0][0] <= horizon:
+            self.now(self._deadlines.popleft()[1])
+        if self._deadlines:
+            self.beat.arm()
 
     async def _run(self) -> None:
         while True:
@@ -161,14 +158,12 @@ class GroupWriter:
                 return
             else:
                 self._note_progress()
-                self._arm()
                 await self._wake.wait()
 
     def _gather(self) -> list[Unit]:
         units, producers, self._units, self._urgent = self._units, self._urgent, [], {}
-        horizon = self._loop.time() + self.window * (1 if self._closing else _EARLY)
-        while self._deadlines and self._deadlines[0][0] <= horizon:
-            producers[self._deadlines.popleft()[1]] = None
+        if self._closing:
+            producers |= {self._deadlines.popleft()[1]: None for _ in range(len(self._deadlines))}
         return units + [unit for producer in producers if (unit := producer.drain())]
 
     async def _commit(self, units: list[Unit]) -> None:
