@@ -215,7 +215,7 @@ class Attempts:
             return real.digest, *observed_patch(logged, real)
 
         found = await self._worked_out(tokens, compare)
-        self.claim.buffer.execute(lambda turn: turn.observe_request(sent.match, *found))
+        self.claim.buffer.note(lambda turn: turn.observe_request(sent.match, *found))
 
     async def _worked_out(self, tokens: int, work: Callable[[], T]) -> T:
         """Work that grows with a request. For a small one, going to a thread would cost more than it saves."""

@@ -1,9 +1,12 @@
 """One clock for all the streams of an application."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from contextvars import Context, ContextVar
 
+_WINDOWS_A_BEAT = 1.4
+"""By default that is 70 ms, so text still flows at 14 frames a second."""
 _LONGEST_SECONDS = 0.1
 """However long the commit window is, since the end of a reply may lie unread until the next beat."""
 _READING_STEPS = 4
@@ -13,35 +16,42 @@ _READING_STEPS = 4
 class Beat:
     """At each beat the providers' sockets are read, and then one commit takes what came.
 
-    Waking up costs more than a delta does. So a process wakes once a window for all its turns, and not for each delta.
+    Waking up costs more than a delta does. So a process wakes once for all its turns, and not for each delta. It beats
+    only when asked to, so an idle process sleeps.
     """
 
     def __init__(self, window: float, after_reading: Callable[[], None]) -> None:
-        self.seconds = min(window, _LONGEST_SECONDS)
+        self.seconds = min(window * _WINDOWS_A_BEAT, _LONGEST_SECONDS)
+        self.is_reading = False
+        """`after_reading` is about to be called."""
         self._after_reading = after_reading
         self._loop = asyncio.get_running_loop()
         self._struck: asyncio.Event | None = None
-        self._is_armed = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._due = math.inf
 
     async def wait(self) -> None:
-        self.arm()
-        self._struck = self._struck or asyncio.Event()
+        """Until the next beat, which is at most `seconds` away."""
+        if self._struck is None:
+            self._struck = asyncio.Event()
+            self.strike_by(self._loop.time() + self.seconds)
         await self._struck.wait()
 
-    def arm(self) -> None:
-        """It beats only when asked to, so an idle process sleeps."""
-        if not self._is_armed:
-            self._is_armed = True
+    def strike_by(self, when: float) -> None:
+        if when < self._due:
+            if self._timer:
+                self._timer.cancel()
             # In an empty context, or each beat would hand the first caller's on to the next for ever.
-            self._loop.call_later(self.seconds, self._strike, context=Context())
+            self._due, self._timer = when, self._loop.call_at(when, self._strike, context=Context())
 
     def _strike(self) -> None:
-        struck, self._struck, self._is_armed = self._struck, None, False
+        struck, self._struck, self._timer, self._due = self._struck, None, None, math.inf
         if struck:
             struck.set()
         self._let_read(_READING_STEPS if struck else 0)
 
     def _let_read(self, steps: int) -> None:
+        self.is_reading = bool(steps)
         if steps:
             self._loop.call_soon(self._let_read, steps - 1)
         else:

@@ -9,7 +9,7 @@ from turnlog.commands.ports.store import Mark
 from turnlog.commands.runtime.clock import now
 from turnlog.commands.runtime.deltas import TEXT, Block, DeltaMerger, Merged, as_piece
 from turnlog.commands.runtime.repository import Repository, stamped
-from turnlog.commands.runtime.writer import Unit
+from turnlog.commands.runtime.writer import Producer, Unit
 from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.errors import UnavailableError, VersionConflictError
 from turnlog.domain.events.base import Event, Recorded
@@ -101,15 +101,11 @@ class TurnBuffer:
 
     def execute(self, command: Callable[[Turn], T], *, more_to_come: bool = False) -> T:
         """Run a command, whose events go to the writer. While tools run in parallel, use `commit` instead."""
-        self.seal()
-        before = self.turn.version
-        result = command(self.turn)
-        if count := self.turn.version - before:
-            self._unsent += stamped([self.turn])
-            self._kinds_seen.clear()
-            self._count(count * _EVENT_COST)
-            self._writer.soon(self) if more_to_come else self._send()
-        return result
+        return self._run(command, self._writer.soon if more_to_come else self._writer.now)
+
+    def note(self, command: Callable[[Turn], object]) -> None:
+        """`execute` for what nobody waits to see. Its events go with the next commit, within the window."""
+        self._run(command, self._writer.within_window)
 
     async def commit(self, command: Callable[[Turn], T], aggregates: Sequence[Aggregate] = ()) -> T:
         """`execute`, once no other commit is under way.
@@ -180,6 +176,17 @@ class TurnBuffer:
             return None
         self._in_flight, self._hurry, self._buffered, self.crowded = True, False, 0, False
         return Unit(own + joint.events if joint else own, lambda error: self._done(own, joint, error))
+
+    def _run(self, command: Callable[[Turn], T], send: Callable[[Producer], None]) -> T:
+        self.seal()
+        before = self.turn.version
+        result = command(self.turn)
+        if count := self.turn.version - before:
+            self._unsent += stamped([self.turn])
+            self._kinds_seen.clear()
+            self._count(count * _EVENT_COST)
+            send(self)
+        return result
 
     def _done(self, own: list[Recorded], joint: _JointCommit | None, error: Exception | None) -> None:
         self._in_flight = False

@@ -125,9 +125,11 @@ class GroupWriter:
 
     def within_window(self, producer: Producer) -> None:
         if not self.window:
-            return self.now(producer)
+            self.now(producer)
+            return
         self._deadlines.append((self._loop.time() + self.window, producer))
-        return self.beat.arm()
+        if not self.beat.is_reading:
+            self.beat.strike_by(self._deadlines[0][0])
 
     async def aclose(self) -> None:
         """Commit what is pending, if the database is there."""
@@ -146,7 +148,7 @@ class GroupWriter:
         while self._deadlines and self._deadlines[0][0] <= horizon:
             self.now(self._deadlines.popleft()[1])
         if self._deadlines:
-            self.beat.arm()
+            self.beat.strike_by(self._deadlines[0][0])
 
     async def _run(self) -> None:
         while True:
