@@ -36,7 +36,7 @@ lint: everything  ## Run ruff, mypy and import-linter
 	$(BIN)/mypy -p turnlog
 	$(BIN)/lint-imports
 
-bench: $(BIN)/python | $(UV)  ## Compare with LangGraph, DBOS and Redis-per-event (ARGS=--help lists the parts)
+bench: $(BIN)/python | $(UV)  ## Compare with the bare SDKs, LangGraph, DBOS and others (ARGS=--help lists the parts)
 	@$(INSTALL) '.[server,anthropic,openai,postgres,redis]' --group bench
 	$(BIN)/python -m benchmarks $(ARGS)
 

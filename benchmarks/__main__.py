@@ -12,10 +12,13 @@ from benchmarks.maintenance import maintenance
 from benchmarks.messages import followers, guards, imports
 from benchmarks.reruns import reruns
 from benchmarks.search import search
+from benchmarks.serving.parts import served, served_release
 from benchmarks.waiting import long_turn, waiting
 
 NAMES = ("burst", "paced", "size", "long", "subscribers", "noisy", "workers", "large", "release")
 PARTS = {name: getattr(parts, name) for name in NAMES} | {
+    "served": served,
+    "served-release": served_release,
     "search": search,
     "consumers": consumers,
     "growth": growth,
@@ -31,7 +34,7 @@ PARTS = {name: getattr(parts, name) for name in NAMES} | {
 parser = argparse.ArgumentParser(
     prog="make bench ARGS=",
     description="Run it on an idle machine. Tables go to stdout, and each trial to stderr.",
-    epilog="parts:\n" + "\n".join(f"  {name:12} {part.__doc__}" for name, part in PARTS.items()),
+    epilog="parts:\n" + "\n".join(f"  {name:15} {part.__doc__}" for name, part in PARTS.items()),
     formatter_class=argparse.RawDescriptionHelpFormatter,
 )
 parser.add_argument("parts", nargs="*", metavar="PART", help="all by default")
@@ -41,7 +44,9 @@ options = parser.parse_args()
 if unknown := set(options.parts) - PARTS.keys():
     parser.error(f"no part {min(unknown)}; there are {', '.join(PARTS)}")
 
-peers = ", ".join(f"{name} {version(name)}" for name in ("langgraph", "dbos", "redis", "eventsourcing"))
+peers = ", ".join(
+    f"{name} {version(name)}" for name in ("langgraph", "pydantic-ai-slim", "dbos", "redis", "eventsourcing")
+)
 print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {peers}\n")
 with ExitStack() as stack:
     bench = Bench(stack, rounds=options.rounds, quick=options.quick)

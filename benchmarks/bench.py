@@ -15,7 +15,7 @@ from typing import Any
 from tools.servers import Postgres, ProgramMissing, Redis
 
 SQLITE, POSTGRES = "SQLite", "PostgreSQL"
-_OUTSIDE_SETTINGS = ("TURNLOG_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "DBOS_", "OTEL_")
+_OUTSIDE_SETTINGS = ("TURNLOG_", "ANTHROPIC_", "OPENAI_", "LANGSMITH_", "LANGCHAIN_", "DBOS_", "OTEL_")
 
 
 class Bench:
@@ -89,12 +89,12 @@ def cpu_round(
     return costs
 
 
-def apart(module: str, *arguments: str) -> dict[str, float]:
+def apart(module: str, *arguments: str) -> dict[str, Any]:
     """Run a module in a new process, which prints its figures as its last line."""
     done = subprocess.run(**child_process(module, arguments, {}), capture_output=True, timeout=3_600)
     if done.returncode:
         raise SystemExit(f"{module} {arguments[0]} failed:\n{done.stderr[-4_000:]}")
-    figures: dict[str, float] = json.loads(done.stdout.splitlines()[-1])
+    figures: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
     return figures
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks import cpu_time, importing, large_log, reruns, search, trials
 from benchmarks.bench import apart
+from benchmarks.serving import load
 from benchmarks.systems import Stores, open_system
 from benchmarks.workload import Turn
 from tests.support.roles import run
@@ -38,6 +39,15 @@ async def test_the_trial_with_consumers_waits_for_them(dsn):
         await system.run(Turn(0))
         await system.settle()
         assert run(dsn, "SELECT count(worker) FROM turnlog_consumers") == [(3,)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("api", ["anthropic+tls", "chat", "responses"])
+async def test_the_workload_runs_through_each_server_that_needs_no_peers_package(sqlite_dsn, postgres_dsn, api):
+    sides = {"serve": ["serve", sqlite_dsn, {}], "mounted": ["mounted", postgres_dsn, {}], "sdk": ["sdk", "", {}]}
+    found = await load.measure("cost", api, sides, at_once=8, seconds=1)
+    assert found["sdk"]["frames_a_second"] == 50
+    assert all(0 < found[name]["frames_a_second"] < 50 for name in ("serve", "mounted"))
 
 
 async def test_both_kinds_of_import_add_the_same_events(dsn, tmp_path):

@@ -34,36 +34,50 @@ class Pacing:
 
 
 class _PacedConnection:
-    """Stands for an httpcore connection in the eyes of one response's body."""
+    """Stands for an httpcore connection in the eyes of one response's body.
+
+    h11 reads the first chunk, and all that is not a plain one. It never learns of those in between.
+    """
 
     def __init__(self, connection: Any, pacing: Pacing) -> None:
         self._pacing = pacing
         self._h11, self._stream = connection._h11_state, connection._network_stream
-        self._waiting_bytes = waiting_bytes(self._stream)
-        self._take_unparsed = self._h11._receive_buffer.maybe_extract_at_most
         self._receive_event, self._response_closed = connection._receive_event, connection._response_closed
+        self._take_unparsed = self._h11._receive_buffer.maybe_extract_at_most
+        self._waiting_bytes = waiting_bytes(self._stream)
+        self._run: ChunkRun | None = None
+        self._is_behind = False
 
     async def _receive_response_body(self, request: Any) -> AsyncGenerator[bytes, None]:
-        """h11 reads the first chunk, and all that is not a plain one. It never learns of those in between."""
+        """It keeps no state of its own, since OpenAI's SDK reads the body's end with a second iterator."""
         timeout = request.extensions.get("timeout", {}).get("read")
-        while hasattr(event := await self._receive_event(timeout=timeout), "data"):
-            yield bytes(event.data)
-            if not event.chunk_end:
-                continue
-            run, data = ChunkRun(), bytes(self._take_unparsed(sys.maxsize) or b"")
-            while True:
-                if content := run.content(data):
-                    yield content
-                if run.is_over or not (data := await self._read(timeout, behind=len(data) >= _BACKLOG_BYTES)):
-                    break
+        while True:
+            if self._run:
+                data = await self._read(timeout)
+                content = self._unframed(self._run, data, at_end=not data)
+            elif hasattr(event := await self._receive_event(timeout=timeout), "data"):
+                content = bytes(event.data)
+                if event.chunk_end:
+                    self._run = ChunkRun()
+                    content += self._unframed(self._run, bytes(self._take_unparsed(sys.maxsize) or b""))
+            else:
+                return
+            if content:
+                yield content
+
+    def _unframed(self, run: ChunkRun, data: bytes, *, at_end: bool = False) -> bytes:
+        content, self._is_behind = run.content(data), len(data) >= _BACKLOG_BYTES
+        if at_end or run.is_over:
+            self._run = None
             if run.rest:
                 self._h11.receive_data(run.rest)
-            if not run.is_over:
-                self._h11.receive_data(b"")  # The connection has ended.
+            if at_end:
+                self._h11.receive_data(b"")
+        return content
 
-    async def _read(self, timeout: float | None, *, behind: bool) -> bytes:
+    async def _read(self, timeout: float | None) -> bytes:
         pacing = self._pacing
-        if pacing.in_deltas and pacing.beat and pacing.beat.seconds and not behind:
+        if pacing.in_deltas and pacing.beat and pacing.beat.seconds and not self._is_behind:
             pacing.in_deltas = False
             await pacing.beat.wait()
             if data := self._waiting_bytes():

@@ -19,7 +19,7 @@ from benchmarks.serving.processes import Server, started
 from benchmarks.serving.provider import provider
 from benchmarks.workload import DELTAS, LATE_MS, MOST_OVERRUN_SECONDS, PACED_TURN_SECONDS, Turn
 
-_COARSE, _FINE = 1.4, 1.1
+_COARSE, _FINE = 1.2, 1.1
 
 
 class Side(NamedTuple):
@@ -75,14 +75,14 @@ async def cost(servers: Sequence[Server], at_once: int, seconds: float) -> list[
     return [await stretch.figures() for stretch in stretches]
 
 
-async def capacity(servers: Sequence[Server], starts: Sequence[int], seconds: float) -> list[dict[str, float]]:
-    return [await _most_kept_up_with(server, start, seconds) for server, start in zip(servers, starts, strict=True)]
+async def capacity(servers: Sequence[Server], start: int, most: int, seconds: float) -> list[dict[str, float]]:
+    return [await _most_kept_up_with(server, start, most, seconds) for server in servers]
 
 
-async def _most_kept_up_with(server: Server, at_once: int, seconds: float) -> dict[str, float]:
+async def _most_kept_up_with(server: Server, at_once: int, most: int, seconds: float) -> dict[str, float]:
     """Steps up or down until it has met both outcomes, and then halves the gap between them."""
     best, too_many = {"at_once": 0.0, "p50_ms": 0.0, "p99_ms": 0.0, "cpu_ms": 0.0}, 0
-    while at_once:
+    while 0 < at_once <= most:
         [figures] = await cost([server], at_once, seconds)
         print(f"  {server.name}, {at_once} at once: p99 {figures['p99_ms']:.0f} ms", file=sys.stderr)
         if figures["p99_ms"] < LATE_MS and figures["overrun_seconds"] < MOST_OVERRUN_SECONDS:

@@ -116,7 +116,8 @@ class GroupWriter:
         if timer := self._soon.pop(producer, None):
             timer.cancel()
         self._urgent[producer] = None
-        self._wake.set()
+        if not self.beat.is_reading:  # Otherwise it shares the beat's commit, which is about to begin.
+            self._wake.set()
 
     def soon(self, producer: Producer) -> None:
         """Commit within 5 ms, so that events which follow immediately share the transaction."""
@@ -147,6 +148,8 @@ class GroupWriter:
         horizon = self._loop.time() + self.beat.seconds
         while self._deadlines and self._deadlines[0][0] <= horizon:
             self.now(self._deadlines.popleft()[1])
+        if self._urgent:
+            self._wake.set()
         if self._deadlines:
             self.beat.strike_by(self._deadlines[0][0])
 

@@ -223,3 +223,13 @@ def test_text_cut_anywhere_is_stored_whole(text, data):
 
     asyncio.run(stream())
     assert "".join(piece for _, piece in written(store)) == text
+
+
+async def test_a_note_waits_for_the_next_commit(buffer, store):
+    buffer.note(note)
+    for _ in range(20):
+        await asyncio.sleep(0)
+    assert not store.tries
+    buffer.text("One")
+    await until(lambda: store.commits)
+    assert [[item.event.type for item in commit] for commit in store.commits] == [["notice", "assistant_delta"]]

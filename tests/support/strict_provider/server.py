@@ -3,8 +3,10 @@
 import json
 import select
 import socket
+import ssl
 import struct
 import threading
+import time
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from tests.support.strict_provider.steps import (
     Cut,
     Fail,
     Flood,
+    Framed,
     HttpError,
     Interleaved,
     Raw,
@@ -66,9 +69,10 @@ class StrictProvider:
     """Each request that passes the rules gets the next queued reply, else `respond(received)`, else "OK.".
 
     `dialect` holds the further rules of one vendor's server. Each takes the `Received`, and raises `BadRequest`.
+    `tls` is a server's `SSLContext`.
     """
 
-    def __init__(self, *replies, respond=None, max_prompt_chars=None, strict=True, dialect=()):
+    def __init__(self, *replies, respond=None, max_prompt_chars=None, strict=True, dialect=(), tls=None):
         self.dialect = dialect
         self.requests = []
         self.respond = respond or (lambda received: "OK.")
@@ -78,7 +82,10 @@ class StrictProvider:
         self.closing = threading.Event()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.provider = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.connections = 0
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
@@ -153,7 +160,8 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def handle(self):
-        with suppress(ConnectionError):
+        self.server.provider.connections += 1
+        with suppress(ConnectionError, ssl.SSLError):
             super().handle()
 
     def do_POST(self):
@@ -169,6 +177,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_error(reply)
         elif isinstance(reply, Raw):
             self._send_raw(reply)
+        elif isinstance(reply, Framed):
+            self._send_framed(reply)
         elif isinstance(reply, Flood):
             self._send_flood(reply)
         else:
@@ -187,6 +197,18 @@ class _Handler(BaseHTTPRequestHandler):
         for start in range(0, len(raw.content), size):
             self._write(raw.content[start : start + size])
         self._write(b"")
+
+    def _send_framed(self, framed):
+        self._begin(200, {"content-type": "text/event-stream", **framed.headers})
+        for piece in framed.pieces:
+            if isinstance(piece, Stall):
+                self._stall(piece)
+            elif callable(piece):
+                piece(self.connection)
+            else:
+                self.wfile.write(piece)
+                time.sleep(0.001)  # So that most pieces are read by themselves.
+        self.close_connection = framed.hangs_up
 
     def _send_flood(self, flood):
         self._begin(flood.status, {"content-type": "text/event-stream", **flood.headers})

@@ -140,6 +140,15 @@ class Raw:
 
 
 @dataclass
+class Framed:
+    """A chunked body with its framing, sound or not. A piece is bytes, a `Stall`, or a function of the socket."""
+
+    pieces: list
+    headers: dict = field(default_factory=dict)
+    hangs_up: bool = False
+
+
+@dataclass
 class Flood:
     """A body that is made as it is sent, until the client hangs up."""
 
