@@ -59,6 +59,8 @@ class ProtocolEncoder:
 
     def encode(self, event: Event) -> list[Named]:
         """The names and payloads that stand for an event: none for an internal one, and seldom more than one."""
+        if type(event) is events.TextDeltaEvent:  # Nearly every event, and nothing depends on one.
+            return [(event.type, self._payload(event))]
         if event.internal:
             return []
         return [

@@ -86,7 +86,7 @@ class TurnFrames:
         if encoder and any(type(item.event) is MessageStartEvent for item in shown):
             # Only now, since a turn that was queued starts from the graph that the turn before it left.
             encoder.strategy = await strategy_header(self._gateway, self._caller, self.opening)
-        return _frames(_merged(shown), self._first.at, encoder)
+        return _frames(_merged(shown) if len(shown) > 1 else shown, self._first.at, encoder)
 
 
 def _public(batch: Sequence[Recorded], host_events: HostEvents) -> list[_Shown]:

@@ -23,6 +23,9 @@ class ThinkTags:
         self._answering = False
 
     def feed(self, text: str) -> Iterator[Piece]:
+        if self._answering and text and not (self._held or self._has_thought):
+            yield Piece(text, False)
+            return
         self._held += text
         while self._held:
             if self._answering:
