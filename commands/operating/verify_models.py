@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import NamedTuple
 
 from turnlog.domain.errors import ConflictError, ProjectorError, StoreError
@@ -14,6 +14,7 @@ from turnlog.projections.engine.confining import StrayWriteError, confine
 from turnlog.projections.engine.differences import Spool, TableDifference
 from turnlog.projections.engine.folding import Fold, is_hosts
 from turnlog.projections.engine.generations import Generation
+from turnlog.projections.engine.matching import hold_the_same
 from turnlog.projections.engine.reading import next_events
 from turnlog.projections.ports import Projector
 
@@ -90,6 +91,8 @@ class _Check:
             await engine.catch_up(self._name)
         except ProjectorError as error:
             self._stopped = error
+        if not (self._stopped or self._to_copy or is_hosts(self._fold.projector)) and await self._is_plainly_right():
+            return []
         live = await engine.call(_digest, self._fold, True, spool, self._to_copy, lane=LANE)
         if live is None:
             return None
@@ -110,6 +113,17 @@ class _Check:
             await engine.call(self._builder.recover, self._fold, lane=LANE)
             return None
         return None if self._fold.overtaken else await engine.call(self._compare, live, fresh, spool, lane=LANE)
+
+    async def _is_plainly_right(self) -> bool:
+        """A short cut, for live tables that are right and stand still until the fresh fold has reached them."""
+        engine, fold = self._engine, self._fold
+        position = await engine.call(_live_position, fold, lane=LANE)
+        if position is None or position > await engine.call(engine.database.head):
+            return False
+        if await engine.call(_has_passed, fold, position, lane=LANE):
+            return False
+        await self._builder.fill([fold], position)
+        return fold.can_continue and await engine.call(_matches_live, fold, position, lane=LANE)
 
     def _compare(self, live: _Side, fresh: _Side, spool: Spool | None) -> list[Finding] | None:
         database = self._engine.database
@@ -168,6 +182,22 @@ def _has_passed(fold: Fold, position: int) -> bool:
         return False
     skipped = fold.database.skipped(fold.projector.name)
     return bool(next_events(fold.database, position, fold.position, fold.projector.types, skipped, limit=1)[0])
+
+
+def _live_position(fold: Fold) -> int | None:
+    with fold.database.reading() as sql:
+        live = generations.live(sql, fold.generation.name, fold.generation.shape)
+    return live.position if live else None
+
+
+def _matches_live(fold: Fold, position: int) -> bool:
+    own = fold.generation
+    # The digests meet the same fault, and say what it is.
+    with suppress(StoreError), fold.database.reading(math.inf) as sql:
+        live, fresh = generations.live(sql, own.name, own.shape), generations.by_id(sql, own.id)
+        if live and fresh and (live.position, fresh.position) == (position, own.position):
+            return hold_the_same(sql, live, fresh)
+    return False
 
 
 def _digest(fold: Fold, of_live: bool, spool: Spool | None, to_copy: Collection[str]) -> _Side | None:

@@ -160,6 +160,37 @@ async def test_an_erasure_in_the_middle_of_a_check_raises_no_alarm(make_app, mon
         return live
 
     loop = asyncio.get_running_loop()
+    monkeypatch.setattr(read_models, "hold_the_same", lambda *_: False)
     monkeypatch.setattr(read_models, "_digest", with_an_erasure_between)
     assert (await app.verify()).problems == []
     assert turns and (await app.verify()).problems == []
+
+
+async def test_read_models_that_are_right_and_at_rest_need_no_digests(app, ids, monkeypatch):
+    monkeypatch.setattr(read_models, "_digest", None)
+    assert await app.verify()
+
+
+@pytest.mark.parametrize("step", ["_live_position", "_matches_live"])
+@pytest.mark.parametrize("is_wrong", [False, True])
+async def test_live_tables_that_move_before_the_database_compares_them_are_judged_rightly(
+    make_app, monkeypatch, step, is_wrong
+):
+    app = await make_app(worker=False)
+    store, original, loop = store_of(app), getattr(read_models, step), asyncio.get_running_loop()
+    author = Author(store)
+    author.turn(author.open(), "first")
+
+    def after_a_turn(*arguments):
+        monkeypatch.setattr(read_models, step, original)
+        turn = author.turn(conversation := author.open("other"), "second")
+        asyncio.run_coroutine_threadsafe(parts(app).read_models.catch_up("streams"), loop).result(60)
+        if is_wrong:  # The tables are then just as they were before that turn.
+            (live,) = [found for found in generations.survey(store) if (found.name, found.state) == ("streams", "live")]
+            with store.writing() as sql:
+                live.view(sql).execute("DELETE FROM {entries} WHERE id = ?", [turn])
+                live.view(sql).execute("DELETE FROM {conversations} WHERE id = ?", [conversation])
+        return original(*arguments)
+
+    monkeypatch.setattr(read_models, step, after_a_turn)
+    assert len((await app.verify("streams")).problems) == 2 * is_wrong
