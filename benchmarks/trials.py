@@ -174,7 +174,7 @@ async def database_ceiling(stores: Stores, writers: int, rows: int, seconds: flo
         source = itertools.cycle(sample)
         while time.perf_counter() - began < seconds:
             group = [StoredEvent(os.urandom(8).hex(), *row[1:]) for row in itertools.islice(source, rows)]
-            store.application.recorder.insert_events(group)
+            store.recorder.insert_events(group)
             next(commits)
 
     await asyncio.gather(*(asyncio.to_thread(write) for _ in range(writers)))

@@ -68,6 +68,7 @@ async def test_the_server_takes_every_kind_of_the_noisy_tenants_requests(make_se
 @pytest.mark.slow
 async def test_a_copied_log_is_sound_and_answers_during_a_rebuild(dsn):
     assert (await large_log.fill(dsn, 10_000))["events"] >= 10_000
+    await large_log.measure(dsn, "read")
     await large_log.measure(dsn, "verify")
     figures = await large_log.chat_during_a_rebuild(dsn)
     assert figures["turns"] and not figures["wrong"]
