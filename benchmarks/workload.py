@@ -77,6 +77,10 @@ class Turn:
             now = time.monotonic()
             self.delays += [now - due for due in self._due[len(self.delays) : len(self._seen) // _DELTA_SIZE]]
 
+    def delays_between(self, start: float, end: float) -> list[float]:
+        """Of the deltas that fell due in that time."""
+        return [delay for due, delay in zip(self._due, self.delays, strict=True) if start <= due < end]
+
     def check(self) -> None:
         if self._seen != "".join(self._texts):
             raise AssertionError(f"The subscriber of turn {self.number} got the wrong text: {self._seen!r}")

@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from turnlog.adapters.models.chunks import ChunkRun
-from turnlog.adapters.models.waiting_bytes import READ_BYTES, waiting_bytes
-from turnlog.commands.runtime.beat import current_beat
+from turnlog.adapters.models.waiting_bytes import READ_BYTES, WaitingBytes
+from turnlog.commands.runtime.beat import beat_for_reading
 
 _BACKLOG_BYTES = 16 * 2**10
 """After a read this large the next follows at once, so a fast stream is never slowed."""
@@ -23,7 +23,7 @@ class Pacing:
     def __init__(self) -> None:
         self.in_deltas = False
         """The last event held a delta, and so most likely will the next. Whoever reads the stream sets this."""
-        self.beat = current_beat.get()
+        self.beat = beat_for_reading()
 
     def watch(self, response: Any) -> None:
         """Call this before the body is read. Other transports than httpcore's HTTP/1.1 are left as they are."""
@@ -44,7 +44,8 @@ class _PacedConnection:
         self._h11, self._stream = connection._h11_state, connection._network_stream
         self._receive_event, self._response_closed = connection._receive_event, connection._response_closed
         self._take_unparsed = self._h11._receive_buffer.maybe_extract_at_most
-        self._waiting_bytes = waiting_bytes(self._stream)
+        self._waiting = WaitingBytes.of(self._stream)
+        """Without it there is no waiting for a beat, since a read of TLS gives one record, however many have come."""
         self._run: ChunkRun | None = None
         self._is_behind = False
 
@@ -76,12 +77,13 @@ class _PacedConnection:
         return content
 
     async def _read(self, timeout: float | None) -> bytes:
-        pacing = self._pacing
-        if pacing.in_deltas and pacing.beat and pacing.beat.seconds and not self._is_behind:
+        pacing, waiting = self._pacing, self._waiting
+        if waiting and pacing.beat and pacing.in_deltas and not self._is_behind:
             pacing.in_deltas = False
             await pacing.beat.wait()
-            if data := self._waiting_bytes():
+            if data := waiting.take():
                 return data
+        if waiting:
+            waiting.check()
         first: bytes = await self._stream.read(READ_BYTES, timeout=timeout)
-        # TLS gives one record a read, however many have come.
-        return first and first + self._waiting_bytes()
+        return first + waiting.take() if waiting and first else first

@@ -2,22 +2,14 @@
 
 import os
 import ssl
-from collections.abc import Callable
+import sys
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 READ_BYTES = 64 * 2**10
 
 
-def waiting_bytes(stream: Any) -> Callable[[], bytes]:
-    """Gives nothing at the connection's end, on an error or when in doubt. The stream's own `read` then finds out."""
-    with suppress(AttributeError):  # Such as TLS inside TLS.
-        if os.name == "posix":
-            return _WaitingBytes(stream).take
-    return bytes
-
-
-class _WaitingBytes:
+class WaitingBytes:
     def __init__(self, stream: Any) -> None:
         # Private, but anyio has no read that doesn't wait. A test fails if they move.
         self._tls: ssl.SSLObject | None = stream.get_extra_info("ssl_object")
@@ -25,22 +17,44 @@ class _WaitingBytes:
         self._encrypted: Any = stream._stream._read_bio if self._tls else None
         self._read_earlier, self._transport = plain._protocol.read_queue, plain._transport
         self._descriptor: int = stream.get_extra_info("socket").fileno()
+        self._read_error: type[Exception] = sys.modules[type(stream).__module__].ReadError
+        self._failure: OSError | None = None
+
+    @classmethod
+    def of(cls, stream: Any) -> Self | None:
+        """None where it can't be done, as for TLS inside TLS."""
+        with suppress(AttributeError):
+            if os.name == "posix":
+                return cls(stream)
+        return None
 
     def take(self) -> bytes:
-        # anyio pauses the transport between its reads, so nobody else takes from the socket meanwhile.
-        if self._read_earlier or self._transport.is_closing() or self._transport.is_reading():
+        """Gives nothing at the connection's end or when in doubt. The stream's own `read` then finds out."""
+        # anyio pauses the transport between its reads, so nobody else takes from the socket meanwhile. Once it is
+        # closing, the descriptor may be another file's.
+        if self._failure or self._read_earlier or self._transport.is_closing() or self._transport.is_reading():
             return b""
+        pieces = []
         try:
-            data = os.read(self._descriptor, READ_BYTES)
-        except OSError:
-            data = b""
-        return self._decrypted(self._tls, data) if self._tls else data
+            data = self._from_socket()
+            if not self._tls:
+                return data
+            self._encrypted.write(data)
+            while record := self._tls.read(READ_BYTES):
+                pieces.append(record)
+        except ssl.SSLWantReadError:
+            pass
+        except OSError as error:
+            self._failure = error.with_traceback(None)
+        return b"".join(pieces)
 
-    def _decrypted(self, tls: ssl.SSLObject, data: bytes) -> bytes:
-        records = []
-        with suppress(ssl.SSLError):  # Usually the want of more bytes. The next read raises any other again.
-            if data:
-                self._encrypted.write(data)
-            while record := tls.read(READ_BYTES):
-                records.append(record)
-        return b"".join(records)
+    def check(self) -> None:
+        """Call this before the stream's `read`. A socket or TLS tells of an error only once, and `take` may have it."""
+        if self._failure:
+            raise self._read_error(self._failure) from self._failure
+
+    def _from_socket(self) -> bytes:
+        try:
+            return os.read(self._descriptor, READ_BYTES)
+        except BlockingIOError:
+            return b""

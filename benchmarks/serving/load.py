@@ -17,7 +17,7 @@ import uvloop
 
 from benchmarks.serving.processes import Server, started
 from benchmarks.serving.provider import provider
-from benchmarks.workload import DELTAS, LATE_MS, MOST_OVERRUN_SECONDS, PACED_TURN_SECONDS, Turn
+from benchmarks.workload import LATE_MS, MOST_OVERRUN_SECONDS, PACED_TURN_SECONDS, Turn
 
 _COARSE, _FINE = 1.2, 1.1
 
@@ -29,7 +29,7 @@ class Side(NamedTuple):
 
 
 class Stretch:
-    """Turns that start at even steps. Its CPU time is taken once `at_once` of them run, and until none starts."""
+    """Turns that start at even steps. It is measured from when `at_once` of them run until the last has begun."""
 
     def __init__(self, server: Server, at_once: int, seconds: float) -> None:
         self._server, self._at_once = server, at_once
@@ -37,6 +37,7 @@ class Stretch:
         self._measured = max(round(seconds / self._step), 1)
         self._tasks: list[asyncio.Task[tuple[Turn, float]]] = []
         self._cpu_seconds = 0.0
+        self._full_load = 0.0, 0.0
 
     async def start_turns(self) -> None:
         began = time.monotonic()
@@ -46,16 +47,17 @@ class Stretch:
             self._tasks.append(asyncio.create_task(self._run()))
             await asyncio.sleep(began + (number + 1) * self._step - time.monotonic())
         self._cpu_seconds += self._server.cpu_seconds()
+        self._full_load = began + PACED_TURN_SECONDS, time.monotonic()
 
     async def figures(self) -> dict[str, float]:
         turns, seconds = zip(*await asyncio.gather(*self._tasks), strict=True)
-        percentiles = statistics.quantiles([delay for turn in turns for delay in turn.delays], n=100)
+        delays = [delay for turn in turns for delay in turn.delays_between(*self._full_load)]
+        percentiles = statistics.quantiles(delays, n=100)
         return {
             "cpu_ms": self._cpu_seconds * 1000 / self._measured,
             "p50_ms": percentiles[49] * 1000,
             "p99_ms": percentiles[98] * 1000,
-            "first_ms": statistics.median(turn.delays[0] for turn in turns) * 1000,
-            "first_after_tool_ms": statistics.median(turn.delays[DELTAS] for turn in turns) * 1000,
+            "first_ms": statistics.median(turn.delays[0] for turn in turns[self._at_once :]) * 1000,
             "frames_a_second": statistics.median(turn.frames for turn in turns) / PACED_TURN_SECONDS,
             "turn_ms": statistics.median(seconds) * 1000,
             "overrun_seconds": max(seconds) - PACED_TURN_SECONDS,

@@ -25,7 +25,7 @@ class Beat:
         self.is_reading = False
         """`after_reading` is about to be called."""
         self._after_reading = after_reading
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._struck: asyncio.Event | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._due = math.inf
@@ -34,7 +34,7 @@ class Beat:
         """Until the next beat, which is at most `seconds` away."""
         if self._struck is None:
             self._struck = asyncio.Event()
-            self.strike_by(self._loop.time() + self.seconds)
+            self.strike_by(self.loop.time() + self.seconds)
         await self._struck.wait()
 
     def strike_by(self, when: float) -> None:
@@ -42,7 +42,7 @@ class Beat:
             if self._timer:
                 self._timer.cancel()
             # In an empty context, or each beat would hand the first caller's on to the next for ever.
-            self._due, self._timer = when, self._loop.call_at(when, self._strike, context=Context())
+            self._due, self._timer = when, self.loop.call_at(when, self._strike, context=Context())
 
     def _strike(self) -> None:
         struck, self._struck, self._timer, self._due = self._struck, None, None, math.inf
@@ -53,10 +53,16 @@ class Beat:
     def _let_read(self, steps: int) -> None:
         self.is_reading = bool(steps)
         if steps:
-            self._loop.call_soon(self._let_read, steps - 1)
+            self.loop.call_soon(self._let_read, steps - 1)
         else:
             self._after_reading()
 
 
 current_beat: ContextVar[Beat | None] = ContextVar("turnlog_beat", default=None)
 """Set in the task that reads a model's stream for a turn."""
+
+
+def beat_for_reading() -> Beat | None:
+    """None if reads are not to wait. A sync guard has the reader's context too, and may run a loop of its own."""
+    beat = current_beat.get()
+    return beat if beat and beat.seconds and beat.loop is asyncio.get_running_loop() else None

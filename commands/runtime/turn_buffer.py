@@ -104,8 +104,8 @@ class TurnBuffer:
         return self._run(command, self._writer.soon if more_to_come else self._writer.now)
 
     def note(self, command: Callable[[Turn], object]) -> None:
-        """`execute` for what nobody waits to see. Its events go with the next commit, within the window."""
-        self._run(command, self._writer.within_window)
+        """`execute` for what nobody waits to see. Its events go with the turn's next commit, or the next beat's."""
+        self._run(command, self._writer.at_next_beat)
 
     async def commit(self, command: Callable[[Turn], T], aggregates: Sequence[Aggregate] = ()) -> T:
         """`execute`, once no other commit is under way.

@@ -55,6 +55,7 @@ class GroupWriter:
         """Large writes, which commit beside the groups."""
         self._urgent: dict[Producer, None] = {}
         self._soon: dict[Producer, asyncio.TimerHandle] = {}
+        self._unhurried: dict[Producer, None] = {}
         self._deadlines: deque[tuple[float, Producer]] = deque()
         self.beat = Beat(window, self._take_due)
         self._wake = asyncio.Event()
@@ -132,13 +133,18 @@ class GroupWriter:
         if not self.beat.is_reading:
             self.beat.strike_by(self._deadlines[0][0])
 
+    def at_next_beat(self, producer: Producer) -> None:
+        """Unlike a deadline, this never brings a beat forward, which would wake every reader."""
+        self._unhurried[producer] = None
+        self.beat.strike_by(self._loop.time() + self.beat.seconds)
+
     async def aclose(self) -> None:
         """Commit what is pending, if the database is there."""
         self._refusing = True
         if self._apart:
             await asyncio.wait(self._apart)
         self._closing = True
-        for producer in list(self._soon):
+        for producer in [*self._soon, *self._unhurried]:
             self.now(producer)
         self._try_for_room()
         await self._task
@@ -148,6 +154,7 @@ class GroupWriter:
         horizon = self._loop.time() + self.beat.seconds
         while self._deadlines and self._deadlines[0][0] <= horizon:
             self.now(self._deadlines.popleft()[1])
+        self._urgent, self._unhurried = self._urgent | self._unhurried, {}
         if self._urgent:
             self._wake.set()
         if self._deadlines:

@@ -1,6 +1,7 @@
 """A response that is read at the beat, a run of chunks at a time, gives what the HTTP client alone gives."""
 
 import asyncio
+import fcntl
 import gzip
 import os
 import random
@@ -27,6 +28,7 @@ from tests.support.turns import assert_sound, eventually
 from turnlog import tool
 from turnlog.adapters.models.chunks import ChunkRun
 from turnlog.adapters.models.pacing import Pacing
+from turnlog.adapters.models.waiting_bytes import WaitingBytes
 from turnlog.commands.runtime.beat import Beat, current_beat
 from turnlog.domain.errors import ModelError
 
@@ -134,7 +136,7 @@ async def test_the_clients_read_timeout_still_holds(provider):
 
 
 @pytest.mark.parametrize("fault", ["reset", "garbage"])
-async def test_a_broken_connection_ends_the_body_with_an_error(provider, fault):
+async def test_a_broken_connection_ends_the_body_with_its_own_error(provider, fault, monkeypatch):
     def strike(connection):
         if fault == "garbage":  # Beneath TLS, where there is any.
             os.write(connection.fileno(), b"\x17\x03\x03\x00\x20" + b"!" * 30 + b"\r\n")
@@ -143,8 +145,20 @@ async def test_a_broken_connection_ends_the_body_with_an_error(provider, fault):
         os.close(connection.detach())
         raise ConnectionResetError
 
-    _, error = await read(provider, Framed([framed(b"one", b"two"), strike, Stall()]), paced=True)
-    assert error in ("ReadError", "RemoteProtocolError", "SSLError")
+    async def after_the_fault(_):
+        first_read.release.set()
+        await eventually(lambda: struck)
+
+    def strike_and_tell(connection):
+        try:
+            strike(connection)
+        finally:
+            struck.append(True)
+
+    first_read, struck = Stall(), []
+    monkeypatch.setattr(Beat, "wait", after_the_fault)
+    _, error = await read(provider, Framed([framed(b"one"), first_read, strike_and_tell, Stall()]), paced=True)
+    assert error == ("RemoteProtocolError" if (fault, provider.url[:5]) == ("garbage", "http:") else "ReadError")
 
 
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
@@ -170,6 +184,52 @@ def test_after_a_beat_the_waiting_chunks_come_as_one_piece_with_no_read_by_the_c
             return await anext(pieces)
 
     assert run(second_piece()) == b"01234"
+
+
+@pytest.mark.parametrize("provider", ["plain"], indirect=True)
+@pytest.mark.parametrize(("size", "waits"), [(15_000, 1), (17_000, 0)])
+async def test_a_large_read_is_followed_at_once_by_the_next(provider, monkeypatch, size, waits):
+    first_read, waited = Stall(), []
+
+    async def wait(_):
+        waited.append(True)
+        first_read.release.set()
+        await eventually(sent.reached.is_set)
+
+    def hang_up(connection):
+        connection.shutdown(socket.SHUT_WR)
+
+    monkeypatch.setattr(Beat, "wait", wait)
+    sent = Stall()
+    sent.release.set()
+    reply = Framed([framed(b"one"), first_read, framed(b"x" * size), hang_up, sent], hangs_up=True)
+    assert await read(provider, reply, paced=True) == (b"one" + b"x" * size, "RemoteProtocolError")
+    assert len(waited) == 1 + waits
+
+
+async def test_a_closed_connections_descriptor_is_not_read(provider):
+    provider.strict = False
+    provider.queue(Framed([framed(b"one"), Stall()]))
+    async with (
+        httpx2.AsyncClient() as client,
+        client.stream("POST", f"{provider.url}/v1/messages", json=QUESTION) as response,
+    ):
+        stream = response.extensions["network_stream"]
+        waiting, descriptor = WaitingBytes.of(stream), stream.get_extra_info("socket").fileno()
+        near, far = socket.socketpair()
+    with near, far, socket.socket(fileno=fcntl.fcntl(near, fcntl.F_DUPFD, descriptor)) as successor:
+        assert successor.fileno() == descriptor
+        far.send(b"another's")
+        assert (waiting.take(), near.recv(100, socket.MSG_DONTWAIT)) == (b"", b"another's")
+
+
+async def test_another_event_loop_does_not_wait_for_this_ones_beat():
+    async def beat_of_an_attempt():
+        return Pacing().beat
+
+    current_beat.set(beat := Beat(0.05, lambda: None))
+    assert await beat_of_an_attempt() is beat
+    assert await asyncio.to_thread(asyncio.run, beat_of_an_attempt()) is None
 
 
 @tool
@@ -228,9 +288,11 @@ async def test_text_is_shown_while_the_provider_stalls_and_only_a_window_makes_r
 
 
 @pytest.fixture
-async def proxy():
+async def proxy(request, authority):
     """A forward proxy that tunnels, or passes a plain request on. It notes each request's first word."""
-    verbs, tasks = [], []
+    verbs, tasks, scheme, context = [], [], getattr(request, "param", "http"), None
+    if scheme == "https":
+        authority.issue_cert("127.0.0.1").configure_cert(context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
 
     async def pipe(reader, writer):
         with closing(writer), suppress(ConnectionError):
@@ -249,8 +311,8 @@ async def proxy():
         with suppress(asyncio.CancelledError):
             await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
 
-    with closing(await asyncio.start_server(serve, "127.0.0.1", 0)) as server:
-        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", verbs
+    with closing(await asyncio.start_server(serve, "127.0.0.1", 0, ssl=context)) as server:
+        yield f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}", verbs
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks)
@@ -266,6 +328,19 @@ async def test_a_proxy_from_the_environment_carries_the_stream(provider, wire, p
 
     assert [(await client.ask("Go on.")).text for _ in range(2)] == ["".join(WORDS)] * 2
     assert verbs == ["CONNECT" if provider.url.startswith("https") else "POST"]
+
+
+@pytest.mark.parametrize(("provider", "proxy"), [("tls", "https")], indirect=True)
+async def test_tls_inside_tls_is_read_as_it_comes(provider, proxy, connect, open_app, monkeypatch):
+    """There a read gives one record, so a wait before each would let through 14 deltas a second."""
+    url, verbs = proxy
+    for name, value in {"https_proxy": url, "HTTPS_PROXY": url, "no_proxy": "", "NO_PROXY": ""}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(Beat, "wait", None)
+    provider.queue([Text(*WORDS)])
+    client = (await open_app(":memory:", model=connect("chat"))).as_user("t1", "u1")
+
+    assert ((await client.ask("Go on.")).text, verbs) == ("".join(WORDS), ["CONNECT"])
 
 
 @pytest.mark.parametrize("provider", ["plain"], indirect=True)

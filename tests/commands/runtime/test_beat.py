@@ -117,6 +117,20 @@ def test_a_long_window_still_merges_and_leaves_no_reply_unread_for_long():
     assert len(on_a_jumping_clock(reader, window=1)) == 1 + 3
 
 
+def test_notes_are_stored_at_a_beat_and_bring_none_forward():
+    async def scene(buffer, number):
+        if number == 0:
+            return await paced_reader(buffer, 0)
+        for count in range(300):
+            await asyncio.sleep(0.01)
+            buffer.note(lambda turn, count=count: turn.notify("note", str(count)))
+        return None
+
+    commits = on_a_jumping_clock(scene, turns=2)
+    assert len([at for at, _ in commits if 0.5 <= at < 1.9]) == 20
+    assert sum(item.event.type == "notice" for _, events in commits for item in events) == 300
+
+
 def test_a_reader_that_is_cancelled_takes_no_other_with_it():
     async def reader(buffer, number):
         waiting = asyncio.create_task(buffer.beat.wait())
