@@ -78,12 +78,14 @@ class _PacedConnection:
 
     async def _read(self, timeout: float | None) -> bytes:
         pacing, waiting = self._pacing, self._waiting
-        if waiting and pacing.beat and pacing.in_deltas and not self._is_behind:
+        if waiting is None:
+            return bytes(await self._stream.read(READ_BYTES, timeout=timeout))
+        waiting.check()
+        if pacing.beat and pacing.in_deltas and not (self._is_behind or waiting.is_in_doubt):
             pacing.in_deltas = False
             await pacing.beat.wait()
             if data := waiting.take():
                 return data
-        if waiting:
             waiting.check()
         first: bytes = await self._stream.read(READ_BYTES, timeout=timeout)
-        return first + waiting.take() if waiting and first else first
+        return first and first + waiting.take()

@@ -19,6 +19,8 @@ class WaitingBytes:
         self._descriptor: int = stream.get_extra_info("socket").fileno()
         self._read_error: type[Exception] = sys.modules[type(stream).__module__].ReadError
         self._failure: OSError | None = None
+        self.is_in_doubt = False
+        """The last `take` left the socket alone, so more may be waiting."""
 
     @classmethod
     def of(cls, stream: Any) -> Self | None:
@@ -29,14 +31,13 @@ class WaitingBytes:
         return None
 
     def take(self) -> bytes:
-        """Gives nothing at the connection's end or when in doubt. The stream's own `read` then finds out."""
+        """It may give nothing, as at the connection's end. The stream's own `read` then finds out."""
         # anyio pauses the transport between its reads, so nobody else takes from the socket meanwhile. Once it is
         # closing, the descriptor may be another file's.
-        if self._failure or self._read_earlier or self._transport.is_closing() or self._transport.is_reading():
-            return b""
+        self.is_in_doubt = bool(self._read_earlier) or self._transport.is_closing() or self._transport.is_reading()
         pieces = []
         try:
-            data = self._from_socket()
+            data = b"" if self.is_in_doubt else self._from_socket()
             if not self._tls:
                 return data
             self._encrypted.write(data)

@@ -9,6 +9,7 @@ import re
 import socket
 import ssl
 import struct
+import threading
 from contextlib import closing, suppress
 from itertools import pairwise
 
@@ -205,6 +206,35 @@ async def test_a_large_read_is_followed_at_once_by_the_next(provider, monkeypatc
     reply = Framed([framed(b"one"), first_read, framed(b"x" * size), hang_up, sent], hangs_up=True)
     assert await read(provider, reply, paced=True) == (b"one" + b"x" * size, "RemoteProtocolError")
     assert len(waited) == 1 + waits
+
+
+async def test_a_backlog_is_read_with_no_wait_wherever_it_lies(provider, monkeypatch):
+    """While the loop is blocked it piles up, in records of one chunk, and then lies partly in anyio's own queue."""
+    sent, waited, chunks = threading.Event(), [], [b"%0200d" % number for number in range(600)]
+
+    async def wait(_):
+        waited.append(True)
+
+    def burst(connection):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**20)
+        for chunk in chunks:
+            connection.sendall(framed(chunk))
+        connection.sendall(END)
+        sent.set()
+
+    def block_the_loop(connection):
+        loop.call_soon_threadsafe(sent.wait, 5)
+
+    loop, reading = asyncio.get_running_loop(), Stall()
+    monkeypatch.setattr(Beat, "wait", wait)
+    first = b"x" * 2**20  # It widens the TCP window, so that one read can take the whole backlog.
+    reply = asyncio.create_task(read(provider, Framed([framed(first), reading, block_the_loop, burst]), paced=True))
+    await eventually(reading.reached.is_set)
+    await asyncio.sleep(0.2)
+    waited.clear()
+    reading.release.set()
+    assert await reply == (first + b"".join(chunks), None)
+    assert len(waited) < 10
 
 
 async def test_a_closed_connections_descriptor_is_not_read(provider):
