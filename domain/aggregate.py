@@ -1,14 +1,11 @@
 """The base of our aggregates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, ClassVar, Self, cast
 
 from turnlog.domain.events.base import Event, Recorded
 from turnlog.domain.text import scrub_model
-
-NOTHING: Mapping[Any, Any] = {}
-"""For state that is nearly always empty. It is replaced and never changed, so aggregates and their copies share it."""
 
 
 class Aggregate:
@@ -85,5 +82,4 @@ class Aggregate:
 
 @cache
 def _containers(cls: type) -> list[str]:
-    state = vars(cls(""))
-    return [name for name, value in state.items() if isinstance(value, list | dict | set) and value is not NOTHING]
+    return [name for name, value in vars(cls("")).items() if isinstance(value, list | dict | set)]

@@ -17,13 +17,13 @@ PAGE = 1_000
 _AGGREGATES_A_READ = 200
 _MOST_TURNS = 5_000
 
-# A LATERAL with a LIMIT holds PostgreSQL to a loop over the ids, in their order, that ends once the page is full.
+# A LATERAL with a LIMIT holds PostgreSQL to a loop over the ids, which ends once the page is full.
 # With IN, it would scan the whole of a table that has no statistics yet.
-_WANTED = "json_array_elements_text(?::json) AS wanted (id)"
+_WANTED = "json_array_elements_text(?::json) WITH ORDINALITY AS wanted (id, place)"
 _VERSIONS = f"originator_version > 0 AND originator_version <= {END} ORDER BY originator_version LIMIT {PAGE}"
 _EVENTS_OF_ONE = f"{SELECT_EVENTS} WHERE originator_id = ? AND {_VERSIONS}"
 _EVENTS_OF_MANY = f"""SELECT e.* FROM {_WANTED}, LATERAL ({SELECT_EVENTS} WHERE originator_id = id AND {_VERSIONS}) e
-    LIMIT {PAGE}"""
+    ORDER BY place, originator_version LIMIT {PAGE}"""
 _OF_TURN = "FROM {events} WHERE originator_id = a.aggregate_id"
 _TURNS = f"""SELECT a.aggregate_id, {index.IDENTITY}, coalesce(
         (SELECT notification_id {_OF_TURN} AND originator_version = 1), (SELECT min(notification_id + 0) {_OF_TURN}), 0)

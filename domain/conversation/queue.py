@@ -3,11 +3,11 @@
 A child's waits are here too, so that one commit can cancel a whole tree, or end a child and wake its parent.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from turnlog.domain import errors
-from turnlog.domain.aggregate import NOTHING, Aggregate
+from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.content import Outcome
 from turnlog.domain.events import conversation as events
 from turnlog.domain.events.base import Event
@@ -20,7 +20,6 @@ MOST_QUEUED = 1_000
 SYSTEM = "turnlog"
 """The actor of a decision that no person made."""
 MOVED_ON = "The user sent another message."
-_NOBODY = Owner("", "")
 _TIMED_OUT = "No result came in time. The call may still take effect."
 _CHILD_ENDED = "Its turn ended."
 _LATER_FIELDS = ("child_id", "outlasts_messages")
@@ -37,11 +36,11 @@ class TurnQueue(Aggregate):
     """A call is known here by its *key*: its id, which for a child's call has the child's id before it."""
 
     def reset(self) -> None:
-        self.owner = _NOBODY
+        self.owner = Owner("", "")
         self.queue: list[str] = []
         """Unfinished turns, without children. Only the first may run."""
-        self.cancels: tuple[str, ...] = ()
-        self.triggered: tuple[str, ...] = ()
+        self.cancels: list[str] = []
+        self.triggered: list[str] = []
         """The unfinished turns that no user began."""
         self.children: dict[str, Child] = {}
         """The unfinished ones. Those that are not cancelled descend from the first turn."""
@@ -49,11 +48,11 @@ class TurnQueue(Aggregate):
         """How many the first turn has had, at any depth."""
         self.parked = False
         """The first turn waits, and nothing has happened since that would wake it."""
-        self.parked_children: tuple[str, ...] = ()
-        self.approvals: Mapping[str, events.ApprovalOpenedEvent] = NOTHING
-        self.answers: Mapping[str, events.ApprovalAnsweredEvent] = NOTHING
-        self.pending: Mapping[str, events.CallOpenedEvent] = NOTHING
-        self.resolutions: Mapping[str, int] = NOTHING
+        self.parked_children: list[str] = []
+        self.approvals: dict[str, events.ApprovalOpenedEvent] = {}
+        self.answers: dict[str, events.ApprovalAnsweredEvent] = {}
+        self.pending: dict[str, events.CallOpenedEvent] = {}
+        self.resolutions: dict[str, int] = {}
         """The version of each `call_resolved`, whose result may be large."""
 
     # Turns
@@ -198,7 +197,7 @@ class TurnQueue(Aggregate):
         asked = {call.tool_call_id for call in self._asked_of_the_outside() if (call.child_id or self.queue[0]) in tree}
         return self.is_stalled(operation_id) and asked == {self.key_of(operation_id, call_id) for call_id in call_ids}
 
-    def answers_for(self, operation_id: str) -> Mapping[str, events.ApprovalAnsweredEvent]:
+    def answers_for(self, operation_id: str) -> dict[str, events.ApprovalAnsweredEvent]:
         """The decisions, under the ids by which this turn knows their calls."""
         if operation_id not in self.children:
             return self.answers
@@ -302,53 +301,48 @@ class TurnQueue(Aggregate):
                 self.child_count += 1
             case events.TurnQueuedEvent():
                 self.queue.append(event.operation_id)
-                self.triggered += (event.operation_id,) * event.triggered
+                self.triggered += [event.operation_id] * event.triggered
             case events.TurnFinishedEvent():
                 if self.queue[:1] == [event.operation_id]:
-                    self.approvals = self.answers = self.pending = self.resolutions = NOTHING
+                    self.approvals, self.answers, self.pending, self.resolutions = {}, {}, {}, {}
                     self.parked, self.child_count = False, 0
                 self.children.pop(event.operation_id, None)
-                discard(self.queue, event.operation_id)
-                self.cancels = _without(self.cancels, event.operation_id)
-                self.triggered = _without(self.triggered, event.operation_id)
-                self.parked_children = _without(self.parked_children, event.operation_id)
+                for turns in (self.queue, self.cancels, self.triggered, self.parked_children):
+                    discard(turns, event.operation_id)
             case events.CancelRequestedEvent():
-                self.cancels += (event.operation_id,)
+                self.cancels.append(event.operation_id)
                 self._wake(event.operation_id)
             case events.ApprovalOpenedEvent():
-                self.approvals = {**self.approvals, event.tool_call_id: event}
+                self.approvals[event.tool_call_id] = event
             case events.ApprovalAnsweredEvent():
-                self.answers = {**self.answers, event.tool_call_id: event}
+                self.answers[event.tool_call_id] = event
                 self._wake(event.child_id or event.operation_id)
             case events.CallOpenedEvent():
-                self.pending = {**self.pending, event.tool_call_id: event}
+                self.pending[event.tool_call_id] = event
             case events.CallResolvedEvent():
-                self.resolutions = {**self.resolutions, event.tool_call_id: self.version}
+                self.resolutions[event.tool_call_id] = self.version
                 self._wake(event.child_id or event.operation_id)
             case events.TurnParkedEvent():
                 if event.operation_id in self.children:
-                    self.parked_children += (event.operation_id,) * (event.operation_id not in self.parked_children)
+                    self.parked_children += [event.operation_id] * (event.operation_id not in self.parked_children)
                 else:
                     self.parked = True
                 self._wake(event.wakes or "")
 
     def _wake(self, operation_id: str) -> None:
         self.parked = self.parked and self.queue[:1] != [operation_id]
-        self.parked_children = _without(self.parked_children, operation_id)
+        discard(self.parked_children, operation_id)
 
     def _queue_snapshot(self) -> dict[str, Any]:
         later = {
-            "triggered": list(self.triggered),
-            "children": self.children,
-            "child_count": self.child_count,
-            "parked_children": list(self.parked_children),
+            **{name: getattr(self, name) for name in ("triggered", "children", "child_count", "parked_children")},
             "pending": [call.model_dump() for call in self.pending.values()],
             "resolutions": self.resolutions,
         }
         return {
             "owner": self.owner,
             "queue": self.queue,
-            "cancels": list(self.cancels),
+            "cancels": self.cancels,
             "parked": self.parked,
             "approvals": [*_dumped(self.approvals.values())],
             "answers": [*_dumped(self.answers.values())],
@@ -357,14 +351,13 @@ class TurnQueue(Aggregate):
 
     def _restore_queue(self, state: dict[str, Any]) -> None:
         self.owner = Owner(*state["owner"])
-        self.queue, self.cancels, self.parked = state["queue"], tuple(state["cancels"]), state["parked"]
+        self.queue, self.cancels, self.parked = state["queue"], state["cancels"], state["parked"]
         self.approvals = {item["tool_call_id"]: events.ApprovalOpenedEvent(**item) for item in state["approvals"]}
         self.answers = {item["tool_call_id"]: events.ApprovalAnsweredEvent(**item) for item in state["answers"]}
         self.pending = {item["tool_call_id"]: events.CallOpenedEvent(**item) for item in state.get("pending", ())}
         self.children = {key: Child(*child) for key, child in dict(state.get("children", ())).items()}
-        self.triggered = tuple(state.get("triggered", ()))
-        self.parked_children = tuple(state.get("parked_children", ()))
-        self.child_count, self.resolutions = state.get("child_count", 0), state.get("resolutions", NOTHING)
+        for name in ("triggered", "child_count", "parked_children", "resolutions"):
+            setattr(self, name, state.get(name, getattr(self, name)))
 
 
 def _dumped(calls: Collection[Event]) -> Iterator[dict[str, Any]]:
@@ -372,13 +365,6 @@ def _dumped(calls: Collection[Event]) -> Iterator[dict[str, Any]]:
         yield {
             name: value for name, value in call.model_dump().items() if value is not None or name not in _LATER_FIELDS
         }
-
-
-def _without(items: tuple[str, ...], item: str) -> tuple[str, ...]:
-    if item not in items:
-        return items
-    place = items.index(item)
-    return items[:place] + items[place + 1 :]
 
 
 def discard(items: list[str], item: str) -> None:

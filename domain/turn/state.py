@@ -1,10 +1,9 @@
 """A turn's state, and how each event changes it."""
 
-from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
-from turnlog.domain.aggregate import NOTHING, Aggregate
+from turnlog.domain.aggregate import Aggregate
 from turnlog.domain.application_note import note_block, without_note_tags
 from turnlog.domain.content import Message, Part, TextPart, ToolCallPart, ToolResultPart, text_message
 from turnlog.domain.events import internal as private
@@ -16,8 +15,6 @@ from turnlog.domain.options import TurnOptions
 from turnlog.domain.turn.long_turn import with_stubs, with_summary
 from turnlog.domain.turn.tool_calls import split_key
 
-T = TypeVar("T")
-
 TRANSCRIPT_TYPES = frozenset(
     {"user_message", "server_context", "model_selected", "context_added", "model_request", "model_response"}
     | {"tool_call_end", "assistant_message", "message_end", "files_left_out", "room_made"}
@@ -27,7 +24,6 @@ TRANSCRIPT_TYPES = frozenset(
 _NO_MESSAGE = public.UserMessageEvent.model_construct(text="", options=TurnOptions.model_construct())
 _NO_CONTEXT = private.ServerContextEvent.model_construct(claims={})
 _NO_ROOM_MADE = private.RoomMadeEvent.model_construct()
-_NONE = frozenset[str]()
 RESTART = "restart"
 """The reason with which an agent's whole text so far is superseded."""
 
@@ -40,8 +36,8 @@ class TurnState(Aggregate):
         self.server_context = _NO_CONTEXT
         self.model: str | None = None
         self.started = False
-        self.additions: tuple[private.ContextAddedEvent, ...] = ()
-        self.files_left_out = _NONE
+        self.additions: list[private.ContextAddedEvent] = []
+        self.files_left_out: frozenset[str] = frozenset()
         self.worker: str | None = None
         self.lost_workers = 0
         self.passed_on = False
@@ -60,24 +56,24 @@ class TurnState(Aggregate):
         self.replies: list[Message] = []
         self.stop_reason: str | None = None
         self.usage: list[public.UsageEvent] = []
-        self.notices = _NONE
-        self.rejections: tuple[tuple[int, private.AnswerRejectedEvent], ...] = ()
+        self.notices: set[str] = set()
+        self.rejections: list[tuple[int, private.AnswerRejectedEvent]] = []
         """Each with the number of replies before it."""
         self.fallbacks = 0
         self.room_made = _NO_ROOM_MADE
         # Tool calls, by id
         self.calls: dict[str, public.ToolCallStartEvent] = {}
         self.results: dict[str, public.ToolResultEvent] = {}
-        self.approvals: Mapping[str, public.ApprovalRequestedEvent] = NOTHING
-        self.decisions: Mapping[str, public.ApprovalDecidedEvent] = NOTHING
-        self.pending: Mapping[str, public.CallPendingEvent] = NOTHING
+        self.approvals: dict[str, public.ApprovalRequestedEvent] = {}
+        self.decisions: dict[str, public.ApprovalDecidedEvent] = {}
+        self.pending: dict[str, public.CallPendingEvent] = {}
         """Those whose result has yet to come from elsewhere."""
-        self.waited: Mapping[str, public.PendingKind] = NOTHING
+        self.waited: dict[str, public.PendingKind] = {}
         """All that were ever pending."""
-        self.children: Mapping[str, str] = NOTHING
-        self.copied_through: Mapping[str, int] = NOTHING
+        self.children: dict[str, str] = {}
+        self.copied_through: dict[str, int] = {}
         """The version up to which each call's child has been copied."""
-        self.child_usage: tuple[public.UsageEvent, ...] = ()
+        self.child_usage: list[public.UsageEvent] = []
         # Steps
         self.steps: dict[StepKey, str] = {}
         """Each with the digest of its arguments."""
@@ -210,14 +206,13 @@ class TurnState(Aggregate):
                 self._keep_streamed()
             case public.ToolResultEvent():
                 self.results.setdefault(event.tool_call_id, event)
-                if event.tool_call_id in self.pending:
-                    self.pending = {key: call for key, call in self.pending.items() if key != event.tool_call_id}
+                self.pending.pop(event.tool_call_id, None)
             case public.ResponseCompleteEvent():
                 self.answer, self.output = event.text, event.output
             case public.MessageEndEvent():
                 self.status, self.stop_reason, self.worker = event.status, event.stop_reason, None
             case private.ContextAddedEvent():
-                self.additions += (event,)
+                self.additions.append(event)
             case private.ServerContextEvent():
                 self.server_context = event
             case private.FilesLeftOutEvent():
@@ -226,32 +221,32 @@ class TurnState(Aggregate):
                 self.attempt_open = self.has_deltas = False
                 self.streamed, self.texts = [], [] if event.reason == RESTART else self.texts
             case public.ApprovalRequestedEvent():
-                self.approvals = _keeping_first(self.approvals, event.tool_call_id, event)
+                self.approvals.setdefault(event.tool_call_id, event)
             case public.ApprovalDecidedEvent():
-                self.decisions = _keeping_first(self.decisions, event.tool_call_id, event)
+                self.decisions.setdefault(event.tool_call_id, event)
             case private.TurnReleasedEvent():
                 self.worker, self.passed_on = None, event.needs is not None
             case public.TurnWaitingEvent() | private.TurnSuspendedEvent():
                 self.worker = None
             case public.NoticeEvent():
-                self.notices |= {event.message}
+                self.notices.add(event.message)
             case public.ErrorEvent():
                 self.error = event
             case public.CallPendingEvent():
-                self.pending = {**self.pending, event.tool_call_id: event}
-                self.waited = {**self.waited, event.tool_call_id: event.kind}
+                self.pending[event.tool_call_id] = event
+                self.waited[event.tool_call_id] = event.kind
                 if event.child_id:
-                    self.children = {**self.children, event.tool_call_id: event.child_id}
+                    self.children[event.tool_call_id] = event.child_id
             case ChildEvent():
-                self.copied_through = {**self.copied_through, event.tool_call_id: event.copied_through}
+                self.copied_through[event.tool_call_id] = event.copied_through
                 if event.name == public.UsageEvent.type and isinstance(usage := event.event, public.UsageEvent):
-                    self.child_usage += (usage,)
+                    self.child_usage.append(usage)
             case StepStartedEvent():
                 self.steps[event.key] = event.digest
             case StepEndedEvent():
                 self.step_ends[event.key] = event
             case private.AnswerRejectedEvent():
-                self.rejections += ((len(self.replies), event),)
+                self.rejections.append((len(self.replies), event))
             case private.FellBackEvent():
                 self.fallbacks += 1
             case private.RoomMadeEvent():
@@ -270,7 +265,3 @@ class TurnState(Aggregate):
         if self.streamed:
             self.texts.append("".join(self.streamed))
             self.streamed = []
-
-
-def _keeping_first(known: Mapping[str, T], key: str, value: T) -> Mapping[str, T]:
-    return known if key in known else {**known, key: value}

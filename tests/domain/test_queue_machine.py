@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from tests.support.turn_events import ASKED, request
-from turnlog.domain.aggregate import NOTHING
 from turnlog.domain.content import ToolCallPart
 from turnlog.domain.conversation.aggregate import Conversation
 from turnlog.domain.events.base import to_datetime
@@ -259,7 +258,6 @@ class QueueMachine(RuleBasedStateMachine):
             assert world.decide(key) if key in top.undecided else world.resolve(child_id or top.id, call_id)
             world.rest()
         assert vars(Conversation.fold(world.logs["cv"])) == vars(conversation)
-        assert not NOTHING
         settled = [it.event for it in world.logs["cv"] if it.event.type in ("approval_answered", "call_resolved")]
         assert {*Counter((it.type, it.operation_id, it.tool_call_id) for it in settled).values()} <= {1}
 

@@ -194,3 +194,22 @@ async def test_live_tables_that_move_before_the_database_compares_them_are_judge
 
     monkeypatch.setattr(read_models, step, after_a_turn)
     assert len((await app.verify("streams")).problems) == 2 * is_wrong
+
+
+@pytest.mark.parametrize("step", ["_live_position", "_matches_live"])
+@pytest.mark.parametrize("is_obeyed", [False, True])
+async def test_an_erasure_before_the_database_compares_raises_no_alarm(make_app, monkeypatch, step, is_obeyed):
+    app = await make_app(worker=False)
+    author, original, loop = Author(store_of(app)), getattr(read_models, step), asyncio.get_running_loop()
+    turn = author.turn(conversation := author.open(), "soon gone")
+
+    def after_an_erasure(*arguments):
+        monkeypatch.setattr(read_models, step, original)
+        author.erase(conversation, turn)
+        if is_obeyed:
+            asyncio.run_coroutine_threadsafe(parts(app).read_models.catch_up("streams"), loop).result(60)
+        return original(*arguments)
+
+    monkeypatch.setattr(read_models, step, after_an_erasure)
+    assert (await app.verify("streams")).problems == []
+    assert getattr(read_models, step) is original

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from tests.support.turn_events import ASKED, delta, request, result, start, usage
-from turnlog.domain.aggregate import NOTHING
 from turnlog.domain.content import ToolCallPart
 from turnlog.domain.errors import ModelError, RuleError
 from turnlog.domain.events import turn as public
@@ -127,7 +126,6 @@ class TurnMachine(RuleBasedStateMachine):
     @invariant()
     def folding_gives_the_same_state(self):
         assert vars(Turn.fold(self.log)) == vars(self.turn)
-        assert not NOTHING
 
     @invariant()
     def the_events_keep_the_rules(self):
