@@ -84,7 +84,8 @@ def canonical_json(value: Any) -> str:
 def parse_json(text: str | bytes) -> Any:
     """`json.loads`. pydantic's parser is the quicker, but takes neither a lone surrogate nor more than 200 levels."""
     try:
-        return from_json(text, cache_strings="keys")
+        # Given a string, it would leave a copy in UTF-8 inside it, for as long as the string is kept.
+        return from_json(text.encode() if isinstance(text, str) else text, cache_strings="keys")
     except (ValueError, TypeError):
         return json.loads(text)
 

@@ -1,4 +1,5 @@
 import json
+import sys
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -48,3 +49,10 @@ def test_json_is_parsed_as_the_standard_library_does(value, is_escaped, depth):
 @given(st.dictionaries(texts, values), st.integers(0, 3))
 def test_an_object_nests_as_deep_as_a_list_of_its_values(fields, limit):
     assert nests_deeper_than(fields, limit) == nests_deeper_than([*fields.values()], limit)
+
+
+def test_parsing_leaves_no_second_copy_in_a_text_that_is_kept():
+    text = json.dumps("語" * 1_000, ensure_ascii=False)
+    size = sys.getsizeof(text)
+    parse_json(text)
+    assert sys.getsizeof(text) == size
