@@ -15,9 +15,10 @@ from urllib.parse import urlsplit
 from turnlog.adapters.environment import variable
 from turnlog.adapters.models import boundary
 from turnlog.adapters.models.errors import ProviderFault, one_line
+from turnlog.adapters.models.event_decoding import speed_up_decoding
 from turnlog.adapters.models.pacing import Pacing
 from turnlog.adapters.models.sockets import leave_foreign_sockets
-from turnlog.adapters.models.stream_limit import StreamLimit, read_lines_in_linear_time
+from turnlog.adapters.models.stream_limit import StreamLimit
 from turnlog.adapters.models.watching import make_watchable, watched_by
 from turnlog.adapters.urls import http_url, split_login
 from turnlog.commands.ports.model import RequestSent
@@ -130,7 +131,7 @@ class Connection:
         # Plain JSON keeps the fields and shapes that the SDK's types don't know, and costs far less to build.
         plain_stream = importlib.import_module(self._sdk.package).AsyncStream[object]
         stream = await stack.enter_async_context(await response.parse(to=plain_stream))
-        read_lines_in_linear_time(stream)
+        speed_up_decoding(stream)
         return stream
 
     def _make_client(self) -> Any:

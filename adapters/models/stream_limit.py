@@ -1,6 +1,5 @@
 """Limits the bytes of a provider's response, below the SDK, which would hold a whole line or error body in memory."""
 
-from collections.abc import AsyncIterator
 from typing import Any
 
 from turnlog.adapters.responses import count_body
@@ -35,20 +34,3 @@ class StreamLimit:
     def _refuse(self, limit: str) -> None:
         self._refusal = f"The provider sent more than {limit}."
         raise ReplyLimitError(self._refusal)
-
-
-def read_lines_in_linear_time(stream: Any) -> None:
-    """Anthropic's SDK copies an event at each of its lines, so a few megabytes with no blank line take minutes."""
-    if hasattr(stream._decoder, "_aiter_chunks"):
-        stream._decoder._aiter_chunks = _whole_lines
-
-
-async def _whole_lines(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    held: list[bytes] = []
-    async for chunk in chunks:
-        # A CR at the very end may be half of a CRLF.
-        if end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1:
-            yield b"".join([*held, chunk[:end]])
-            held = []
-        held.append(chunk[end:])
-    yield b"".join(held)

@@ -1,0 +1,63 @@
+"""The quick decoding of server-sent events gives what each SDK's own gives."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+from anthropic._streaming import SSEDecoder as AnthropicDecoder
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from openai._streaming import SSEDecoder as OpenAIDecoder
+
+from tests.adapters.models.test_pacing import cut
+from tests.support.strict_provider import Text
+from tests.support.strict_provider.attempts import attempt
+from turnlog.adapters.models.event_decoding import speed_up_decoding
+
+PLAIN = [b'data: {"a": 1}\n\n', 'event: a.b_c\ndata: {"a": "é \u2028 \\ud83d"}\n\n'.encode(), b"data: [DONE]\n\n"]
+ODD = [b"\n", b"\r\n", b"\r", b": note\n", b"id: 1\n", b"event: x\n", b"event: a b\n", b"data:1\n", b"data: \n"]
+ODD += [b"data:  2\n", b"data: \xff\n", b"\xef\xbb\xbf", b"data: " + b"7" * 5_000, b"data: NaN\n\n", b"retry: 3\n"]
+
+
+def decoded(decoder, pieces):
+    """Each event, and how many pieces had been taken when it came."""
+    found, taken = [], []
+
+    async def chunks():
+        for piece in pieces:
+            taken.append(piece)
+            yield piece
+
+    async def read():
+        async for event in decoder.aiter_bytes(chunks()):
+            try:
+                value = repr(event.json())
+            except ValueError:
+                value = "not JSON"
+            found.append((event.event, event.data, value, len(taken)))
+
+    try:
+        asyncio.run(read())
+    except UnicodeDecodeError:
+        found.append("not UTF-8")
+    return found
+
+
+@pytest.mark.parametrize("own", [AnthropicDecoder, OpenAIDecoder])
+@settings(max_examples=300)
+@given(
+    parts=st.lists(st.sampled_from(PLAIN * 5 + ODD), max_size=10), places=st.lists(st.integers(0, 6_000), max_size=9)
+)
+def test_any_stream_gives_the_sdks_events_as_early(own, parts, places):
+    pieces = cut(b"".join(parts), places)
+    speed_up_decoding(stream := SimpleNamespace(_decoder=own()))
+    speed_up_decoding(plain := SimpleNamespace(_decoder=type("Other", (own,), {})()))
+    assert isinstance(plain._decoder, own) and not isinstance(stream._decoder, own)
+    assert decoded(stream._decoder, pieces) == decoded(plain._decoder, pieces)
+
+
+async def test_a_providers_usual_events_never_reach_the_sdks_decoder(provider, connect, wire, monkeypatch):
+    for own in (AnthropicDecoder, OpenAIDecoder):
+        monkeypatch.setattr(own, "decode", None)
+    provider.queue([Text("One", " two")])
+    assert (await attempt(connect(wire))).text == "One two"
