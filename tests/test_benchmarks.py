@@ -44,11 +44,11 @@ async def test_the_trial_with_consumers_waits_for_them(dsn):
 @pytest.mark.slow
 @pytest.mark.parametrize("api", ["anthropic+tls", "chat", "responses"])
 async def test_the_workload_runs_through_each_server_that_needs_no_peers_package(sqlite_dsn, postgres_dsn, api):
-    sides = {"serve": ["serve", sqlite_dsn, {}], "mounted": ["mounted", postgres_dsn, {}], "sdk": ["sdk", "", {}]}
-    found = await load.measure("cost", api, sides, at_once=8, seconds=1)
+    sides = {"sdk": ["sdk", "", {}], "serve": ["serve", sqlite_dsn, {}], "mounted": ["mounted", postgres_dsn, {}]}
+    found = await load.measure("paired", api, sides, at_once=8, seconds=1)
     # Each turn has checked its own text.
     assert found["sdk"]["frames_a_second"] == 50
-    assert all(found[name]["cpu_ms"] > 0 for name in sides)
+    assert all(found[name]["share"] > 0 for name in sides)
 
 
 async def test_both_kinds_of_import_add_the_same_events(dsn, tmp_path):

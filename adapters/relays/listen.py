@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, cast
 
 import psycopg
+from psycopg.pq.abc import PGconn
 
 from turnlog.adapters.store.postgres import CHANNEL, FOR_WORKERS, PostgresBackend
 from turnlog.adapters.store.sql import Backend
@@ -33,12 +35,11 @@ class ListenRelay:
                     # A pooler reports a made-up process id.
                     if await self._ask(connection, "SELECT pg_backend_pid()") != [(connection.info.backend_pid,)]:
                         return
+                    connection.add_notify_handler(partial(self._pass_on, wake))
                     while True:  # Silence may be a stall, which only a statement shows.
                         await self._ask(connection, f"LISTEN {CHANNEL}")
                         self._listening = True
-                        async for notification in connection.notifies(timeout=self._backend.timeout):
-                            if not notification.payload.startswith(self._backend.signature):
-                                wake(None, notification.payload.endswith(FOR_WORKERS))
+                        await _hear(connection.pgconn, self._backend.timeout)
                 finally:
                     self._listening = False
                     await connection.close()
@@ -53,6 +54,10 @@ class ListenRelay:
     async def aclose(self) -> None:
         """Cancelling `listen` has closed its connection."""
 
+    def _pass_on(self, wake: Wake, notification: psycopg.Notify) -> None:
+        if not notification.payload.startswith(self._backend.signature):
+            wake(None, notification.payload.endswith(FOR_WORKERS))
+
     async def _ask(self, connection: psycopg.AsyncConnection[Any], statement: str) -> list[Any]:
         """At the deadline the socket is shut. If it were cancelled, psycopg would wait for the server to confirm."""
         with socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as same:
@@ -62,6 +67,30 @@ class ListenRelay:
             finally:
                 timer.cancel()
         return await cursor.fetchall() if cursor.description else []
+
+
+async def _hear(pgconn: PGconn, seconds: float) -> None:
+    """Hand notifications to the connection's handlers. Each commit sends one, so `notifies` costs too much."""
+    loop, descriptor = asyncio.get_running_loop(), pgconn.socket
+    failure: asyncio.Future[psycopg.Error] = loop.create_future()
+
+    def read() -> None:
+        try:
+            pgconn.consume_input()
+        except psycopg.Error as error:
+            loop.remove_reader(descriptor)
+            failure.set_result(error)
+        while (notification := pgconn.notifies()) and pgconn.notify_handler:
+            pgconn.notify_handler(notification)
+
+    loop.add_reader(descriptor, read)
+    try:
+        await asyncio.wait([failure], timeout=seconds)
+    finally:
+        if not failure.done():
+            loop.remove_reader(descriptor)
+    if failure.done():
+        raise failure.result()
 
 
 def _shut(connection: socket.socket) -> None:

@@ -1,6 +1,6 @@
 """One round, in a process of its own, which is also the provider and the clients.
 
-`python -m benchmarks.serving.load cost|capacity JSON` prints its figures.
+`python -m benchmarks.serving.load alone|paired|capacity JSON` prints its figures.
 """
 
 import asyncio
@@ -39,7 +39,8 @@ class Stretch:
         self._cpu_seconds = 0.0
         self._full_load = 0.0, 0.0
 
-    async def start_turns(self) -> None:
+    async def start_turns(self, after: float = 0) -> None:
+        await asyncio.sleep(after)
         began = time.monotonic()
         for number in range(self._at_once + self._measured):
             if number == self._at_once:
@@ -69,12 +70,26 @@ class Stretch:
         return turn, time.monotonic() - began
 
 
-async def cost(servers: Sequence[Server], at_once: int, seconds: float) -> list[dict[str, float]]:
+async def alone(servers: Sequence[Server], at_once: int, seconds: float) -> list[dict[str, float]]:
     """The servers take the load one after another. Each one's last turns end while the next fills up."""
     stretches = [Stretch(server, at_once, seconds) for server in servers]
     for stretch in stretches:
         await stretch.start_turns()
     return [await stretch.figures() for stretch in stretches]
+
+
+async def paired(servers: Sequence[Server], at_once: int, seconds: float) -> list[dict[str, float]]:
+    """As `alone`, but the first server has the same load beside each of the others, whose `share` is of its CPU time.
+
+    A shared machine's speed drifts by a third within seconds, so only two that run at once meet the same machine.
+    """
+    baseline, *others = servers
+    pairs = [(Stretch(server, at_once, seconds), Stretch(baseline, at_once, seconds)) for server in others]
+    for own, beside in pairs:
+        await asyncio.gather(own.start_turns(), beside.start_turns(after=PACED_TURN_SECONDS / at_once / 2))
+    found = [(await own.figures(), await beside.figures()) for own, beside in pairs]
+    usual = {name: statistics.median(beside[name] for _, beside in found) for name in found[0][1]}
+    return [{**usual, "share": 1}, *({**own, "share": own["cpu_ms"] / beside["cpu_ms"]} for own, beside in found)]
 
 
 async def capacity(servers: Sequence[Server], start: int, most: int, seconds: float) -> list[dict[str, float]]:
@@ -85,7 +100,7 @@ async def _most_kept_up_with(server: Server, at_once: int, most: int, seconds: f
     """Steps up or down until it has met both outcomes, and then halves the gap between them."""
     best, too_many = {"at_once": 0.0, "p50_ms": 0.0, "p99_ms": 0.0, "cpu_ms": 0.0}, 0
     while 0 < at_once <= most:
-        [figures] = await cost([server], at_once, seconds)
+        [figures] = await alone([server], at_once, seconds)
         print(f"  {server.name}, {at_once} at once: p99 {figures['p99_ms']:.0f} ms", file=sys.stderr)
         if figures["p99_ms"] < LATE_MS and figures["overrun_seconds"] < MOST_OVERRUN_SECONDS:
             best = {**figures, "at_once": at_once}
@@ -108,7 +123,8 @@ async def measure(kind: str, api: str, sides: Mapping[str, Sequence[Any]], **arg
             await stack.enter_async_context(started(name, api, dsn, {**variables, **own}))
             for name, dsn, own in map(Side._make, sides.values())
         ]
-        found = await (cost(servers, **arguments) if kind == "cost" else capacity(servers, **arguments))
+        kinds: dict[str, Any] = {"alone": alone, "paired": paired, "capacity": capacity}
+        found = await kinds[kind](servers, **arguments)
     return dict(zip(sides, found, strict=True))
 
 

@@ -9,11 +9,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from benchmarks.bench import SQLITE, Bench, apart, ratio, spread, table
+from benchmarks.bench import Bench, apart, ratio, spread, table
 from tools.release import COMMIT, ReleaseMissing, environment, lay_out
 
 _APIS = {"anthropic": "Anthropic", "chat": "Chat Completions", "responses": "Responses", "anthropic+tls": "With TLS"}
 _STORING = {"serve": "`turnlog serve`", "mounted": "Mounted router", "langgraph": "LangGraph"}
+_STORING_NOTHING = {"sdk_events": "The SDK route by hand", "pydantic_ai": "Pydantic AI", "sockets": "Bare sockets"}
 _SDK = "The bare SDK route"
 _OURS, _RELEASE = "This code", f"Release {COMMIT[:7]}"
 
@@ -29,7 +30,7 @@ class _Rounds:
         self._found: dict[Any, list[dict[str, float]]] = defaultdict(list)
 
     def add(self, cell: object, kind: str, api: str, sides: Mapping[str, Side], **arguments: Any) -> None:
-        if len(self._found[cell, next(iter(sides))]) % 2:  # No side always goes first.
+        if kind == "alone" and len(self._found[cell, next(iter(sides))]) % 2:  # No side always goes first.
             sides = dict(reversed(sides.items()))
         with ExitStack() as stack:
             opened = {
@@ -47,31 +48,29 @@ class _Rounds:
 
 def served(bench: Bench) -> None:
     """A server's CPU time a turn over HTTP, against the bare SDK route, LangGraph, Pydantic AI and bare sockets."""
-    storing: dict[str, Side] = {
-        f"{title}, {store}": (name, store, {}) for name, title in _STORING.items() for store in bench.stores
-    }
-    ours = {label: side for label, side in storing.items() if side[0] != "langgraph"}
-    others: dict[str, Side] = {"Pydantic AI": ("pydantic_ai", None, {}), "Bare sockets": ("sockets", None, {})}
-    # The bare route runs in the midst of ours, since the machine's speed drifts.
-    sides = dict([*ours.items()][: len(bench.stores)]) | {_SDK: ("sdk", None, {})} | storing | others
-    with_tls = {label: sides[label] for label in (f"{_STORING['serve']}, {SQLITE}", _SDK)}
+    sides: dict[str, Side] = {_SDK: ("sdk", None, {})}
+    sides |= {f"{title}, {store}": (name, store, {}) for name, title in _STORING.items() for store in bench.stores}
+    sides |= {title: (name, None, {}) for name, title in _STORING_NOTHING.items()}
+    ours = {label: store for label, (name, store, _) in sides.items() if name in ("serve", "mounted")}
+    with_tls = {label: sides[label] for label in (_SDK, next(iter(ours)))}
     rounds, size = _Rounds(bench), {"at_once": 4, "seconds": 1} if bench.quick else {"at_once": 40, "seconds": 4}
     for _ in range(bench.rounds):
         for api in _APIS:
-            rounds.add(api, "cost", api, with_tls if api.endswith("tls") else sides, **size)
+            rounds.add(api, "paired", api, with_tls if api.endswith("tls") else sides, **size)
+
+    def row(label: str, figure: str) -> list[str]:
+        return [label, *(spread(found) if (found := rounds.of(api, label, figure)) else "" for api in _APIS)]
 
     def against(label: str, other: str) -> list[str]:
-        pairs = ((rounds.of(api, label, "cpu_ms"), rounds.of(api, other, "cpu_ms")) for api in _APIS)
-        return [ratio(*pair) if all(pair) else "" for pair in pairs]
+        return [ratio(rounds.of(api, label, "share"), rounds.of(api, other, "share")) for api in [*_APIS][:-1]]
 
-    columns, labels = list(_APIS.values()), [*storing, *others]
-    costs = {label: [rounds.of(api, label, "cpu_ms") for api in _APIS] for label in (_SDK, *labels)}
-    table(
-        "CPU ms a turn", columns, [[label, *(spread(it) if it else "" for it in row)] for label, row in costs.items()]
-    )
-    table("CPU against the bare SDK route", columns, [[label, *against(label, _SDK)] for label in labels])
-    rows = [[label, *against(f"LangGraph, {store}", label)[:-1]] for label, (_, store, _) in ours.items()]
+    columns = list(_APIS.values())
+    table("CPU ms a turn", columns, [row(label, "cpu_ms") for label in sides])
+    table("CPU against the bare SDK route", columns, [row(label, "share") for label in sides if label != _SDK])
+    rows = [[label, *against(f"LangGraph, {store}", label)] for label, store in ours.items()]
     table("LangGraph's CPU against", columns[:-1], rows)
+    rows = [[label, *against(label, _STORING_NOTHING["sdk_events"])] for label in ours]
+    table("CPU against the route by hand", columns[:-1], rows)
     figures = {"frames_a_second": "Frames a second", "p50_ms": "p50 ms", "p99_ms": "p99 ms", "turn_ms": "A turn's ms"}
     rows = [[label, *(spread(rounds.of("anthropic", label, name)) for name in figures)] for label in (_SDK, *ours)]
     table("As the client sees it", list(figures.values()), rows)
@@ -91,7 +90,7 @@ def served_release(bench: Bench) -> None:
             for store in bench.stores:
                 sides: dict[str, Side] = {_OURS: ("serve", store, {}), _RELEASE: ("serve", store, release)}
                 for at_once in loads:
-                    rounds.add((store, at_once), "cost", "anthropic", sides, at_once=at_once, seconds=8)
+                    rounds.add((store, at_once), "alone", "anthropic", sides, at_once=at_once, seconds=8)
                 for label, side in sides.items():
                     start = [0, *rounds.of(store, label, "at_once")][-1] or first_tries[label]
                     size = {"start": 4, "most": 4} if bench.quick else {"start": int(start), "most": 2_000}

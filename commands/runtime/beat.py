@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable
 from contextvars import Context, ContextVar
 
-_WINDOWS_A_BEAT = 1.4
-"""By default that is 70 ms, so text still flows at 14 frames a second."""
+_WINDOWS_A_BEAT = 1.5
+"""By default that is 75 ms, so text still flows at 13 frames a second."""
 _LONGEST_SECONDS = 0.1
 """However long the commit window is, since the end of a reply may lie unread until the next beat."""
 _READING_STEPS = 4

@@ -22,10 +22,12 @@ class ThinkTags:
         self._has_thought = False
         self._answering = False
 
+    @property
+    def is_past(self) -> bool:
+        """From here on, all text is the answer's as it stands."""
+        return self._answering and not self._has_thought
+
     def feed(self, text: str) -> Iterator[Piece]:
-        if self._answering and text and not (self._held or self._has_thought):
-            yield Piece(text, False)
-            return
         self._held += text
         while self._held:
             if self._answering:

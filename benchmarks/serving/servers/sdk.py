@@ -1,4 +1,4 @@
-"""The provider's SDK in a FastAPI route, with a tool loop of its own. It stores nothing."""
+"""The bare SDK route: the SDK's `stream` helper in FastAPI, with a tool loop of its own. It stores nothing."""
 
 import json
 from collections.abc import AsyncIterator
@@ -9,6 +9,11 @@ from benchmarks.workload import tool_result
 
 _SCHEMA = {"type": "object", "properties": {"number": {"type": "integer"}}, "required": ["number"]}
 _LOOKUP = {"name": "lookup", "description": "Give a kilobyte of text."}
+TOOLS = {
+    "anthropic": [{**_LOOKUP, "input_schema": _SCHEMA}],
+    "chat": [{"type": "function", "function": {**_LOOKUP, "parameters": _SCHEMA}}],
+    "responses": [{"type": "function", **_LOOKUP, "parameters": _SCHEMA}],
+}[API]
 client: Any
 if API == "anthropic":
     from anthropic import AsyncAnthropic
@@ -20,56 +25,65 @@ else:
     client = AsyncOpenAI()
 
 
+def exchange(said: str, call_id: str, arguments: str) -> list[Any]:
+    """A reply that calls the tool, and the tool's result, for the history."""
+    parsed, function = json.loads(arguments), {"name": "lookup", "arguments": arguments}
+    result = tool_result(**parsed)
+    if API == "anthropic":
+        use = {"type": "tool_use", "id": call_id, "name": "lookup", "input": parsed}
+        return [
+            {"role": "assistant", "content": [{"type": "text", "text": said}, use]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call_id, "content": result}]},
+        ]
+    if API == "chat":
+        call = {"type": "function", "id": call_id, "function": function}
+        return [
+            {"role": "assistant", "content": said, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call_id, "content": result},
+        ]
+    return [
+        {"role": "assistant", "content": said},
+        {"type": "function_call", "call_id": call_id, **function},
+        {"type": "function_call_output", "call_id": call_id, "output": result},
+    ]
+
+
 async def _messages(message: str) -> AsyncIterator[str]:
     history: list[Any] = [{"role": "user", "content": message}]
-    tools = [{**_LOOKUP, "input_schema": _SCHEMA}]
     while True:
-        async with client.messages.stream(model=MODEL, max_tokens=1_000, messages=history, tools=tools) as stream:
+        async with client.messages.stream(model=MODEL, max_tokens=1_000, messages=history, tools=TOOLS) as stream:
             async for text in stream.text_stream:
                 yield text
-            reply = await stream.get_final_message()
-        if reply.stop_reason != "tool_use":
+            said, *calls = (await stream.get_final_message()).content
+        if not calls:
             return
-        call = reply.content[-1]
-        result = {"type": "tool_result", "tool_use_id": call.id, "content": tool_result(**call.input)}
-        history += [{"role": "assistant", "content": reply.content}, {"role": "user", "content": [result]}]
+        history += exchange(said.text, calls[0].id, json.dumps(calls[0].input))
 
 
 async def _chat(message: str) -> AsyncIterator[str]:
     history: list[Any] = [{"role": "user", "content": message}]
-    tools = [{"type": "function", "function": {**_LOOKUP, "parameters": _SCHEMA}}]
     while True:
-        said, call = "", None
-        async for chunk in await client.chat.completions.create(
-            model=MODEL, messages=history, tools=tools, stream=True
-        ):
-            for choice in chunk.choices:
-                if text := choice.delta.content:
-                    said += text
-                    yield text
-                if choice.delta.tool_calls:
-                    call = choice.delta.tool_calls[0]
-        if call is None:
+        async with client.chat.completions.stream(model=MODEL, messages=history, tools=TOOLS) as stream:
+            async for event in stream:
+                if event.type == "content.delta" and event.delta:
+                    yield event.delta
+            reply = (await stream.get_final_completion()).choices[0].message
+        if not reply.tool_calls:
             return
-        history += [
-            {"role": "assistant", "content": said, "tool_calls": [call.model_dump(exclude={"index"})]},
-            {"role": "tool", "tool_call_id": call.id, "content": tool_result(**json.loads(call.function.arguments))},
-        ]
+        history += exchange(reply.content, reply.tool_calls[0].id, reply.tool_calls[0].function.arguments)
 
 
 async def _responses(message: str) -> AsyncIterator[str]:
     history: list[Any] = [{"role": "user", "content": message}]
-    tools = [{"type": "function", **_LOOKUP, "parameters": _SCHEMA}]
     while True:
-        async for event in await client.responses.create(model=MODEL, input=history, tools=tools, stream=True):
-            if event.type == "response.output_text.delta":
-                yield event.delta
-            elif event.type == "response.completed":
-                history += event.response.output
-        if (call := history[-1]).type != "function_call":
+        async with client.responses.stream(model=MODEL, input=history, tools=TOOLS) as stream:
+            async for event in stream:
+                if event.type == "response.output_text.delta":
+                    yield event.delta
+            reply = await stream.get_final_response()
+        if (call := reply.output[-1]).type != "function_call":
             return
-        result = tool_result(**json.loads(call.arguments))
-        history.append({"type": "function_call_output", "call_id": call.call_id, "output": result})
+        history += exchange(reply.output_text, call.call_id, call.arguments)
 
 
 server = chat_server({"anthropic": _messages, "chat": _chat, "responses": _responses}[API])

@@ -362,7 +362,7 @@ async def test_a_proxy_from_the_environment_carries_the_stream(provider, wire, p
 
 @pytest.mark.parametrize(("provider", "proxy"), [("tls", "https")], indirect=True)
 async def test_tls_inside_tls_is_read_as_it_comes(provider, proxy, connect, open_app, monkeypatch):
-    """There a read gives one record, so a wait before each would let through 14 deltas a second."""
+    """There a read gives one record, so a wait before each would let through 13 deltas a second."""
     url, verbs = proxy
     for name, value in {"https_proxy": url, "HTTPS_PROXY": url, "no_proxy": "", "NO_PROXY": ""}.items():
         monkeypatch.setenv(name, value)

@@ -127,7 +127,7 @@ def test_notes_are_stored_at_a_beat_and_bring_none_forward():
         return None
 
     commits = on_a_jumping_clock(scene, turns=2)
-    assert len([at for at, _ in commits if 0.5 <= at < 1.9]) == 20
+    assert len([at for at, _ in commits if 0.5 <= at < 2]) == 20
     assert sum(item.event.type == "notice" for _, events in commits for item in events) == 300
 
 
