@@ -12,13 +12,14 @@ from benchmarks.maintenance import maintenance
 from benchmarks.messages import followers, guards, imports
 from benchmarks.reruns import reruns
 from benchmarks.search import search
-from benchmarks.serving.parts import served, served_release
+from benchmarks.serving.parts import capacity, first_token, served
 from benchmarks.waiting import long_turn, waiting
 
 NAMES = ("burst", "paced", "size", "long", "subscribers", "noisy", "workers", "large", "release")
 PARTS = {name: getattr(parts, name) for name in NAMES} | {
     "served": served,
-    "served-release": served_release,
+    "capacity": capacity,
+    "first-token": first_token,
     "search": search,
     "consumers": consumers,
     "growth": growth,
@@ -34,7 +35,7 @@ PARTS = {name: getattr(parts, name) for name in NAMES} | {
 parser = argparse.ArgumentParser(
     prog="make bench ARGS=",
     description="Run it on an idle machine. Tables go to stdout, and each trial to stderr.",
-    epilog="parts:\n" + "\n".join(f"  {name:15} {part.__doc__}" for name, part in PARTS.items()),
+    epilog="parts:\n" + "\n".join(f"  {name:12} {part.__doc__}" for name, part in PARTS.items()),
     formatter_class=argparse.RawDescriptionHelpFormatter,
 )
 parser.add_argument("parts", nargs="*", metavar="PART", help="all by default")

@@ -39,20 +39,24 @@ def tool_result(number: int) -> str:
 class Turn:
     """What the model says follows from the message, so a model in another process says the same."""
 
-    def __init__(self, number: int, *, paced: bool = False) -> None:
-        self.number, self.paced = number, paced
+    def __init__(self, number: int, *, paced: bool = False, pause: float = 0) -> None:
+        """`pause` is the seconds that the model takes before its first token."""
+        self.number, self.paced, self._pause = number, paced, pause
         self.message = f"{number} {_text(number, 3, 100)}"[:100]
         self.delays: list[float] = []
         """From when each paced delta was due until the subscriber had it."""
         self.frames = 0
+        self.first_token_seconds = 0.0
+        """From when it was really sent, which a timer's rounding puts after it was due."""
+        self._first_sent = 0.0
         self._texts = [_text(number, part, DELTAS * _DELTA_SIZE) for part in (0, 1)]
         self._due: list[float] = []
         self._seen = ""
         _live[self.message] = self
 
     @staticmethod
-    def fresh(*, paced: bool = False) -> "Turn":
-        return Turn(next(_numbers), paced=paced)
+    def fresh(*, paced: bool = False, pause: float = 0) -> "Turn":
+        return Turn(next(_numbers), paced=paced, pause=pause)
 
     @staticmethod
     def of(message: str) -> "Turn":
@@ -60,12 +64,13 @@ class Turn:
 
     async def deltas(self, part: int) -> AsyncIterator[str]:
         """A provider does not wait for its reader, so paced deltas fall due by the clock from the call's start."""
-        text, due = self._texts[part], time.monotonic()
+        text, due = self._texts[part], time.monotonic() + (0 if part else self._pause)
         for start in range(0, len(text), _DELTA_SIZE):
             if self.paced:
                 due += PACE_SECONDS
                 self._due.append(due)
                 await asyncio.sleep(due - time.monotonic())
+                self._first_sent = self._first_sent or time.monotonic()
             else:
                 await asyncio.sleep(0)
             yield text[start : start + _DELTA_SIZE]
@@ -75,6 +80,7 @@ class Turn:
         if self.paced:
             self.frames += 1
             now = time.monotonic()
+            self.first_token_seconds = self.first_token_seconds or now - self._first_sent
             self.delays += [now - due for due in self._due[len(self.delays) : len(self._seen) // _DELTA_SIZE]]
 
     def delays_between(self, start: float, end: float) -> list[float]:

@@ -1,6 +1,6 @@
 """One round, in a process of its own, which is also the provider and the clients.
 
-`python -m benchmarks.serving.load alone|paired|capacity JSON` prints its figures.
+`python -m benchmarks.serving.load paired|capacity JSON` prints its figures.
 """
 
 import asyncio
@@ -31,8 +31,8 @@ class Side(NamedTuple):
 class Stretch:
     """Turns that start at even steps. It is measured from when `at_once` of them run until the last has begun."""
 
-    def __init__(self, server: Server, at_once: int, seconds: float) -> None:
-        self._server, self._at_once = server, at_once
+    def __init__(self, server: Server, at_once: int, seconds: float, pause: float = 0) -> None:
+        self._server, self._at_once, self._pause = server, at_once, pause
         self._step = PACED_TURN_SECONDS / at_once
         self._measured = max(round(seconds / self._step), 1)
         self._tasks: list[asyncio.Task[tuple[Turn, float]]] = []
@@ -58,35 +58,27 @@ class Stretch:
             "cpu_ms": self._cpu_seconds * 1000 / self._measured,
             "p50_ms": percentiles[49] * 1000,
             "p99_ms": percentiles[98] * 1000,
-            "first_ms": statistics.median(turn.delays[0] for turn in turns[self._at_once :]) * 1000,
+            "first_ms": statistics.median(turn.first_token_seconds for turn in turns[self._at_once :]) * 1000,
             "frames_a_second": statistics.median(turn.frames for turn in turns) / PACED_TURN_SECONDS,
             "turn_ms": statistics.median(seconds) * 1000,
             "overrun_seconds": max(seconds) - PACED_TURN_SECONDS,
         }
 
     async def _run(self) -> tuple[Turn, float]:
-        turn, began = Turn.fresh(paced=True), time.monotonic()
+        turn, began = Turn.fresh(paced=True, pause=self._pause), time.monotonic()
         await self._server.run(turn)
         return turn, time.monotonic() - began
 
 
-async def alone(servers: Sequence[Server], at_once: int, seconds: float) -> list[dict[str, float]]:
-    """The servers take the load one after another. Each one's last turns end while the next fills up."""
-    stretches = [Stretch(server, at_once, seconds) for server in servers]
-    for stretch in stretches:
-        await stretch.start_turns()
-    return [await stretch.figures() for stretch in stretches]
-
-
-async def paired(servers: Sequence[Server], at_once: int, seconds: float) -> list[dict[str, float]]:
-    """As `alone`, but the first server has the same load beside each of the others, whose `share` is of its CPU time.
+async def paired(servers: Sequence[Server], **load: Any) -> list[dict[str, float]]:
+    """Each server in turn runs beside the first, under the same load. Its `share` is of that one's CPU time.
 
     A shared machine's speed drifts by a third within seconds, so only two that run at once meet the same machine.
     """
     baseline, *others = servers
-    pairs = [(Stretch(server, at_once, seconds), Stretch(baseline, at_once, seconds)) for server in others]
+    pairs = [(Stretch(server, **load), Stretch(baseline, **load)) for server in others]
     for own, beside in pairs:
-        await asyncio.gather(own.start_turns(), beside.start_turns(after=PACED_TURN_SECONDS / at_once / 2))
+        await asyncio.gather(own.start_turns(), beside.start_turns(after=PACED_TURN_SECONDS / load["at_once"] / 2))
     found = [(await own.figures(), await beside.figures()) for own, beside in pairs]
     usual = {name: statistics.median(beside[name] for _, beside in found) for name in found[0][1]}
     return [{**usual, "share": 1}, *({**own, "share": own["cpu_ms"] / beside["cpu_ms"]} for own, beside in found)]
@@ -100,7 +92,9 @@ async def _most_kept_up_with(server: Server, at_once: int, most: int, seconds: f
     """Steps up or down until it has met both outcomes, and then halves the gap between them."""
     best, too_many = {"at_once": 0.0, "p50_ms": 0.0, "p99_ms": 0.0, "cpu_ms": 0.0}, 0
     while 0 < at_once <= most:
-        [figures] = await alone([server], at_once, seconds)
+        stretch = Stretch(server, at_once, seconds)
+        await stretch.start_turns()
+        figures = await stretch.figures()
         print(f"  {server.name}, {at_once} at once: p99 {figures['p99_ms']:.0f} ms", file=sys.stderr)
         if figures["p99_ms"] < LATE_MS and figures["overrun_seconds"] < MOST_OVERRUN_SECONDS:
             best = {**figures, "at_once": at_once}
@@ -123,8 +117,7 @@ async def measure(kind: str, api: str, sides: Mapping[str, Sequence[Any]], **arg
             await stack.enter_async_context(started(name, api, dsn, {**variables, **own}))
             for name, dsn, own in map(Side._make, sides.values())
         ]
-        kinds: dict[str, Any] = {"alone": alone, "paired": paired, "capacity": capacity}
-        found = await kinds[kind](servers, **arguments)
+        found = await (paired(servers, **arguments) if kind == "paired" else capacity(servers, **arguments))
     return dict(zip(sides, found, strict=True))
 
 

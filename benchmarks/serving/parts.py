@@ -4,7 +4,7 @@ import json
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -30,8 +30,6 @@ class _Rounds:
         self._found: dict[Any, list[dict[str, float]]] = defaultdict(list)
 
     def add(self, cell: object, kind: str, api: str, sides: Mapping[str, Side], **arguments: Any) -> None:
-        if kind == "alone" and len(self._found[cell, next(iter(sides))]) % 2:  # No side always goes first.
-            sides = dict(reversed(sides.items()))
         with ExitStack() as stack:
             opened = {
                 label: (name, stack.enter_context(self._bench.database(store)) if store else "", variables)
@@ -40,7 +38,7 @@ class _Rounds:
             found = apart("benchmarks.serving.load", kind, json.dumps({"api": api, "sides": opened, **arguments}))
         for label, figures in found.items():
             self._found[cell, label].append(figures)
-            print(f"  {cell} {label}: { ({k: round(v, 1) for k, v in figures.items()}) }", file=sys.stderr)
+            print(f"  {cell} {label}: { ({k: round(v, 2) for k, v in figures.items()}) }", file=sys.stderr)
 
     def of(self, cell: object, label: str, figure: str) -> list[float]:
         return [figures[figure] for figures in self._found[cell, label]]
@@ -76,33 +74,41 @@ def served(bench: Bench) -> None:
     table("As the client sees it", list(figures.values()), rows)
 
 
-def served_release(bench: Bench) -> None:
-    """The turns that one `turnlog serve` keeps up with, and its first token's delay, against the last release."""
+def capacity(bench: Bench) -> None:
+    """The paced turns at once that one `turnlog serve` keeps up with, against the last release."""
+    rounds, first_tries = _Rounds(bench), {_OURS: 200, _RELEASE: 100}
+    for store, sides in _beside_the_release(bench):
+        for label, side in sides.items():
+            start = int([0, *rounds.of(store, label, "at_once")][-1]) or first_tries[label]
+            size = {"start": 4, "most": 4} if bench.quick else {"start": start, "most": 2_000}
+            rounds.add(store, "capacity", "anthropic", {label: side}, seconds=4, **size)
+    _compare("Turns at once", rounds, "at_once", {store: store for store in bench.stores})
+
+
+def first_token(bench: Bench) -> None:
+    """From the provider's first token to the client of `turnlog serve`, against the last release."""
     rounds, loads = _Rounds(bench), (4,) if bench.quick else (8, 40)
-    first_tries = {_OURS: 200, _RELEASE: 100}
+    for store, sides in _beside_the_release(bench):
+        for at_once in loads:
+            load = {"at_once": at_once, "seconds": 1 if bench.quick else 8, "pause": 0.3}
+            rounds.add((store, at_once), "paired", "anthropic", sides, **load)
+    cells = {f"{store}, {at_once} at once": (store, at_once) for store in bench.stores for at_once in loads}
+    _compare("First token, ms", rounds, "first_ms", cells)
+
+
+def _beside_the_release(bench: Bench) -> Iterator[tuple[str, dict[str, Side]]]:
+    """A store and the two servers on it, round after round."""
     with tempfile.TemporaryDirectory() as folder:
         try:
             release = environment(lay_out(Path(folder)).parent)
         except ReleaseMissing as error:
             print(f"{error}, so the last release is not measured.\n")
             return
-        for _ in range(bench.rounds):
-            for store in bench.stores:
-                sides: dict[str, Side] = {_OURS: ("serve", store, {}), _RELEASE: ("serve", store, release)}
-                for at_once in loads:
-                    rounds.add((store, at_once), "alone", "anthropic", sides, at_once=at_once, seconds=8)
-                for label, side in sides.items():
-                    start = [0, *rounds.of(store, label, "at_once")][-1] or first_tries[label]
-                    size = {"start": 4, "most": 4} if bench.quick else {"start": int(start), "most": 2_000}
-                    rounds.add(store, "capacity", "anthropic", {label: side}, seconds=4, **size)
+        for store in bench.stores * bench.rounds:
+            yield store, {_OURS: ("serve", store, {}), _RELEASE: ("serve", store, release)}
 
-    def row(title: str, cell: object, figure: str) -> list[str]:
-        ours, theirs = (rounds.of(cell, label, figure) for label in (_OURS, _RELEASE))
-        return [title, spread(ours), spread(theirs), ratio(ours, theirs)]
 
-    columns = [_OURS, _RELEASE, "Ratio"]
-    table("Turns at once", columns, [row(store, store, "at_once") for store in bench.stores])
-    rows = [
-        row(f"{store}, {at_once} at once", (store, at_once), "first_ms") for store in bench.stores for at_once in loads
-    ]
-    table("First token, ms", columns, rows)
+def _compare(title: str, rounds: _Rounds, figure: str, cells: Mapping[str, object]) -> None:
+    found = {name: [rounds.of(cell, label, figure) for label in (_OURS, _RELEASE)] for name, cell in cells.items()}
+    if rows := [[name, *map(spread, pair), ratio(*pair)] for name, pair in found.items() if all(pair)]:
+        table(title, [_OURS, _RELEASE, "Ratio"], rows)
