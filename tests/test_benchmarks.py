@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import cpu_time, importing, large_log, reruns, search, trials
 from benchmarks.bench import apart
-from benchmarks.serving import load
+from benchmarks.serving import load, replies
 from benchmarks.systems import Stores, open_system
 from benchmarks.workload import Turn
 from tests.support.roles import run
@@ -23,6 +23,12 @@ async def test_a_subscriber_that_misses_a_delta_fails_its_turn():
     holed.saw("".join(deltas[:50] + deltas[51:]))
     with pytest.raises(AssertionError, match="wrong text"):
         holed.check()
+
+
+async def test_a_server_whose_tool_failed_gets_no_second_reply():
+    history = [{"role": "user", "content": Turn(1).message}, {"role": "tool", "content": "It failed."}]
+    with pytest.raises(AssertionError, match="lacks its tool's result"):
+        await anext(replies.chat_completions({"model": "m", "messages": history}))
 
 
 async def test_the_workload_runs_through_turnlog(dsn):
@@ -44,11 +50,13 @@ async def test_the_trial_with_consumers_waits_for_them(dsn):
 @pytest.mark.slow
 @pytest.mark.parametrize("api", ["anthropic+tls", "chat", "responses"])
 async def test_the_workload_runs_through_each_server_that_needs_no_peers_package(sqlite_dsn, postgres_dsn, api):
-    sides = {"sdk": ["sdk", "", {}], "serve": ["serve", sqlite_dsn, {}], "mounted": ["mounted", postgres_dsn, {}]}
+    bare = ["sdk", "sdk_events"] if api.endswith("tls") else ["sdk", "sdk_events", "sockets"]
+    stores = {**dict.fromkeys(bare, ""), "serve": sqlite_dsn, "mounted": postgres_dsn}
+    sides = {name: [name, store, {}] for name, store in stores.items()}
     found = await load.measure("paired", api, sides, at_once=8, seconds=1)
     # Each turn has checked its own text.
-    assert found["sdk"]["frames_a_second"] == 50
-    assert all(found[name]["share"] > 0 for name in sides)
+    assert [found[name]["frames_a_second"] for name in bare] == [50] * len(bare)
+    assert all(found[name]["cpu_ms"] > 0 for name in ("sdk", "serve", "mounted"))
 
 
 async def test_both_kinds_of_import_add_the_same_events(dsn, tmp_path):

@@ -9,9 +9,10 @@ from typing import Any
 
 from turnlog.domain.text import parse_json
 
-_PLAIN = re.compile(rb"(?:event: ([\w.]++)\n)?data: ([^\r\n]++)\n\n")
-_MOST_HELD_BYTES = 4 * 2**10
-"""Of an event that is not whole yet, which is scanned again with each piece."""
+_PLAIN = re.compile(rb"(?:(?:event: ([\w.]++)\n)?data: ([^\r\n]++)|:[ -~]*+)\n\n")
+"""A name and one line of data, or a comment, with which providers keep a connection alive."""
+_MOST_HELD_BYTES = 256 * 2**10
+"""Of an event that is not whole yet. The SDK's decoder keeps fewer copies of a large one."""
 
 _Decode = Callable[[AsyncIterator[bytes]], AsyncGenerator[Any, None]]
 
@@ -28,22 +29,27 @@ def speed_up_decoding(stream: Any) -> None:
 
 
 class _PlainFirst:
-    """From the first event that is not one name and one line of data, the SDK's own decoder takes over."""
+    """From the first event that is not plain, the SDK's own decoder takes over."""
 
     def __init__(self, event_class: Any, decode_any: _Decode) -> None:
         self._event_class, self._decode_any = event_class, decode_any
 
     async def aiter_bytes(self, chunks: AsyncIterator[bytes]) -> AsyncGenerator[Any, None]:
-        rest = b""
+        rest = bytearray()
         async for chunk in chunks:
-            rest, end = rest + chunk, 0
-            while plain := _PLAIN.match(rest, end):
-                name, end = plain[1], plain.end()
-                yield self._event_class(event=name and name.decode(), data=plain[2].decode())
-            rest = rest[end:]
-            if rest and (len(rest) > _MOST_HELD_BYTES or b"\n\n" in rest or b"\r" in rest):
+            rest += chunk
+            if b"\n" in chunk:  # Only then, so a long line in small pieces is not scanned again and again.
+                end = 0
+                while plain := _PLAIN.match(rest, end):
+                    name, data, end = plain[1], plain[2], plain.end()
+                    if data:
+                        yield self._event_class(event=name and name.decode(), data=data.decode())
+                del rest[:end]
+                if rest and (b"\n\n" in rest or rest.count(b"\n") > 2):
+                    break
+            if len(rest) > _MOST_HELD_BYTES or b"\r" in chunk:
                 break
-        async with aclosing(_after(rest, chunks)) as remaining, aclosing(self._decode_any(remaining)) as events:
+        async with aclosing(_after(bytes(rest), chunks)) as remaining, aclosing(self._decode_any(remaining)) as events:
             async for event in events:
                 yield event
                 del event  # It may be large, and the next may be long in coming.

@@ -35,19 +35,8 @@ class WaitingBytes:
         # anyio pauses the transport between its reads, so nobody else takes from the socket meanwhile. Once it is
         # closing, the descriptor may be another file's.
         self.is_in_doubt = bool(self._read_earlier) or self._transport.is_closing() or self._transport.is_reading()
-        pieces = []
-        try:
-            data = b"" if self.is_in_doubt else self._from_socket()
-            if not self._tls:
-                return data
-            self._encrypted.write(data)
-            while record := self._tls.read(READ_BYTES):
-                pieces.append(record)
-        except ssl.SSLWantReadError:
-            pass
-        except OSError as error:
-            self._failure = error.with_traceback(None)
-        return b"".join(pieces)
+        data = b"" if self.is_in_doubt else self._from_socket()
+        return self._decrypted(self._tls, data) if self._tls else data
 
     def check(self) -> None:
         """Call this before the stream's `read`. A socket or TLS tells of an error only once, and `take` may have it."""
@@ -58,4 +47,20 @@ class WaitingBytes:
         try:
             return os.read(self._descriptor, READ_BYTES)
         except BlockingIOError:
-            return b""
+            pass
+        except OSError as error:
+            self._failure = error.with_traceback(None)
+        return b""
+
+    def _decrypted(self, tls: ssl.SSLObject, data: bytes) -> bytes:
+        """With the records that an earlier read left behind, which count even if the socket has failed since."""
+        records = []
+        try:
+            self._encrypted.write(data)
+            while record := tls.read(READ_BYTES):
+                records.append(record)
+        except ssl.SSLWantReadError:
+            pass
+        except OSError as error:
+            self._failure = self._failure or error.with_traceback(None)
+        return b"".join(records)

@@ -60,7 +60,7 @@ class ListenRelay:
 
     async def _ask(self, connection: psycopg.AsyncConnection[Any], statement: str) -> list[Any]:
         """At the deadline the socket is shut. If it were cancelled, psycopg would wait for the server to confirm."""
-        with socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as same:
+        with _duplicate(connection.pgconn) as same:
             timer = asyncio.get_running_loop().call_later(self._backend.timeout, _shut, same)
             try:
                 cursor = await connection.execute(statement.encode())
@@ -71,26 +71,31 @@ class ListenRelay:
 
 async def _hear(pgconn: PGconn, seconds: float) -> None:
     """Hand notifications to the connection's handlers. Each commit sends one, so `notifies` costs too much."""
-    loop, descriptor = asyncio.get_running_loop(), pgconn.socket
+    loop = asyncio.get_running_loop()
     failure: asyncio.Future[psycopg.Error] = loop.create_future()
 
     def read() -> None:
         try:
             pgconn.consume_input()
         except psycopg.Error as error:
-            loop.remove_reader(descriptor)
+            loop.remove_reader(same.fileno())
             failure.set_result(error)
         while (notification := pgconn.notifies()) and pgconn.notify_handler:
             pgconn.notify_handler(notification)
 
-    loop.add_reader(descriptor, read)
-    try:
-        await asyncio.wait([failure], timeout=seconds)
-    finally:
-        if not failure.done():
-            loop.remove_reader(descriptor)
+    # libpq closes its descriptor at a failure. If a forked child had the socket too, epoll would report it for ever.
+    with _duplicate(pgconn) as same:
+        loop.add_reader(same.fileno(), read)
+        try:
+            await asyncio.wait([failure], timeout=seconds)
+        finally:
+            loop.remove_reader(same.fileno())
     if failure.done():
         raise failure.result()
+
+
+def _duplicate(pgconn: PGconn) -> socket.socket:
+    return socket.fromfd(pgconn.socket, socket.AF_INET, socket.SOCK_STREAM)
 
 
 def _shut(connection: socket.socket) -> None:

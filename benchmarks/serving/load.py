@@ -5,6 +5,7 @@
 
 import asyncio
 import json
+import random
 import resource
 import statistics
 import sys
@@ -33,6 +34,7 @@ class Stretch:
 
     def __init__(self, server: Server, at_once: int, seconds: float, pause: float = 0) -> None:
         self._server, self._at_once, self._pause = server, at_once, pause
+        self._chance = random.Random(0)
         self._step = PACED_TURN_SECONDS / at_once
         self._measured = max(round(seconds / self._step), 1)
         self._tasks: list[asyncio.Task[tuple[Turn, float]]] = []
@@ -65,7 +67,9 @@ class Stretch:
         }
 
     async def _run(self) -> tuple[Turn, float]:
-        turn, began = Turn.fresh(paced=True, pause=self._pause), time.monotonic()
+        # With a fixed pause, each first token would meet the other turns at the same point of their work.
+        pause = self._pause * self._chance.uniform(0.5, 1.5)
+        turn, began = Turn.fresh(paced=True, pause=pause), time.monotonic()
         await self._server.run(turn)
         return turn, time.monotonic() - began
 

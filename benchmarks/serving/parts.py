@@ -51,7 +51,7 @@ def served(bench: Bench) -> None:
     sides |= {title: (name, None, {}) for name, title in _STORING_NOTHING.items()}
     ours = {label: store for label, (name, store, _) in sides.items() if name in ("serve", "mounted")}
     with_tls = {label: sides[label] for label in (_SDK, next(iter(ours)))}
-    rounds, size = _Rounds(bench), {"at_once": 4, "seconds": 1} if bench.quick else {"at_once": 40, "seconds": 4}
+    rounds, size = _Rounds(bench), {"at_once": 4, "seconds": 1} if bench.quick else {"at_once": 40, "seconds": 12}
     for _ in range(bench.rounds):
         for api in _APIS:
             rounds.add(api, "paired", api, with_tls if api.endswith("tls") else sides, **size)

@@ -1,10 +1,10 @@
-"""The workload's two replies as the events of each API, in the shapes and sizes that the providers send."""
+"""The workload's two replies as the events of each API. Deltas have the shapes and sizes that providers send."""
 
 import json
 from collections.abc import AsyncIterator
 from typing import Any
 
-from benchmarks.workload import Turn
+from benchmarks.workload import Turn, tool_result
 
 Json = dict[str, Any]
 
@@ -17,7 +17,10 @@ def _asked(items: list[Json]) -> tuple[Turn, int]:
     """The turn, and which of its two replies is due."""
     question = next(item for item in items if item.get("role") == "user")
     content = question["content"]
-    return Turn.of(content if isinstance(content, str) else content[0]["text"]), int(items[-1] is not question)
+    turn, part = Turn.of(content if isinstance(content, str) else content[0]["text"]), int(items[-1] is not question)
+    if part and tool_result(turn.number) not in json.dumps(items[-1]):
+        raise AssertionError(f"The second request of turn {turn.number} lacks its tool's result: {items[-1]}")
+    return turn, part
 
 
 def _arguments(turn: Turn) -> str:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import NamedTuple
 
-from turnlog.domain.errors import ConflictError, ProjectorError, StoreError
+from turnlog.domain.errors import ConflictError, ProjectorError, StoreError, StoreTimeoutError
 from turnlog.projections.engine import ProjectionEngine, erasing, generations
 from turnlog.projections.engine.building import LANE, AwaitedProgress, Builder, building
 from turnlog.projections.engine.comparing import Digest, digest, odd_row, rows_of
@@ -192,8 +192,8 @@ def _live_position(fold: Fold) -> int | None:
 
 def _matches_live(fold: Fold, position: int) -> bool:
     own = fold.generation
-    # The digests meet the same fault, and say what it is.
-    with suppress(StoreError), fold.database.reading(math.inf) as sql:
+    # The digests meet the same fault and say what it is, and their pages each keep within a statement timeout.
+    with suppress(StoreError, StoreTimeoutError), fold.database.reading(math.inf) as sql:
         live, fresh = generations.live(sql, own.name, own.shape), generations.by_id(sql, own.id)
         if live and fresh and (live.position, fresh.position) == (position, own.position):
             return hold_the_same(sql, live, fresh)

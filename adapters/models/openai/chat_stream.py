@@ -19,8 +19,8 @@ from turnlog.domain.turn.usage import TokenCounts
 _FAILURE = re.compile(r"^(error|abort|insufficient_system_resource|network_error)$|malformed_function_call", re.I)
 _SENTENCE_END = re.compile(r"[.!?。！？।۔]\W*$")
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
-_NEWS_OF_A_CHOICE = ("index", "finish_reason", "usage", "error")
-_NEWS_OF_A_CHUNK = ("usage", "error", "x_groq")
+_CHOICE_FIELDS_BESIDE_TEXT = ("index", "finish_reason", "usage", "error")
+_CHUNK_FIELDS_BESIDE_TEXT = ("usage", "error", "x_groq")
 
 
 class _Detail:
@@ -64,7 +64,7 @@ class ChatFold:
         return self._finish_reason is not None or self._ended_in_usage
 
     def feed(self, chunk: Json) -> Iterable[ModelItem]:
-        if self._tags.is_past and (text := self._text_alone(chunk)):
+        if self._tags.passes_text_through and (text := self._text_alone(chunk)):
             self._text.append(text)
             self._has_spoken, self._ended_in_usage = True, False
             return (text,)
@@ -74,8 +74,9 @@ class ChatFold:
         """Nearly every chunk is a piece of text and nothing more."""
         match chunk.get("choices"):
             case [{"delta": {"content": str(text)} as delta} as choice] if len(delta) == 1:
-                news = any(map(choice.get, _NEWS_OF_A_CHOICE)) or any(map(chunk.get, _NEWS_OF_A_CHUNK))
-                return None if news or chunk.get("service_tier", self._service_tier) != self._service_tier else text
+                if any(map(choice.get, _CHOICE_FIELDS_BESIDE_TEXT)) or any(map(chunk.get, _CHUNK_FIELDS_BESIDE_TEXT)):
+                    return None
+                return text if chunk.get("service_tier", self._service_tier) == self._service_tier else None
         return None
 
     def _feed_any(self, chunk: Json) -> Iterator[ModelItem]:

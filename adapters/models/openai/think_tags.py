@@ -23,7 +23,7 @@ class ThinkTags:
         self._answering = False
 
     @property
-    def is_past(self) -> bool:
+    def passes_text_through(self) -> bool:
         """From here on, all text is the answer's as it stands."""
         return self._answering and not self._has_thought
 

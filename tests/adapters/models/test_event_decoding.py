@@ -17,6 +17,7 @@ from turnlog.adapters.models.event_decoding import speed_up_decoding
 PLAIN = [b'data: {"a": 1}\n\n', 'event: a.b_c\ndata: {"a": "é \u2028 \\ud83d"}\n\n'.encode(), b"data: [DONE]\n\n"]
 ODD = [b"\n", b"\r\n", b"\r", b": note\n", b"id: 1\n", b"event: x\n", b"event: a b\n", b"data:1\n", b"data: \n"]
 ODD += [b"data:  2\n", b"data: \xff\n", b"\xef\xbb\xbf", b"data: " + b"7" * 5_000, b"data: NaN\n\n", b"retry: 3\n"]
+ODD += [b": keep-alive\n\n", b":\n\n", b": \xff\n\n"]
 
 
 def decoded(decoder, pieces):
@@ -53,7 +54,20 @@ def test_any_stream_gives_the_sdks_events_as_early(own, parts, places):
     speed_up_decoding(stream := SimpleNamespace(_decoder=own()))
     speed_up_decoding(plain := SimpleNamespace(_decoder=type("Other", (own,), {})()))
     assert isinstance(plain._decoder, own) and not isinstance(stream._decoder, own)
-    assert decoded(stream._decoder, pieces) == decoded(plain._decoder, pieces)
+    events = decoded(stream._decoder, pieces)
+    assert events == decoded(plain._decoder, pieces)
+    # Left alone, Anthropic's decoder may take another piece before it gives an event.
+    assert [event[:3] for event in events] == [event[:3] for event in decoded(own(), pieces)]
+
+
+@pytest.mark.parametrize("own", [AnthropicDecoder, OpenAIDecoder])
+@pytest.mark.parametrize("first", [b": busy\n\n", b'event: a\ndata: "%s"\n\n' % (b"x" * 50_000)], ids=len)
+def test_a_keep_alive_or_a_long_event_in_pieces_needs_no_decoder_of_the_sdks(own, first, monkeypatch):
+    pieces = cut(first + b"data: 1\n\n", range(0, len(first), 7))
+    expected = decoded(own(), pieces)
+    monkeypatch.setattr(own, "decode", None)
+    speed_up_decoding(stream := SimpleNamespace(_decoder=own()))
+    assert decoded(stream._decoder, pieces) == expected
 
 
 async def test_a_providers_usual_events_never_reach_the_sdks_decoder(provider, connect, wire, monkeypatch):

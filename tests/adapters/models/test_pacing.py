@@ -136,15 +136,46 @@ async def test_the_clients_read_timeout_still_holds(provider):
     assert await read(provider, reply, paced=True, timeout=1) == (b"onetwo", "ReadTimeout")
 
 
+def reset(connection):
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    os.close(connection.detach())
+    raise ConnectionResetError
+
+
+async def test_a_body_that_came_whole_before_a_reset_is_kept(provider):
+    """The reader is busy meanwhile, so one read takes all its TLS records, and the next meets the reset."""
+    first_read, struck = Stall(), threading.Event()
+
+    def send_the_rest(connection):
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for piece in (framed(b"two"), framed(b"three"), END):
+            connection.sendall(piece)
+        try:
+            reset(connection)
+        finally:
+            struck.set()
+
+    provider.strict, body = False, b""
+    provider.queue(Framed([framed(b"one"), first_read, send_the_rest]))
+    async with (
+        httpx2.AsyncClient() as client,
+        client.stream("POST", f"{provider.url}/v1/messages", json=QUESTION) as response,
+    ):
+        Pacing().watch(response)
+        async for piece in response.aiter_bytes():
+            body += piece
+            first_read.release.set()
+            await eventually(struck.is_set)
+    assert body == b"onetwothree"
+
+
 @pytest.mark.parametrize("fault", ["reset", "garbage"])
 async def test_a_broken_connection_ends_the_body_with_its_own_error(provider, fault, monkeypatch):
     def strike(connection):
         if fault == "garbage":  # Beneath TLS, where there is any.
             os.write(connection.fileno(), b"\x17\x03\x03\x00\x20" + b"!" * 30 + b"\r\n")
-            return
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        os.close(connection.detach())
-        raise ConnectionResetError
+        else:
+            reset(connection)
 
     async def after_the_fault(_):
         first_read.release.set()

@@ -1,8 +1,15 @@
 import asyncio
+import os
+import selectors
 from functools import partial
 
+import psycopg
+import pytest
+
 from tests.support.inside import parts
+from tests.support.roles import run
 from tests.support.turns import eventually, scripted
+from turnlog.adapters.relays.listen import _hear
 
 
 async def listens(app):
@@ -24,3 +31,15 @@ async def test_a_notification_alone_wakes_subscribers_and_workers(postgres_dsn, 
             if item.event.type == "assistant_delta":
                 go_on.set()
     assert item.event.status == "completed"
+
+
+async def test_a_lost_connection_that_a_forked_child_still_holds_lets_the_loop_sleep(postgres_dsn, monkeypatch):
+    polls, select = [], selectors.DefaultSelector.select
+    async with await psycopg.AsyncConnection.connect(postgres_dsn) as connection:
+        with open(os.dup(connection.fileno()), "rb"):  # As a child holds it.
+            run(postgres_dsn, f"SELECT pg_terminate_backend({connection.info.backend_pid})")
+            with pytest.raises(psycopg.OperationalError):
+                await _hear(connection.pgconn, 20)
+            monkeypatch.setattr(selectors.DefaultSelector, "select", lambda *given: polls.append(1) or select(*given))
+            await asyncio.sleep(0.2)
+    assert 0 < len(polls) < 10

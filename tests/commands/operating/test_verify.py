@@ -8,6 +8,7 @@ from tests.support.tally import Tally
 from turnlog import tool
 from turnlog.commands.operating import verify_log as log_check
 from turnlog.commands.operating import verify_models as read_models
+from turnlog.domain.errors import StoreTimeoutError
 from turnlog.projections.engine import generations
 from turnlog.testing import ScriptedModel, ToolCall
 
@@ -169,6 +170,14 @@ async def test_an_erasure_in_the_middle_of_a_check_raises_no_alarm(make_app, mon
 async def test_read_models_that_are_right_and_at_rest_need_no_digests(app, ids, monkeypatch):
     monkeypatch.setattr(read_models, "_digest", None)
     assert await app.verify()
+
+
+async def test_a_table_too_large_to_compare_within_a_statement_timeout_is_read_in_pages(app, ids, monkeypatch):
+    def too_slow(*_):
+        raise StoreTimeoutError("The statement took too long.")
+
+    monkeypatch.setattr(read_models, "hold_the_same", too_slow)
+    assert (await app.verify()).problems == []
 
 
 @pytest.mark.parametrize("step", ["_live_position", "_matches_live"])
