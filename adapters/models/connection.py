@@ -6,7 +6,7 @@ import importlib.util
 import inspect
 import operator
 import threading
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +23,11 @@ from turnlog.adapters.models.watching import make_watchable, watched_by
 from turnlog.adapters.urls import http_url, split_login
 from turnlog.commands.ports.model import RequestSent
 from turnlog.domain.errors import ConfigurationError, MissingExtraError, ModelError
+
+_LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
+"""Chat Completions' `[DONE]` is not among them, since OpenAI's SDK ends the stream there."""
+_CLOSING_SECONDS = 1
+"""How long the body's end is awaited after the last event, so that the connection can be used again."""
 
 
 @dataclass(frozen=True)
@@ -111,11 +116,20 @@ class Connection:
                 yield observer.request_sent()
                 raise limit.error() or self._failure(error, "could not be reached") from None
             yield observer.request_sent()
+            events, has_ended = aiter(stream), False
             try:
-                async for event in stream:
-                    yield event if type(event) is dict else _as_json(event)
+                while True:
+                    event = await (_soon(events) if has_ended else anext(events))
+                    event = event if type(event) is dict else _as_json(event)
+                    has_ended = type(event) is dict and event.get("type") in _LAST_EVENTS
+                    yield event
+            except StopAsyncIteration:
+                pass
             except Exception as error:
-                raise limit.error() or self._failure(error, "broke off its stream") from None
+                failure = limit.error() or self._failure(error, "broke off its stream")
+                # A reply that has ended stands, whatever becomes of its connection.
+                if not has_ended or type(failure) is not ModelError:
+                    raise failure from None
 
     async def _send(
         self, stack: AsyncExitStack, client: Any, resource: str, body: Mapping[str, Any], required: tuple[str, ...]
@@ -160,6 +174,11 @@ class Connection:
         return ModelError(
             f"The provider at {address} {trouble} ({reason}).", retryable=not isinstance(error, TypeError)
         )
+
+
+async def _soon(events: AsyncIterator[Any]) -> Any:
+    async with asyncio.timeout(_CLOSING_SECONDS):
+        return await anext(events)
 
 
 def _as_json(event: Any) -> Any:

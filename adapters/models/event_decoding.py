@@ -1,5 +1,6 @@
 """Makes an SDK's decoding of server-sent events quick for plain ones, and linear for all."""
 
+import codecs
 import functools
 import re
 import sys
@@ -29,15 +30,20 @@ def speed_up_decoding(stream: Any) -> None:
 
 
 class _PlainFirst:
-    """From the first event that is not plain, the SDK's own decoder takes over."""
+    """From the first event that is not plain, the SDK's own decoder takes over.
+
+    It drops a byte order mark and events with no data, as the standard says and the SDKs don't.
+    """
 
     def __init__(self, event_class: Any, decode_any: _Decode) -> None:
         self._event_class, self._decode_any = event_class, decode_any
 
     async def aiter_bytes(self, chunks: AsyncIterator[bytes]) -> AsyncGenerator[Any, None]:
-        rest = bytearray()
+        rest, is_at_start = bytearray(), True
         async for chunk in chunks:
             rest += chunk
+            if is_at_start and len(rest) >= len(codecs.BOM_UTF8):
+                rest, is_at_start = rest.removeprefix(codecs.BOM_UTF8), False
             if b"\n" in chunk:  # Only then, so a long line in small pieces is not scanned again and again.
                 end = 0
                 while plain := _PLAIN.match(rest, end):
@@ -51,7 +57,8 @@ class _PlainFirst:
                 break
         async with aclosing(_after(bytes(rest), chunks)) as remaining, aclosing(self._decode_any(remaining)) as events:
             async for event in events:
-                yield event
+                if event.data or event.event == "error":
+                    yield event
                 del event  # It may be large, and the next may be long in coming.
 
 
