@@ -6,7 +6,7 @@ import importlib.util
 import inspect
 import operator
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -24,8 +24,6 @@ from turnlog.adapters.urls import http_url, split_login
 from turnlog.commands.ports.model import RequestSent
 from turnlog.domain.errors import ConfigurationError, MissingExtraError, ModelError
 
-_LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
-"""Chat Completions' `[DONE]` is not among them, since OpenAI's SDK ends the stream there."""
 _CLOSING_SECONDS = 1
 """How long the body's end is awaited after the last event, so that the connection can be used again."""
 
@@ -101,10 +99,12 @@ class Connection:
         pacing: Pacing,
         *,
         has_files: bool,
+        has_ended: Callable[[], bool],
     ) -> AsyncGenerator[RequestSent | Any, None]:
         """Yield a `RequestSent`, and then each event of the stream.
 
-        Raises `ProviderFault` for an error that the provider sent, and `ModelError` for any other failure.
+        Raises `ProviderFault` for an error that the provider sent, and `ModelError` for any other failure. Once the
+        reply `has_ended`, its connection may break or stay open with no harm.
         """
         client = self._client or await asyncio.to_thread(self.open)
         observer = boundary.RequestObserver(body, has_files=has_files)
@@ -116,19 +116,18 @@ class Connection:
                 yield observer.request_sent()
                 raise limit.error() or self._failure(error, "could not be reached") from None
             yield observer.request_sent()
-            events, has_ended = aiter(stream), False
+            closing_by: float | None = None
             try:
+                events = aiter(stream)
                 while True:
-                    event = await (_soon(events) if has_ended else anext(events))
-                    event = event if type(event) is dict else _as_json(event)
-                    has_ended = type(event) is dict and event.get("type") in _LAST_EVENTS
-                    yield event
+                    event = await (_next_by(closing_by, events) if closing_by else anext(events))
+                    yield event if type(event) is dict else _as_json(event)
+                    closing_by = (closing_by or _in_seconds(_CLOSING_SECONDS)) if has_ended() else None
             except StopAsyncIteration:
                 pass
             except Exception as error:
                 failure = limit.error() or self._failure(error, "broke off its stream")
-                # A reply that has ended stands, whatever becomes of its connection.
-                if not has_ended or type(failure) is not ModelError:
+                if not closing_by or type(failure) is not ModelError:
                     raise failure from None
 
     async def _send(
@@ -176,8 +175,12 @@ class Connection:
         )
 
 
-async def _soon(events: AsyncIterator[Any]) -> Any:
-    async with asyncio.timeout(_CLOSING_SECONDS):
+def _in_seconds(seconds: float) -> float:
+    return asyncio.get_running_loop().time() + seconds
+
+
+async def _next_by(deadline: float, events: AsyncIterator[Any]) -> Any:
+    async with asyncio.timeout_at(deadline):
         return await anext(events)
 
 

@@ -55,7 +55,7 @@ class _PlainFirst:
                     break
             if len(rest) > _MOST_HELD_BYTES or b"\r" in chunk:
                 break
-        async with aclosing(_after(bytes(rest), chunks)) as remaining, aclosing(self._decode_any(remaining)) as events:
+        async with aclosing(_after(rest, chunks)) as remaining, aclosing(self._decode_any(remaining)) as events:
             async for event in events:
                 if event.data or event.event == "error":
                     yield event
@@ -71,9 +71,10 @@ def _quick_event_class(base: Any) -> Any:
     return QuickEvent
 
 
-async def _after(first: bytes, chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
-    if first:
-        yield first
+async def _after(held: bytearray, chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
+    if held:
+        yield bytes(held)
+        held.clear()
     async for chunk in chunks:
         yield chunk
 

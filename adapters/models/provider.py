@@ -60,6 +60,9 @@ class StreamReader(Protocol):
     def complete(self) -> bool:
         """Whether the reply came to its end. The SDKs raise nothing when a stream stops half way."""
 
+    def has_ended(self) -> bool:
+        """Whether its very last event has come. The usage may follow a reply that is `complete`."""
+
     def finish(self) -> Iterable[ModelItem]:
         """Yield any items that were held back, and then the `ModelReply`."""
 
@@ -149,7 +152,13 @@ class ProviderModel(ABC):
         limit, pacing = StreamLimit(prepared.request.max_stream_bytes), Pacing()
         has_files = bool(files_in(prepared.request.messages))
         events = self._connection.events(
-            endpoint.resource, prepared.body, endpoint.required, limit, pacing, has_files=has_files
+            endpoint.resource,
+            prepared.body,
+            endpoint.required,
+            limit,
+            pacing,
+            has_files=has_files,
+            has_ended=fold.has_ended,
         )
         try:
             async with aclosing(events):

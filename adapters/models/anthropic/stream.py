@@ -66,10 +66,14 @@ class MessageFold:
         self._usage: Json = {}
         self._stop_reason: str | None = None
         self._stop_details: Json = {}
+        self._has_ended = False
 
     @property
     def complete(self) -> bool:
         return self._stop_reason is not None
+
+    def has_ended(self) -> bool:
+        return self._has_ended
 
     def feed(self, event: Json) -> Iterator[ModelItem]:
         match event.get("type"):
@@ -88,7 +92,7 @@ class MessageFold:
                 for index, given in enumerate(message.get("content") or ()):
                     yield from self._open(index, _Block(given))
                     yield from self._close(self._at_index[index])
-                self._stop_reason = message.get("stop_reason")
+                self._stop_reason, self._has_ended = message.get("stop_reason"), False
                 self._container = message.get("container") or {}
                 yield from self._count(message.get("usage"))
             case "message_delta":
@@ -97,6 +101,7 @@ class MessageFold:
                 self._container = event["delta"].get("container") or self._container
                 yield from self._count(event.get("usage"))
             case "message_stop":
+                self._has_ended = self.complete  # With no stop reason, only a sound end of the body vouches for it.
                 if self._blocks and not self._unclosed:
                     self._stop_reason = self._stop_reason or "end_turn"
             case "error":

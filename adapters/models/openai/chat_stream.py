@@ -63,6 +63,10 @@ class ChatFold:
         """Some vendors give no finish reason, and end with a chunk that only has the usage."""
         return self._finish_reason is not None or self._ended_in_usage
 
+    def has_ended(self) -> bool:
+        """The last event is `[DONE]`, at which the SDK ends the stream itself."""
+        return False
+
     def feed(self, chunk: Json) -> Iterable[ModelItem]:
         if self._tags.passes_text_through and (text := self._text_alone(chunk)):
             self._text.append(text)

@@ -29,6 +29,9 @@ class ResponseFold:
     def complete(self) -> bool:
         return self._stop_reason is not None
 
+    def has_ended(self) -> bool:
+        return self._stop_reason is not None
+
     def feed(self, event: Json) -> Iterator[ModelItem]:
         index = event.get("output_index", 0)
         match event.get("type"):

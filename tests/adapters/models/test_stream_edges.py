@@ -3,12 +3,14 @@
 import asyncio
 import codecs
 from itertools import chain
+from types import SimpleNamespace
 
 import pytest
 
 from tests.adapters.models.test_pacing import END, framed, reset
-from tests.support.strict_provider import Framed, Stall, Text, Usage, wires
+from tests.support.strict_provider import Fail, Framed, Stall, Text, Usage, wires
 from tests.support.strict_provider.attempts import attempt
+from turnlog import AnthropicModel
 from turnlog.domain.errors import ModelError
 
 WRITERS = {"anthropic": wires.MessagesWire, "chat": wires.ChatWire, "responses": wires.ResponsesWire}
@@ -34,6 +36,36 @@ async def test_a_reply_stands_however_its_body_ends(provider, connect, wire, eve
     last = {"no last chunk": b"", "bad framing": b"zz\r\n", "reset": reset, "left open": Stall()}[ending]
     provider.queue(Framed([framed(*events), last], hangs_up=True))
     await assert_whole(connect(wire))
+
+
+async def test_endless_keep_alives_after_a_reply_do_not_hold_it_up(provider, connect, wire, events):
+    keep_alive = framed(b'event: keepalive\ndata: {"type": "keepalive"}\n\n')
+    provider.queue(Framed([framed(*events), *[keep_alive] * 30_000], hangs_up=True))
+    await assert_whole(connect(wire))
+
+
+async def test_a_policys_block_stands_though_its_body_breaks(provider, connect):
+    [blocked] = wires.ResponsesWire({"model": "m"}, Usage()).fail(Fail("content_policy_violation", "Blocked."))
+    provider.queue(Framed([framed(blocked.encode())], hangs_up=True))
+    assert (await attempt(connect("responses"))).reply.stop_reason == "refusal"
+
+
+@pytest.mark.parametrize("wire", ["anthropic"])
+async def test_a_body_that_breaks_with_no_stop_reason_fails_despite_a_last_event(provider, connect, wire, events):
+    """A proxy may write its closing events whatever has happened."""
+    provider.queue(Framed([framed(*(event for event in events if b"message_delta" not in event))], hangs_up=True))
+    with pytest.raises(ModelError, match="broke off its stream"):
+        await attempt(connect(wire))
+
+
+async def test_a_stand_in_client_that_gives_no_stream_is_not_called_again():
+    async def create(**_):
+        return []
+
+    client = SimpleNamespace(messages=SimpleNamespace(create=create))
+    with pytest.raises(ModelError, match="TypeError") as raised:
+        await attempt(AnthropicModel("claude-haiku-4-5", client=client))
+    assert not raised.value.retryable
 
 
 async def test_a_body_that_breaks_before_the_last_event_still_fails(provider, connect, wire, events):
