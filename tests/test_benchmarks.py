@@ -1,5 +1,6 @@
 """That the benchmark's own parts still run and check what they measure. Nothing here is timed."""
 
+import asyncio
 from contextlib import aclosing
 
 import pytest
@@ -29,6 +30,28 @@ async def test_a_server_whose_tool_failed_gets_no_second_reply():
     history = [{"role": "user", "content": Turn(1).message}, {"role": "tool", "content": "It failed."}]
     with pytest.raises(AssertionError, match="lacks its tool's result"):
         await anext(replies.chat_completions({"model": "m", "messages": history}))
+
+
+async def test_a_server_that_falls_behind_is_charged_for_the_work_that_it_does_late(monkeypatch):
+    class Slow:
+        """One turn at a time, each for 7 ms of CPU time."""
+
+        done, lock = 0, asyncio.Lock()
+
+        def cpu_seconds(self):
+            return self.done * 0.007
+
+        async def run(self, turn):
+            async with self.lock:
+                await asyncio.sleep(0.05)
+                self.done += 1
+            turn.delays_between = lambda *_: [0, 0]
+
+    monkeypatch.setattr(load, "PACED_TURN_SECONDS", 0.02)
+    monkeypatch.setattr(load, "MOST_OVERRUN_SECONDS", 0.01)
+    stretch = load.Stretch(Slow(), at_once=2, seconds=0.08)
+    await stretch.start_turns()
+    assert (await stretch.figures())["cpu_ms"] == pytest.approx(7)
 
 
 async def test_the_workload_runs_through_turnlog(dsn):

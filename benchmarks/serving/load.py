@@ -30,7 +30,10 @@ class Side(NamedTuple):
 
 
 class Stretch:
-    """Turns that start at even steps. It is measured from when `at_once` of them run until the last has begun."""
+    """Turns that start at even steps. It is measured from when `at_once` of them run until the last has begun.
+
+    A server that falls behind leaves work undone in that time, so its CPU time is that of all its turns, to their end.
+    """
 
     def __init__(self, server: Server, at_once: int, seconds: float, pause: float = 0) -> None:
         self._server, self._at_once, self._pause = server, at_once, pause
@@ -38,12 +41,12 @@ class Stretch:
         self._step = PACED_TURN_SECONDS / at_once
         self._measured = max(round(seconds / self._step), 1)
         self._tasks: list[asyncio.Task[tuple[Turn, float]]] = []
-        self._cpu_seconds = 0.0
+        self._cpu_seconds = self._cpu_before = 0.0
         self._full_load = 0.0, 0.0
 
     async def start_turns(self, after: float = 0) -> None:
         await asyncio.sleep(after)
-        began = time.monotonic()
+        began, self._cpu_before = time.monotonic(), self._server.cpu_seconds()
         for number in range(self._at_once + self._measured):
             if number == self._at_once:
                 self._cpu_seconds = -self._server.cpu_seconds()
@@ -51,19 +54,25 @@ class Stretch:
             await asyncio.sleep(began + (number + 1) * self._step - time.monotonic())
         self._cpu_seconds += self._server.cpu_seconds()
         self._full_load = began + PACED_TURN_SECONDS, time.monotonic()
+        # A backlog would take a core from whatever is measured next.
+        while len(running := [task for task in self._tasks if not task.done()]) > self._at_once:
+            await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
 
     async def figures(self) -> dict[str, float]:
         turns, seconds = zip(*await asyncio.gather(*self._tasks), strict=True)
         delays = [delay for turn in turns for delay in turn.delays_between(*self._full_load)]
         percentiles = statistics.quantiles(delays, n=100)
+        overrun, cpu_seconds = max(seconds) - PACED_TURN_SECONDS, self._cpu_seconds / self._measured
+        if overrun >= MOST_OVERRUN_SECONDS:
+            cpu_seconds = (self._server.cpu_seconds() - self._cpu_before) / len(turns)
         return {
-            "cpu_ms": self._cpu_seconds * 1000 / self._measured,
+            "cpu_ms": cpu_seconds * 1000,
             "p50_ms": percentiles[49] * 1000,
             "p99_ms": percentiles[98] * 1000,
             "first_ms": statistics.median(turn.first_token_seconds for turn in turns[self._at_once :]) * 1000,
             "frames_a_second": statistics.median(turn.frames for turn in turns) / PACED_TURN_SECONDS,
             "turn_ms": statistics.median(seconds) * 1000,
-            "overrun_seconds": max(seconds) - PACED_TURN_SECONDS,
+            "overrun_seconds": overrun,
         }
 
     async def _run(self) -> tuple[Turn, float]:
@@ -84,6 +93,9 @@ async def paired(servers: Sequence[Server], **load: Any) -> list[dict[str, float
     for own, beside in pairs:
         await asyncio.gather(own.start_turns(), beside.start_turns(after=PACED_TURN_SECONDS / load["at_once"] / 2))
     found = [(await own.figures(), await beside.figures()) for own, beside in pairs]
+    # Its whole CPU time can't be shared out among several pairs.
+    if len(pairs) > 1 and any(beside["overrun_seconds"] >= MOST_OVERRUN_SECONDS for _, beside in found):
+        raise SystemExit(f"The {baseline.name} server fell behind, so this machine is too busy to compare with it.")
     usual = {name: statistics.median(beside[name] for _, beside in found) for name in found[0][1]}
     return [{**usual, "share": 1}, *({**own, "share": own["cpu_ms"] / beside["cpu_ms"]} for own, beside in found)]
 
