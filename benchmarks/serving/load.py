@@ -93,10 +93,8 @@ async def paired(servers: Sequence[Server], **load: Any) -> list[dict[str, float
     for own, beside in pairs:
         await asyncio.gather(own.start_turns(), beside.start_turns(after=PACED_TURN_SECONDS / load["at_once"] / 2))
     found = [(await own.figures(), await beside.figures()) for own, beside in pairs]
-    # Its whole CPU time can't be shared out among several pairs.
-    if len(pairs) > 1 and any(beside["overrun_seconds"] >= MOST_OVERRUN_SECONDS for _, beside in found):
-        raise SystemExit(f"The {baseline.name} server fell behind, so this machine is too busy to compare with it.")
     usual = {name: statistics.median(beside[name] for _, beside in found) for name in found[0][1]}
+    usual["overrun_seconds"] = max(beside["overrun_seconds"] for _, beside in found)
     return [{**usual, "share": 1}, *({**own, "share": own["cpu_ms"] / beside["cpu_ms"]} for own, beside in found)]
 
 

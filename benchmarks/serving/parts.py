@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.bench import Bench, apart, ratio, spread, table
+from benchmarks.workload import MOST_OVERRUN_SECONDS
 from tools.release import COMMIT, ReleaseMissing, environment, lay_out
 
 _APIS = {"anthropic": "Anthropic", "chat": "Chat Completions", "responses": "Responses", "anthropic+tls": "With TLS"}
@@ -55,6 +56,9 @@ def served(bench: Bench) -> None:
     for _ in range(bench.rounds):
         for api in _APIS:
             rounds.add(api, "paired", api, with_tls if api.endswith("tls") else sides, **size)
+            # Its whole CPU time can't be shared out among the servers that it ran beside.
+            if rounds.of(api, _SDK, "overrun_seconds")[-1] >= MOST_OVERRUN_SECONDS:
+                raise SystemExit("The bare SDK route fell behind, so this machine is too busy to compare with it.")
 
     def row(label: str, figure: str) -> list[str]:
         return [label, *(spread(found) if (found := rounds.of(api, label, figure)) else "" for api in _APIS)]

@@ -270,7 +270,7 @@ async def test_a_backlog_is_read_with_no_wait_wherever_it_lies(provider, monkeyp
 
 async def test_a_closed_connections_descriptor_is_not_read(provider):
     provider.strict = False
-    provider.queue(Framed([framed(b"one"), Stall()]))
+    provider.queue(Framed([Stall()]))
     async with (
         httpx2.AsyncClient() as client,
         client.stream("POST", f"{provider.url}/v1/messages", json=QUESTION) as response,
