@@ -30,7 +30,7 @@ class ResponseFold:
         return self._stop_reason is not None
 
     def has_ended(self) -> bool:
-        return self._stop_reason is not None
+        return self.complete
 
     def feed(self, event: Json) -> Iterator[ModelItem]:
         index = event.get("output_index", 0)
